@@ -1,0 +1,1 @@
+"""Retryable Temporal activities: they do the work and write it in the journal."""

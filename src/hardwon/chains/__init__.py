@@ -1,0 +1,1 @@
+"""Chain files: how they are read, and the built-in ones."""

@@ -1,0 +1,1 @@
+"""What makes a lesson, and which lessons fit a request."""

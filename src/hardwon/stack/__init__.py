@@ -1,0 +1,1 @@
+"""Installs, starts and stops local Temporal, Neo4j and the local model."""

@@ -1,0 +1,1 @@
+"""Settings in, running worker out: the one place that wires things together."""

@@ -1,0 +1,1 @@
+"""Deterministic Temporal workflows. They hold positions in the journal, never text."""
