@@ -1,0 +1,133 @@
+"""The life cycle that all local servers share: choose ports, launch, wait for an answer, stop."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+
+from hardwon.core.errors import StackError
+from hardwon.stack import ports
+from hardwon.stack.cache import Cache
+from hardwon.stack.files import locked, quote_log, read_end, remove_tree
+from hardwon.stack.process import Record, Slot, wait_until
+
+_START_SECONDS = 180
+_PORT_RACES = 5
+_PORT_LOST = re.compile(r"address\b.*\balready in use", re.IGNORECASE)
+
+
+class Server(ABC):
+    """One server and its folder. Subclasses say what to run and how to tell that it works."""
+
+    title: str
+    usual_ports: tuple[int, ...]
+    stop_seconds: float
+    serves = ""
+    """A running server that was started to serve something else is replaced."""
+
+    def __init__(self, folder: Path, cache: Cache) -> None:
+        self.folder = folder
+        self.data = folder / "data"
+        self.slot = Slot(folder)
+        self.cache = cache
+        # Exists until a first start succeeds. Neither database can open a store that it only half created.
+        self._unfinished = folder / "data.unfinished"
+
+    @abstractmethod
+    def install(self) -> None:
+        """Find or download the programs."""
+
+    @abstractmethod
+    def prepare(self, ports: list[int]) -> tuple[list[str], dict[str, str]]:
+        """Write what the server reads at start-up. Return its command and environment."""
+
+    @abstractmethod
+    def answers(self, record: Record) -> bool:
+        """Whether the server is ready for work. Asked only once it is known to hold its ports."""
+
+    @property
+    def is_new(self) -> bool:
+        return self._unfinished.exists()
+
+    def running(self, record: Record) -> bool:
+        return record.ready and self.slot.alive(record)
+
+    def current(self) -> Record | None:
+        record = self.slot.read()
+        return record if record and record.serves == self.serves and self.running(record) else None
+
+    def start(self) -> Record:
+        self.install()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._lock():
+            return self.current() or self._start()
+
+    def stop(self) -> bool:
+        if not self.folder.is_dir():
+            return False
+        with self._lock():
+            return self.slot.stop(self.stop_seconds)
+
+    def _lock(self) -> AbstractContextManager[None]:
+        waiting = f"Waiting for another command that is starting or stopping {self.title}"
+        return locked(self.folder / "lock", lambda: self.cache.report(waiting))
+
+    def _start(self) -> Record:
+        self.cache.report(f"Starting {self.title}")
+        previous = self.slot.read()
+        # An interrupted command leaves its server starting.
+        if previous and previous.serves == self.serves and self._comes_up(previous):
+            return self._mark_ready(previous)
+        self.slot.stop(self.stop_seconds)
+        for attempt in range(_PORT_RACES):
+            # Two homes that each won one of two ports would meet again if both kept trying the same ones.
+            preferred = self._preferred_ports(previous) if attempt < 2 else [[] for _ in self.usual_ports]
+            record = self._launch(ports.choose(preferred))
+            if self._comes_up(record):
+                return self._mark_ready(record)
+            hung = self.slot.stop(self.stop_seconds)
+            if not self._lost_a_port():
+                break
+        problem = f"did not answer within {_START_SECONDS} s" if hung else "stopped while starting"
+        raise StackError(
+            f"{self.title} {problem}. {quote_log(self.slot.log)}\nFix the cause, then run `hardwon up` again."
+        )
+
+    def _preferred_ports(self, previous: Record | None) -> list[list[int]]:
+        before = previous.ports if previous else []
+        return [[*before[index : index + 1], usual] for index, usual in enumerate(self.usual_ports)]
+
+    def _launch(self, chosen: list[int]) -> Record:
+        if self.is_new or not self.data.exists():
+            self._unfinished.touch()
+            remove_tree(self.data)
+            self.data.mkdir()
+        command, env = self.prepare(chosen)
+        return self.slot.launch(command, env, ports=chosen, serves=self.serves)[0]
+
+    def _comes_up(self, record: Record) -> bool:
+        ready = False
+
+        def settled() -> bool:
+            nonlocal ready
+            if not self.slot.alive(record):
+                return True
+            if not self.slot.listening(record):
+                return self._lost_a_port()
+            ready = self.answers(record)
+            return ready
+
+        wait_until(settled, _START_SECONDS)
+        return ready
+
+    def _lost_a_port(self) -> bool:
+        return _PORT_LOST.search(read_end(self.slot.log)) is not None
+
+    def _mark_ready(self, record: Record) -> Record:
+        self._unfinished.unlink(missing_ok=True)
+        record = replace(record, ready=True)
+        self.slot.write(record)
+        return record
