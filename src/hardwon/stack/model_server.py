@@ -47,7 +47,7 @@ class ModelServer(OllamaServer):
     def _import(self, install: Install) -> None:
         # The import has a server of its own, so it belongs to the cache and not to any one home.
         importer = OllamaServer(install.work / "importer", self.cache, models=install.work / "store")
-        importer.usual_ports = (0,)
+        importer.usual_ports = (0,)  # any: the usual one is for a server that people call
         importer.stop()  # a killed command leaves it running
         remove_tree(importer.models)
         install.download(

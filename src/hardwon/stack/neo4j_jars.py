@@ -10,7 +10,7 @@ from pathlib import Path
 from hardwon.stack import programs
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.files import remove_tree
-from hardwon.stack.process import clean_environment
+from hardwon.stack.process import ask, clean_environment
 
 VERSION = "5.26.30"
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
@@ -27,9 +27,12 @@ def ensure(cache: Cache, java: Path) -> Path:
         command = [str(maven), "--batch-mode", "--strict-checksums", "--update-snapshots", _COPY_JARS]
         command += [f"-Dneo4j.version={VERSION}", "-DincludeScope=runtime", "-DoutputDirectory=lib"]
         command += ["-Dmaven.repo.local=repository", "-Dmdep.prependGroupId=true"]
+        env = {**os.environ, **clean_environment(JAVA_HOME=str(java))}
+        if java.is_relative_to(cache.folder) and _copy_system_certificates(java, install.work / "roots.jks"):
+            env["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore=roots.jks {env.get('MAVEN_OPTS', '')}"
         install.run(
             command,
-            {**os.environ, **clean_environment(JAVA_HOME=str(java))},
+            env,
             advice="Check that Maven Central can be reached, or name a mirror in ~/.m2/settings.xml. "
             "Then try again, or set NEO4J_URI to use a Neo4j of your own.",
             progress=_count_downloads(),
@@ -37,6 +40,17 @@ def ensure(cache: Cache, java: Path) -> Path:
         (install.work / "lib").rename(install.target / "lib")
 
     return cache.ensure(f"neo4j-{VERSION}", "Neo4j", build) / "lib"
+
+
+def _copy_system_certificates(java: Path, store: Path) -> bool:
+    """A downloaded Java does not know the authorities that this machine trusts, such as a company proxy's."""
+    import ssl
+
+    bundle = ssl.get_default_verify_paths().cafile  # SSL_CERT_FILE, or else the system's
+    if bundle is None:
+        return False
+    source = Path(__file__).with_name("TrustStore.java")
+    return ask([str(java / "bin/java"), str(source), bundle, str(store)], clean_environment())[0]
 
 
 def _count_downloads() -> Callable[[str], str | None]:
@@ -47,6 +61,6 @@ def _count_downloads() -> Callable[[str], str | None]:
         if "Downloaded from" not in line:
             return None
         files += 1
-        return None if files % 100 else f"Downloading Neo4j: {files} of about 700 files"
+        return None if files % 100 else f"Downloading Neo4j: {files} of about 800 files"
 
     return progress

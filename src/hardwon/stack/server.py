@@ -82,6 +82,7 @@ class Server(ABC):
         if previous and previous.serves == self.serves and self._comes_up(previous):
             return self._mark_ready(previous)
         self.slot.stop(self.stop_seconds)
+        unexplained = 0
         for attempt in range(_PORT_RACES):
             # Two homes that each won one of two ports would meet again if both kept trying the same ones.
             preferred = self._preferred_ports(previous) if attempt < 2 else [[] for _ in self.usual_ports]
@@ -89,11 +90,17 @@ class Server(ABC):
             if self._comes_up(record):
                 return self._mark_ready(record)
             hung = self.slot.stop(self.stop_seconds)
-            if not self._lost_a_port():
+            raced = self._logged_a_lost_port() or not all(map(ports.is_free, record.ports))
+            # Temporal can crash on a lost port, also one of its internal ones, without saying why.
+            unexplained += not raced
+            if unexplained > 1 or (hung and not raced):
                 break
-        problem = f"did not answer within {_START_SECONDS} s" if hung else "stopped while starting"
+        problem = f"it did not answer within {_START_SECONDS} s" if hung else "it exited"
+        if raced:
+            problem = "other programs took every port that it tried"
         raise StackError(
-            f"{self.title} {problem}. {quote_log(self.slot.log)}\nFix the cause, then run `hardwon up` again."
+            f"Could not start {self.title}: {problem}. {quote_log(self.slot.log)}\n"
+            "Fix the cause, then run `hardwon up` again."
         )
 
     def _preferred_ports(self, previous: Record | None) -> list[list[int]]:
@@ -116,14 +123,14 @@ class Server(ABC):
             if not self.slot.alive(record):
                 return True
             if not self.slot.listening(record):
-                return self._lost_a_port()
+                return self._logged_a_lost_port()
             ready = self.answers(record)
             return ready
 
         wait_until(settled, _START_SECONDS)
         return ready
 
-    def _lost_a_port(self) -> bool:
+    def _logged_a_lost_port(self) -> bool:
         return _PORT_LOST.search(read_end(self.slot.log)) is not None
 
     def _mark_ready(self, record: Record) -> Record:

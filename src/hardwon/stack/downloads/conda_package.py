@@ -51,7 +51,7 @@ async def main(title: str, spec: str, prefix: str, *flags: str) -> None:
         target_prefix=prefix,
         cache_dir=Path("packages").absolute(),
         client=client,
-        reporter=Progress(title, size),
+        reporter=Progress(title, size),  # type: ignore[abstract]  # the other callbacks do nothing
     )
 
 
