@@ -45,44 +45,49 @@ def resolve(call: Call, names: ToolNames) -> Step | None:
 def read_action(source: Source, label: Label, names: ToolNames) -> Step | None:
     """Read the tool and the input that an `Action:` label introduces."""
     text, start = source.text, source.skip_space(label.end)
+    following = source.label_after(label.end)
+    if following and following.start <= start:
+        return None  # a heading for the label that follows, or nothing at all
     if fence := _OPENING_FENCE.match(text, start):
         start = fence.end()
     if opening := _OBJECT.match(text, start):
         call = read_object(source, opening.end())
         return resolve(call._replace(explicit=True), names) if call else None
 
-    following = source.label_after(label.end)
-    if (
-        following
-        and following.kind in ("loose_action", "loose_answer", "answer")
-        and following.start <= start
-    ):
-        return None  # the label is a heading for the one that follows
     line_end = max(start, source.line_end(start, following.start if following else len(text)))
-    line = close_emphasis(text[start:line_end].strip(), label)
+    written = text[start:line_end].strip()
+    line = close_emphasis(written, label)
+    still_open = label.emphasis if line == written else ""
     call = None if names.find(line) == line else read_call(source, start, line_end)
     if call and call.name.endswith(" ") and not names.find(call.name):
         call = None  # a remark in brackets
 
     if input_label := _input_label(source, call.end if call else line_end):
-        value, end = read_input(source, input_label)
+        value, end = read_input(source, input_label._replace(emphasis=input_label.emphasis or still_open))
         if line.startswith("[") and line.endswith("]"):
             value = _without_placeholder_brackets(value)
         name = call.name if call else line
         return resolve(Call(name, value or (call.input if call else ""), end, explicit=True), names)
     if call:
         return resolve(call._replace(explicit=" " not in call.name), names)
-    return _read_without_input_label(source, line, line_end, names)
+    return _read_without_input_label(source, label, line, line_end, names)
 
 
-def _read_without_input_label(source: Source, line: str, end: int, names: ToolNames) -> Step | None:
-    if not names.find(line) and (parts := names.split(line)):
-        return Step(parts[0], unwrap(parts[1]), end, known=True, firm=parts[0] == line.split()[0].rstrip(":"))
+def _read_without_input_label(
+    source: Source, label: Label, line: str, end: int, names: ToolNames
+) -> Step | None:
+    """Look for the input beside the name, in a JSON object below it, or under a label above it."""
+    tool = names.find(line)
+    if not tool and (parts := names.split(line)):
+        is_prose = parts[1][0].isalpha() and not (label.leads_line and line.startswith(parts[0]))
+        return Step(parts[0], unwrap(parts[1]), end, known=True, firm=not is_prose)
     value, start = "", source.skip_space(end)
     if fence := _OPENING_FENCE.match(source.text, start):
         start = fence.end()
-    if names.find(line) and source.text.startswith("{", start) and (closed := source.bracket_end(start)):
+    if tool and source.text.startswith("{", start) and (closed := source.bracket_end(start)):
         value, end = source.text[start:closed], closed
+    elif tool and label.leads_line and (stray := _stray_input_label(source, label)):
+        value, _ = read_input(source, stray)
     following = source.label_after(end)
     observed = following is not None and following.kind == "observation"
     explicit = observed and _IDENTIFIER.fullmatch(unwrap_name(line)) is not None
@@ -98,6 +103,15 @@ def _input_label(source: Source, position: int) -> Label | None:
     if label and label.kind == "loose_input" and not source.text[position : label.start].strip():
         return label
     return label if label and label.kind == "input" else None
+
+
+def _stray_input_label(source: Source, action: Label) -> Label | None:
+    """Return an input's label that comes just before this action and belongs to no other."""
+    label = source.label_before(action.start)
+    if label is None or label.kind != "input" or not label.leads_line:
+        return None
+    owner = source.label_before(label.start)
+    return label if owner is None or owner.kind == "thought" else None
 
 
 def _without_placeholder_brackets(value: str) -> str:

@@ -36,10 +36,13 @@ _KINDS = (
     "loose_action",
     "loose_answer",
 )
-_MENTIONING_WORDS = frozenset(
-    {"a", "an", "any", "no", "the", "with", "use", "using", "write", "writing", "say", "saying"}
-    | {"give", "giving", "output", "provide", "emit", "label", "format", "before", "until", "or", "for"}
+# The words before a label in mid-sentence: "I must not write FINAL ANSWER:", "here is the final answer:".
+_ARTICLES = frozenset({"the", "my", "your"})
+_MENTIONING = frozenset(
+    {"a", "an", "any", "no", "with", "use", "using", "write", "writing", "say", "saying", "give", "giving"}
+    | {"output", "provide", "providing", "emit", "label", "format", "before", "until", "or", "for", "to"}
 )
+_ANNOUNCING = re.compile(r"\b(?:now know|here is|here's|so|therefore|thus)\Z")
 _LOOK_AROUND = 200
 
 
@@ -86,7 +89,12 @@ def is_mention(text: str, label: Label) -> bool:
     before = before.rstrip()
     if not before[-1:].isalpha():
         return False
-    return label.word.islower() or before.rpartition(" ")[2].lower() in _MENTIONING_WORDS
+    words = before.lower().rsplit(None, 3)[-3:]
+    if len(words) > 1 and words[-1] in _ARTICLES:
+        words.pop()
+    if label.kind == "answer" and _ANNOUNCING.search(" ".join(words)):
+        return False
+    return label.word.islower() or words[-1] in _MENTIONING
 
 
 def close_emphasis(value: str, label: Label) -> str:

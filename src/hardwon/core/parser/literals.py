@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-STRING = r"""(?s:"{3}(?:[^"\\]|\\.|"(?!""))*+"{3}|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+STRING = r"""(?s:"{3}(?:[^"\\]|\\.|"(?!""))*+"{3}|"(?!"")(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _STRING = re.compile(STRING)
 # The last choice takes everything after an unclosed quote, so that no later quote is tried.
 _TOKEN = re.compile(

@@ -19,6 +19,7 @@ _VERBS = frozenset({"use", "using", "call", "calling", "run", "invoke", "try", "
 _ARTICLES = frozenset({"the", "a", "my", "tool", "function"})
 _CONNECTORS = frozenset({"tool", "function", "to", "for", "with", "the", "on", "again", "and"})
 _NEGATIONS = frozenset({"not", "don't", "never", "without", "cannot", "can't", "won't"})
+_PREDICATES = frozenset({"is", "isn't", "was", "not", "would", "won't"})  # "search is not needed"
 _MAX_NAME_WORDS = 8
 
 
@@ -75,7 +76,7 @@ class ToolNames:
         """Split a line such as `calculator 2 + 2` into a tool and its input."""
         first, _, rest = line.partition(" ")
         name, rest = self.find(first), rest.strip().removeprefix("- ")
-        if name is None or not rest or rest.partition(" ")[0].lower() in _CONNECTORS:
+        if name is None or not rest or rest.partition(" ")[0].lower() in _CONNECTORS | _PREDICATES:
             return None
         return name, rest
 

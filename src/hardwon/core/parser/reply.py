@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from heapq import merge
 
 from hardwon.core.parser.actions import Step, read_action, resolve
 from hardwon.core.parser.calls import read_call, read_object
@@ -37,6 +36,8 @@ _UNLABELLED = re.compile(
 )
 _CLOSERS = re.compile(r"(?:\s*+\])?(?:\s*+</(?:tool|function)_call>)?")
 _LIVE_KINDS = frozenset({"action", "loose_action", "answer", "loose_answer", "observation"})
+# A reply with this many false starts is a model stuck in a loop. After them, only the plain forms are read.
+_MAX_FALSE_STARTS = 2000
 
 
 def parse_reply(text: str, tool_names: Iterable[str]) -> Action | Answer | None:
@@ -56,6 +57,7 @@ class _Reader:
     def __init__(self, text: str, names: ToolNames) -> None:
         self._source = Source(text)
         self._names = names
+        self._tries = 0
         self._begin(0)
 
     def _begin(self, position: int) -> None:
@@ -65,9 +67,10 @@ class _Reader:
         self._doubtful_action: Step | None = None
 
     def read(self) -> Action | Answer | None:
-        labels = ((label.start, label) for label in self._source.labels if label.kind in _LIVE_KINDS)
-        others = ((match.start(), match) for match in _UNLABELLED.finditer(self._source.text))
-        for position, mark in merge(labels, others, key=lambda pair: pair[0]):
+        marks: list[tuple[int, Label | re.Match[str]]]
+        marks = [(label.start, label) for label in self._source.labels if label.kind in _LIVE_KINDS]
+        marks += [(match.start(), match) for match in _UNLABELLED.finditer(self._source.text)]
+        for position, mark in sorted(marks, key=lambda pair: pair[0]):
             if position < self._position:
                 continue
             if not isinstance(mark, Label):
@@ -76,11 +79,13 @@ class _Reader:
                 return result
         if self._unlabelled:
             return self._result(self._unlabelled)
-        if self._doubtful_answer and (answer := read_answer(self._source, self._doubtful_answer)):
-            return Answer(answer)
+        if self._doubtful_answer and (answer := self._read_answer(self._doubtful_answer)):
+            return answer
         return self._result(self._doubtful_action) if self._doubtful_action else None
 
     def _read_label(self, label: Label) -> Action | Answer | None:
+        if not label.leads_line and label.kind != "answer" and self._tries > _MAX_FALSE_STARTS:
+            return None
         if is_mention(self._source.text, label):
             return None
         if label.kind in ("action", "loose_action"):
@@ -96,6 +101,9 @@ class _Reader:
         return None
 
     def _read_action(self, label: Label) -> Action | Answer | None:
+        self._tries += 1
+        if self._tries > _MAX_FALSE_STARTS and not (label.leads_line and self._has_input_label(label)):
+            return None
         step = read_action(self._source, label, self._names)
         if step is None:
             return None
@@ -105,8 +113,8 @@ class _Reader:
             self._doubtful_action = self._doubtful_action or step
         elif step.firm and self._is_deliberate(label, step):
             return self._result(step)
-        else:
-            self._position = step.end if step.firm else self._position
+        elif step.firm:
+            self._position = step.end
         return None
 
     def _is_deliberate(self, label: Label, step: Step) -> bool:
@@ -115,8 +123,11 @@ class _Reader:
             return step.known and bool(step.input) and self._source.ends_line(step.end)
         if self._doubtful_answer:
             return False
-        following = self._source.label_after(label.end)
-        return step.known or (following is not None and following.kind == "input")
+        return step.known or self._has_input_label(label)
+
+    def _has_input_label(self, action: Label) -> bool:
+        following = self._source.label_after(action.end)
+        return following is not None and following.kind == "input"
 
     def _read_answer(self, label: Label) -> Answer | None:
         following = self._source.label_after(label.end)
@@ -140,6 +151,9 @@ class _Reader:
             return
         if match["think"]:
             self._begin(reasoning_end(source.text, match.start("think")))
+            return
+        self._tries += 1
+        if self._tries > _MAX_FALSE_STARTS:
             return
         tagged = match["tagged"] is not None
         if match["name"] and not (self._names.find(match["name"]) or means_answer(match["name"])):

@@ -22,8 +22,8 @@ _STRUCTURE = {
 class Source:
     """The text of one reply.
 
-    A search for a closing bracket or quote may run to the end of the text, and a reply can ask for one
-    on every line. They share an allowance of a few passes over the text, which keeps the total linear.
+    A search for the end of a value may run to the end of the text, and a reply can ask for one on every
+    line. The searches share an allowance of a few passes over the text, which keeps the total linear.
     """
 
     def __init__(self, text: str) -> None:
@@ -31,20 +31,28 @@ class Source:
         self.labels = find_labels(text)
         self._label_starts = [label.start for label in self.labels]
         self._fences = [fence.start() for fence in _FENCE.finditer(text)]
-        self._allowance = 2 * len(text) + 20_000
+        self._allowance = 2 * len(text) + 100_000
 
     def next_label(self, position: int, kinds: tuple[str, ...], *, inline: bool = False) -> Label | None:
         """Return the next label of these kinds that leads a line or, with `inline`, is capitalised."""
+        if self._allowance <= 0:
+            return self.label_after(position)
         for index in range(bisect_left(self._label_starts, position), len(self.labels)):
             label = self.labels[index]
             if label.kind in kinds and (label.leads_line or (inline and not label.word.islower())):
+                self._allowance -= label.start - position
                 return label
+        self._allowance -= len(self.text) - position
         return None
 
     def label_after(self, position: int) -> Label | None:
         """Return the very next label."""
         index = bisect_left(self._label_starts, position)
         return self.labels[index] if index < len(self.labels) else None
+
+    def label_before(self, position: int) -> Label | None:
+        index = bisect_left(self._label_starts, position)
+        return self.labels[index - 1] if index else None
 
     def skip_space(self, position: int) -> int:
         space = _SPACE.match(self.text, position)
@@ -68,6 +76,15 @@ class Source:
         """Return the end of the code fence at `position`, or `position` when there is none."""
         fence = _FENCE.match(self.text, position)
         return fence.end() if fence else position
+
+    def block_end(self, start: int) -> int | None:
+        """Return the position after the fence that closes the code block which opens at `start`."""
+        if self._allowance <= 0:
+            return None
+        opened = self.fence_end(start)
+        closing = self.text.find(self.text[start:opened], opened)
+        self._allowance -= (closing if closing >= 0 else len(self.text)) - start
+        return closing + opened - start if closing >= 0 else None
 
     def string_end(self, start: int) -> int | None:
         """Return the position after the string literal that opens at `start`."""

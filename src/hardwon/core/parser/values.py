@@ -15,7 +15,8 @@ STRICT_KINDS = ("thought", "action", "input", "observation", "answer")
 _ASIDE = re.compile(
     r"""\n[^\S\n]*+ (?: <(?:observation|tool_response|tool_result)> | (?-i:PAUSE)[^\S\n]*+$
     | [(\[*_]{0,2} (?:now,?[ ])? (?:(?:I[ ]will|I'll|I[ ]am|I'm|I|let[ ]me|let's|please)[ ](?:now[ ])?)?
-      (?:a?wait(?:ing)?|once[ ]I[ ](?:have|get|receive)) \b [^\n]{0,60}? \b(?:results?|observation|output)\b )""",
+      (?:a?wait(?:ing)?|once[ ]I[ ](?:have|get|receive)) \b
+      [^\n]{0,60}? \b(?:results?|observation|output)\b )""",
     re.I | re.M | re.X,
 )
 _RULE = re.compile(r"\n\s*+-{3,}+\Z")
@@ -51,10 +52,8 @@ def _delimited_end(source: Source, start: int) -> int | None:
         end = source.string_end(start)
         if end and source.ends_line(end) and not text.startswith(first, source.skip_space(end)):
             return end
-    elif (opened := source.fence_end(start)) > start and not _closes_reply(source, start):
-        closing = text.find(text[start:opened], opened)
-        if closing >= 0:
-            return source.fence_end(closing)
+    elif source.fence_end(start) > start and not _closes_reply(source, start):
+        return source.block_end(start)
     return None
 
 
