@@ -98,7 +98,8 @@ class _Parser:
         left = self._product()
         while sign := self._take("+", "-"):
             right = self._product()
-            if left.percent != right.percent and 1 not in (left.value, right.value):  # 1 + 5% has one reading
+            plain = right if left.percent else left
+            if left.percent != right.percent and plain.value != 1:  # 1 + 5% is 1.05 on either reading
                 raise ToolError(_PERCENT)
             left = _add(left, right, sign)._replace(percent=left.percent and right.percent)
         return left
