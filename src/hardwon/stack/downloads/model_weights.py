@@ -43,4 +43,5 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except Exception as exc:
-        sys.exit(f"{type(exc).__name__}: {exc}")
+        cause = exc.__cause__ or exc  # a failed dry run hides the reason behind a general message
+        sys.exit(f"{type(cause).__name__}: {cause}")

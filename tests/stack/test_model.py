@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import psutil
+import pytest
+from openai import OpenAI
+
+from hardwon.stack.local import MODEL_CONTEXT_WINDOW, model_name
+from hardwon.stack.model_server import ModelServer
+
+pytestmark = pytest.mark.ollama
+
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def complete(info, question: str, max_tokens: int):
+    with OpenAI(base_url=info.base_url, api_key="unused", max_retries=0) as client:
+        messages = [{"role": "user", "content": question}]
+        return client.chat.completions.create(
+            model=info.name, messages=messages, temperature=0, max_tokens=max_tokens
+        )
+
+
+@pytest.fixture(autouse=True)
+def usual_port(monkeypatch) -> None:
+    """A port that nothing else on the machine competes for, so that a restart finds it free."""
+    monkeypatch.setattr(ModelServer, "usual_ports", (0,))
+
+
+def test_the_model_answers_and_comes_back_after_a_kill(new_stack, kill, is_gone, listeners):
+    stack = new_stack("a hôme")
+    first = stack.start_model(REPO)
+    assert (first.name, first.context_window) == (model_name(REPO), MODEL_CONTEXT_WINDOW)
+    reply = complete(first, "What is the capital of France?", 12)
+    assert "Paris" in reply.choices[0].message.content
+    assert reply.usage.prompt_tokens > 7
+    assert 0 < reply.usage.completion_tokens <= 12
+    assert {host for host, _ in listeners(first.pid)} == {"127.0.0.1"}
+
+    runners = psutil.Process(first.pid).children()
+    assert runners
+    kill(first.pid)
+    second = stack.start_model(REPO)
+    assert second.base_url == first.base_url
+    assert all(is_gone(runner.pid) for runner in runners)
+    assert complete(second, "Say hello.", 4).choices[0].message.content
+    assert stack.down() == ["model"]
+    assert not stack.model().running
