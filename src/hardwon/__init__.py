@@ -1,1 +1,47 @@
-"""Run LLM agent chains on Temporal."""
+"""Run LLM agent chains on Temporal, record them in Neo4j, and learn from their failures."""
+
+# Temporal's sandbox runs this file again for workflows, and `hardwon --help` must be quick,
+# so every public name is imported on first use.
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hardwon.client.blocking import run as run
+    from hardwon.client.client import Client as Client, RunNotFound as RunNotFound, connect as connect
+    from hardwon.client.handle import RunHandle as RunHandle
+    from hardwon.core.chain import Chain as Chain, Step as Step
+    from hardwon.core.errors import (
+        HardwonError as HardwonError,
+        ToolError as ToolError,
+        TransientToolError as TransientToolError,
+        UsageError as UsageError,
+    )
+    from hardwon.core.parser import parse_reply as parse_reply
+    from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
+    from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
+
+_MODULES = {
+    "client.blocking": ["run"],
+    "client.client": ["Client", "RunNotFound", "connect"],
+    "client.handle": ["RunHandle"],
+    "core.chain": ["Chain", "Step"],
+    "core.errors": ["HardwonError", "ToolError", "TransientToolError", "UsageError"],
+    "core.parser": ["parse_reply"],
+    "core.result": ["ChainFailed", "Result"],
+    "tools.definition": ["ToolContext", "lifespan", "tool"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hardwon' has no attribute {name!r}")
+    return getattr(import_module(f"hardwon.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -75,9 +75,7 @@ def test_an_answer_is_kept_as_written(frame, answer):
 
 
 def test_a_fenced_reply_keeps_the_fences_inside_its_answer():
-    assert parse_reply("```\nFINAL ANSWER: Run:\n```sh\nls\n```\n```", TOOLS) == Answer(
-        "Run:\n```sh\nls\n```"
-    )
+    assert parse_reply("```\nFINAL ANSWER: Run:\n```sh\nls\n```\n```", TOOLS) == Answer("Run:\n```sh\nls\n```")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from hardwon.core.parser import Action, Answer, parse_reply, strip_reasoning
 
@@ -83,9 +82,7 @@ def test_deep_nesting_is_passed_on_as_text(brackets):
     assert parse_reply(f'{{"action": "search", "action_input": {nested}}}', TOOLS) is None
 
 
-@pytest.mark.parametrize(
-    "noise", ["Thought: hm\n", "Action: None\nAction Input: x\n", '{"a": [\n', "Action:\n"]
-)
+@pytest.mark.parametrize("noise", ["Thought: hm\n", "Action: None\nAction Input: x\n", '{"a": [\n', "Action:\n"])
 def test_an_action_is_found_after_much_noise(noise):
     result = parse_reply(noise * 3000 + "Action: search\nAction Input: owls\nObservation: birds", TOOLS)
     assert (result.tool, result.input) == ("search", "owls")

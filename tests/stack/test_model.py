@@ -15,9 +15,7 @@ REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def complete(info, question: str, max_tokens: int):
     with OpenAI(base_url=info.base_url, api_key="unused", max_retries=0) as client:
         messages = [{"role": "user", "content": question}]
-        return client.chat.completions.create(
-            model=info.name, messages=messages, temperature=0, max_tokens=max_tokens
-        )
+        return client.chat.completions.create(model=info.name, messages=messages, temperature=0, max_tokens=max_tokens)
 
 
 @pytest.fixture(autouse=True)

@@ -57,9 +57,7 @@ def test_a_port_taken_during_the_start_is_given_up(new_stack, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as rival:
         taken = rival.getsockname()[1]
         choices, choose = [[taken]], ports.choose
-        monkeypatch.setattr(
-            ports, "choose", lambda preferred: choices.pop() if choices else choose(preferred)
-        )
+        monkeypatch.setattr(ports, "choose", lambda preferred: choices.pop() if choices else choose(preferred))
         info = new_stack().start_neo4j()
     assert info.uri != f"bolt://127.0.0.1:{taken}"
     assert query(info, "RETURN 1") == [1]

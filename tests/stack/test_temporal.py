@@ -51,9 +51,7 @@ async def test_workflows_survive_down_and_kill(new_stack, tmp_path, kill):
     first = stack.start_temporal()
     client = await Client.connect(first.address, namespace=first.namespace)
     await client.start_workflow("Any", id="before-down", task_queue="nobody")
-    namespace = await client.workflow_service.describe_namespace(
-        DescribeNamespaceRequest(namespace=first.namespace)
-    )
+    namespace = await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=first.namespace))
     assert namespace.config.workflow_execution_retention_ttl.ToTimedelta() >= timedelta(days=30)
     assert (tmp_path / "a hôme? 100% 日本/stack/temporal/data/temporal.db-wal").exists()
 
@@ -70,9 +68,7 @@ async def test_workflows_survive_down_and_kill(new_stack, tmp_path, kill):
     assert third.pid != second.pid
     assert (third.address, third.ui) == (second.address, second.ui)
     client = await Client.connect(third.address)
-    runs = await asyncio.gather(
-        *(client.get_workflow_handle(f"before-{x}").describe() for x in ("down", "kill"))
-    )
+    runs = await asyncio.gather(*(client.get_workflow_handle(f"before-{x}").describe() for x in ("down", "kill")))
     assert [run.status for run in runs] == [WorkflowExecutionStatus.RUNNING] * 2
 
 

@@ -3,8 +3,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from hardwon.core.errors import ToolError
 from hardwon.tools.calculator import calculate

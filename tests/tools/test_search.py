@@ -33,9 +33,7 @@ class Server:
     async def handle(self, reader, writer):
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
         target = urlsplit(first.split()[1])
-        self.requests.append(
-            (target.path, dict(parse_qsl(target.query)), dict(x.split(": ", 1) for x in lines))
-        )
+        self.requests.append((target.path, dict(parse_qsl(target.query)), dict(x.split(": ", 1) for x in lines)))
         reply = self.replies.pop(0)
         if reply is HANG:
             await reader.read()
@@ -75,8 +73,7 @@ async def test_wikipedia_results_are_plain_text(server):
     }
     server.reply({"query": {"search": [page, {"title": "Bird"}]}})
     assert await server.wikipedia("owls & co", contact="ops@example.com") == (
-        f'1. Who? & Owl\n{server.url}/wiki/Who%3F_%26_Owl\nAn owls "call" <3\n\n'
-        f"2. Bird\n{server.url}/wiki/Bird"
+        f'1. Who? & Owl\n{server.url}/wiki/Who%3F_%26_Owl\nAn owls "call" <3\n\n2. Bird\n{server.url}/wiki/Bird'
     )
     [(path, query, headers)] = server.requests
     assert path == "/w/api.php"
@@ -106,15 +103,9 @@ async def test_wikipedia_reports_errors_with_status_200(server, code, kind):
 
 async def test_searxng_gives_five_results_and_logs_no_password(server, caplog):
     caplog.set_level(logging.INFO)
-    results = [
-        {"url": f"https://example.com/{n}", "title": f"<b>T{n}</b>", "content": "a<br>b"} for n in range(9)
-    ]
-    server.reply(
-        {"results": [None, {"title": "no URL"}, *results], "unresponsive_engines": [["a", "timeout"]]}
-    )
-    assert (await server.searxng()).split("\n\n") == [
-        f"{n + 1}. T{n}\nhttps://example.com/{n}\na b" for n in range(5)
-    ]
+    results = [{"url": f"https://example.com/{n}", "title": f"<b>T{n}</b>", "content": "a<br>b"} for n in range(9)]
+    server.reply({"results": [None, {"title": "no URL"}, *results], "unresponsive_engines": [["a", "timeout"]]})
+    assert (await server.searxng()).split("\n\n") == [f"{n + 1}. T{n}\nhttps://example.com/{n}\na b" for n in range(5)]
     [(path, query, headers)] = server.requests
     assert (path, query) == ("/searx/search", {"q": "owls", "format": "json"})
     assert headers["Authorization"] == "Basic " + b64encode(f"ann:{PASSWORD}".encode()).decode()
@@ -139,9 +130,7 @@ async def test_redirecting_bangs_are_removed(server):
     assert server.requests[0][1]["q"] == "g owls wow!!"
 
 
-@pytest.mark.parametrize(
-    ("query", "advice"), [(" \n", "empty"), ("!!", "empty"), ("a" * 301, "300 characters")]
-)
+@pytest.mark.parametrize(("query", "advice"), [(" \n", "empty"), ("!!", "empty"), ("a" * 301, "300 characters")])
 async def test_a_bad_query_is_not_sent(server, query, advice):
     assert advice in await failure(server.searxng(query), ToolError)
     assert server.requests == []
@@ -162,9 +151,7 @@ async def test_a_status_says_whether_to_retry(server, status, kind, advice):
     assert advice in await failure(server.searxng(), kind)
 
 
-@pytest.mark.parametrize(
-    "body", [b"<html>", b"\xff", b"[" * 5000, [], {}, {"results": 1, "query": 1}], ids=type
-)
+@pytest.mark.parametrize("body", [b"<html>", b"\xff", b"[" * 5000, [], {}, {"results": 1, "query": 1}], ids=type)
 async def test_a_reply_of_another_shape_is_an_error(server, body):
     for provider in (server.wikipedia, server.searxng):
         server.reply(body)

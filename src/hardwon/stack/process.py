@@ -151,9 +151,7 @@ class Slot:
 def _ended(process: psutil.Process) -> bool:
     try:
         # The main thread turns zombie first. The sockets stay open until the last thread is gone.
-        return not process.is_running() or (
-            process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
-        )
+        return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
     except psutil.Error:
         return True
 

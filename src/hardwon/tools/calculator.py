@@ -22,9 +22,7 @@ _EXACT, _PRECISE, _FLOAT = 10**9, 50, 15
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592307816406")
 _HOW = "Send one expression of numbers and + - * / ** ( ), such as (17 + 3) * 2.5, with no words or units."
 _TOO_BIG = f"A number here would need more than {MAX_DIGITS} digits. Use smaller numbers or exponents."
-_PERCENT = (
-    "That use of % is ambiguous. Write 80 * 1.15 to add 15%, 15% of 80 for a share, 7 % 3 for a remainder."
-)
+_PERCENT = "That use of % is ambiguous. Write 80 * 1.15 to add 15%, 15% of 80 for a share, 7 % 3 for a remainder."
 
 _SYMBOLS = str.maketrans("×·⋅∗−–÷（）％", "****--/()%") | str.maketrans({"π": " pi ", "^": "**"})
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
@@ -214,18 +212,14 @@ def _multiply(left: _Number, right: _Number, symbol: str) -> _Number:
         return quotient
     whole = math.floor(left.value / right.value if digits == _EXACT else _settled(quotient))
     return (
-        _checked(Fraction(whole), digits)
-        if symbol == "//"
-        else _add(left, _Number(right.value * whole, digits), "-")
+        _checked(Fraction(whole), digits) if symbol == "//" else _add(left, _Number(right.value * whole, digits), "-")
     )
 
 
 def _power(base: _Number, exponent: _Number) -> _Number:
     x, y, digits = base.value, _settled(exponent), min(base.digits, exponent.digits)
     if x < 0 and y.denominator != 1:
-        raise ToolError(
-            "A negative number has no real root or fractional power. Check the sign, or use abs()."
-        )
+        raise ToolError("A negative number has no real root or fractional power. Check the sign, or use abs().")
     size = Fraction(math.log10(max(abs(x.numerator), x.denominator)))
     if y.denominator == 1 and size * abs(y) <= MAX_DIGITS + 1:
         return _checked(x**y.numerator, digits)

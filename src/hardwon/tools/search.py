@@ -33,9 +33,7 @@ class _Hit(NamedTuple):
     snippet: str
 
 
-async def search(
-    query: str, *, provider: str, contact: str | None = None, wikipedia_api: str = WIKIPEDIA_API
-) -> str:
+async def search(query: str, *, provider: str, contact: str | None = None, wikipedia_api: str = WIKIPEDIA_API) -> str:
     """Return the best results for `query` as plain text.
 
     `provider` is "wikipedia" or the base URL of a SearXNG server. `contact` says who runs this installation,
@@ -56,8 +54,7 @@ async def search(
     if not hits:
         return f'No results were found for "{query}". Try fewer or different words.'
     return "\n\n".join(
-        f"{number}. {hit.title}\n{hit.url}\n{hit.snippet}".rstrip()
-        for number, hit in enumerate(hits[:MAX_RESULTS], 1)
+        f"{number}. {hit.title}\n{hit.url}\n{hit.snippet}".rstrip() for number, hit in enumerate(hits[:MAX_RESULTS], 1)
     )
 
 
@@ -65,14 +62,12 @@ async def _wikipedia(query: str, api: httpx2.URL, contact: str | None) -> list[_
     url = api.copy_merge_params(
         {"action": "query", "list": "search", "format": "json", "srsearch": query, "srlimit": MAX_RESULTS}
     )
-    advice = "Check that a contact address is set for search: Wikipedia requires one."
+    advice = "Check that search_contact is set in hardwon.toml: Wikipedia requires a contact address."
     reply = await _fetch("Wikipedia", url, contact, forbidden=advice)
     if error := reply.get("error"):
         details = error if isinstance(error, dict) else {"info": error}
         failure = TransientToolError if _BUSY_CODES.search(str(details.get("code"))) else ToolError
-        raise failure(
-            f"Wikipedia refused the search: {_plain(details.get('info') or details.get('code'), 300)}"
-        )
+        raise failure(f"Wikipedia refused the search: {_plain(details.get('info') or details.get('code'), 300)}")
     found = reply.get("query")
     site = f"{api.scheme}://{api.netloc.decode()}"
     return [
@@ -99,9 +94,7 @@ async def _searxng(query: str, base: httpx2.URL, contact: str | None) -> list[_H
         if (link := _line(result.get("url"), 2000))
     ]
     if not hits and isinstance(engines := reply.get("unresponsive_engines"), list) and engines:
-        names = ", ".join(
-            str(engine[0] if isinstance(engine, list) and engine else engine) for engine in engines
-        )
+        names = ", ".join(str(engine[0] if isinstance(engine, list) and engine else engine) for engine in engines)
         raise TransientToolError(f"SearXNG has no results as engines did not respond: {_plain(names, 200)}.")
     return hits
 
@@ -114,9 +107,7 @@ def _address(setting: str) -> httpx2.URL:
             return url
     except (httpx2.InvalidURL, ValueError):
         pass
-    raise ToolError(
-        'Search is not set up correctly: the `search` setting must be "wikipedia" or an http(s) URL.'
-    )
+    raise ToolError('Search is not set up correctly: the `search` setting must be "wikipedia" or an http(s) URL.')
 
 
 async def _fetch(service: str, url: httpx2.URL, contact: str | None, *, forbidden: str) -> dict[str, Any]:
@@ -206,9 +197,7 @@ def _plain(markup: object, limit: int) -> str:
     """Return a piece of HTML as one line of text."""
     if not isinstance(markup, str):
         return ""
-    text = _TAG.sub(
-        "", _BREAK.sub(" ", markup[: 8 * limit])
-    )  # short enough for any numeric entity to convert
+    text = _TAG.sub("", _BREAK.sub(" ", markup[: 8 * limit]))  # short enough for any numeric entity to convert
     return _line(html.unescape(text), limit)
 
 

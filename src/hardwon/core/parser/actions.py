@@ -73,9 +73,7 @@ def read_action(source: Source, label: Label, names: ToolNames) -> Step | None:
     return _read_without_input_label(source, label, line, line_end, names)
 
 
-def _read_without_input_label(
-    source: Source, label: Label, line: str, end: int, names: ToolNames
-) -> Step | None:
+def _read_without_input_label(source: Source, label: Label, line: str, end: int, names: ToolNames) -> Step | None:
     """Look for the input beside the name, in a JSON object below it, or under a label above it."""
     tool = names.find(line)
     if not tool and (parts := names.split(line)):

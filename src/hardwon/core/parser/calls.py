@@ -40,9 +40,7 @@ def read_call(source: Source, start: int, line_end: int) -> Call | None:
     if end is None:
         return None
     wrapping = _AFTER_CALL.match(source.text, end)
-    return Call(
-        head["name"], call_input(source.text[head.end() : end - 1]), wrapping.end() if wrapping else end
-    )
+    return Call(head["name"], call_input(source.text[head.end() : end - 1]), wrapping.end() if wrapping else end)
 
 
 def read_object(source: Source, start: int) -> Call | None:
@@ -57,11 +55,7 @@ def read_object(source: Source, start: int) -> Call | None:
     keys = {re.sub(r"[ _-]", "", key).lower(): key for key in value}
     name_key = next((key for key in _NAME_KEYS if isinstance(value.get(keys.get(key)), str)), None)
     if name_key is None:
-        return (
-            Call("Final Answer", dump(value[keys["finalanswer"]]), end, True)
-            if "finalanswer" in keys
-            else None
-        )
+        return Call("Final Answer", dump(value[keys["finalanswer"]]), end, True) if "finalanswer" in keys else None
     name = dump(value[keys[name_key]])
     if input_key := next((key for key in _INPUT_KEYS if key in keys), None):
         return Call(name, dump(value[keys[input_key]]), end, input_key in _INPUT_KEYS[:3])

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test test-ollama lint format chaos
+
+demo: .venv/installed
+	@$(BIN)/python examples/demo.py
+
+install: .venv/installed-dev
+
+test: lint
+	$(BIN)/pytest
+
+test-ollama: install
+	$(BIN)/pytest -m ollama
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+chaos: install
+	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	@echo "Installing hardwon and its Python packages into .venv (about 70 MB)."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,26 @@
+"""`make demo`: run one chain on a real model, then draw its run tree."""
+
+import json
+import subprocess
+import sys
+
+from hardwon.settings.loading import load_settings
+
+REQUEST = "What is 1234 * 5678?"
+HARDWON = [sys.executable, "-m", "hardwon"]
+
+environment = load_settings().env
+own_model = "OPENAI_API_KEY" in environment or "OPENAI_BASE_URL" in environment
+print("A first run downloads Temporal and Neo4j (200 MB), and Java if it is missing (250 MB).")
+if not own_model:
+    print("No OPENAI_API_KEY is set, so it also downloads a small local model (3.5 GB).")
+options = [] if own_model else ["--model", "local"]
+
+print(f'\n$ hardwon run "{REQUEST}"', *options, flush=True)
+run = subprocess.run([*HARDWON, "run", REQUEST, *options, "--json"], stdout=subprocess.PIPE)
+if run.stdout:
+    result = json.loads(run.stdout)
+    print(f"{result['answer'] or ''}\n\n$ hardwon show {result['id']}", flush=True)
+    subprocess.run([*HARDWON, "show", result["id"]])
+    print("\nThe servers are still running. Stop them with: .venv/bin/hardwon down")
+sys.exit(run.returncode)

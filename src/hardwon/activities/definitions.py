@@ -1,0 +1,134 @@
+"""The activities as Temporal sees them: each heartbeats, checks its store, and classifies its errors."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from hardwon.activities import model_calls, pruning, runs, steps, tool_calls
+from hardwon.activities.flights import Flights
+from hardwon.activities.runtime import Runtime
+from hardwon.core import ids, state
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.graph.connection import GraphUnavailable
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.store import StoreUnavailable
+
+HEARTBEAT = 0.5
+
+log = logging.getLogger("hardwon")
+
+
+class Activities:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.flights = Flights()
+        self._complaints: dict[str, str] = {}
+
+    def for_chains(self) -> list[Callable[..., Any]]:
+        return [
+            self.start_run,
+            self.begin_step,
+            self.call_model,
+            self.call_tool,
+            self.end_step,
+            self.end_run,
+            self.sync,
+        ]
+
+    def for_housekeeping(self) -> list[Callable[..., Any]]:
+        return [self.sync, self.prune]
+
+    @activity.defn(name=state.START_RUN)
+    async def start_run(self, request: state.StartRun) -> state.RunState:
+        async with self._attending():
+            return await runs.start(self.runtime, request)
+
+    @activity.defn(name=state.BEGIN_STEP)
+    async def begin_step(self, at: state.AtFrame) -> state.Begun:
+        async with self._working_on(at.run) as run:
+            return await steps.begin(self.runtime, run, at.frame)
+
+    @activity.defn(name=state.CALL_MODEL)
+    async def call_model(self, at: state.AtFrame) -> state.Turn:
+        async with self._working_on(at.run, calling=True) as run:
+            key = ids.call_id(run.execution, ids.model_call(at.frame.path, at.frame.turn))
+            return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, at.frame))
+
+    @activity.defn(name=state.CALL_TOOL)
+    async def call_tool(self, at: state.CallTool) -> str:
+        async with self._working_on(at.run, calling=True) as run:
+            key = ids.call_id(run.execution, ids.tool_call(at.frame, at.turn, at.call))
+            return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, at))
+
+    @activity.defn(name=state.END_STEP)
+    async def end_step(self, request: state.EndStep) -> bool:
+        async with self._working_on(request.run) as run:
+            return await steps.end(run, request)
+
+    @activity.defn(name=state.END_RUN)
+    async def end_run(self, request: state.EndRun) -> dict[str, Any]:
+        async with self._working_on(request.run) as run:
+            return await runs.end(run, request)
+
+    @activity.defn(name=state.SYNC)
+    async def sync(self, request: state.Sync) -> bool:
+        """Return whether the sink took the positions. A sink that is away is no reason to retry at once."""
+        async with self._working_on(request.run) as run:
+            if (projection := self.runtime.projections.get(request.sink)) is None:
+                return False
+            try:
+                await projection.project(run, request.positions)
+            except HardwonError as error:
+                if self._complaints.get(request.sink) != str(error):
+                    log.warning("%s Runs go on, and are recorded there later.", error)
+                self._complaints[request.sink] = str(error)
+                return False
+            self._complaints.pop(request.sink, None)
+            return True
+
+    @activity.defn(name=state.PRUNE)
+    async def prune(self, progress: state.Pruning) -> state.Pruning:
+        async with self._attending():
+            return await pruning.batch(self.runtime.journal, self.runtime.graph, progress)
+
+    @asynccontextmanager
+    async def _working_on(self, run: state.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:
+        async with self._attending():
+            journal = self.runtime.journal
+            if run.store != await journal.identity():
+                raise runs.wrong_store(journal, run.execution)
+            if calling and self.runtime.closing:
+                raise ApplicationError("The run is cancelled.", type="Cancelled", non_retryable=True)
+            yield journal.run(run.execution)
+
+    @asynccontextmanager
+    async def _attending(self) -> AsyncIterator[None]:
+        heart = asyncio.create_task(_beat())
+        try:
+            yield
+        except ApplicationError:
+            raise
+        except Exception as error:
+            if not isinstance(error, HardwonError):
+                log.exception("An activity met an error that hardwon does not expect.")
+            # The message enters Temporal's history. Its cause does not, as that is not scrubbed.
+            raise ApplicationError(
+                self.runtime.journal.scrub.error(str(error)[:4000]),
+                type="BadInput" if isinstance(error, UsageError) else type(error).__name__,
+                non_retryable=not isinstance(error, StoreUnavailable | GraphUnavailable | MemoryError),
+            ) from None
+        finally:
+            heart.cancel()
+
+
+async def _beat() -> None:
+    while True:
+        await asyncio.sleep(HEARTBEAT)
+        activity.heartbeat()

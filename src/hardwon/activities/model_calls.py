@@ -1,0 +1,142 @@
+"""One turn's model call: made once, or put off while the provider is in trouble."""
+
+from __future__ import annotations
+
+import random
+import time
+from typing import Any
+
+from hardwon.activities.runtime import Runtime
+from hardwon.core import ids, limits, state
+from hardwon.core.errors import UsageError
+from hardwon.core.records import Failure, ModelCall, ModelSpec
+from hardwon.core.replies import Reply, understand
+from hardwon.core.text import shorten
+from hardwon.journal import attempts
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import read_conversation
+from hardwon.llm.asking import Question
+from hardwon.llm.endpoint import Endpoint
+from hardwon.llm.faults import ModelError, Transient
+
+REPEATS_BEFORE_NOTICE = 3
+
+_NOTICE = (
+    "You have repeated the same call {repeats} times with the same result. Do something different, or give your answer."
+)
+
+
+async def call(runtime: Runtime, run: RunJournal, frame: state.Frame) -> state.Turn:
+    position = ids.model_call(frame.path, frame.turn)
+    while True:
+        found = await attempts.settle(run, position, ModelCall, runtime.owner, repeatable=True)
+        if isinstance(found, ModelCall):
+            return _turn(found)
+        if turn := await _ModelCall(runtime, run, frame, position).attempt(found):
+            return turn
+
+
+class _ModelCall:
+    def __init__(self, runtime: Runtime, run: RunJournal, frame: state.Frame, position: str) -> None:
+        self._runtime = runtime
+        self._run = run
+        self._frame = frame
+        self._position = position
+        self._began = time.time()
+
+    async def attempt(self, opening: attempts.Opening) -> state.Turn | None:
+        """Return None if another worker took the opening."""
+        frame, start = self._frame, await self._run.start()
+        step = start.chain.steps[frame.step]
+        conversation = await read_conversation(self._run, frame.path, frame.turn)
+        preferred = start.models[step.model or ""]
+        model, endpoint, obstacle = self._choose(preferred)
+        question = Question(
+            conversation,
+            step,
+            {name: start.tools[name] for name in step.tools},
+            model,
+            start.protocol or model.protocol,
+            _NOTICE.format(repeats=frame.repeats) if frame.repeats >= REPEATS_BEFORE_NOTICE else "",
+        )
+        if endpoint is None:
+            assert obstacle
+            return await self._put_off(question, obstacle)
+        with endpoint.breaker.call():
+            if not await attempts.begin(self._run, self._position, opening, self._runtime.owner, model.timeout):
+                return None
+            try:
+                reply = await question.ask(endpoint)
+            except Transient as error:
+                await attempts.fail(self._run, self._position, opening, self._failure(error))
+                can_fall_back = model is preferred and model.fallback and endpoint.breaker.is_open
+                return await self._put_off(question, error, soon=bool(can_fall_back))
+            except ModelError as error:
+                return await self._record(question, failure=self._failure(error))
+        return await self._record(question, **await self._understood(question, reply))
+
+    def _choose(self, preferred: ModelSpec) -> tuple[ModelSpec, Endpoint | None, Transient | None]:
+        """Return the model to call with its endpoint, or else what stands in the way."""
+        obstacles = []
+        for model in filter(None, (preferred, preferred.fallback)):
+            try:
+                endpoint = self._runtime.endpoints.get(model)
+            except UsageError as error:
+                obstacles.append(Transient("ModelNotConfigured", str(error)))
+                continue
+            if (blocked := endpoint.breaker.blocked_for()) is None:
+                return model, endpoint, None
+            obstacles.append(Transient("ProviderDown", endpoint.breaker.reason, blocked))
+        return preferred, None, min(obstacles, key=lambda obstacle: obstacle.retry_after or 0)
+
+    async def _put_off(self, question: Question, error: Transient, *, soon: bool = False) -> state.Turn:
+        spent = time.time() - self._began
+        waited, limit = self._frame.waited + spent, question.model.retry_for
+        # The ceiling grows with the outage: a short one ends promptly, and a long one costs few calls.
+        backoff = min(0.5 * 2 ** min(self._frame.tries, 16), max(8.0, waited / 8)) * random.uniform(0.5, 1)
+        delay = 0 if soon else max(backoff, (error.retry_after or 0) + random.uniform(0.05, 0.25))
+        failure = self._failure(error)
+        if waited + delay > limit:
+            asked = f" It asks for a pause of {error.retry_after:.0f} s." if delay > max(backoff, 1) else ""
+            message = f"{failure.message}{asked} (A call is retried for up to {limit:g} s. Resume the run later.)"
+            return await self._record(question, failure=failure.model_copy(update={"message": message}))
+        reason = shorten(f"model {question.model.alias}: {failure.message}", 300)
+        return state.Turn(wait=reason, delay=delay, spent=spent)
+
+    async def _understood(self, question: Question, reply: Reply) -> dict[str, Any]:
+        frame = self._frame
+        meaning = understand(reply, question.view.protocol, question.tools, frame.turn, frame.misses)
+        return {
+            "content": await self._run.keep(reply.content),
+            "said": "" if meaning.answer else self._run.journal.scrub(meaning.said)[: limits.HEAD + 1],
+            "finish_reason": reply.finish_reason,
+            "usage": reply.usage,
+            "calls": meaning.calls,
+            "answer": None if meaning.answer is None else await self._run.keep(meaning.answer),
+            "failure": meaning.failure and self._runtime.scrubbed(meaning.failure),
+            "feedback": meaning.feedback,
+        }
+
+    async def _record(self, question: Question, **outcome: Any) -> state.Turn:
+        entry = ModelCall(
+            time=self._began,
+            ended=time.time(),
+            model=question.model.name,
+            view=question.view,
+            request_bytes=question.request_bytes,
+            **outcome,
+        )
+        return _turn(await self._run.put(self._position, entry))
+
+    def _failure(self, error: ModelError) -> Failure:
+        return self._runtime.scrubbed(Failure.of(error, teaches=error.teaches).model_copy(update={"type": error.type}))
+
+
+def _turn(entry: ModelCall) -> state.Turn:
+    paid = not entry.reused_from
+    return state.Turn(
+        calls=len(entry.calls),
+        last=not entry.calls and entry.feedback is None,
+        input_tokens=entry.usage.input_tokens * paid,
+        output_tokens=entry.usage.output_tokens * paid,
+    )

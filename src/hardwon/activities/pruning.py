@@ -1,0 +1,66 @@
+"""Removing what retention no longer keeps, one bounded batch at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import replace
+
+from hardwon.core import ids
+from hardwon.core.records import RunEnd
+from hardwon.core.state import Pruned, Pruning
+from hardwon.core.text import iso
+from hardwon.graph import deleting
+from hardwon.graph.graph import Graph
+from hardwon.journal.journal import Journal
+
+EXECUTIONS_AT_ONCE = 500
+
+_SECONDS_A_BATCH = 10
+_UPLOAD_PATIENCE = 30 * 86400
+"""An upload is the input of a run that waits for a worker, so a short retention must not take it."""
+
+
+async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pruning:
+    """Prune for a few seconds. What is left to do is whatever is still there, so any batch can be repeated."""
+    retention, counts = progress.retention, replace(progress.counts)
+    before = max(0.0, progress.now - retention.executions)
+    failures_before = iso(max(0.0, progress.now - retention.failures))
+    if retention.dry_run:
+        rows = (
+            await graph.run("count_old", executions_before=iso(before), failures_before=failures_before)
+            if graph
+            else [{}]
+        )
+        return replace(
+            progress, counts=Pruned(**rows[0], journals=len(await _old_journals(journal, before))), done=True
+        )
+
+    deadline = time.monotonic() + _SECONDS_A_BATCH
+    journals = await _old_journals(journal, before)
+    while time.monotonic() < deadline:
+        # Journals go first, or a late sync could write a deleted run into the graph again.
+        if journals:
+            some, journals = journals[:EXECUTIONS_AT_ONCE], journals[EXECUTIONS_AT_ONCE:]
+            await asyncio.gather(*map(journal.erase, some))
+            counts.journals += len(some)
+        elif graph and (old := await graph.run("old_executions", before=iso(before), limit=EXECUTIONS_AT_ONCE)):
+            await deleting.delete_executions(graph, [row["id"] for row in old], counts)
+        elif graph and (gone := await deleting.delete_some(graph, "delete_old_failures", before=failures_before)):
+            counts.failures += gone
+        else:
+            for execution in await journal.uploads():
+                if ids.started_ms(execution) / 1000 < min(before, progress.now - _UPLOAD_PATIENCE):
+                    await journal.discard_upload(execution)
+            await journal.store.sweep()
+            return replace(progress, counts=counts, done=True)
+    return replace(progress, counts=counts)
+
+
+async def _old_journals(journal: Journal, before: float) -> list[str]:
+    old = [execution for execution in await journal.executions() if ids.started_ms(execution) < int(before * 1000)]
+    unfinished = set()
+    for execution in set(old) & set(await journal.open_executions()):
+        if not await journal.run(execution).get(ids.RUN_END, RunEnd, fresh=True):
+            unfinished.add(execution)
+    return [execution for execution in old if execution not in unfinished]

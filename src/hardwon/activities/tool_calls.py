@@ -1,0 +1,156 @@
+"""One tool call. Whatever goes wrong with it becomes an observation that says what to do next."""
+
+from __future__ import annotations
+
+import json
+import time
+from datetime import timedelta
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from hardwon import prompts
+from hardwon.activities.paging import read_page
+from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
+from hardwon.activities.runtime import Runtime
+from hardwon.core import ids, state
+from hardwon.core.conversation import PAGER
+from hardwon.core.errors import suggest
+from hardwon.core.records import (
+    Attempt,
+    Failure,
+    ModelCall,
+    Page,
+    RunStart,
+    ToolCall,
+    ToolSpec,
+    UnknownOutcome,
+)
+from hardwon.journal import attempts
+from hardwon.journal.journal import RunJournal
+from hardwon.tools import calling
+from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
+
+MOST_ERRORS = 3
+MOST_ATTEMPTS = 10
+"""Crashes count here too, so a tool that kills its worker does not kill one after another for ever."""
+
+_UNKNOWN = "Its outcome is unknown: it may have taken effect. Do not repeat it. Check another way, or tell the user."
+
+
+async def call(runtime: Runtime, run: RunJournal, at: state.CallTool) -> str:
+    """Return a digest of the call and its result, by which the workflow notices an agent that is stuck."""
+    reply = await run.need(ids.model_call(at.frame, at.turn), ModelCall)
+    entry = await _ToolCall(runtime, run, await run.start(), at, reply).result()
+    return ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, entry.output.blob or entry.output.head)
+
+
+class _ToolCall:
+    def __init__(
+        self, runtime: Runtime, run: RunJournal, start: RunStart, at: state.CallTool, reply: ModelCall
+    ) -> None:
+        self._runtime = runtime
+        self._run = run
+        self._start = start
+        self._at = at
+        self._request = reply.calls[at.call]
+        self._position = ids.tool_call(at.frame, at.turn, at.call)
+        self._key = ids.digest(reply.reused_from or run.execution, self._position)
+        self._began = time.time()
+
+    async def result(self) -> ToolCall:
+        if entry := await self._run.get(self._position, ToolCall):
+            return entry
+        name, offered = self._request.name, self._start.chain.steps[self._at.step].tools
+        if name not in offered and name != PAGER.name:
+            hint = f"The tools are: {', '.join(offered)}." if offered else "There are no tools. Give your answer."
+            nearest = suggest(name, offered)
+            message = f"Unknown tool {name!r}. {nearest + ' ' if nearest.endswith('?') else ''}{hint}"
+            return await self._failed(Failure(type="UnknownTool", message=message))
+        spec = self._start.tools.get(name, PAGER)
+        try:
+            if self._request.problem:
+                raise BadArguments(self._request.problem)
+            if spec is PAGER:
+                return await self._record(*await read_page(self._run, self._at, self._request.arguments))
+            if (tool := self._runtime.tools.get(name)) is None:
+                return await self._missing()
+            arguments = tool.check(self._request.arguments)
+        except BadArguments as error:
+            failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
+            return await self._failed(failure, prompts.usage(spec))
+        while (entry := await self._attempt(tool, spec, arguments)) is None:
+            pass
+        return entry
+
+    async def _attempt(self, tool: AnyTool, spec: ToolSpec, arguments: BaseModel) -> ToolCall | None:
+        """Return None if another worker took the opening."""
+        run, owner = self._run, self._runtime.owner
+        repeatable = spec.idempotent and tool.spec.idempotent
+        opening = await attempts.settle(run, self._position, ToolCall, owner, repeatable=repeatable)
+        if isinstance(opening, ToolCall):
+            return opening
+        values = json.dumps(to_jsonable_python(arguments, fallback=repr), sort_keys=True)
+        marker = ids.unknown_outcome(ids.digest(spec.name, values))
+        if opening.interrupted and (not repeatable or opening.number >= MOST_ATTEMPTS):
+            self._began = opening.interrupted.time
+            return await self._unknown(marker, "OutcomeUnknown", "The worker stopped during this call.")
+        if not repeatable and await run.get(marker, UnknownOutcome):
+            message = "This call was not made, because the identical call was made before and gave no result."
+            return await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
+
+        keywords = tool.keywords(arguments, await self._context(tool))
+        self._began = time.time()
+        if not await attempts.begin(run, self._position, opening, owner, spec.timeout):
+            return None
+        outcome = await calling.call(tool, keywords, spec.timeout)
+        if outcome.failure is None:
+            return await self._record(outcome.output)
+        if outcome.timed_out and not repeatable:
+            return await self._unknown(marker, outcome.failure.type, outcome.failure.message)
+        if outcome.transient and repeatable and opening.errors + 1 < MOST_ERRORS:
+            await attempts.fail(run, self._position, opening, self._runtime.scrubbed(outcome.failure))
+            delay = timedelta(seconds=0.5 * 2**opening.errors)
+            raise ApplicationError(
+                f"Tool {spec.name} failed for now.", type=outcome.failure.type, next_retry_delay=delay
+            )
+        if outcome.transient or outcome.timed_out:
+            caution = "" if repeatable else "It may have taken effect all the same. "
+            return await self._failed(outcome.failure, f"{caution}The tool is in trouble, so try another way.")
+        return await self._failed(outcome.failure, "Correct the call, or try another way.")
+
+    async def _context(self, tool: AnyTool) -> ToolContext:
+        inputs = json.loads(await self._run.text(self._start.inputs)) if tool.wants_context else {}
+        return ToolContext(self._start.scope, inputs, self._run.execution, self._key, self._runtime.deps)
+
+    async def _missing(self) -> ToolCall:
+        message = f"This worker has no tool {self._request.name!r}."
+        if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER:
+            raise ApplicationError(message, type="ToolMissing")
+        began = await self._run.get(ids.attempt(self._position, 0), Attempt)
+        failure = Failure(type="ToolMissing", message=message, teaches=False)
+        return await self._failed(failure, _UNKNOWN if began else "Try another way.")
+
+    async def _unknown(self, marker: str, kind: str, message: str) -> ToolCall:
+        await self._run.claim(marker, UnknownOutcome(position=self._position))
+        return await self._failed(Failure(type=kind, message=message, teaches=False), _UNKNOWN)
+
+    async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
+        failure = self._runtime.scrubbed(failure)
+        output = f"Error ({failure.type}): {failure.message}\n{advice}".rstrip()
+        return await self._record(output, failure=failure)
+
+    async def _record(self, output: str, page: Page | None = None, failure: Failure | None = None) -> ToolCall:
+        entry = ToolCall(
+            time=self._began,
+            ended=time.time(),
+            call_id=self._request.id,
+            name=self._request.name,
+            arguments=await self._run.keep(json.dumps(self._request.arguments, ensure_ascii=False)),
+            output=await self._run.keep(output),
+            page=page,
+            failure=failure,
+        )
+        return await self._run.put(self._position, entry)

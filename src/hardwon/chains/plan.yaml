@@ -1,0 +1,29 @@
+name: plan
+description: Turns a request into a specification, and that into tasks.
+steps:
+  - name: ecko
+    agent: Ecko Agent
+    role: Request Optimization
+    system: |
+      You turn a loose request into a specification that someone else can work from.
+      State the goal, the requirements, what is out of scope, and how to tell that the work is done.
+      Where the request is silent, choose what is usual and mark it as an assumption.
+      Earlier runs may show what worked and what did not. Do not do the work yourself.
+    prompt: |
+      Write the specification for this request:
+      {{ request }}
+    tools: [past_runs]
+  - name: pm
+    agent: PM Agent
+    role: Task Breakdown
+    system: |
+      You break a specification into numbered tasks, each small enough for one person to finish in a sitting.
+      For each task give a title, what to do, the tasks that it depends on, and its acceptance criteria.
+      Cover the whole specification and add nothing to it.
+    prompt: |
+      The request:
+      {{ request }}
+
+      Break its specification into tasks:
+      {{ steps.ecko.output }}
+    tools: [past_runs]

@@ -1,0 +1,46 @@
+"""cleanup and forget."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+
+from hardwon.cli.output import say, say_json
+from hardwon.cli.session import open_services, wait_for
+from hardwon.client import erasing
+from hardwon.client.client import Client
+from hardwon.core.errors import UsageError
+from hardwon.core.state import Pruned
+from hardwon.core.text import well_formed
+
+
+def cleanup(dry_run: bool, as_json: bool) -> None:
+    _erase(
+        lambda client: erasing.cleanup(client, dry_run=dry_run),
+        "Would delete" if dry_run else "Deleted",
+        as_json,
+    )
+
+
+def forget(id: str | None, scope: str | None, as_json: bool) -> None:
+    if id and not scope:
+        _erase(lambda client: erasing.forget(client, well_formed(id)), "Erased", as_json)
+    elif scope and not id:
+        _erase(lambda client: erasing.forget_scope(client, well_formed(scope)), "Erased", as_json)
+    else:
+        raise UsageError("Give either an id or --scope.")
+
+
+def _erase(work: Callable[[Client], Awaitable[Pruned]], verb: str, as_json: bool) -> None:
+    services = open_services()
+
+    async def erase() -> Pruned:
+        await services.start()
+        async with Client(services, await services.connect_temporal()) as client:
+            return await work(client)
+
+    counts = asdict(wait_for(erase()))
+    if as_json:
+        say_json(counts)
+    else:
+        say(f"{verb} " + ", ".join(f"{name}: {number:,}" for name, number in counts.items()))

@@ -1,0 +1,236 @@
+"""The commands and their options. Each imports its work when it is called, so that --help is quick."""
+
+from __future__ import annotations
+
+import atexit
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hardwon.cli.output import note, say
+from hardwon.core.errors import HardwonError, UsageError
+
+app = typer.Typer(
+    help="Run LLM agent chains on Temporal. They resume after a crash and learn from their failures.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
+Id = Annotated[str, Argument(metavar="ID", help="An execution id, or a workflow id for its newest execution.")]
+Model = Annotated[
+    str | None, Option(metavar="NAME", help="A [models] entry, `local`, or a name that the server knows.")
+]
+Meta = Annotated[list[str] | None, Option("--meta", metavar="K=V", help="Metadata. May be repeated.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"hardwon {version('hardwon')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    request: Annotated[str, Argument(metavar="REQUEST", help="What to do, or - to read it from stdin.")],
+    chain: Annotated[str, Option(metavar="NAME|FILE", help="The chain to run.")] = "agent",
+    model: Model = None,
+    protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
+    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
+    id: Annotated[
+        str | None, Option(metavar="TEXT", help="The workflow id. The same request again joins that run.")
+    ] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="Whose run this is. Lessons stay in their scope.")] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="K=V", help="A named input. May be repeated.")
+    ] = None,
+    meta: Meta = None,
+    no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Leave the run to `hardwon worker`, and print its id.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a chain, starting the local stack if needed."""
+    from hardwon.cli import runs
+    from hardwon.cli.arguments import pairs, read_request
+
+    options = {
+        "chain": chain,
+        "model": model,
+        "protocol": protocol,
+        "max_turns": max_turns,
+        "scope": scope,
+        "inputs": pairs("--input", inputs),
+        "metadata": pairs("--meta", meta),
+        "lessons": not no_lessons,
+    }
+    (runs.detach if detach else runs.run)(read_request(request), id, options, as_json)
+
+
+@app.command()
+def resume(
+    id: Annotated[str | None, Argument(metavar="[ID]", help="By default, every paused run from this machine.")] = None,
+    model: Model = None,
+    as_json: Json = False,
+) -> None:
+    """Go on with a paused run, or retry a failed one."""
+    from hardwon.cli import runs
+
+    runs.resume(id, model, as_json)
+
+
+@app.command()
+def cancel(id: Id, as_json: Json = False) -> None:
+    """Stop a run."""
+    from hardwon.cli import runs
+
+    runs.cancel(id, as_json)
+
+
+@app.command()
+def worker(model: Model = None) -> None:
+    """Serve the project's task queue and its cleanup schedule."""
+    from hardwon.cli import runs
+
+    runs.worker(model)
+
+
+@app.command("list")
+def list_(
+    status: Annotated[str | None, Option(metavar="TEXT", help="running, completed, failed or cancelled.")] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="Only this scope.")] = None,
+    since: Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")] = None,
+    meta: Meta = None,
+    limit: Annotated[int, Option(metavar="N", help="The most runs to list.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List the project's runs, newest first."""
+    from hardwon.cli import records
+    from hardwon.cli.arguments import moment, pairs
+    from hardwon.client.listing import Filters
+
+    records.list_runs(Filters(status, scope, moment(since), pairs("--meta", meta), limit), as_json)
+
+
+@app.command()
+def show(
+    id: Id,
+    call: Annotated[int | None, Option(metavar="N", help="Print the exact messages of call N.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a run's tree."""
+    from hardwon.cli import records
+
+    records.show(id, call, as_json)
+
+
+@app.command()
+def cleanup(
+    dry_run: Annotated[bool, Option("--dry-run", help="Count, and delete nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete what retention no longer keeps."""
+    from hardwon.cli import erasing
+
+    erasing.cleanup(dry_run, as_json)
+
+
+@app.command()
+def forget(
+    id: Annotated[str | None, Argument(metavar="[ID]", help="A run, or a failure.")] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="Erase every run and failure of a scope.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Erase a run, a lesson or a scope."""
+    from hardwon.cli import erasing
+
+    erasing.forget(id, scope, as_json)
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write it.")] = Path()) -> None:
+    """Write a starter project."""
+    from hardwon.cli import project
+
+    project.init(folder)
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="One chain file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Validate settings, tools and chains without running them."""
+    from hardwon.cli import project
+
+    project.check(file, as_json)
+
+
+@app.command()
+def up(
+    model: Annotated[str | None, Option(metavar="local", help="Serve the local model too.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Start local Temporal and Neo4j, installing them if needed."""
+    from hardwon.cli import stack
+
+    stack.up(model, as_json)
+
+
+@app.command()
+def down() -> None:
+    """Stop the local stack. Its data stays."""
+    from hardwon.cli import stack
+
+    stack.down()
+
+
+@app.command()
+def status(as_json: Json = False) -> None:
+    """Say what is running."""
+    from hardwon.cli import stack
+
+    stack.status(as_json)
+
+
+@app.command()
+def env() -> None:
+    """Print export lines for the Temporal CLI and Neo4j clients."""
+    from hardwon.cli import stack
+
+    stack.env()
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code: object = 0
+    try:
+        app(prog_name="hardwon")
+    except HardwonError as error:
+        note(str(error))
+        code = 2 if isinstance(error, UsageError) else 1
+    except SystemExit as leaving:
+        code = leaving.code
+    # Python's own exit would wait for the threads of tools that timed out, and of Temporal's client.
+    atexit._run_exitfuncs()
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(code if isinstance(code, int) else 1 if code else 0)

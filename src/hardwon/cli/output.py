@@ -1,0 +1,42 @@
+"""Results go to stdout, and all else to stderr. No text from a run reaches a terminal as a command."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from typing import Any
+
+from hardwon.core.text import Scrubber, printable
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    sys.stderr.write(printable(text) + "\n")
+    sys.stderr.flush()
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(milliseconds: int) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds} ms"
+    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
+
+
+class ScrubbingFormatter(logging.Formatter):
+    def __init__(self, scrub: Scrubber, layout: str) -> None:
+        super().__init__(layout)
+        self._scrub = scrub
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(self._scrub.error(super().format(record)))

@@ -1,0 +1,77 @@
+"""init and check."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import sys
+from contextlib import redirect_stdout
+from importlib.resources import files as packaged
+from pathlib import Path
+
+from hardwon.chains import files
+from hardwon.cli.output import count, note, say, say_json
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.settings import models
+from hardwon.settings.loading import FILE, load_settings
+
+_STARTER = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
+
+
+def init(folder: Path) -> None:
+    if taken := [name for name in _STARTER if (folder / name).exists()]:
+        raise UsageError(f"{folder / taken[0]} exists, so nothing was written. Give `hardwon init` another folder.")
+    # Two folders of one name must not share a task queue, or each other's lessons.
+    stem = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:40] or "project"
+    name = f"{stem}-{secrets.token_hex(2)}"
+    texts = {target: (packaged("hardwon.cli") / "starter" / source).read_text() for target, source in _STARTER.items()}
+    texts[FILE] = texts[FILE].replace("PROJECT", name)
+    if not (folder / ".gitignore").exists():
+        texts[".gitignore"] = ".env\n__pycache__/\n"
+    try:
+        for target, text in texts.items():
+            (folder / target).parent.mkdir(parents=True, exist_ok=True)
+            (folder / target).write_text(text)
+            say(str(folder / target))
+    except OSError as error:
+        raise HardwonError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from None
+    note(f'Wrote the project {name}. In its folder, try: hardwon run "Where is order A-1042?" --chain support')
+
+
+def check(file: Path | None, as_json: bool) -> None:
+    from hardwon.worker.wiring import all_tools, project_tools
+
+    settings = load_settings(file.parent if file and file.name == FILE else None)
+    with redirect_stdout(sys.stderr):
+        tools = all_tools(settings, project_tools(settings))
+    paths = [file.absolute()] if file and file.name != FILE else list(files.available(settings.chains).values())
+    chains, problems = {}, []
+    if "chains" in settings.file.model_fields_set and not settings.chains.is_dir():
+        problems.append(f"{FILE}: the chains folder {settings.chains} does not exist. Create it, or correct `chains`.")
+    for path in paths:
+        try:
+            chains[path.stem] = files.read(path).checked(tools)
+        except UsageError as error:
+            problems.append(str(error))
+    if problems:
+        raise UsageError("\n".join(problems))
+
+    # Keys may be absent where a check runs, as in CI, so a model that cannot be called is only a remark.
+    named = {step.model for chain in chains.values() for step in chain.steps if step.model}
+    for alias in sorted({settings.model, *settings.file.models, *named}):
+        try:
+            models.resolve(settings, alias)
+        except UsageError as error:
+            note(f"Model {alias} cannot be called from here. {error}")
+    if as_json:
+        described = {name: chain.model_dump(exclude_defaults=True) for name, chain in chains.items()}
+        return say_json(
+            {
+                "settings": settings.file.model_dump() | {"model": settings.model},
+                "tools": list(tools),
+                "chains": described,
+            }
+        )
+    return say(
+        f"ok: {count(len(chains), 'chain')} ({', '.join(chains)}), {count(len(tools), 'tool')} ({', '.join(tools)})"
+    )

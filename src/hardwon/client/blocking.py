@@ -1,0 +1,55 @@
+"""`hardwon.run`, for scripts and notebooks."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Unpack
+
+from hardwon.client.foreground import Foreground
+from hardwon.client.inputs import RunOptions
+from hardwon.core.result import ChainFailed, Result
+from hardwon.settings.loading import load_settings
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.worker.services import Services
+
+
+def run(
+    request: str,
+    *,
+    id: str | None = None,
+    tools: Iterable[AnyTool] = (),
+    lifespan: Lifespan | None = None,
+    **options: Unpack[RunOptions],
+) -> Result:
+    """Run a chain in this process, starting the local stack if needed. Raises ChainFailed unless it completes.
+
+    After a crash or an interrupt, the same call with the same `id` goes on where the run stopped.
+    """
+    services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
+    foreground = Foreground(services, [*tools, *filter(None, [lifespan])])
+    started: Future[asyncio.Task[Result]] = Future()
+
+    async def main() -> None:
+        started.set_result(task := asyncio.create_task(foreground.run(request, id, **options)))
+        await asyncio.wait([task])
+
+    # A thread of its own, because a notebook's thread already runs an event loop.
+    thread = threading.Thread(target=lambda: asyncio.run(main()), name="hardwon-run", daemon=True)
+    thread.start()
+    task = started.result()
+    try:
+        while thread.is_alive():
+            thread.join(0.2)
+    except KeyboardInterrupt:
+        with suppress(RuntimeError):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        thread.join(2)
+        raise
+    if (result := task.result()).status != "completed":
+        raise ChainFailed(result)
+    return result

@@ -1,0 +1,165 @@
+"""The client that services use to start runs and read their record."""
+
+from __future__ import annotations
+
+import builtins
+import json
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from temporalio.client import Client as TemporalClient, WorkflowExecution
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from hardwon.client import listing
+from hardwon.client.handle import RunHandle
+from hardwon.client.inputs import RunOptions, build_input, check_id, new_execution_id
+from hardwon.core import ids, limits
+from hardwon.core.chain import UPLOADED, RetryInput, RunInput
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.state import CHAIN_WORKFLOW, MEMO
+from hardwon.core.text import map_strings, well_formed
+from hardwon.core.validation import read_input
+from hardwon.graph.graph import Graph
+from hardwon.settings.loading import load_settings
+from hardwon.worker import executions
+from hardwon.worker.services import Services
+
+_TASK_TIMEOUT = timedelta(seconds=3)
+"""How long a workflow task stays with a worker that has died."""
+
+
+class RunNotFound(HardwonError):
+    def __init__(self, id: str) -> None:
+        super().__init__(f"This project has no run {id[: limits.NAME]!r}. `hardwon list` shows its runs.")
+
+
+async def connect(folder: str | Path | None = None) -> Client:
+    """Connect with the settings of the project in a folder, by default the current one. Nothing is started."""
+    services = Services(load_settings(Path(folder) if folder else None))
+    return Client(services, await services.connect_temporal())
+
+
+class Client:
+    def __init__(self, services: Services, temporal: TemporalClient) -> None:
+        self.services = services
+        self.temporal = temporal
+        self.project = services.settings.project
+        self.journal = services.open_journal()
+        self._graph = services.open_graph()
+        self.keeps_graph = self._graph is not None
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None:
+            raise UsageError("This project keeps no graph. Set graph = true in hardwon.toml.")
+        return self._graph
+
+    async def start(self, request: str, *, id: str | None = None, **options: Unpack[RunOptions]) -> RunHandle:
+        """Start a run on the project's queue. With an `id`, the same request again joins the first run."""
+        return await self.submit(build_input(request, options), new_execution_id(), id, self.project)
+
+    async def get(self, id: str) -> RunHandle:
+        """Find a run by its execution id, or the newest run of a workflow id."""
+        id = well_formed(id)
+        workflow = await executions.describe(self.temporal, id) if id else None
+        if workflow and workflow.workflow_type == CHAIN_WORKFLOW and await self._is_ours(workflow):
+            execution = (await executions.facts(workflow))["execution"]
+            if execution == id or not ids.is_execution_id(id):
+                return await self._handle(workflow)
+        if start := await listing.find_start(self._graph, self.journal, id):
+            if run := await executions.newest_run(self.temporal, start.workflow_id, start.execution):
+                return await self._handle(run)
+            return RunHandle(start.execution, start.workflow_id, "", self.temporal, self.journal, None)
+        if ids.is_execution_id(id) and (found := await self._search(id)):
+            return await self._handle(found)
+        raise RunNotFound(id)
+
+    async def list(
+        self,
+        *,
+        status: str | None = None,
+        scope: str | None = None,
+        since: datetime | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        limit: int = 50,
+    ) -> builtins.list[listing.RunSummary]:
+        """Return the project's newest runs that match every filter."""
+        filters = listing.Filters(status, scope, since, metadata or {}, limit)
+        return await listing.list_runs(self._graph, self.journal, filters)
+
+    async def submit(self, given: RunInput | RetryInput, execution: str, id: str | None, queue: str) -> RunHandle:
+        """Start a workflow. If its id is taken by the same request, return a handle on that run."""
+        check_id(id)
+        fresh = isinstance(given, RunInput)
+        payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), self.journal.scrub)
+        if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT:
+            await self.journal.upload(execution, data)
+        memo = {"execution": execution, "project": self.project}
+        memo |= (
+            {"digest": given.digest(), "scope": given.scope} if isinstance(given, RunInput) else {"retry": given.retry}
+        )
+        reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE if fresh else WorkflowIDReusePolicy.ALLOW_DUPLICATE
+        if isinstance(given, RetryInput) and id and (origin := await executions.describe(self.temporal, id)):
+            memo["digest"] = await self._digest(origin)
+        try:
+            started = await self.temporal.start_workflow(
+                CHAIN_WORKFLOW,
+                {UPLOADED: True} if uploaded else payload,
+                id=id or execution,
+                task_queue=queue,
+                task_timeout=_TASK_TIMEOUT,
+                id_reuse_policy=reuse,
+                memo={MEMO: memo},
+            )
+        except WorkflowAlreadyStartedError:
+            first = await self.temporal.get_workflow_handle(id or execution).describe()
+            if uploaded and (await executions.facts(first))["execution"] != execution:
+                await self.journal.discard_upload(execution)
+            if not await self._is_ours(first) or await self._digest(first) != memo.get("digest"):
+                raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.") from None
+            return await self._handle(first)
+        return RunHandle(execution, started.id, queue, self.temporal, self.journal, started.result_run_id)
+
+    async def close(self) -> None:
+        if self._graph:
+            await self._graph.connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def _handle(self, run: WorkflowExecution) -> RunHandle:
+        execution = (await executions.facts(run))["execution"]
+        return RunHandle(execution, run.id, run.task_queue, self.temporal, self.journal, run.run_id)
+
+    async def _is_ours(self, run: WorkflowExecution) -> bool:
+        return bool((await executions.facts(run)).get("project", run.task_queue) == self.project)
+
+    async def _search(self, execution: str) -> WorkflowExecution | None:
+        """Find a run that is not in this client's journal: no worker has begun it, or it lies elsewhere."""
+        began = datetime.fromtimestamp(ids.started_ms(execution) / 1000).astimezone()
+        around = [(began + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 1)]
+        query = f"{executions.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
+        async for run in self.temporal.list_workflows(query):
+            if (await executions.facts(run))["execution"] == execution and await self._is_ours(run):
+                return await executions.newest_run(self.temporal, run.id, execution)
+        return None
+
+    async def _digest(self, run: WorkflowExecution) -> str:
+        """Return the digest of a run's request. One from a plain Temporal client has none in its memo."""
+        if digest := (await executions.facts(run)).get("digest"):
+            return str(digest)
+        first = self.temporal.get_workflow_handle(run.id, run_id=run.raw_info.first_run_id)
+        async for event in first.fetch_history_events(page_size=1):
+            payloads = event.workflow_execution_started_event_attributes.input.payloads
+            try:
+                given = read_input(next(iter(await self.temporal.data_converter.decode(payloads)), None))
+            except UsageError:
+                break
+            return given.digest() if isinstance(given, RunInput) else ""
+        return ""

@@ -1,0 +1,131 @@
+"""Removing runs: the old ones, or those that someone wants forgotten."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from temporalio.api.common.v1 import WorkflowExecution as WorkflowRef
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.activities import pruning
+from hardwon.client import listing
+from hardwon.client.client import Client, RunNotFound
+from hardwon.client.locks import RunLocks
+from hardwon.core import ids
+from hardwon.core.errors import HardwonError
+from hardwon.core.records import Retried, RunStart
+from hardwon.core.state import Pruned, Pruning, Retention
+from hardwon.graph import deleting
+from hardwon.tools.loading import Toolbox
+from hardwon.worker import executions, housekeeping
+from hardwon.worker.wiring import open_runtime
+
+
+@dataclass
+class Forgotten(Pruned):
+    histories: int = 0
+
+
+async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
+    """Prune now, with the batches that CleanupWorkflow runs."""
+    settings = client.services.settings.file.retention
+    progress = Pruning(Retention(settings.executions, settings.failures, dry_run), time.time())
+    async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
+        if not dry_run:
+            await housekeeping.settle_all(client.temporal, runtime)
+        while not progress.done:
+            progress = await pruning.batch(runtime.journal, runtime.graph, progress)
+    return progress.counts
+
+
+async def forget(client: Client, id: str) -> Forgotten:
+    """Erase a failure, or a run. A run goes with its retries and its origin, which hold the same text."""
+    may_be_failure = id.startswith("failure-") and client.keeps_graph
+    if may_be_failure and await deleting.delete_all(client.graph, "delete_failure", id=id):
+        return Forgotten(failures=1)
+    try:
+        handle = await client.get(id)
+        runs = {handle.id: handle.workflow_id}
+    except RunNotFound:
+        # Cleanup has taken the journal, and the run's failures outlive that.
+        left = client.keeps_graph and (
+            await client.graph.get_node(id) or await client.graph.query_nodes("failure_pattern", {"executionId": id})
+        )
+        if not left or not ids.is_execution_id(id):
+            raise
+        runs = {id: id}
+    pending = list(runs)
+    while pending:
+        run = client.journal.run(pending.pop())
+        start, heir = await run.get(ids.RUN_START, RunStart), await run.get(ids.RETRIED, Retried)
+        if start:
+            runs[run.execution] = start.workflow_id
+        for related in {start and start.derived_from, heir and heir.execution} - {None} - runs.keys():
+            runs[str(related)] = runs[run.execution]
+            pending.append(str(related))
+    histories = [run for key, name in runs.items() for run in await executions.runs_of(client.temporal, name, key)]
+    return await _erase(client, list(runs), histories)
+
+
+async def forget_scope(client: Client, scope: str) -> Forgotten:
+    """Erase every run and failure of a scope."""
+    runs = {
+        start.execution: start.workflow_id async for start in listing.starts(client.journal) if start.scope == scope
+    }
+    histories = {}
+    async for run in client.temporal.list_workflows(executions.CHAINS):
+        facts = await executions.facts(run)
+        if facts["execution"] in runs or (facts.get("project"), facts.get("scope")) == (
+            client.project,
+            scope,
+        ):
+            runs[facts["execution"]] = run.id
+            histories[run.run_id] = run
+    # The listing lags, which matters for the runs that have only just begun or ended.
+    for execution in runs.keys() & set(await client.journal.open_executions()):
+        histories |= {run.run_id: run for run in await executions.runs_of(client.temporal, runs[execution], execution)}
+    if client.keeps_graph:
+        runs |= {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)}
+    counts = await _erase(client, list(runs), list(histories.values()))
+    if client.keeps_graph:
+        counts.failures += await deleting.delete_all(client.graph, "delete_failures_in_scope", scope=scope)
+    return counts
+
+
+async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecution]) -> Forgotten:
+    for history in histories:
+        if history.status == WorkflowExecutionStatus.RUNNING:
+            now = await executions.describe(client.temporal, history.id, history.run_id)
+            if now and now.status == WorkflowExecutionStatus.RUNNING:
+                execution = (await executions.facts(now))["execution"]
+                raise HardwonError(
+                    f"{execution} has not ended, so nothing was erased. Run `hardwon cancel {execution}` first."
+                )
+    if client.keeps_graph:
+        await client.graph.connection.prepare()  # stop here if it is away, while the run can still be found
+
+    counts, journal = Forgotten(), client.journal
+    for history in histories:
+        run = WorkflowRef(workflow_id=history.id, run_id=history.run_id)
+        try:
+            request = DeleteWorkflowExecutionRequest(namespace=client.temporal.namespace, workflow_execution=run)
+            await client.temporal.workflow_service.delete_workflow_execution(request, retry=True)
+            counts.histories += 1
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+    stored = set(await journal.executions())
+    for execution in filter(ids.is_execution_id, runs):
+        await journal.erase(execution)
+        await journal.discard_upload(execution)
+        await journal.mark_settled(execution)
+        RunLocks(client.services.settings).forget(execution)
+        counts.journals += execution in stored
+    for offset in range(0, len(runs) if client.keeps_graph else 0, pruning.EXECUTIONS_AT_ONCE):
+        some = runs[offset : offset + pruning.EXECUTIONS_AT_ONCE]
+        counts.failures += await deleting.delete_all(client.graph, "delete_failures_of", ids=some)
+        await deleting.delete_executions(client.graph, some, counts)
+    return counts

@@ -1,0 +1,54 @@
+"""Building a run's input from what a caller gives."""
+
+from __future__ import annotations
+
+import os
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from hardwon.chains import files
+from hardwon.core import ids, limits
+from hardwon.core.chain import Chain, Protocol, RunInput
+from hardwon.core.errors import UsageError
+from hardwon.core.text import map_strings, well_formed
+from hardwon.core.validation import validate
+
+
+class RunOptions(TypedDict, total=False):
+    chain: str | os.PathLike[str] | Chain | Mapping[str, Any]
+    """A chain's name, the path of a YAML file, a Chain, or the same as a dict."""
+    model: str | None
+    protocol: Protocol | None
+    max_turns: int | None
+    scope: str | None
+    inputs: Mapping[str, Any] | None
+    metadata: Mapping[str, Any] | None
+    lessons: bool
+
+
+def build_input(request: str, options: RunOptions, tools: Mapping[str, object] | None = None) -> RunInput:
+    """A chain file is read here and travels whole, as a workflow's input never holds a path."""
+    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    chain = given.get("chain")
+    if isinstance(chain, os.PathLike) or (isinstance(chain, str) and is_path(chain)):
+        chain = files.read(Path(chain).expanduser().absolute()).checked(tools)
+    if isinstance(chain, Chain):
+        given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
+    given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}
+    return validate(RunInput, map_strings({"request": request, **given}, well_formed), lambda _: "input")
+
+
+def is_path(chain: str) -> bool:
+    return chain.lower().endswith((*files.SUFFIXES, ".json")) or os.sep in chain
+
+
+def new_execution_id() -> str:
+    return ids.execution_id(time.time(), uuid.uuid4().hex)
+
+
+def check_id(id: str | None) -> None:
+    if id is not None and not (isinstance(id, str) and id.strip() and id.isprintable() and len(id) <= limits.NAME):
+        raise UsageError(f"An id must be 1 to {limits.NAME} printable characters. Choose another.")

@@ -1,0 +1,128 @@
+"""Listing a project's runs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from hardwon.core import ids
+from hardwon.core.errors import UsageError, suggest
+from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.result import ErrorInfo, Tokens
+from hardwon.core.text import iso
+from hardwon.graph.connection import GraphTooNew, GraphUnavailable, Row
+from hardwon.graph.graph import Graph, metadata_index
+from hardwon.journal.journal import Journal
+from hardwon.journal.reading import RunTree
+from hardwon.sinks.graph import execution_ending, execution_fields
+
+STATUSES = ("running", "completed", "failed", "cancelled")
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    id: str
+    workflow_id: str
+    status: str
+    request: str
+    """The first 500 characters."""
+    chain: str
+    scope: str
+    metadata: dict[str, Any]
+    start_time: str
+    duration_ms: int | None
+    usage: Tokens
+    error: ErrorInfo | None
+
+
+@dataclass(frozen=True)
+class Filters:
+    status: str | None = None
+    scope: str | None = None
+    since: datetime | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    limit: int = 50
+
+    def __post_init__(self) -> None:
+        if self.status is not None and self.status not in STATUSES:
+            raise UsageError(f"Unknown status {self.status!r}. {suggest(self.status, STATUSES)}")
+        if not 0 < self.limit < 2**31:
+            raise UsageError("The limit must be 1 or more.")
+
+
+async def list_runs(graph: Graph | None, journal: Journal, filters: Filters) -> list[RunSummary]:
+    """Return the newest runs that match: from the graph, which has indexes, or failing that the journal."""
+    since = iso(max(0.0, filters.since.timestamp())) if filters.since else ""
+    wanted = metadata_index(filters.metadata)
+    if graph:
+        try:
+            rows = await graph.run(
+                "executions",
+                status=filters.status,
+                scope=filters.scope,
+                since=since,
+                metadata=wanted,
+                limit=filters.limit,
+            )
+            return [_summary(row["execution"]) for row in rows]
+        except GraphTooNew:
+            raise
+        except GraphUnavailable:
+            pass
+    found: list[RunSummary] = []
+    async for start in starts(journal):
+        if len(found) == filters.limit or iso(start.time) < since:
+            break
+        end = await journal.run(start.execution).get(ids.RUN_END, RunEnd)
+        row = {"id": start.execution} | execution_fields(start) | execution_ending(RunTree(start, end, []))
+        matches = filters.status in (None, row["status"]) and filters.scope in (None, start.scope)
+        if matches and set(wanted) <= set(row["metadataIndex"]):
+            found.append(_summary(row))
+    return found
+
+
+async def starts(journal: Journal) -> AsyncIterator[RunStart]:
+    """Yield the start of every run in the journal, newest first."""
+    await journal.identity()
+    for execution in await journal.executions():
+        if start := await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True):
+            yield start
+
+
+async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart | None:
+    """Find a run in the journal by its execution id, or the newest run of a workflow id."""
+    await journal.identity()
+    if ids.is_execution_id(id) and (start := await journal.run(id).get(ids.RUN_START, RunStart, fresh=True)):
+        return start
+    known = None
+    if graph:
+        try:
+            known = next((row["id"] for row in await graph.run("newest_execution", workflow=id)), None)
+        except GraphUnavailable:
+            known = None
+    # The graph can lag, so the runs that have not settled are looked at too.
+    candidates = [known, *await journal.open_executions()] if known else await journal.executions()
+    for execution in sorted(candidates, key=ids.started_ms, reverse=True):
+        start = await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+        if start and start.workflow_id == id:
+            return start
+    return None
+
+
+def _summary(row: Row) -> RunSummary:
+    return RunSummary(
+        id=row["id"],
+        workflow_id=row.get("workflowId", ""),
+        status=row.get("status", ""),
+        request=(row.get("userRequest") or "")[:500],
+        chain=row.get("chain", ""),
+        scope=row.get("scope", ""),
+        metadata=json.loads(row.get("metadata", "{}")),
+        start_time=row["startTime"],
+        duration_ms=row.get("duration"),
+        usage=Tokens(row.get("inputTokens", 0), row.get("outputTokens", 0), row.get("totalTokens", 0)),
+        error=ErrorInfo(row["errorType"], row["errorMessage"]) if row.get("errorType") else None,
+    )

@@ -1,0 +1,101 @@
+"""Execution ids, and positions: the paths that name the entries of a run's journal.
+
+A frame is `s2` (the third step). Under it lie `s2.begin`, `s2.t0` (the model call of its first turn),
+`s2.t0.c1` (the second tool call of that turn) and `s2.end`. A call's attempts are `….a0`, `….a1`, and
+`….a0.error` says why the first one failed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import string
+from typing import Final
+
+RUN_START: Final = "start"
+RUN_END: Final = "end"
+RETRIED: Final = "retried"
+
+_EXECUTION = re.compile(r"exec-(\d{1,15})-[0-9a-z]{6}")
+_CALL = re.compile(r"(?P<frame>.+)\.t(?P<turn>\d+)(?:\.c(?P<call>\d+))?")
+_BASE36 = string.digits + string.ascii_lowercase
+
+
+def digest(*parts: object) -> str:
+    """Return a stable name, 32 hexadecimal digits long, for these values."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def execution_id(started: float, seed: str) -> str:
+    number = int(digest(seed), 16)
+    return f"exec-{int(started * 1000)}-" + "".join(_BASE36[number // 36**place % 36] for place in range(6))
+
+
+def is_execution_id(text: str) -> bool:
+    return _EXECUTION.fullmatch(text) is not None
+
+
+def started_ms(execution: str) -> int:
+    return int(execution.split("-")[1])
+
+
+def frame(step: int) -> str:
+    return f"s{step}"
+
+
+def begin(frame: str) -> str:
+    return f"{frame}.begin"
+
+
+def end(frame: str) -> str:
+    return f"{frame}.end"
+
+
+def model_call(frame: str, turn: int) -> str:
+    return f"{frame}.t{turn}"
+
+
+def tool_call(frame: str, turn: int, call: int) -> str:
+    return f"{frame}.t{turn}.c{call}"
+
+
+def attempt(position: str, number: int) -> str:
+    return f"{position}.a{number}"
+
+
+def attempt_error(position: str, number: int) -> str:
+    return f"{position}.a{number}.error"
+
+
+def unknown_outcome(call_digest: str) -> str:
+    return f"unknown.{call_digest}"
+
+
+def frames_in(positions: list[str]) -> list[str]:
+    """Return the frames that have begun."""
+    return [position.removesuffix(".begin") for position in positions if position.endswith(".begin")]
+
+
+def split_call(position: str) -> tuple[str, int, int | None] | None:
+    """Return the frame, the turn and (for a tool call) the index of a call, or None for any other entry."""
+    found = _CALL.fullmatch(position)
+    if found is None:
+        return None
+    return found["frame"], int(found["turn"]), None if found["call"] is None else int(found["call"])
+
+
+def in_order(position: str) -> list[str | int]:
+    """A sort key under which turn 10 follows turn 9."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", position))]
+
+
+def step_id(execution: str, frame: str) -> str:
+    return f"{execution}-step-{frame.removeprefix('s').replace('.', '-')}"
+
+
+def call_id(execution: str, position: str) -> str:
+    return step_id(execution, position)
+
+
+def sync_workflow(execution: str, sink: str) -> str:
+    return f"{execution}-{sink}-sync"

@@ -1,0 +1,19 @@
+"""How much a run may hold. Sizes of text are in characters."""
+
+REQUEST = 32_000_000
+RESULT = 64_000_000
+"""A tool's result, and a rendered prompt."""
+STEPS = 200
+TURNS = 100_000
+CALLS_PER_REPLY = 128
+CHAIN_FILE = 1_000_000
+METADATA = 64_000
+NAME = 200
+"""A scope, a workflow id, or the name of a step, chain or model."""
+
+HEAD = 16_000
+"""Longer text is stored beside its journal entry, and a model sees this much of a result at a time."""
+INLINE_INPUT = 128 * 1024
+"""Bytes. A larger input reaches the worker through the journal, as a Temporal payload holds 2 MiB."""
+INLINE_ANSWER = 256 * 1024
+"""Bytes. A larger answer is left out of the workflow's result."""

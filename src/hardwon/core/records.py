@@ -1,0 +1,260 @@
+"""The entries of a run's journal. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from hardwon.core.chain import Chain, Protocol
+
+FORMAT = 1
+"""The version of the journal's layout and of these entries."""
+
+CANCELLED = "Cancelled"
+"""The type of failure of a tool call that its run's end cut short."""
+
+Status = Literal["completed", "failed", "cancelled"]
+Message = dict[str, Any]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Text(Record):
+    """Text of any length. Past its head it lies in a blob beside the entry, so entries stay small."""
+
+    head: str = ""
+    size: int = 0
+    blob: str | None = None
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @staticmethod
+    def sum(parts: Iterable[Usage]) -> Usage:
+        pairs = [(part.input_tokens, part.output_tokens) for part in parts]
+        return Usage(input_tokens=sum(pair[0] for pair in pairs), output_tokens=sum(pair[1] for pair in pairs))
+
+
+class Failure(Record):
+    type: str
+    message: str
+    stack: str = ""
+    teaches: bool = True
+    """False for outages, bad keys and the like, which no agent could have avoided."""
+
+    @staticmethod
+    def of(error: BaseException, *, teaches: bool = True) -> Failure:
+        return Failure(
+            type=type(error).__name__,
+            message=str(error) or type(error).__name__,
+            stack="".join(traceback.format_exception(error)),
+            teaches=teaches,
+        )
+
+
+class ToolSpec(Record):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    examples: list[JsonValue] = []
+    idempotent: bool = False
+    timeout: float = 300
+
+
+class ModelSpec(Record):
+    """A model as a run resolved it. The key is never part of this."""
+
+    alias: str
+    name: str
+    endpoint: str
+    declared: bool = False
+    """Whether the alias is a [models] entry."""
+    protocol: Protocol = "native"
+    temperature: float = 0.1
+    max_tokens: int | None = None
+    context_window: int | None = None
+    timeout: float = 600
+    retry_for: float = 900
+    fallback: ModelSpec | None = None
+
+
+class Lesson(Record):
+    id: str
+    execution_id: str
+    error_message: str
+    lesson: str
+    score: float
+
+
+class RunStart(Record):
+    """A run's snapshot of its input, its chain, its models and its tools."""
+
+    kind: Literal["start"] = "start"
+    format: int = FORMAT
+    execution: str
+    workflow_id: str
+    temporal: str
+    """The id of the namespace, which tells one Temporal server's runs from another's."""
+    time: float
+    project: str
+    scope: str
+    request: Text
+    inputs: Text
+    metadata: dict[str, JsonValue]
+    lessons: bool
+    chain: Chain
+    """With the input's choices applied, and each step's model and tools named in full."""
+    protocol: Protocol | None
+    models: dict[str, ModelSpec]
+    tools: dict[str, ToolSpec]
+    derived_from: str | None = None
+
+
+class RunEnd(Record):
+    kind: Literal["end"] = "end"
+    time: float
+    status: Status
+    answer: Text | None = None
+    failure: Failure | None = None
+    usage: Usage
+    steps: int
+
+
+class Retried(Record):
+    """In a failed run: the one execution that took over from it."""
+
+    kind: Literal["retried"] = "retried"
+    execution: str
+
+
+class Work(Record):
+    """An entry that a derived run may copy."""
+
+    time: float
+    reused_from: str | None = None
+
+
+class StepBegin(Work):
+    kind: Literal["step"] = "step"
+    index: int
+    name: str
+    follows: list[str] = []
+    task: Text
+    opening: dict[Protocol, list[Message]]
+    """The messages before the task."""
+    lessons: list[Lesson] = []
+    advice: str = ""
+    """The lessons as the model reads them."""
+    recalled: tuple[float, float] | None = None
+    first_turn: int = 0
+    """The turns before this one were reused from another run."""
+
+
+class StepEnd(Work):
+    kind: Literal["step-end"] = "step-end"
+    status: Status
+    output: Text | None = None
+    failure: Failure | None = None
+    usage: Usage
+    turns: int
+    tool_calls: int
+
+
+class View(Record):
+    """How much of the conversation one model call saw. With the journal it gives the exact messages."""
+
+    protocol: Protocol
+    first_turn: int = 0
+    clip: int
+    task_clip: int | None = None
+    window: int | None = None
+    notice: str = ""
+
+
+class CallRequest(Record):
+    """A tool call that a model asked for."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = {}
+    problem: str | None = None
+    """Why the arguments could not be read."""
+
+
+class ModelCall(Work):
+    """One reply. It holds calls, an answer, or else a fault."""
+
+    kind: Literal["model"] = "model"
+    ended: float
+    model: str
+    view: View
+    request_bytes: int = 0
+    content: Text = Text()
+    said: str = ""
+    """The part of the content that goes back into the conversation."""
+    finish_reason: str | None = None
+    usage: Usage = Usage()
+    calls: list[CallRequest] = []
+    answer: Text | None = None
+    failure: Failure | None = None
+    feedback: str | None = None
+    """What the model is told about its fault. Without feedback the fault ends the step."""
+
+
+class Page(Record):
+    """Where a result of the pager lies in the text that it came from."""
+
+    ref: str
+    offset: int
+    total: int
+
+
+class ToolCall(Work):
+    kind: Literal["tool"] = "tool"
+    ended: float
+    call_id: str
+    name: str
+    arguments: Text
+    output: Text
+    """What the model is told: the result, or the error and how to correct it."""
+    page: Page | None = None
+    failure: Failure | None = None
+
+
+class Attempt(Record):
+    """Written before a call starts, so that no two workers make it at once."""
+
+    kind: Literal["attempt"] = "attempt"
+    time: float
+    owner: str
+    timeout: float
+
+
+class AttemptError(Record):
+    kind: Literal["attempt-error"] = "attempt-error"
+    time: float
+    failure: Failure
+
+
+class UnknownOutcome(Record):
+    """A call that may or may not have had its effect. The identical call is refused from here on."""
+
+    kind: Literal["unknown"] = "unknown"
+    position: str
+
+
+Entry = Annotated[
+    RunStart | RunEnd | Retried | StepBegin | StepEnd | ModelCall | ToolCall | Attempt | AttemptError | UnknownOutcome,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,173 @@
+"""What a model's reply means: calls, an answer, or a fault."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from hardwon.core import limits
+from hardwon.core.chain import Protocol
+from hardwon.core.parser import Action, parse_reply, strip_reasoning
+from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
+
+_DEEPEST = 50
+_ID_LENGTH = 40
+"""OpenAI refuses a longer id."""
+
+
+@dataclass(frozen=True)
+class RawCall:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A provider's reply, before it is understood."""
+
+    content: str
+    calls: list[RawCall]
+    refusal: str | None
+    finish_reason: str | None
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Meaning:
+    said: str = ""
+    calls: list[CallRequest] = field(default_factory=list)
+    answer: str | None = None
+    failure: Failure | None = None
+    feedback: str | None = None
+
+
+@dataclass(frozen=True)
+class _Miss:
+    """A kind of unusable reply, and how many in a row end the step."""
+
+    type: str
+    message: str
+    feedback: str
+    limit: int
+
+
+_CUT_OFF = _Miss(
+    "ReplyCutOff",
+    "The reply was cut off by the token limit. Raise max_tokens, or ask for less.",
+    "Your reply was cut off by the token limit, so it was not used. Reply again, more briefly.",
+    3,
+)
+_EMPTY = _Miss(
+    "EmptyReply",
+    "The model's reply was empty.",
+    "Your reply was empty. Use a tool or give your answer.",
+    3,
+)
+_MALFORMED = _Miss(
+    "MalformedReply",
+    "The reply held neither an Action nor a FINAL ANSWER.",
+    "Your reply was malformed. To use a tool, write\nAction: the tool's name\nAction Input: its input\n"
+    "If you know the answer, write\nFINAL ANSWER: your answer",
+    5,
+)
+_TOO_MANY = _Miss(
+    "TooManyCalls",
+    f"The reply asked for more than {limits.CALLS_PER_REPLY} tool calls.",
+    f"None of your calls was made. Ask for at most {limits.CALLS_PER_REPLY} at a time.",
+    3,
+)
+
+
+def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], turn: int, misses: int) -> Meaning:
+    """Read a reply. `misses` counts the unusable replies just before it."""
+    text = strip_reasoning(reply.content).strip()
+
+    def missed(miss: _Miss) -> Meaning:
+        failure = Failure(type=miss.type, message=miss.message)
+        return Meaning(text, failure=failure, feedback=miss.feedback if misses + 1 < miss.limit else None)
+
+    if reply.refusal or reply.finish_reason == "content_filter":
+        reason = reply.refusal or "the provider's content filter stopped the reply."
+        return Meaning(text, failure=Failure(type="ModelRefused", message=f"The model refused: {reason}"))
+    if reply.finish_reason == "length":
+        return missed(_CUT_OFF)
+    if len(reply.calls) > limits.CALLS_PER_REPLY:
+        return missed(_TOO_MANY)
+    if reply.calls:
+        calls = _native_calls(reply.calls, turn)
+        actions = [f"Action: {call.name}\nAction Input: {call.arguments}" for call in reply.calls]
+        return Meaning(text if protocol == "native" else "\n".join([text, *actions]).strip(), calls)
+    if not text or reply.finish_reason == "tool_calls":
+        return missed(_EMPTY)
+    # A server without a tool parser passes the model's own call markup through as content.
+    if protocol == "native" and not (tools and text.startswith("<tool_call>")):
+        return Meaning(text, answer=text)
+
+    parsed = parse_reply(reply.content, list(tools))
+    if parsed is None:
+        return missed(_MALFORMED)
+    if isinstance(parsed, Action):
+        return Meaning(parsed.text, [_text_call(parsed, tools.get(parsed.tool), turn)])
+    return Meaning(text, answer=parsed.answer)
+
+
+def bare_parameter(tool: ToolSpec) -> str | None:
+    """Return the parameter that a bare value stands for, if there is just one that it could be."""
+    names = tool.parameters.get("required") or list(tool.parameters.get("properties", {}))
+    return str(names[0]) if len(names) == 1 else None
+
+
+def _native_calls(calls: list[RawCall], turn: int) -> list[CallRequest]:
+    requests: dict[str, CallRequest] = {}
+    for index, call in enumerate(calls):
+        usable = 0 < len(call.id) <= _ID_LENGTH and call.id not in requests and not call.id.startswith("hw_")
+        call_id = call.id if usable else f"hw_{turn}_{index}"
+        arguments = _value(call.arguments) if call.arguments.strip() not in ("", "null") else {}
+        requests[call_id] = _request(call_id, call.name, arguments)
+    return list(requests.values())
+
+
+def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
+    call_id, value = f"hw_{turn}_0", _value(action.input)
+    properties = tool.parameters.get("properties", {}) if tool else {}
+    if not action.input or (not properties and not isinstance(value, dict)):
+        return _request(call_id, action.tool, {})
+    if tool and (name := bare_parameter(tool)):
+        schema = properties[name]
+        types = {option.get("type", "object") for option in schema.get("anyOf", [schema])}
+        if isinstance(value, dict):
+            value = {name: value} if "object" in types and not properties.keys() & value.keys() else value
+        elif not action.input.startswith(('{"', "{'")):
+            value = {name: action.input if value is None or "string" in types else value}
+    return _request(call_id, action.tool, value)
+
+
+def _request(call_id: str, name: str, arguments: Any) -> CallRequest:
+    name = name[: limits.NAME]
+    if isinstance(arguments, dict):
+        return CallRequest(id=call_id, name=name, arguments=arguments)
+    return CallRequest(id=call_id, name=name, problem="The arguments are not a valid JSON object.")
+
+
+def _value(text: str) -> Any:
+    """Read JSON, or the Python literal that models write in its place. Return None for anything else."""
+    try:
+        try:
+            value = json.loads(text, strict=False)
+        except ValueError:
+            if not text.startswith(("{", "[")) or len(text) > limits.HEAD:
+                return None
+            value = ast.literal_eval(text)
+        value = json.loads(json.dumps(value, allow_nan=False))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return value if _shallow(value, _DEEPEST) else None
+
+
+def _shallow(value: Any, depth: int) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > 0 and all(_shallow(item, depth - 1) for item in items)

@@ -1,0 +1,76 @@
+"""How a run ended, as users see it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from hardwon.core.errors import HardwonError
+from hardwon.core.records import RunEnd, RunStart
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class ErrorInfo:
+    type: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    workflow_id: str
+    status: str
+    answer: str | None = None
+    error: ErrorInfo | None = None
+    usage: Tokens = field(default_factory=Tokens)
+    duration_ms: int = 0
+
+    @staticmethod
+    def of(start: RunStart, end: RunEnd, answer: str | None) -> Result:
+        return Result(
+            id=start.execution,
+            workflow_id=start.workflow_id,
+            status=end.status,
+            answer=answer,
+            error=ErrorInfo(end.failure.type, end.failure.message[:4000]) if end.failure else None,
+            usage=Tokens(end.usage.input_tokens, end.usage.output_tokens, end.usage.total_tokens),
+            duration_ms=milliseconds(start.time, end.time),
+        )
+
+    @staticmethod
+    def from_dict(data: dict[str, Any]) -> Result:
+        return Result(
+            id=data["id"],
+            workflow_id=data["workflow_id"],
+            status=data["status"],
+            answer=data["answer"],
+            error=data["error"] and ErrorInfo(**data["error"]),
+            usage=Tokens(**data["usage"]),
+            duration_ms=data["duration_ms"],
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class ChainFailed(HardwonError):
+    """A run failed or was cancelled. `result` says how."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        error = self.result.error
+        return f"Run {self.result.id} {self.result.status}" + (f": {error.type}: {error.message}" if error else ".")
+
+
+def milliseconds(started: float, ended: float) -> int:
+    return max(0, int(ended * 1000) - int(started * 1000))

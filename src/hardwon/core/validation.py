@@ -1,0 +1,100 @@
+"""Turning what people wrote into values, or into a message that says where the mistake is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from hardwon.core.chain import RetryInput, RunInput
+from hardwon.core.errors import UsageError, suggest
+from hardwon.core.text import shorten
+
+M = TypeVar("M", bound=BaseModel)
+Location = tuple[str | int, ...]
+Locate = Callable[[Location], str]
+"""Says where a value was written, such as `triage.yaml:4`."""
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    location: Location
+    message: str
+
+
+def validate(model: type[M], data: Any, locate: Locate) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        found = [Problem(detail["loc"], _explain(model, detail)) for detail in error.errors()[: _SHOWN + 1]]
+    raise refusal(found, locate)
+
+
+def refusal(problems: Iterable[Problem], locate: Locate) -> UsageError:
+    lines = [f"{locate(problem.location)}: {problem.message}" for problem in problems]
+    return UsageError("\n".join(lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], "… and more."]))
+
+
+def read_input(value: Any) -> RunInput | RetryInput:
+    """Validate the input of ChainWorkflow."""
+    if isinstance(value, str):
+        value = {"request": value}
+    if not isinstance(value, dict):
+        raise UsageError(
+            'The input must be an object such as {"request": "What is 17*23?"}, or the request as a JSON '
+            f"string, but it is {'missing' if value is None else shorten(repr(value), 60)}."
+        )
+    model = RetryInput if "retry" in value else RunInput
+    return validate(model, value, lambda _: "input")  # type: ignore[return-value]
+
+
+def dotted(location: Location) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+
+
+def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
+    location, value = detail["loc"], detail["input"]
+    name = shorten(dotted(location), 100) or "the whole"
+    match detail["type"]:
+        case "extra_forbidden":
+            key = str(location[-1])
+            return f"unknown key {shorten(key, 60)!r}. {suggest(key, _keys_at(model, location[:-1]))}"
+        case "missing":
+            return f"{name} is missing. Add it."
+        case "value_error":
+            return f"{name}: {detail['ctx']['error']}."
+        case "literal_error":
+            options = [option.strip(" '") for option in detail["ctx"]["expected"].replace(" or ", ",").split(",")]
+            return f"{name} cannot be {_brief(value)}. {suggest(str(value), options)}"
+        case "model_type" | "dict_type":
+            return f"{name} should be a set of keys and values, not {_brief(value)}."
+        case "string_type":
+            return f"{name} should be text, not {_brief(value)}. Put it in quotes."
+        case "string_too_long":
+            limit = detail["ctx"]["max_length"]
+            return f"{name} has {len(value):,} characters, and the limit is {limit:,}. Shorten or split it."
+    return f"{name}: {detail['msg']}, not {_brief(value)}."
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, dict | list):
+        return f"{'a list' if isinstance(value, list) else 'a mapping'} of {len(value)}"
+    return "empty" if value is None else shorten(repr(value), 60)
+
+
+def _keys_at(model: type[BaseModel], location: Location) -> Iterable[str]:
+    for part in location:
+        if isinstance(part, str) and part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return model.model_fields
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,191 @@
+"""Talking to Neo4j without ever hanging on it."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.text import without_login
+
+if TYPE_CHECKING:
+    from neo4j import AsyncDriver
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+FORMAT = 1
+"""The version of the labels, properties and indexes."""
+
+_PATIENCE = 0.5
+_PING_TIMEOUT = 2.0
+_QUERY_TIMEOUT = 60.0
+_QUERIES_AT_ONCE = 8
+
+
+class GraphUnavailable(HardwonError):
+    """Neo4j cannot be used for now."""
+
+
+class GraphTooNew(GraphUnavailable, UsageError):
+    """A newer hardwon has written to this database."""
+
+
+@dataclass(frozen=True)
+class GraphAddress:
+    uri: str
+    username: str
+    password: str = field(repr=False)
+    database: str | None = None
+
+
+@cache
+def queries() -> dict[str, str]:
+    text = "\n".join(path.read_text() for path in files("hardwon.graph").joinpath("queries").iterdir())
+    parts = re.split(r"^// name: (\w+)\n", text, flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+class Connection:
+    """A slow query is waited for as long as the server answers pings. A hung server is noticed in under
+    three seconds, and from then on every query fails at once until a ping gets through."""
+
+    def __init__(self, locate: Callable[[], GraphAddress]) -> None:
+        """`locate` is asked again until it gives an address, as a local Neo4j may be installed later."""
+        self._locate = locate
+        self._address = locate()
+        self._driver: AsyncDriver | None = None
+        self._slots = asyncio.Semaphore(_QUERIES_AT_ONCE)
+        self._ping: asyncio.Task[bool] | None = None
+        self._hung: asyncio.Task[None] | None = None
+        self._preparing = asyncio.Lock()
+        self._prepared = False
+
+    async def run(self, query: str, /, **parameters: Any) -> list[Row]:
+        """Run a query that is safe to repeat. Raises GraphUnavailable."""
+
+        async def work() -> list[Row]:
+            await self._prepare()
+            async with self._slots:
+                return await self._execute([query], parameters)
+
+        return await self._watched(work())
+
+    async def prepare(self) -> None:
+        """Check the graph's format, and create its constraints and indexes if they are missing."""
+        await self._watched(self._prepare())
+
+    async def close(self) -> None:
+        for task in (self._ping, self._hung):
+            if task:
+                task.cancel()
+        if self._driver:
+            await self._driver.close()
+
+    async def _prepare(self) -> None:
+        async with self._preparing:
+            if self._prepared:
+                return
+            version = (await self._execute([queries()["version"]], {}))[0]["version"]
+            if version is None:
+                await self._execute(queries()["schema"].split(";"), {})
+                await self._execute([queries()["mark_version"]], {"version": FORMAT})
+            elif version > FORMAT:
+                raise GraphTooNew(
+                    f"{self._where} has format {version}, and this hardwon reads up to {FORMAT}. Upgrade hardwon."
+                )
+            self._prepared = True
+
+    async def _execute(self, statements: list[str], parameters: Row, tries: int = 3) -> list[Row]:
+        from neo4j import exceptions
+
+        driver = self._connect()
+        try:
+            async with (
+                driver.session(
+                    database=self._address.database, bookmark_manager=driver.execute_query_bookmark_manager
+                ) as session,
+                await session.begin_transaction(timeout=_QUERY_TIMEOUT) as transaction,
+            ):
+                for statement in statements:
+                    rows = await (await transaction.run(statement, parameters)).data()
+                return rows
+        except exceptions.AuthError as error:
+            raise GraphUnavailable(
+                f"{self._where} refused the login. Check NEO4J_USERNAME and NEO4J_PASSWORD."
+            ) from error
+        except (exceptions.DriverError, exceptions.Neo4jError, OSError, ValueError) as error:
+            # A connection that went stale, or a deadlock with another writer, is not an outage.
+            if tries > 1 and isinstance(error, exceptions.GqlError) and error.is_retryable():
+                return await self._execute(statements, parameters, tries - 1)
+            self._prepared = False  # it may come back as an empty database
+            if isinstance(error, exceptions.Neo4jError):
+                raise GraphUnavailable(f"{self._where} refused a query: {error.message}") from error
+            raise self._silent() from error
+
+    def _connect(self) -> AsyncDriver:
+        from neo4j import AsyncGraphDatabase
+        from neo4j.exceptions import ConfigurationError
+
+        if self._driver is None:
+            self._address = self._locate()
+            if not self._address.uri:
+                raise GraphUnavailable("There is no Neo4j to talk to. Run `hardwon up`, or set NEO4J_URI.")
+            try:
+                self._driver = AsyncGraphDatabase.driver(
+                    self._address.uri,
+                    auth=(self._address.username, self._address.password) if self._address.password else None,
+                    notifications_min_severity="OFF",
+                    telemetry_disabled=True,
+                )
+            except (ConfigurationError, ValueError) as error:
+                raise UsageError("NEO4J_URI is not valid. Write one such as bolt://127.0.0.1:7687.") from error
+        return self._driver
+
+    async def _watched(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._hung and not self._hung.done():
+            work.close()
+            raise self._silent()
+        task = asyncio.create_task(work)
+        try:
+            while not (await asyncio.wait([task], timeout=_PATIENCE))[0]:
+                ping = self._shared_ping()
+                await asyncio.wait([task, ping], return_when=asyncio.FIRST_COMPLETED)
+                if not task.done() and not ping.result():
+                    if self._hung is None or self._hung.done():
+                        self._hung = asyncio.create_task(self._await_return())
+                    raise self._silent()
+            return task.result()
+        finally:
+            task.cancel()
+
+    def _shared_ping(self) -> asyncio.Task[bool]:
+        async def answers() -> bool:
+            try:
+                async with asyncio.timeout(_PING_TIMEOUT):
+                    await self._connect().verify_connectivity()
+            except TimeoutError:
+                return False
+            except Exception:
+                return True  # a refusal is an answer, and the query itself will meet it
+            return True
+
+        if self._ping is None or self._ping.done():
+            self._ping = asyncio.create_task(answers())
+        return self._ping
+
+    async def _await_return(self) -> None:
+        while not await self._shared_ping():
+            pass
+
+    @property
+    def _where(self) -> str:
+        return f"Neo4j at {without_login(self._address.uri)}"
+
+    def _silent(self) -> GraphUnavailable:
+        return GraphUnavailable(f"{self._where} does not answer. Start it with `hardwon up`, or check NEO4J_URI.")

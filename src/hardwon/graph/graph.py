@@ -1,0 +1,111 @@
+"""Reading a project's part of the graph."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hardwon.core import ids
+from hardwon.core.errors import UsageError, suggest
+from hardwon.core.text import map_strings, well_formed
+from hardwon.graph.connection import Connection, Row, queries
+
+_ORDER = {
+    "chain_execution": "n.startTime DESC",
+    "agent_step": "n.executionId DESC, n.stepIndex",
+    "failure_pattern": "n.timestamp DESC",
+    "llm_call": "n.executionId DESC, n.stepIndex, n.turn",
+    "tool_call": "n.executionId DESC, n.stepIndex, n.turn, n.callIndex",
+}
+_INTERNAL = ("terms", "metadataIndex")
+
+
+@dataclass(frozen=True)
+class Node(Mapping[str, Any]):
+    """A node. `node["status"]` is short for `node.properties["status"]`."""
+
+    id: str
+    label: str
+    properties: dict[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.properties[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.properties)
+
+    def __len__(self) -> int:
+        return len(self.properties)
+
+
+class Graph:
+    def __init__(self, connection: Connection, project: str) -> None:
+        self.connection = connection
+        self.project = project
+
+    async def run(self, name: str, /, **parameters: Any) -> list[Row]:
+        """Run one of the named queries in queries/."""
+        return await self.connection.run(queries()[name], project=self.project, **parameters)
+
+    async def get_node(self, id: str) -> Node | None:
+        """Return this project's execution, step, call or failure with that id."""
+        rows = await self.run("node", id=well_formed(id))
+        return _node(next(x for x in rows[0]["labels"] if x in _ORDER), rows[0]["properties"]) if rows else None
+
+    async def query_nodes(
+        self, label: str, filters: Mapping[str, Any] | None = None, *, limit: int = 100
+    ) -> list[Node]:
+        """Return this project's nodes whose properties equal the filters: the newest runs first."""
+        if label not in _ORDER:
+            raise UsageError(f"Unknown label {label!r}. {suggest(label, _ORDER)}")
+        if not isinstance(limit, int) or not 0 <= limit < 2**31:
+            raise UsageError(f"The limit must be a whole number from 0 up, not {limit!r}.")
+        conditions = ["n.project = $project"]
+        values: list[Any] = []
+        for key, value in (filters or {}).items():
+            # Cypher takes no parameter for a name if it is to use an index, so names are checked instead.
+            if not re.fullmatch(r"[A-Za-z]\w{0,63}", key, re.ASCII):
+                raise UsageError(f"{key!r} is not the name of a property. docs/graph.md lists them.")
+            conditions.append(f"n.{key} IS NULL" if value is None else f"n.{key} = $values[{len(values)}]")
+            values.append(map_strings(value, well_formed))
+        rows = await self.connection.run(
+            f"MATCH (n:{label}) WHERE {' AND '.join(conditions)} "
+            f"RETURN properties(n) AS properties ORDER BY {_ORDER[label]} LIMIT $limit",
+            project=self.project,
+            values=values,
+            limit=limit,
+        )
+        return [_node(label, row["properties"]) for row in rows]
+
+    async def similar(
+        self, kind: Literal["failures", "executions"], terms: list[str], scope: str, not_from: str = ""
+    ) -> list[Row]:
+        """Return candidates from a scope that share terms with a request."""
+        if not terms:
+            return []
+        search = f"+{_scope_term(self.project, scope)} +({' '.join(terms)})"
+        return await self.run(f"similar_{kind}", search=search, scope=scope, not_from=not_from)
+
+
+def indexed_terms(project: str, scope: str, terms: list[str]) -> str:
+    """A full-text index cannot filter, so the scope is a term too: a busy one cannot crowd out the rest."""
+    return " ".join([_scope_term(project, scope), *terms])
+
+
+def metadata_index(metadata: Mapping[str, Any]) -> list[str]:
+    """Return what `--meta K=V` matches on. The number 7 and the text "7" match each other."""
+    return [ids.digest(k, v if isinstance(v, str) else json.dumps(v, sort_keys=True)) for k, v in metadata.items()]
+
+
+def _scope_term(project: str, scope: str) -> str:
+    return f"scope_{ids.digest(project, scope)}"
+
+
+def _node(label: str, properties: Row) -> Node:
+    shown = {key: value for key, value in properties.items() if key not in _INTERNAL}
+    if isinstance(shown.get("metadata"), str):
+        shown["metadata"] = json.loads(shown["metadata"])
+    return Node(shown["id"], label, shown)

@@ -1,0 +1,35 @@
+// name: node
+CALL () {
+  MATCH (n:chain_execution {id: $id}) RETURN n
+  UNION MATCH (n:agent_step {id: $id}) RETURN n
+  UNION MATCH (n:failure_pattern {id: $id}) RETURN n
+  UNION MATCH (n:llm_call {id: $id}) RETURN n
+  UNION MATCH (n:tool_call {id: $id}) RETURN n
+}
+WITH n WHERE n.project = $project
+RETURN labels(n) AS labels, properties(n) AS properties
+
+// name: executions
+MATCH (e:chain_execution)
+WHERE e.project = $project AND e.startTime >= $since
+  AND ($status IS NULL OR e.status = $status)
+  AND ($scope IS NULL OR e.scope = $scope)
+  AND all(pair IN $metadata WHERE pair IN e.metadataIndex)
+RETURN e {.*, userRequest: left(e.userRequest, 500)} AS execution
+ORDER BY e.startTime DESC LIMIT $limit
+
+// name: newest_execution
+MATCH (e:chain_execution {workflowId: $workflow}) WHERE e.project = $project
+RETURN e.id AS id ORDER BY e.startTime DESC LIMIT 1
+
+// name: similar_failures
+CALL db.index.fulltext.queryNodes('failure_terms', $search, {limit: 500}) YIELD node AS f
+WHERE f.project = $project AND f.scope = $scope AND f.executionId <> $not_from
+RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage,
+       f.lessons AS lessons, f.timestamp AS time, split(f.terms, ' ')[1..] AS terms
+
+// name: similar_executions
+CALL db.index.fulltext.queryNodes('execution_terms', $search, {limit: 50}) YIELD node AS e
+WHERE e.project = $project AND e.scope = $scope
+RETURN e.status AS status, left(e.userRequest, 1500) AS request, e.startTime AS time,
+       left(coalesce(e.answer, e.errorMessage), 3000) AS outcome, split(e.terms, ' ')[1..] AS terms

@@ -1,0 +1,27 @@
+// name: version
+MATCH (s:hardwon_schema) RETURN max(s.version) AS version
+
+// name: schema
+CREATE CONSTRAINT hardwon_schema_id IF NOT EXISTS FOR (n:hardwon_schema) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT execution_id IF NOT EXISTS FOR (n:chain_execution) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT step_id IF NOT EXISTS FOR (n:agent_step) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT failure_id IF NOT EXISTS FOR (n:failure_pattern) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT llm_call_id IF NOT EXISTS FOR (n:llm_call) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT tool_call_id IF NOT EXISTS FOR (n:tool_call) REQUIRE n.id IS UNIQUE;
+CREATE INDEX execution_status IF NOT EXISTS FOR (n:chain_execution) ON (n.status);
+CREATE INDEX execution_timestamp IF NOT EXISTS FOR (n:chain_execution) ON (n.startTime);
+CREATE INDEX failure_timestamp IF NOT EXISTS FOR (n:failure_pattern) ON (n.timestamp);
+CREATE INDEX execution_project IF NOT EXISTS FOR (n:chain_execution) ON (n.project, n.startTime);
+CREATE INDEX execution_workflow IF NOT EXISTS FOR (n:chain_execution) ON (n.workflowId);
+CREATE INDEX step_execution IF NOT EXISTS FOR (n:agent_step) ON (n.executionId);
+CREATE INDEX failure_execution IF NOT EXISTS FOR (n:failure_pattern) ON (n.executionId);
+CREATE INDEX llm_call_execution IF NOT EXISTS FOR (n:llm_call) ON (n.executionId);
+CREATE INDEX tool_call_execution IF NOT EXISTS FOR (n:tool_call) ON (n.executionId);
+CREATE FULLTEXT INDEX execution_terms IF NOT EXISTS FOR (n:chain_execution) ON EACH [n.terms]
+  OPTIONS {indexConfig: {`fulltext.analyzer`: 'whitespace'}};
+CREATE FULLTEXT INDEX failure_terms IF NOT EXISTS FOR (n:failure_pattern) ON EACH [n.terms]
+  OPTIONS {indexConfig: {`fulltext.analyzer`: 'whitespace'}}
+
+// name: mark_version
+CALL db.awaitIndexes(60)
+MERGE (s:hardwon_schema {id: 'hardwon'}) ON CREATE SET s.version = $version

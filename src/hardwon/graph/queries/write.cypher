@@ -1,0 +1,43 @@
+// name: record
+// Writes may be repeated, and may arrive late: `fields` are set once, and `ending` never goes back.
+// The first SET locks the execution, so that two writers of one run take turns.
+MERGE (e:chain_execution {id: $execution.id}) ON CREATE SET e += $execution.fields
+SET e.project = $project, e += $execution.ending
+WITH e
+CALL (e) {
+  MATCH (origin:chain_execution {id: $execution.derivedFrom})
+  MERGE (e)-[:derived_from]->(origin)
+}
+CALL (e) {
+  MATCH (retry:chain_execution {id: $execution.retriedBy})
+  MERGE (retry)-[:derived_from]->(e)
+}
+CALL (e) {
+  UNWIND $steps AS step
+  MERGE (s:agent_step {id: step.id}) ON CREATE SET s += step.fields
+  SET s += step.ending
+  MERGE (s)-[:belongs_to]->(e)
+}
+CALL () {
+  UNWIND $steps AS step
+  UNWIND step.follows AS earlier
+  MATCH (s:agent_step {id: step.id}), (p:agent_step {id: earlier})
+  MERGE (s)-[:follows]->(p)
+}
+CALL () {
+  UNWIND $llm_calls AS row
+  MATCH (s:agent_step {id: row.stepId})
+  MERGE (c:llm_call {id: row.id}) ON CREATE SET c += row
+  MERGE (c)-[:part_of]->(s)
+}
+CALL () {
+  UNWIND $tool_calls AS row
+  MATCH (s:agent_step {id: row.stepId})
+  MERGE (c:tool_call {id: row.id}) ON CREATE SET c += row
+  MERGE (c)-[:part_of]->(s)
+}
+CALL (e) {
+  UNWIND $failures AS row
+  MERGE (f:failure_pattern {id: row.id}) ON CREATE SET f += row
+  MERGE (f)-[:occurred_in]->(e)
+}

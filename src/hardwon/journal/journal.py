@@ -1,0 +1,214 @@
+"""A project's journal: typed, scrubbed, cached entries on top of a store.
+
+store.json                               the store's id and format
+<project>/runs/<execution>/<position>    entries, as JSON; `blob.<hash>` holds long text
+<project>/open/<execution>               runs that housekeeping has yet to see ended
+<project>/uploads/<execution>            inputs too large for Temporal, until their run starts
+"""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import json
+import logging
+import uuid
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+from cachetools import LRUCache
+from pydantic import TypeAdapter, ValidationError
+
+from hardwon.core import ids, limits
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.records import FORMAT, Entry, Record, RunStart, Text
+from hardwon.core.text import Scrubber, map_strings
+from hardwon.journal.store import Store, StoreUnavailable
+
+R = TypeVar("R", bound=Record)
+Listener = Callable[[str, str, Record], None]
+"""Told the execution, the position and the entry after each write."""
+
+_CACHE_BYTES = 64 * 1024 * 1024
+_OBJECT_OVERHEAD = 3000
+"""About what an entry's Python objects take beyond its JSON."""
+
+log = logging.getLogger("hardwon")
+
+
+class JournalDamaged(HardwonError):
+    """An entry that must be there is missing or unreadable."""
+
+
+class Journal:
+    def __init__(self, store: Store, project: str, scrub: Scrubber) -> None:
+        self.store = store
+        self.project = project
+        self.scrub = scrub
+        self.listeners: list[Listener] = []
+        self.patient = False
+        """A worker's journal keeps trying a write, as giving up would lose a call that was paid for."""
+        self._identity: str | None = None
+        self._cache: LRUCache[str, tuple[Any, int]] = LRUCache(_CACHE_BYTES, getsizeof=lambda item: item[1])
+
+    async def identity(self) -> str:
+        """Return what tells this store and project from any other. A new store is set up here."""
+        if self._identity is None:
+            if (data := await self.store.read("store.json")) is None:
+                await self.store.create("store.json", json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}).encode())
+                return await self.identity()
+            marker = json.loads(data)
+            self._check_format(marker["format"])
+            self._identity = f"{marker['id'][:12]}/{self.project}"
+        return self._identity
+
+    def run(self, execution: str) -> RunJournal:
+        return RunJournal(self, self._key("runs", execution), execution)
+
+    async def executions(self) -> list[str]:
+        """Return every run's id, newest first."""
+        return sorted(await self._listed("runs"), key=ids.started_ms, reverse=True)
+
+    async def open_executions(self) -> list[str]:
+        return await self._listed("open")
+
+    async def mark_open(self, execution: str) -> None:
+        await self._create(self._key("open", execution), b"")
+
+    async def mark_settled(self, execution: str) -> None:
+        await self.store.delete(self._key("open", execution))
+
+    async def upload(self, execution: str, data: bytes) -> None:
+        await self.identity()
+        await self._create(self._key("uploads", execution), data)
+
+    async def uploaded(self, execution: str) -> bytes | None:
+        return await self.store.read(self._key("uploads", execution))
+
+    async def uploads(self) -> list[str]:
+        return await self._listed("uploads")
+
+    async def discard_upload(self, execution: str) -> None:
+        await self.store.delete(self._key("uploads", execution))
+
+    async def erase(self, execution: str) -> None:
+        prefix = self._key("runs", execution)
+        # Without its start the rest is not a run, so an erasure that is cut short shows no half record.
+        await self.store.delete(f"{prefix}/{ids.RUN_START}")
+        self._cache.pop(f"{prefix}/{ids.RUN_START}", None)
+        await self.store.delete_under(prefix)
+
+    def _key(self, area: str, execution: str) -> str:
+        if not ids.is_execution_id(execution):
+            raise UsageError(f"{execution[:80]!r} is not an execution id. `hardwon list` shows them.")
+        return f"{self.project}/{area}/{execution}"
+
+    async def _listed(self, area: str) -> list[str]:
+        return [name for name in await self.store.names(f"{self.project}/{area}") if ids.is_execution_id(name)]
+
+    async def _load(self, key: str, decode: Callable[[bytes], Any], *, fresh: bool = False) -> Any:
+        if not fresh and (cached := self._cache.get(key)):
+            return cached[0]
+        if (data := await self.store.read(key)) is None:
+            return None
+        return self._remember(key, decode(data), len(data))
+
+    def _remember(self, key: str, value: Any, size: int) -> Any:
+        if size < _CACHE_BYTES // 2:
+            self._cache[key] = (value, size + _OBJECT_OVERHEAD)
+        return value
+
+    async def _create(self, key: str, data: bytes) -> bool:
+        while True:
+            try:
+                return await self.store.create(key, data)
+            except StoreUnavailable as error:
+                if not self.patient:
+                    raise
+                log.warning("%s Trying again.", error)
+                await asyncio.sleep(2)
+
+    def _check_format(self, found: int) -> None:
+        if found > FORMAT:
+            raise UsageError(
+                f"The journal at {self.store.location} has format {found}, and this hardwon reads up to "
+                f"{FORMAT}. Upgrade hardwon."
+            )
+
+
+class RunJournal:
+    """The entries of one execution."""
+
+    def __init__(self, journal: Journal, prefix: str, execution: str) -> None:
+        self.journal = journal
+        self.execution = execution
+        self._prefix = prefix
+
+    async def get(self, position: str, kind: type[R], *, fresh: bool = False) -> R | None:
+        """Return the entry at a position. `fresh` asks the store, to learn whether it has been erased."""
+        entry = await self.journal._load(f"{self._prefix}/{position}", self._decode, fresh=fresh)
+        return cast("R | None", entry)
+
+    async def need(self, position: str, kind: type[R]) -> R:
+        if (entry := await self.get(position, kind)) is None:
+            raise JournalDamaged(f"The journal of {self.execution} lacks its entry {position!r}. Start a new run.")
+        return entry
+
+    async def start(self) -> RunStart:
+        return await self.need(ids.RUN_START, RunStart)
+
+    async def claim(self, position: str, entry: Record) -> bool:
+        """Create an entry. Return False if the position was taken."""
+        stored = type(entry).model_validate(map_strings(entry.model_dump(), self.journal.scrub))
+        key, data = f"{self._prefix}/{position}", stored.model_dump_json().encode()
+        # A write that reported an error may have landed all the same.
+        if not await self.journal._create(key, data) and await self.journal.store.read(key) != data:
+            return False
+        self.journal._remember(key, stored, len(data))
+        for listener in self.journal.listeners:
+            listener(self.execution, position, stored)
+        return True
+
+    async def put(self, position: str, entry: R) -> R:
+        """Create an entry, and return the one that holds the position: the first writer wins."""
+        await self.claim(position, entry)
+        return await self.need(position, type(entry))
+
+    async def positions(self) -> list[str]:
+        names = await self.journal.store.names(self._prefix)
+        return sorted((name for name in names if not name.startswith("blob.")), key=ids.in_order)
+
+    async def keep(self, text: str) -> Text:
+        """Store text of any length."""
+        text = self.journal.scrub(text)
+        if len(text) <= limits.HEAD:
+            return Text(head=text, size=len(text))
+        data = text.encode()
+        blob = hashlib.sha256(data).hexdigest()[:32]
+        await self.journal._create(f"{self._prefix}/blob.{blob}", data)
+        return Text(head=text[: limits.HEAD], size=len(text), blob=blob)
+
+    async def text(self, text: Text) -> str:
+        if text.blob is None:
+            return text.head
+        if (whole := await self.journal._load(f"{self._prefix}/blob.{text.blob}", bytes.decode)) is None:
+            raise JournalDamaged(f"The journal of {self.execution} lacks its text {text.blob}. Start a new run.")
+        return cast(str, whole)
+
+    def _decode(self, data: bytes) -> Record:
+        try:
+            entry = _entries().validate_json(data)
+        except ValidationError as error:
+            raise JournalDamaged(
+                f"An entry in the journal of {self.execution} cannot be read ({error.errors()[0]['msg']}). "
+                "If a newer hardwon wrote it, upgrade."
+            ) from None
+        if isinstance(entry, RunStart):
+            self.journal._check_format(entry.format)
+        return entry
+
+
+@cache
+def _entries() -> TypeAdapter[Record]:
+    return TypeAdapter(Entry)

@@ -1,0 +1,25 @@
+"""Turning a failure into a lesson: short, masked, and safe to quote to another run."""
+
+from __future__ import annotations
+
+import re
+
+from hardwon.core.text import shorten
+
+_MASKS = {
+    "[email]": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"),
+    "[card]": re.compile(r"(?<![\w-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\w-])"),
+    "[key]": re.compile(r"\b(?:(?:sk|pk|rk|gh[opsu]|xox[abp])[-_][\w-]{8,}|AKIA\w{16}|eyJ[\w.-]{20,})"),
+}
+
+
+def mask(text: str, width: int) -> str:
+    """Return one short line without e-mail addresses, card numbers or keys."""
+    text = text[: width * 4 + 200]
+    for label, pattern in _MASKS.items():
+        text = pattern.sub(label, text)
+    return shorten(text, width)
+
+
+def lesson(message: str, context: str) -> str:
+    return f"Failed when: {mask(message, 300).rstrip('.')}. Context: {mask(context, 300)}"

@@ -1,0 +1,108 @@
+"""Asking a model for one turn of a conversation, within its window and its abilities."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hardwon.core.chain import Protocol, Step
+from hardwon.core.conversation import PAGER, Conversation, size
+from hardwon.core.records import ModelSpec, ToolSpec, View
+from hardwon.core.replies import Reply
+from hardwon.llm.endpoint import Endpoint, Request
+from hardwon.llm.faults import Overflow, Refused
+from hardwon.llm.wire import tool_schema
+
+_SMALLEST_WINDOW = 256
+_STOP = ["\nObservation:"]
+
+
+@dataclass
+class Question:
+    """One model call. Its view, tools and size are those of the request that was sent last."""
+
+    conversation: Conversation
+    step: Step
+    step_tools: Mapping[str, ToolSpec]
+    model: ModelSpec
+    protocol: Protocol
+    notice: str
+
+    def __post_init__(self) -> None:
+        self._window = self.model.context_window
+        self.request_bytes = 0
+        earlier = self.conversation.exchanges[-1].reply if self.conversation.exchanges else None
+        # What an earlier turn learnt holds, also on a worker that was not there.
+        if earlier and earlier.model == self.model.name:
+            self.protocol = earlier.view.protocol
+            self._narrow(earlier.view.window)
+        self.view = self._fit()
+
+    @property
+    def tools(self) -> Mapping[str, ToolSpec]:
+        pager = {PAGER.name: PAGER} if self.conversation.needs_pager(self.view) else {}
+        return {**self.step_tools, **pager}
+
+    async def ask(self, endpoint: Endpoint) -> Reply:
+        """Raises ModelError."""
+        self._learn_from(endpoint)
+        while True:
+            try:
+                reply = await endpoint.complete(self._request())
+            except Refused:
+                self._learn_from(endpoint)
+            except Overflow as overflow:
+                if not self._learn_from(endpoint):
+                    self._narrow(min(self._window or self.request_bytes, self.request_bytes // 3) * 2 // 3)
+                    self.view = self._fit()
+                if (self._window or 0) < _SMALLEST_WINDOW:
+                    hint = "Lower max_tokens, shorten the system prompt, or use a model with a larger window."
+                    raise Overflow(f"{overflow} ({hint})", None) from None
+            else:
+                # Ollama's window is known only after a reply, which is void if the prompt did not fit.
+                sent = self.view
+                if not self._learn_from(endpoint):
+                    self.view = sent
+                    return reply
+
+    def _learn_from(self, endpoint: Endpoint) -> bool:
+        """Adapt to what the endpoint has shown. Return whether that changes the messages."""
+        before = self.view
+        if "tools" in endpoint.refused:
+            self.protocol = "text"
+        self._narrow(endpoint.window)
+        if (self.protocol, self._window) == (before.protocol, before.window):
+            return False
+        self.view = self._fit()
+        return self.conversation.messages(self.view) != self.conversation.messages(before)
+
+    def _narrow(self, window: int | None) -> None:
+        if window is not None:
+            self._window = min(window, self._window or window)
+
+    def _fit(self) -> View:
+        window, reserved = self._window, 0
+        if window:
+            schemas = json.dumps([tool_schema(tool) for tool in (*self.step_tools.values(), PAGER)])
+            reserved = self._max_tokens or min(window // 4, 8192)
+            reserved += len(schemas) // 3 if self.protocol == "native" else 0
+        return self.conversation.fit(self.protocol, window, reserved, self.notice)
+
+    @property
+    def _max_tokens(self) -> int | None:
+        return self.step.max_tokens or self.model.max_tokens
+
+    def _request(self) -> Request:
+        messages, native = self.conversation.messages(self.view), self.view.protocol == "native"
+        tools = list(self.tools.values())
+        schemas = json.dumps([tool_schema(tool) for tool in tools]) if native else ""
+        self.request_bytes = size(messages) + len(schemas)
+        return Request(
+            messages=messages,
+            tools=tools if native else [],
+            temperature=self.model.temperature if self.step.temperature is None else self.step.temperature,
+            max_tokens=self._max_tokens,
+            stop=_STOP if tools and not native else None,
+            timeout=self.model.timeout,
+        )

@@ -1,0 +1,147 @@
+"""One model at one address, and what this worker has learnt about it."""
+
+from __future__ import annotations
+
+import asyncio
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from hardwon.core.records import Message, ToolSpec
+from hardwon.core.replies import Reply
+from hardwon.core.text import map_strings, well_formed, without_login
+from hardwon.llm.breaker import Breaker
+from hardwon.llm.faults import ModelError, Overflow, Refused, Transient, classify
+from hardwon.llm.wire import read_reply, tool_schema
+from hardwon.settings.models import Address
+
+_CONNECT_TIMEOUT = 10.0
+_PLAIN_HEADERS = {
+    "host",
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "content-type",
+    "user-agent",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[Message]
+    tools: Sequence[ToolSpec]
+    temperature: float
+    max_tokens: int | None
+    stop: list[str] | None
+    timeout: float
+
+
+class Endpoint:
+    def __init__(self, address: Address, model: str) -> None:
+        self.model = model
+        self.breaker = Breaker()
+        self.refused: set[str] = set()
+        self.window: int | None = None
+        self._address = address
+        self._where = without_login(address.base_url)
+        self._asked_ollama = False
+        self._http = openai.DefaultAsyncHttpxClient(
+            trust_env=urlsplit(address.base_url).hostname not in ("127.0.0.1", "localhost", "::1"),
+            event_hooks={"request": [] if address.ambient else [self._own_headers_only]},
+        )
+        self._client = openai.AsyncOpenAI(
+            base_url=address.base_url, api_key=address.key or "none", max_retries=0, http_client=self._http
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        """Make one call, leaving out any parameter that the model refuses. Raises ModelError."""
+        while True:
+            try:
+                reply = await self._post(self._body(request), request.timeout)
+            except Transient as error:
+                self.breaker.failed(str(error), error.retry_after)
+                raise
+            except ModelError as error:
+                self.breaker.answered()
+                if isinstance(error, Overflow):
+                    self.window = error.window or self.window
+                if not isinstance(error, Refused):
+                    raise
+                self.refused.add(error.parameter)
+                if error.parameter == "tools":
+                    raise  # the caller must rewrite the conversation in the text protocol
+            else:
+                self.breaker.answered()
+                return reply
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
+        optional = {"temperature": request.temperature, limit: request.max_tokens, "stop": request.stop}
+        body: dict[str, Any] = {"model": self.model, "messages": request.messages}
+        if request.tools:
+            body["tools"] = [tool_schema(tool) for tool in request.tools]
+        return body | {
+            name: value for name, value in optional.items() if value is not None and name not in self.refused
+        }
+
+    async def _post(self, body: dict[str, Any], timeout: float) -> Reply:
+        try:
+            async with asyncio.timeout(timeout):
+                # The typed `create` would copy and transform the whole conversation at every turn.
+                response = await self._client.post(
+                    "/chat/completions",
+                    body=body,
+                    cast_to=httpx2.Response,
+                    options={"timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT)},
+                )
+        except openai.APIStatusError as error:
+            raise self._classify(error.status_code, error.body, error.response, body) from None
+        except TimeoutError:
+            raise Transient("ModelTimeout", f"{self._where} did not answer within {timeout:g} s.") from None
+        except (openai.APIConnectionError, httpx2.HTTPError) as error:
+            cause = traceback.format_exception_only(error.__cause__ or error)[-1].strip()
+            raise Transient("ConnectionFailed", f"The connection to {self._where} failed: {cause}") from None
+
+        try:
+            data = map_strings(response.json(), well_formed)
+            if isinstance(data, dict) and data.get("error"):
+                code = data["error"].get("code") if isinstance(data["error"], dict) else None
+                raise self._classify(code if isinstance(code, int) else 200, data, response, body)
+            reply = read_reply(data)
+        except (ValueError, RecursionError):
+            raise Transient("BrokenReply", f"{self._where} sent something that is not a chat completion.") from None
+        if data.get("system_fingerprint") == "fp_ollama" and not self._asked_ollama:
+            await self._ask_ollama_for_window()
+        return reply
+
+    def _classify(self, status: int, body: Any, response: httpx2.Response, sent: dict[str, Any]) -> ModelError:
+        return classify(status, body, response.headers, sent=sent, where=self._where, key_name=self._address.key_name)
+
+    async def _ask_ollama_for_window(self) -> None:
+        """Ollama drops what does not fit and says nothing, so no error would ever tell us its window."""
+        with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError):
+            url = self._address.base_url.rstrip("/").removesuffix("/v1") + "/api/ps"
+            for loaded in (await self._http.get(url, timeout=5)).json()["models"]:
+                if loaded["name"].lower() in (self.model.lower(), f"{self.model.lower()}:latest"):
+                    self.window = int(loaded["context_length"]) or None
+        self._asked_ollama = True
+
+    async def _own_headers_only(self, request: httpx2.Request) -> None:
+        """The OpenAI client adds headers from the environment, whatever address it is given."""
+        login = request.headers.get("authorization", "")
+        for name in set(request.headers) - _PLAIN_HEADERS:
+            del request.headers[name]
+        if self._address.key and login:
+            request.headers["authorization"] = f"Bearer {self._address.key}"
+        elif urlsplit(self._address.base_url).password and login.startswith("Basic "):
+            request.headers["authorization"] = login

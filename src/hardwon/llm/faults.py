@@ -1,0 +1,121 @@
+"""What a provider's error means. Every error is classified here, once."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from hardwon.core.text import shorten
+
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size)|prompt is too long|too many (input )?tokens|input token count.*exceeds"
+    r"|string_above_max_length|request too large|input is too long",
+    re.IGNORECASE,
+)
+_WINDOW = re.compile(
+    r"(?:maximum context length is|context (?:length|window|size) (?:of|is)(?: only)?|context size \("
+    r"|tokens >|limit of|tokens allowed \()\s*(\d[\d,]{2,9})",
+    re.IGNORECASE,
+)
+_QUOTA = re.compile(
+    r"insufficient_quota|billing_(hard_limit|not_active)|credit balance|insufficient (credit|balance)", re.I
+)
+_NO_MODEL = re.compile(r"model_not_found|invalid model|unknown model|model\b.{0,120}(not exist|not found)", re.I)
+_REFUSES = re.compile(
+    r"unsupported|not supported|n[o']t support|unrecogni[sz]ed|unknown (param|field|arg)|not (permitted|allowed)"
+    r"|only the default|requires --|deprecated",
+    re.IGNORECASE,
+)
+_PARAMETERS = {
+    "max_tokens": r"\bmax_tokens\b",
+    "max_completion_tokens": r"\bmax_completion_tokens\b",
+    "temperature": r"\btemperature\b",
+    "stop": r"\bstop(_sequences)?\b",
+    "tools": r"\btools?\b|tool[_-]choice|function calling",
+}
+
+
+class ModelError(Exception):
+    """A model call failed for good."""
+
+    def __init__(self, type: str, message: str, *, teaches: bool = False) -> None:
+        super().__init__(message)
+        self.type = type
+        self.teaches = teaches
+
+
+class Transient(ModelError):
+    """The same call may work later."""
+
+    def __init__(self, type: str, message: str, retry_after: float | None = None) -> None:
+        super().__init__(type, message)
+        self.retry_after = retry_after
+
+
+class Overflow(ModelError):
+    """The conversation does not fit the model's window, whose size in tokens the provider may have said."""
+
+    def __init__(self, message: str, window: int | None) -> None:
+        super().__init__("ContextOverflow", message, teaches=True)
+        self.window = window
+
+
+class Refused(ModelError):
+    """The model does not take one of the parameters that it was sent."""
+
+    def __init__(self, parameter: str, message: str) -> None:
+        super().__init__("ModelRejected", message)
+        self.parameter = parameter
+
+
+def classify(
+    status: int, body: Any, headers: Mapping[str, str], *, sent: Mapping[str, Any], where: str, key_name: str
+) -> ModelError:
+    """Classify an error reply. `sent` is the request, `where` names the endpoint."""
+    error = body.get("error", body) if isinstance(body, dict) else body
+    fields = error if isinstance(error, dict) else {}
+    detail = shorten(str(fields.get("message") or error or "no details"), 1000)
+    clues = f"{fields.get('code')} {fields.get('type')} {detail}"
+    said = f"{where} answered {status}: {detail}"
+
+    if status == 402 or (status < 500 and _QUOTA.search(clues)):
+        return ModelError("QuotaExhausted", f"{said} (Add credit, then resume the run.)")
+    if status in (401, 403):
+        return ModelError("BadKey", f"{said} (Check {key_name}, then resume the run.)")
+    if status == 413 or (status in (400, 422, 429, 500) and _OVERFLOW.search(clues)):
+        window = _WINDOW.search(detail)
+        return Overflow(said, int(window[1].replace(",", "")) if window else None)
+    if status in (400, 422, 500) and (parameter := _refused(fields.get("param"), clues, sent)):
+        return Refused(parameter, said)
+    advice = headers.get("x-should-retry")
+    if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
+        return Transient("RateLimited" if status == 429 else "ProviderError", said, _retry_after(headers))
+    if status == 404 or _NO_MODEL.search(clues):
+        return ModelError("UnknownModel", f"{said} (Check the model's name, {sent['model']!r}, and the base URL.)")
+    return ModelError("ModelRejected", said, teaches=status < 500)
+
+
+def _refused(named: object, clues: str, sent: Mapping[str, Any]) -> str | None:
+    if not _REFUSES.search(clues):
+        return None
+    subject = named if isinstance(named, str) and named else clues
+    if subject is named and named not in _PARAMETERS:
+        return None
+    return next((name for name, words in _PARAMETERS.items() if name in sent and re.search(words, subject)), None)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        return max(0.0, seconds) if math.isfinite(seconds) else None
+    try:
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    except ValueError:
+        return None

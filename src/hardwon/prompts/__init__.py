@@ -1,0 +1,56 @@
+"""The wording that models read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hardwon.core.chain import Protocol
+from hardwon.core.records import Message, ToolSpec
+from hardwon.core.replies import bare_parameter
+
+_ENVIRONMENT = Environment(
+    loader=PackageLoader("hardwon", "prompts"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+
+
+def render(name: str, **variables: Any) -> str:
+    return _ENVIRONMENT.get_template(f"{name}.txt").render(variables).strip()
+
+
+def opening(system: str, tools: Sequence[ToolSpec]) -> dict[Protocol, list[Message]]:
+    """Return the messages before the task, in each protocol."""
+    described = [(tool, _input_of(tool)) for tool in tools]
+    text: list[Message] = [{"role": "system", "content": render("text", system=system, tools=described)}]
+    # Small models follow the protocol only once they have seen it in the history. The example uses the
+    # calculator because that is the one tool whose result can be made up without being false.
+    if any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools):
+        turns = render("example").split("\n---\n")
+        text += [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
+    return {
+        "native": [{"role": "system", "content": render("native", system=system, tools=tools)}],
+        "text": text,
+    }
+
+
+def usage(tool: ToolSpec) -> str:
+    """Return a sentence that says how to call a tool."""
+    schema = json.dumps(tool.parameters, ensure_ascii=False)
+    return f"Call {tool.name} with a JSON object that fits this schema: {schema}"
+
+
+def _input_of(tool: ToolSpec) -> str:
+    properties = tool.parameters.get("properties", {})
+    if not properties:
+        return "{}"
+    if len(properties) == 1 and next(iter(properties.values())) == {"type": "string"}:
+        return f"the {next(iter(properties))}, as plain text"
+    schema = {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
+    return f"a JSON object that fits this schema: {json.dumps(schema, ensure_ascii=False)}"

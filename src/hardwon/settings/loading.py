@@ -1,0 +1,128 @@
+"""Finding and reading a project's settings."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+from platformdirs import user_data_path
+
+from hardwon.core.errors import UsageError
+from hardwon.core.text import Scrubber, secrets_in
+from hardwon.core.validation import Location, validate
+from hardwon.settings.schema import ProjectFile
+
+FILE = "hardwon.toml"
+
+_LARGEST = 200_000
+_OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: Path
+    """The folder of hardwon.toml, or the current folder if there is none."""
+    file: ProjectFile
+    env: Mapping[str, str] = field(repr=False)
+    model: str
+
+    @property
+    def project(self) -> str:
+        return self.file.project
+
+    @property
+    def home(self) -> Path:
+        return self._path(self.env.get("HARDWON_HOME")) or user_data_path("hardwon")
+
+    @property
+    def cache(self) -> Path | None:
+        return self._path(self.env.get("HARDWON_CACHE"))
+
+    @property
+    def store(self) -> str:
+        store = self.env.get("HARDWON_STORE", "")
+        return store if "://" in store else str(self._path(store) or self.home / "journal")
+
+    @property
+    def chains(self) -> Path:
+        return self.root / Path(self.file.chains).expanduser()
+
+    def scrubber(self, *more: str) -> Scrubber:
+        entries = self.file.models.values()
+        keys = [self.env.get(entry.api_key_env or "", "") for entry in entries]
+        urls = {str(n): url for n, url in enumerate([self.file.search, *(e.base_url for e in entries)]) if url}
+        return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
+
+    def _path(self, value: str | None) -> Path | None:
+        return (self.root / Path(value).expanduser()) if value else None
+
+
+def load_settings(folder: Path | None = None, *, model: str | None = None) -> Settings:
+    start = (folder or Path.cwd()).resolve()
+    root = next((place for place in (start, *start.parents) if (place / FILE).is_file()), start)
+    file = _read_toml(root / FILE) if (root / FILE).is_file() else ProjectFile()
+    layers = (_read_dotenv(root / ".env"), os.environ)
+    env = {name: value.strip() for layer in layers for name, value in layer.items() if value and value.strip()}
+    return Settings(root, file, env, model or env.get("HARDWON_MODEL") or file.model)
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise UsageError(f"{path} is over the limit of {_LARGEST:,} bytes. Is it the right file?")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
+
+
+def _read_dotenv(path: Path) -> Mapping[str, str | None]:
+    if not path.is_file():
+        return {}
+    text = _read(path)
+    readable = []
+    for line in parse_stream(io.StringIO(text)):
+        written = line.original.string
+        if (ours := _OURS.match(written)) and (line.error or line.value is None or line.key != ours[1]):
+            number = line.original.line + written[: ours.start(1)].count("\n")
+            raise UsageError(f"{path}:{number}: this line cannot be read. Write it as {ours[1]}=value.")
+        readable.append("\n" if line.error else written)
+    return dotenv_values(stream=io.StringIO("".join(readable)))
+
+
+def _read_toml(path: Path) -> ProjectFile:
+    shown = FILE if path.parent == Path.cwd() else path
+    text = _read(path)
+    try:
+        data = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r" \(at line (\d+).*", str(error))
+        line, problem = (found[1], str(error)[: found.start()]) if found else (len(text.splitlines()), error)
+        raise UsageError(
+            f'{shown}:{line}: {problem}. Each key is given once, as key = "text in straight quotes".'
+        ) from None
+    return validate(ProjectFile, data, lambda location: f"{shown}:{_line(text, location)}")
+
+
+def _line(text: str, location: Location) -> int:
+    """tomllib keeps no positions, so find the shortest start of the file that holds the key."""
+    lines, whole_until = text.split("\n"), 0
+    for count in range(1, min(len(lines), 2000) + 1):
+        with suppress(tomllib.TOMLDecodeError):
+            value: Any = tomllib.loads("\n".join(lines[:count]))
+            with suppress(LookupError, TypeError):
+                for part in location:
+                    value = value[part]
+                return whole_until + 1
+            whole_until = count
+    return 1

@@ -1,0 +1,75 @@
+"""What a model's name means under a project's settings, and which key may go where."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from hardwon.core.errors import UsageError
+from hardwon.core.records import ModelSpec
+from hardwon.core.text import without_login
+from hardwon.settings.loading import Settings
+from hardwon.settings.schema import ModelEntry, web_address
+from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
+
+LOCAL = "local"
+OPENAI = "https://api.openai.com/v1"
+
+NO_MODEL = """\
+There is no model to call. Do one of these:
+  - set OPENAI_API_KEY to use OpenAI
+  - set OPENAI_BASE_URL, and --model, to use any OpenAI-compatible server
+  - pass --model local to download and run a small model on this machine"""
+
+
+@dataclass(frozen=True)
+class Address:
+    base_url: str
+    key: str | None = field(repr=False)
+    key_name: str
+    """The variable that holds the key, or would."""
+    ambient: bool = False
+    """Whether OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and their like are meant for this address."""
+
+
+def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> ModelSpec:
+    """Describe a model. Raise UsageError if these settings give no way to call it."""
+    entry = settings.file.models.get(alias, ModelEntry())
+    chosen = entry.model_dump(exclude={"name", "base_url", "api_key_env", "fallback"}, exclude_unset=True)
+    if is_local(settings, alias):
+        name, endpoint = model_name(settings.file.local_model), LOCAL
+        chosen = {"protocol": "text", "context_window": MODEL_CONTEXT_WINDOW, "max_tokens": 1024} | chosen
+    else:
+        name, endpoint = entry.name or alias, without_login(address(settings, alias).base_url)
+    fallback = resolve(settings, entry.fallback, with_fallback=False) if entry.fallback and with_fallback else None
+    declared = alias in settings.file.models
+    return ModelSpec(alias=alias, name=name, endpoint=endpoint, declared=declared, fallback=fallback, **chosen)
+
+
+def is_local(settings: Settings, alias: str) -> bool:
+    entry = settings.file.models.get(alias, ModelEntry())
+    return (entry.name or alias) == LOCAL and entry.base_url is None
+
+
+def address(settings: Settings, alias: str) -> Address:
+    if is_local(settings, alias):
+        served = LocalStack(settings.home, cache=settings.cache).model()
+        if served is None:
+            raise UsageError("The local model is not installed. Run `hardwon up --model local`.")
+        return Address(served.base_url, None, "the local model")
+
+    entry = settings.file.models.get(alias, ModelEntry())
+    try:
+        default = web_address(settings.env.get("OPENAI_BASE_URL", OPENAI)).rstrip("/")
+    except ValueError as error:
+        raise UsageError(f"OPENAI_BASE_URL: {error}.") from None
+    base_url = (entry.base_url or default).rstrip("/")
+    key_name = entry.api_key_env or ("OPENAI_API_KEY" if base_url == default else None)
+    key = settings.env.get(key_name or "")
+    if entry.api_key_env and not key:
+        raise UsageError(f"Model {alias!r} takes its key from {key_name}, which is not set. Set it, or put it in .env.")
+    if not key and not entry.base_url and "OPENAI_BASE_URL" not in settings.env:
+        raise UsageError(NO_MODEL)
+    if key and not (key.isascii() and key.isprintable()):
+        raise UsageError(f"{key_name} holds characters that no key has, such as curly quotes. Copy it again.")
+    ambient = base_url == default and key_name == "OPENAI_API_KEY"
+    return Address(base_url, key, key_name or f"api_key_env in [models.{alias}]", ambient)

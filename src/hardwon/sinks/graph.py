@@ -1,0 +1,197 @@
+"""Projecting a run's journal into the graph. Ids come from positions, so a repeated write changes nothing."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from hardwon.core import ids
+from hardwon.core.records import Failure, ModelCall, Retried, RunStart, ToolCall
+from hardwon.core.result import milliseconds
+from hardwon.core.text import iso
+from hardwon.graph.connection import Row
+from hardwon.graph.graph import Graph, indexed_terms, metadata_index
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import RunTree, StepTree, read_tree
+from hardwon.learning.failures import Occurrence, failures_in
+from hardwon.learning.lessons import lesson
+from hardwon.learning.similarity import terms
+
+TEXT = 5000
+TASK = 500
+CONTEXT = 1000
+
+_ROWS_AT_ONCE = 250
+
+
+async def project(graph: Graph, run: RunJournal, positions: Sequence[str] | None) -> None:
+    if (tree := await read_tree(run, positions)) is None:
+        return
+    start = tree.start
+    calls = [(step, position, call) for step in tree.steps for position, call in step.calls.items()]
+    failures: dict[str, Row] = {}
+    for step in tree.steps:
+        for found in failures_in(start.execution, step):
+            if found.id not in failures:
+                failures[found.id] = _failure(start, step, found)
+    rows = {
+        "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
+        "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
+        "failures": list(failures.values()),
+    }
+    retried = await run.get(ids.RETRIED, Retried) if tree.end and tree.end.failure else None
+    execution = {
+        "id": start.execution,
+        "fields": execution_fields(start),
+        "derivedFrom": start.derived_from,
+        "retriedBy": retried and retried.execution,
+    }
+    steps = [_step(start, step) for step in tree.steps]
+    offsets = range(0, max(1, *map(len, rows.values())), _ROWS_AT_ONCE)
+    for offset in offsets:
+        # The run's ending goes last: one that reads as ended is whole.
+        ending = execution_ending(tree) if offset == offsets[-1] else {}
+        await graph.run(
+            "record",
+            execution={**execution, "ending": ending},
+            steps=steps if offset == 0 else [],
+            **{name: items[offset : offset + _ROWS_AT_ONCE] for name, items in rows.items()},
+        )
+
+
+def execution_fields(start: RunStart) -> Row:
+    return {
+        "userRequest": start.request.head,
+        "status": "running",
+        "startTime": iso(start.time),
+        "totalTokens": 0,
+        "inputTokens": 0,
+        "outputTokens": 0,
+        "stepCount": 0,
+        "scope": start.scope,
+        "workflowId": start.workflow_id,
+        "chain": start.chain.name,
+        "metadata": json.dumps(start.metadata, ensure_ascii=False),
+        "metadataIndex": metadata_index(start.metadata),
+    }
+
+
+def execution_ending(tree: RunTree) -> Row:
+    start, end = tree.start, tree.end
+    if end is None:
+        return {}
+    return {
+        "status": end.status,
+        "endTime": iso(end.time),
+        "duration": milliseconds(start.time, end.time),
+        "totalTokens": end.usage.total_tokens,
+        "inputTokens": end.usage.input_tokens,
+        "outputTokens": end.usage.output_tokens,
+        "stepCount": end.steps,
+        "answer": end.answer and end.answer.head[:TEXT],
+        "terms": _terms(start),
+        **_error(end.failure),
+        "errorStack": end.failure and _stack(end.failure),
+    }
+
+
+def _step(start: RunStart, step: StepTree) -> Row:
+    begin, end = step.begin, step.end
+    spec = start.chain.steps[begin.index]
+    fields = {
+        **_owner(start, step),
+        "name": spec.name,
+        "agentName": spec.agent or spec.name,
+        "agentRole": spec.role,
+        "status": "running",
+        "input": begin.task.head[:TEXT],
+        "lessonIds": [given.id for given in begin.lessons],
+        "timestamp": iso(begin.time),
+        "reusedFrom": begin.reused_from,
+    }
+    ending = end and {
+        "status": end.status,
+        "output": end.output.head[:TEXT] if end.output else "",
+        "toolCalls": end.tool_calls,
+        "turns": end.turns,
+        "inputTokens": end.usage.input_tokens,
+        "outputTokens": end.usage.output_tokens,
+        "duration": milliseconds(begin.time, end.time),
+        **_error(end.failure),
+    }
+    return {
+        "id": ids.step_id(start.execution, step.frame),
+        "fields": fields,
+        "ending": ending or {},
+        "follows": [ids.step_id(start.execution, frame) for frame in begin.follows],
+    }
+
+
+def _model_call(start: RunStart, step: StepTree, position: str, call: ModelCall) -> Row:
+    return _call(start, step, position, call) | {
+        "model": call.model,
+        "output": call.content.head[:TEXT],
+        "finishReason": call.finish_reason,
+        "inputTokens": 0 if call.reused_from else call.usage.input_tokens,
+        "outputTokens": 0 if call.reused_from else call.usage.output_tokens,
+    }
+
+
+def _tool_call(start: RunStart, step: StepTree, position: str, call: ToolCall) -> Row:
+    return _call(start, step, position, call) | {
+        "tool": call.name,
+        "input": call.arguments.head[:TEXT],
+        "output": call.output.head[:TEXT],
+    }
+
+
+def _call(start: RunStart, step: StepTree, position: str, call: ModelCall | ToolCall) -> Row:
+    _, turn, index = ids.split_call(position) or (None, None, None)
+    return {
+        **_owner(start, step),
+        "id": ids.call_id(start.execution, position),
+        "stepId": ids.step_id(start.execution, step.frame),
+        "turn": turn,
+        "callIndex": index,
+        "status": "failed" if call.failure else "completed",
+        "timestamp": iso(call.time),
+        "duration": milliseconds(call.time, call.ended),
+        "reusedFrom": call.reused_from,
+        **_error(call.failure),
+    }
+
+
+def _failure(start: RunStart, step: StepTree, found: Occurrence) -> Row:
+    spec = start.chain.steps[step.begin.index]
+    return {
+        **_owner(start, step),
+        "id": found.id,
+        "scope": start.scope,
+        "agentName": spec.agent or spec.name,
+        "taskDescription": start.request.head[:TASK],
+        "tool": found.tool,
+        **_error(found.failure),
+        "errorStack": _stack(found.failure),
+        "context": found.context[:CONTEXT],
+        "timestamp": iso(found.time),
+        "lessons": lesson(found.failure.message, found.context),
+        "teaches": found.failure.teaches,
+        # Without terms it is not in the index, so it is never recalled.
+        "terms": _terms(start) if found.failure.teaches else None,
+    }
+
+
+def _owner(start: RunStart, step: StepTree) -> Row:
+    return {"project": start.project, "executionId": start.execution, "stepIndex": step.begin.index}
+
+
+def _terms(start: RunStart) -> str:
+    return indexed_terms(start.project, start.scope, terms(start.request.head))
+
+
+def _error(failure: Failure | None) -> Row:
+    return {"errorType": failure.type, "errorMessage": failure.message} if failure else {}
+
+
+def _stack(failure: Failure) -> str:
+    return failure.stack or f"{failure.type}: {failure.message}"

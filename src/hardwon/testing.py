@@ -1,0 +1,156 @@
+"""A scripted model: an OpenAI-compatible server on loopback whose replies a test decides."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from typing import Any, Self
+
+_IDS = count()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the server does with one request. A body of None drops the connection."""
+
+    body: Any
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    delay: float = 0
+
+    def after(self, seconds: float) -> Reply:
+        return replace(self, delay=seconds)
+
+
+@dataclass(frozen=True)
+class Request:
+    body: dict[str, Any]
+    headers: dict[str, str]
+    time: float
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return list(self.body["messages"])
+
+    @property
+    def text(self) -> str:
+        return "\n".join(message["content"] or "" for message in self.messages)
+
+    @property
+    def last(self) -> str:
+        return str(self.messages[-1]["content"])
+
+    @property
+    def results(self) -> list[str]:
+        """The results of native tool calls so far."""
+        return [message["content"] for message in self.messages if message["role"] == "tool"]
+
+
+Script = Callable[[Request], Reply | str]
+
+
+def say(content: str | None, *, finish_reason: str = "stop", **message: Any) -> Reply:
+    """A reply that costs 10 input and 5 output tokens."""
+    choice = {
+        "index": 0,
+        "finish_reason": finish_reason,
+        "message": {"role": "assistant", "content": content, **message},
+    }
+    return Reply({"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}})
+
+
+def call(tool: str, /, **arguments: Any) -> Reply:
+    return calls((tool, arguments))
+
+
+def calls(*wanted: tuple[str, Mapping[str, Any] | str]) -> Reply:
+    """Several native tool calls in one reply. Arguments given as text are sent as they are."""
+    functions = [
+        {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)} for name, given in wanted
+    ]
+    tool_calls = [{"id": f"call_{next(_IDS)}", "type": "function", "function": function} for function in functions]
+    return say(None, finish_reason="tool_calls", tool_calls=tool_calls)
+
+
+def error(status: int, message: str = "error", *, headers: Mapping[str, str] | None = None, **fields: Any) -> Reply:
+    return Reply({"error": {"message": message, **fields}}, status, headers or {})
+
+
+class ScriptedModel:
+    """Give it replies in order, or a function from a request to a reply. Text stands for `say(text)`."""
+
+    def __init__(self, script: Script | Iterable[Reply | str | Script] = ()) -> None:
+        self.requests: list[Request] = []
+        self.script(script)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def script(self, script: Script | Iterable[Reply | str | Script]) -> None:
+        """Replace what is left of the script."""
+        replies = iter(() if callable(script) else list(script))
+
+        def in_order(request: Request) -> Reply | str:
+            reply = next(replies, error(400, "The scripted model has no reply left."))
+            return reply(request) if callable(reply) else reply
+
+        self._script = script if callable(script) else in_order
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 2048
+    model: ScriptedModel
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Clients that are killed or cancelled hang up."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def do_POST(self) -> None:
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        request = Request(body, {name.lower(): value for name, value in self.headers.items()}, time.time())
+        self.server.model.requests.append(request)
+        try:
+            scripted = self.server.model._script(request)
+        except Exception as fault:
+            scripted = error(400, f"The script raised {fault!r}")
+        reply = say(scripted) if isinstance(scripted, str) else scripted
+        time.sleep(reply.delay)
+        if reply.body is None:
+            self.close_connection = True
+            return
+        data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        self.send_response(reply.status)
+        for name, value in {
+            "content-type": "application/json",
+            "content-length": str(len(data)),
+            **reply.headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(data)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -1,0 +1,104 @@
+"""Running a tool's function, and deciding what its result or its exception means."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+from pydantic_core import to_jsonable_python
+
+from hardwon.core import limits
+from hardwon.core.errors import TransientToolError
+from hardwon.core.records import Failure
+from hardwon.tools.definition import AnyTool
+
+_TRANSIENT = (TransientToolError, ConnectionError, TimeoutError, httpx2.TransportError)
+_TRANSIENT_ELSEWHERE = {"TransportError", "ConnectionError", "Timeout", "ClientConnectionError", "URLError"}
+"""The base classes of network faults in httpx, requests, aiohttp and urllib."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    output: str = ""
+    failure: Failure | None = None
+    transient: bool = False
+    timed_out: bool = False
+
+
+async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> Outcome:
+    """Run a tool. One that overruns or is cancelled is left behind, since a thread cannot be stopped."""
+    task = asyncio.create_task(_outcome(tool, keywords))
+    try:
+        await asyncio.wait([task], timeout=timeout)
+    finally:
+        overran = task.cancel()
+    if overran:
+        failure = Failure(type="ToolTimeout", message=f"No result after {timeout:g} s.", teaches=False)
+        return Outcome(failure=failure, timed_out=True)
+    return task.result()
+
+
+async def _outcome(tool: AnyTool, keywords: dict[str, Any]) -> Outcome:
+    try:
+        if inspect.iscoroutinefunction(tool.function):
+            value = await tool.function(**keywords)
+        else:
+            value, error = await _in_thread(lambda: tool.function(**keywords))
+            if error:
+                return _failed(error)
+            if inspect.isawaitable(value):
+                value = await value
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        return _failed(error)
+    return _returned(value)
+
+
+def _failed(error: BaseException) -> Outcome:
+    transient = _is_transient(error)
+    return Outcome(failure=Failure.of(error, teaches=not transient), transient=transient)
+
+
+def _is_transient(error: BaseException) -> bool:
+    response = getattr(error, "response", None)
+    status = getattr(response, "status_code", None) or getattr(error, "status", None)
+    if isinstance(status, int):
+        return status in (408, 429) or status >= 500
+    return isinstance(error, _TRANSIENT) or any(c.__name__ in _TRANSIENT_ELSEWHERE for c in type(error).__mro__)
+
+
+def _returned(value: object) -> Outcome:
+    try:
+        output = value if isinstance(value, str) else json.dumps(value, default=to_jsonable_python, ensure_ascii=False)
+    except Exception as error:
+        message = f"The tool ran, but its result, a {type(value).__name__}, cannot be written as JSON: {error}"
+        return Outcome(failure=Failure(type="BadResult", message=message))
+    if len(output) > limits.RESULT:
+        message = (
+            f"The tool ran, but its result has {len(output):,} characters and the limit is {limits.RESULT:,}. "
+            "Ask it for less."
+        )
+        return Outcome(failure=Failure(type="ResultTooLarge", message=message))
+    return Outcome("(no output)" if value is None or not output else output)
+
+
+async def _in_thread(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    """Each call gets a daemon thread: blocked tools can then neither fill a pool nor hold up an exit."""
+    done: Future[tuple[Any, BaseException | None]] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result((work(), None))
+        except BaseException as error:
+            done.set_result((None, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="hardwon-tool", daemon=True).start()
+    return await asyncio.wrap_future(done)

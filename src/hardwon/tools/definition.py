@@ -1,0 +1,170 @@
+"""`@tool`, `ToolContext` and `@lifespan`: how users declare tools."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints, overload
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from hardwon.core.errors import UsageError
+from hardwon.core.records import ToolSpec
+from hardwon.core.text import shorten
+from hardwon.core.validation import dotted
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """What a tool knows of its run. The model can neither see nor set it."""
+
+    scope: str
+    inputs: Mapping[str, Any]
+    execution_id: str
+    idempotency_key: str
+    """The same at every attempt of one call, and different for every other call."""
+    deps: Any = None
+    """What the project's `@lifespan` yielded."""
+
+
+class BadArguments(Exception):
+    """A call's arguments do not fit the tool's signature."""
+
+
+class Tool(Generic[P, R]):
+    """A function that a model can call. It can still be called as the function itself."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        name: str | None,
+        idempotent: bool,
+        examples: Sequence[Any],
+        timeout: float,
+    ) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self.name = name or getattr(function, "__name__", "")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise UsageError(
+                f"A tool cannot be named {self.name!r}: providers take up to 64 letters, digits, _ and -. "
+                "Use @tool(name=…)."
+            )
+        if not timeout > 0:
+            raise UsageError(f"The timeout of tool {self.name!r} must be a positive number of seconds.")
+        try:
+            self._arguments, self._context = _signature(function)
+            schema = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
+        except (PydanticUserError, NameError, TypeError) as error:
+            reason = str(error).splitlines()[0]
+            raise UsageError(f"The parameters of tool {self.name!r} cannot be described in JSON: {reason}") from None
+        schema.pop("title", None)
+        self.spec = ToolSpec(
+            name=self.name,
+            description=inspect.getdoc(function) or self.name.replace("_", " "),
+            parameters=schema,
+            examples=to_jsonable_python([examples] if isinstance(examples, str | dict) else list(examples)),
+            idempotent=idempotent,
+            timeout=timeout,
+        )
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def check(self, arguments: Mapping[str, Any]) -> BaseModel:
+        try:
+            return self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            faults = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
+            raise BadArguments(shorten("; ".join(faults), 1000) + ".") from None
+
+    def keywords(self, arguments: BaseModel, context: ToolContext) -> dict[str, Any]:
+        fields = self._arguments.model_fields
+        values = {str(fields[name].alias): value for name, value in arguments}
+        return values | dict.fromkeys(self._context, context)
+
+    @property
+    def wants_context(self) -> bool:
+        return bool(self._context)
+
+
+AnyTool = Tool[..., Any]
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = ..., idempotent: bool = ..., examples: Sequence[Any] = ..., timeout: float = ...
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    idempotent: bool = False,
+    examples: Sequence[Any] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
+    """Declare a tool. It is started at most once for each call, unless it is `idempotent`."""
+
+    def declare(function: Callable[P, R]) -> Tool[P, R]:
+        if not callable(function):
+            raise UsageError("@tool takes its options by keyword, as in @tool(name=…).")
+        return Tool(function, name, idempotent, examples, timeout)
+
+    return declare if function is None else declare(function)
+
+
+@dataclass(frozen=True)
+class Lifespan:
+    open: Callable[[], AbstractAsyncContextManager[Any]]
+
+    def __call__(self) -> AbstractAsyncContextManager[Any]:
+        return self.open()
+
+
+def lifespan(function: Callable[[], AsyncIterator[Any] | AbstractAsyncContextManager[Any]]) -> Lifespan:
+    """Declare what a worker opens when it starts and closes when it stops. Tools get it as `ctx.deps`."""
+    opener: Any = function
+    return Lifespan(asynccontextmanager(opener) if inspect.isasyncgenfunction(function) else opener)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _signature(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:
+    """Return a model of the arguments, and the names of the parameters that take the context."""
+    hints = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    context = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        hint = hints.get(name, Any)
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"{parameter} cannot be passed by name")
+        if hint is ToolContext or ToolContext in get_args(hint):
+            context.append(name)
+            continue
+        default = ... if parameter.default is parameter.empty else parameter.default
+        declared = FieldInfo.from_annotated_attribute(hint, default).asdict()
+        # Aliases let a parameter have a name that pydantic keeps for itself, such as `schema` or `json`.
+        aliases: dict[str, Any] = dict.fromkeys(("alias", "validation_alias", "serialization_alias"), name)
+        field = Field(**declared["attributes"] | aliases)
+        field.metadata += declared["metadata"]
+        fields[f"field_{len(fields)}"] = (declared["annotation"], field)
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    return create_model("Arguments", __config__=config, **fields), context

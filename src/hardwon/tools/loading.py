@@ -1,0 +1,83 @@
+"""Finding a project's tools in the files and modules that its settings name."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from hardwon.core import ids
+from hardwon.core.conversation import PAGER
+from hardwon.core.errors import UsageError
+from hardwon.tools.definition import AnyTool, Lifespan, Tool
+
+
+@dataclass
+class Toolbox:
+    tools: dict[str, AnyTool] = field(default_factory=dict)
+    lifespan: Lifespan | None = None
+
+    def add(self, item: AnyTool | Lifespan) -> None:
+        if isinstance(item, Lifespan):
+            if self.lifespan not in (None, item):
+                raise UsageError("The project has two @lifespan functions. Join them into one.")
+            self.lifespan = item
+        elif not isinstance(item, Tool):
+            raise UsageError(f"{item!r} is not a tool. Put @hardwon.tool above the function.")
+        elif item.name == PAGER.name or self.tools.setdefault(item.name, item) is not item:
+            raise UsageError(f"Two tools are named {item.name!r}. Rename one with @tool(name=…).")
+
+
+def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
+    toolbox = Toolbox()
+    for source in sources:
+        found = [item for item in vars(_import(source, root)).values() if isinstance(item, Tool | Lifespan)]
+        if not found:
+            raise UsageError(f"{source} has no tools. Put @hardwon.tool above a function in it.")
+        for item in found:
+            toolbox.add(item)
+    return toolbox
+
+
+def _import(source: str, root: Path) -> ModuleType:
+    path = (root / Path(source).expanduser()).resolve()
+    is_file = source.endswith(".py")
+    if is_file and not path.is_file():
+        raise UsageError(f"The tools file {path} does not exist. Create it, or correct `tools` in hardwon.toml.")
+    for folder in {root, path.parent} if is_file else {root}:
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    try:
+        return _import_file(path) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(root)]
+        own = [frame for frame in frames if "site-packages" not in frame.filename and frame.name == "<module>"]
+        where = f"{Path(own[-1].filename).relative_to(root)}:{own[-1].lineno}" if own else source
+        reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        raise UsageError(f"{where}: the tools could not be loaded. {reason}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import under the file's own name where that finds it, so that `import tools` gives the same module."""
+    importlib.invalidate_caches()
+    loaded = sys.modules.get(path.stem)
+    found = None if loaded or not path.stem.isidentifier() else importlib.util.find_spec(path.stem)
+    origin = getattr(loaded, "__file__", None) or (found and found.origin)
+    if origin and Path(origin).resolve() == path:
+        return importlib.import_module(path.stem)
+    name = f"hardwon_tools_{ids.digest(str(path))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

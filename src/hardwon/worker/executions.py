@@ -1,0 +1,49 @@
+"""Finding an execution's workflow in Temporal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.core import ids
+from hardwon.core.state import CHAIN_WORKFLOW, MEMO
+
+CHAINS = f"WorkflowType = '{CHAIN_WORKFLOW}'"
+RUNNING_CHAINS = f"{CHAINS} AND ExecutionStatus = 'Running'"
+
+
+async def describe(client: Client, workflow_id: str, run_id: str | None = None) -> WorkflowExecutionDescription | None:
+    try:
+        return await client.get_workflow_handle(workflow_id, run_id=run_id).describe()
+    except RPCError as error:
+        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+            return None
+        raise
+
+
+async def facts(workflow: WorkflowExecution) -> dict[str, Any]:
+    """Return what a run's memo says. `execution` is always there, even before a worker has seen the run."""
+    memo = await workflow.memo_value(MEMO, None)
+    default = ids.execution_id(workflow.start_time.timestamp(), workflow.run_id)
+    return {"execution": default} | (memo if isinstance(memo, dict) else {})
+
+
+async def runs_of(client: Client, workflow_id: str, execution: str) -> list[WorkflowExecution]:
+    """Return the Temporal runs of one execution, newest first. Continue-as-new makes more than one."""
+    quoted = workflow_id.replace("\\", "\\\\").replace("'", "\\'")
+    listed = [run async for run in client.list_workflows(f"{CHAINS} AND WorkflowId = '{quoted}'")]
+    # The listing lags behind, and a description does not.
+    newest = await describe(client, workflow_id)
+    runs = {run.run_id: run for run in [*listed, *filter(None, [newest])]}
+    ours = [run for run in runs.values() if (await facts(run))["execution"] == execution]
+    return sorted(ours, key=lambda run: run.start_time, reverse=True)
+
+
+async def newest_run(client: Client, workflow_id: str, execution: str) -> WorkflowExecutionDescription | None:
+    newest = await describe(client, workflow_id)
+    if newest is None or (await facts(newest))["execution"] == execution:
+        return newest
+    older = await runs_of(client, workflow_id, execution)
+    return await describe(client, workflow_id, older[0].run_id) if older else None

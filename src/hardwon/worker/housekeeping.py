@@ -1,0 +1,123 @@
+"""The cleanup schedule, and closing the runs that Temporal ended before their last write."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from temporalio.client import (
+    Client,
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleAlreadyRunningError,
+    ScheduleSpec,
+    ScheduleUpdate,
+    ScheduleUpdateInput,
+    WorkflowExecutionStatus as Status,
+)
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.activities.runtime import Runtime
+from hardwon.core import ids, state
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.records import Failure, RunEnd, RunStart
+from hardwon.journal.closing import close_run
+from hardwon.worker import executions
+
+SETTLE_EVERY = 5.0
+
+_NEVER_STARTED_AFTER = 86400
+_ENDINGS = {
+    Status.TERMINATED: ("Terminated", "The workflow was terminated in Temporal."),
+    Status.TIMED_OUT: ("TimedOut", "The workflow timed out in Temporal."),
+}
+
+log = logging.getLogger("hardwon")
+
+
+async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> None:
+    """Create the cleanup schedule if it is missing. An update keeps its state, so a paused one stays paused."""
+    name, settings = f"{runtime.settings.project}-cleanup", runtime.settings.file.retention
+    action = ScheduleActionStartWorkflow(
+        state.CLEANUP_WORKFLOW,
+        args=[state.Retention(settings.executions, settings.failures), None],
+        id=name,
+        task_queue=runtime.housekeeping_queue,
+    )
+    spec = ScheduleSpec(cron_expressions=[settings.schedule])
+
+    def follow_settings(current: ScheduleUpdateInput) -> ScheduleUpdate:
+        return ScheduleUpdate(replace(current.description.schedule, action=action, spec=spec))
+
+    try:
+        await client.create_schedule(name, Schedule(action=action, spec=spec))
+    except ScheduleAlreadyRunningError:
+        if update:
+            await client.get_schedule_handle(name).update(follow_settings)
+            await _release_stranded(client, name, runtime.housekeeping_queue)
+    except RPCError as error:
+        if error.status != RPCStatusCode.INVALID_ARGUMENT:
+            raise
+        raise UsageError(f"Temporal refused retention.schedule: {error.message}. Correct hardwon.toml.") from None
+
+
+async def _release_stranded(client: Client, name: str, queue: str) -> None:
+    """A cleanup that waits on the queue of an earlier graph or store would make the schedule skip for ever."""
+    for running in (await client.get_schedule_handle(name).describe()).info.running_actions:
+        workflow = await executions.describe(client, getattr(running, "workflow_id", ""))
+        if workflow and workflow.status == Status.RUNNING and workflow.task_queue != queue:
+            await client.get_workflow_handle(workflow.id).terminate(reason="The project's graph or store changed.")
+
+
+async def keep_settling(client: Client, runtime: Runtime) -> None:
+    while True:
+        try:
+            await settle_all(client, runtime)
+        except (RPCError, HardwonError) as error:
+            log.debug("Housekeeping will try again: %s", error)
+        await asyncio.sleep(SETTLE_EVERY)
+
+
+async def settle_all(client: Client, runtime: Runtime) -> None:
+    if not (unsettled := await runtime.journal.open_executions()):
+        return
+    running = {
+        (await executions.facts(run))["execution"] async for run in client.list_workflows(executions.RUNNING_CHAINS)
+    }
+    for execution in set(unsettled) - running:
+        try:
+            await settle(client, runtime, execution)
+        except HardwonError as error:
+            log.debug("Housekeeping passes over %s: %s", execution, error)
+
+
+async def settle(client: Client, runtime: Runtime, execution: str) -> None:
+    """If a run's workflow is over, see to it that its journal has an end and its sinks hear of that."""
+    journal, run = runtime.journal, runtime.journal.run(execution)
+    if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
+        if time.time() - ids.started_ms(execution) / 1000 > _NEVER_STARTED_AFTER:
+            await journal.mark_settled(execution)
+        return
+    if start.temporal != runtime.temporal:
+        return
+    workflow = await executions.newest_run(client, start.workflow_id, execution)
+    status = workflow.status if workflow else None
+    if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
+        return
+    if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(ids.RUN_END, RunEnd):
+        kind, message = _ENDINGS.get(status or Status.FAILED, ("Lost", "The workflow ended before its last write."))
+        failure = Failure(type=kind, message=message, teaches=False)
+        await close_run(run, cancelled=status == Status.CANCELED, failure=failure)
+        for sink, projection in runtime.projections.items():
+            with suppress(WorkflowAlreadyStartedError):
+                await client.start_workflow(
+                    state.SYNC_WORKFLOW,
+                    state.Sync(state.RunRef(execution, await journal.identity()), sink),
+                    id=ids.sync_workflow(execution, sink),
+                    task_queue=projection.queue,
+                )
+    await journal.mark_settled(execution)

@@ -1,0 +1,121 @@
+"""Where Temporal, Neo4j and the journal are, under a project's settings."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+
+from hardwon.core.errors import HardwonError, StackError, UsageError
+from hardwon.core.text import shorten, without_login
+from hardwon.graph.connection import Connection, GraphAddress
+from hardwon.graph.graph import Graph
+from hardwon.journal.folder import FolderStore
+from hardwon.journal.journal import Journal
+from hardwon.settings.loading import Settings
+from hardwon.stack.local import LocalStack
+
+Report = Callable[[str], None]
+
+_CONNECT_TIMEOUT = 10
+
+
+class TemporalUnavailable(HardwonError):
+    """Temporal does not answer."""
+
+
+def silent(line: str) -> None:
+    """Report nothing."""
+
+
+@dataclass(frozen=True)
+class Services:
+    """A service is local if the settings name none, or name the one that `hardwon env` printed."""
+
+    settings: Settings
+    report: Report = silent
+
+    @property
+    def stack(self) -> LocalStack:
+        return LocalStack(self.settings.home, cache=self.settings.cache, report=self.report)
+
+    @property
+    def temporal_is_local(self) -> bool:
+        named, local = self.temporal_options().get("target_host"), self.stack.temporal()
+        return not named or (local is not None and named == local.address)
+
+    @property
+    def graph_is_local(self) -> bool:
+        named, local = self.settings.env.get("NEO4J_URI"), self.stack.neo4j()
+        return self.settings.file.graph and (not named or (local is not None and named == local.uri))
+
+    async def start(self, *, model: bool = False, strict: bool = False) -> None:
+        """Start whichever local services are not running. Unless `strict`, Neo4j may fail: a chain can do without."""
+
+        def start_neo4j() -> None:
+            try:
+                self.stack.start_neo4j()
+            except StackError as error:
+                if strict:
+                    raise
+                self.report(f"{error}\nRuns go on, and are recorded in the graph when it is up.")
+
+        starts: list[Callable[[], object]] = [self.stack.start_temporal] * self.temporal_is_local
+        starts += [start_neo4j] * self.graph_is_local
+        starts += [lambda: self.stack.start_model(self.settings.file.local_model)] * model
+        await asyncio.gather(*map(asyncio.to_thread, starts))
+
+    async def connect_temporal(self) -> Client:
+        options = self.temporal_options()
+        if not options.get("target_host"):
+            if (local := self.stack.temporal()) is None:
+                raise TemporalUnavailable("There is no Temporal to talk to. Run `hardwon up`, or set TEMPORAL_ADDRESS.")
+            options["target_host"] = local.address
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
+                return await Client.connect(**options)
+        except (RuntimeError, ValueError, TimeoutError) as error:
+            raise TemporalUnavailable(
+                f"Temporal at {without_login(options['target_host'])} does not answer. Start it with `hardwon up`, "
+                f"or check TEMPORAL_ADDRESS. ({self.settings.scrubber().error(shorten(str(error), 300))})"
+            ) from None
+
+    def graph_address(self) -> GraphAddress:
+        env, local = self.settings.env, self.stack.neo4j()
+        if self.graph_is_local and local:
+            return GraphAddress(local.uri, local.username, local.password)
+        return GraphAddress(
+            env.get("NEO4J_URI", ""),
+            env.get("NEO4J_USERNAME", "neo4j"),
+            env.get("NEO4J_PASSWORD", ""),
+            env.get("NEO4J_DATABASE"),
+        )
+
+    def graph_name(self) -> str:
+        """Return what tells this graph from another. The local one keeps its name if its port changes."""
+        if not self.settings.file.graph:
+            return "none"
+        address = self.graph_address()
+        return "local" if self.graph_is_local else f"{address.uri}/{address.database or ''}"
+
+    def open_graph(self) -> Graph | None:
+        return Graph(Connection(self.graph_address), self.settings.project) if self.settings.file.graph else None
+
+    def open_journal(self) -> Journal:
+        place = self.settings.store
+        if "://" in place:
+            raise UsageError(f"HARDWON_STORE must be a folder, not {without_login(place)}.")
+        local = self.stack.neo4j()
+        scrub = self.settings.scrubber(local.password if local else "")
+        return Journal(FolderStore(Path(place)), self.settings.project, scrub)
+
+    def temporal_options(self) -> dict[str, Any]:
+        try:
+            return dict(ClientConfig.load_client_connect_config(override_env_vars=self.settings.env))
+        except RuntimeError as error:
+            raise UsageError(f"Temporal's settings cannot be read: {error}. Check the TEMPORAL_* variables.") from None

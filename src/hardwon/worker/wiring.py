@@ -1,0 +1,102 @@
+"""Building what a worker's activities work with."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from hardwon.activities.runtime import Projection, Runtime
+from hardwon.core import ids
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.graph.connection import GraphTooNew, GraphUnavailable
+from hardwon.graph.graph import Graph
+from hardwon.learning.recall import describe_past_runs
+from hardwon.llm.endpoints import Endpoints
+from hardwon.settings.loading import Settings
+from hardwon.sinks import graph as graph_sink
+from hardwon.tools.builtin import calculator, past_runs_tool, search_tool
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.loading import Toolbox, load_tools
+from hardwon.worker.services import Services
+
+log = logging.getLogger("hardwon")
+
+
+def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -> Toolbox:
+    """Load the project's tools. One in `more` takes the place of the project's of the same name."""
+    project, given = load_tools(settings.file.tools, settings.root), Toolbox()
+    for item in more:
+        given.add(item)
+    return Toolbox(project.tools | given.tools, given.lifespan or project.lifespan)
+
+
+def all_tools(settings: Settings, toolbox: Toolbox, graph: Graph | None = None) -> dict[str, AnyTool]:
+    """A project's tool hides a built-in one of the same name."""
+    built_in = [calculator, past_runs_tool(partial(describe_past_runs, graph))]
+    if settings.file.search:
+        built_in.append(search_tool(settings.file.search, settings.file.search_contact))
+    return {tool.name: tool for tool in built_in} | toolbox.tools
+
+
+@asynccontextmanager
+async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> AsyncIterator[Runtime]:
+    settings, journal, graph = services.settings, services.open_journal(), services.open_graph()
+    store, owner = await journal.identity(), uuid.uuid4().hex
+    journal.patient = True
+    queue = f"{settings.project}-housekeeping-{ids.digest(store, services.graph_name())[:12]}"
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(journal.store.presence(owner))
+        projections = {}
+        if graph:
+            stack.push_async_callback(graph.connection.close)
+            await _prepare(graph)
+            projections["graph"] = Projection(queue, partial(graph_sink.project, graph))
+        runtime = Runtime(
+            settings=settings,
+            owner=owner,
+            temporal=await namespace_id(client),
+            journal=journal,
+            graph=graph,
+            projections=projections,
+            housekeeping_queue=queue,
+            endpoints=Endpoints(settings),
+            tools=all_tools(settings, toolbox, graph),
+        )
+        stack.push_async_callback(runtime.endpoints.close)
+        if toolbox.lifespan:
+            try:
+                lifespan = toolbox.lifespan()
+                runtime.deps = await lifespan.__aenter__()
+            except Exception as error:
+                reason = journal.scrub.error(f"{type(error).__name__}: {error}")
+                raise HardwonError(f"The project's @lifespan failed to start: {reason}") from error
+            # It is closed without the error in flight, so that code after a bare `yield` runs too.
+            stack.push_async_callback(lifespan.__aexit__, None, None, None)
+        yield runtime
+
+
+async def namespace_id(client: Client) -> str:
+    try:
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        return (await client.workflow_service.describe_namespace(request, retry=True)).namespace_info.id
+    except RPCError as error:
+        raise UsageError(
+            f"Temporal refused the namespace {client.namespace!r}: {error.message} Check TEMPORAL_NAMESPACE."
+        ) from None
+
+
+async def _prepare(graph: Graph) -> None:
+    """Refuse a graph that must not be written to. One that is merely away is caught up with later."""
+    try:
+        await graph.connection.prepare()
+    except GraphTooNew:
+        raise
+    except GraphUnavailable as error:
+        log.debug("%s", error)

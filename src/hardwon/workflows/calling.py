@@ -1,0 +1,40 @@
+"""How workflows call activities."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from hardwon.core.state import Fault
+
+T = TypeVar("T")
+
+# A crash or a pause spends an attempt, so attempts are not counted here. Each activity bounds its own work.
+_RETRY = RetryPolicy(
+    initial_interval=timedelta(seconds=0.2), backoff_coefficient=1.5, maximum_interval=timedelta(seconds=3)
+)
+
+
+def start(name: str, argument: Any, result: type[T], *, summary: str | None = None) -> workflow.ActivityHandle[T]:
+    """Heartbeats, not the long timeout, tell a dead worker from a slow call."""
+    return workflow.start_activity(
+        name,
+        argument,
+        result_type=result,
+        start_to_close_timeout=timedelta(days=2),
+        heartbeat_timeout=timedelta(seconds=3),
+        retry_policy=_RETRY,
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        summary=summary,
+    )
+
+
+def fault_of(error: ActivityError) -> Fault:
+    cause = error.cause
+    if isinstance(cause, ApplicationError):
+        return Fault(cause.type or "ActivityError", cause.message, teaches=False)
+    return Fault(type(cause or error).__name__, str(cause or error), teaches=False)

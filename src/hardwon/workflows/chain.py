@@ -1,0 +1,149 @@
+"""ChainWorkflow: a scheduler over the frames of one run."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from hardwon.core import ids, state
+from hardwon.core.state import Fault, Frame, RunState
+from hardwon.workflows import calling
+from hardwon.workflows.agent import run_frame
+from hardwon.workflows.walk import Walk, memo_facts, remember
+
+
+# By default, input that cannot be decoded would leave the workflow running for ever.
+@workflow.defn(name=state.CHAIN_WORKFLOW, failure_exception_types=[ValueError, TypeError, KeyError])
+class ChainWorkflow:
+    """Runs a chain. The input is an object with a `request`, or just the request."""
+
+    def __init__(self) -> None:
+        self._execution = ""
+        self._walk: Walk | None = None
+        self._cancelled = False
+        self._status = "running"
+
+    @workflow.run
+    async def run(self, input: Any = None, carried: RunState | None = None) -> dict[str, Any]:
+        if carried and carried.parked_by != workflow.info().continued_run_id:
+            raise ApplicationError("ChainWorkflow takes one input.", type="BadInput", non_retryable=True)
+        self._execution = carried.run.execution if carried else _execution_id()
+        try:
+            result = await self._through_cancellation(self._run(input, carried))
+        except ActivityError as error:
+            if self._cancelled:
+                raise asyncio.CancelledError from None
+            fault = calling.fault_of(error)
+            raise ApplicationError(
+                fault.message, self._unrecorded(fault), type=fault.type, non_retryable=True
+            ) from None
+        if isinstance(result, RunState):
+            workflow.continue_as_new(args=[None, result])
+        self._status = result["status"]
+        if self._status == "cancelled" and self._cancelled:
+            raise asyncio.CancelledError
+        if self._status != "completed":
+            failure = result["error"] or {"type": "Cancelled", "message": "The run was cancelled."}
+            raise ApplicationError(failure["message"], result, type=failure["type"], non_retryable=True)
+        return result
+
+    @workflow.query
+    def progress(self) -> dict[str, Any]:
+        run = self._walk.state if self._walk else None
+        frame = run.frames[0] if run and run.frames else None
+        tokens = (run.input_tokens, run.output_tokens) if run else (0, 0)
+        return {
+            "id": self._execution,
+            "status": self._status,
+            "step": frame and frame.name,
+            "turn": frame and frame.turn,
+            "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)},
+            "waiting": self._walk.waiting() if self._walk else [],
+        }
+
+    async def _run(self, input: Any, carried: RunState | None) -> dict[str, Any] | RunState:
+        """Return the result, or the state with which to continue as new."""
+        if carried is None:
+            remember(execution=self._execution)
+            started = workflow.info().workflow_start_time.timestamp()
+            carried = await calling.start(state.START_RUN, state.StartRun(input, self._execution, started), RunState)
+            remember(project=carried.project, scope=carried.scope, store=carried.run.store)
+        walk = self._walk = Walk(carried)
+        walk.cancelled = self._cancelled
+        fault = None
+        try:
+            finished = await _schedule(walk)
+        except ActivityError as error:
+            finished, fault = False, calling.fault_of(error)
+        if not finished and not fault:
+            await asyncio.gather(*(projector.stop() for projector in walk.projectors))
+            if not walk.cancelled:
+                carried.parked_by = workflow.info().run_id
+                return carried
+
+        carried.frames.clear()
+        walk.publish()
+        request = state.EndRun(carried.run, cancelled=walk.cancelled and not finished, fault=fault)
+        if request.cancelled:
+            request.fault = None
+        result: dict[str, Any] = await calling.start(state.END_RUN, request, dict)
+        if not finished:
+            walk.wrote(None)
+        await asyncio.gather(*(projector.finish() for projector in walk.projectors))
+        return result
+
+    async def _through_cancellation(self, work: Coroutine[Any, Any, Any]) -> dict[str, Any] | RunState:
+        """A cancellation stops the calls under way, but not the writing of the record."""
+        task: asyncio.Task[dict[str, Any] | RunState] = asyncio.create_task(work)
+        while not task.done():
+            try:
+                await workflow.wait_condition(task.done)
+            except asyncio.CancelledError:
+                self._cancelled = True
+                if self._walk:
+                    self._walk.cancel()
+        return task.result()
+
+    def _unrecorded(self, fault: Fault) -> dict[str, Any]:
+        """The result of a run that has no record: its input was bad, or its journal is gone."""
+        self._status = "failed"
+        return {
+            "id": self._execution,
+            "workflow_id": workflow.info().workflow_id,
+            "status": "failed",
+            "answer": None,
+            "error": {"type": fault.type, "message": fault.message},
+            "usage": self.progress()["usage"],
+            "duration_ms": 0,
+        }
+
+
+async def _schedule(walk: Walk) -> bool:
+    """Run frames until the chain has ended, or return False when they stop because the walk does."""
+    run = walk.state
+    while run.frames or run.next_step < run.steps:
+        if walk.should_stop:
+            return False
+        if not run.frames:
+            run.frames.append(Frame(ids.frame(run.next_step), run.next_step))
+            run.next_step += 1
+        completed = await run_frame(walk, run.frames[0])
+        if completed is None:
+            return False
+        run.frames.pop(0)
+        if not completed:
+            break
+    return True
+
+
+def _execution_id() -> str:
+    """Our client chooses the id, so that it knows it at once. For any other client it is made here."""
+    info = workflow.info()
+    chosen = None if info.continued_run_id else memo_facts().get("execution")
+    if isinstance(chosen, str) and ids.is_execution_id(chosen):
+        return chosen
+    return ids.execution_id(info.workflow_start_time.timestamp(), info.original_execution_run_id)

@@ -1,0 +1,90 @@
+"""Keeping each sink up to date with the journal, without ever holding up a chain."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError, is_cancelled_exception
+
+from hardwon.core import ids, state
+from hardwon.workflows import calling
+
+_PAUSE = 1.0
+_PAUSE_WHILE_AWAY = 10.0
+_MOST_PENDING = 2000
+
+
+class Projector:
+    """Sends one sink the positions that are new, in the background of a run."""
+
+    def __init__(self, run: state.RunRef, sink: state.Sink) -> None:
+        self._run = run
+        self._sink = sink
+        self._stopping = False
+        self._pump = asyncio.create_task(self._keep_up())
+
+    def note(self, position: str | None) -> None:
+        pending = self._sink.pending
+        if position is None or pending is None or len(pending) >= _MOST_PENDING:
+            self._sink.pending = None
+        else:
+            pending.append(position)
+
+    async def stop(self) -> None:
+        self._stopping = True
+        await self._pump
+
+    async def finish(self) -> None:
+        """Make the record whole now or, if the sink is away, leave that to a workflow of its own."""
+        await self.stop()
+        self.note(ids.RUN_END)
+        if not await self._flush():
+            with suppress(WorkflowAlreadyStartedError):
+                await workflow.start_child_workflow(
+                    state.SYNC_WORKFLOW,
+                    state.Sync(self._run, self._sink.name),
+                    id=ids.sync_workflow(self._run.execution, self._sink.name),
+                    task_queue=self._sink.queue,
+                    parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                )
+
+    async def _keep_up(self) -> None:
+        while True:
+            await workflow.wait_condition(lambda: self._stopping or self._sink.pending != [])
+            if self._stopping:
+                return
+            pause = _PAUSE if await self._flush() else _PAUSE_WHILE_AWAY
+            with suppress(asyncio.TimeoutError):
+                await workflow.wait_condition(lambda: self._stopping, timeout=pause)
+
+    async def _flush(self) -> bool:
+        positions, self._sink.pending = self._sink.pending, []
+        if await _sync(state.Sync(self._run, self._sink.name, positions)):
+            return True
+        self._sink.pending = None
+        return False
+
+
+@workflow.defn(name=state.SYNC_WORKFLOW)
+class SyncWorkflow:
+    """Writes a whole run to a sink that was away when the run ended."""
+
+    @workflow.run
+    async def run(self, request: state.Sync) -> None:
+        while not await _sync(request):
+            # The pause grows with the outage, from 2 seconds to 5 minutes.
+            request.waited += (pause := min(300.0, max(2.0, request.waited / 10)))
+            await workflow.sleep(pause)
+            if workflow.info().get_current_history_length() > 1000:
+                workflow.continue_as_new(request)
+
+
+async def _sync(request: state.Sync) -> bool:
+    try:
+        return await calling.start(state.SYNC, request, bool, summary=request.sink)
+    except ActivityError as error:
+        if is_cancelled_exception(error):
+            raise
+        return False
