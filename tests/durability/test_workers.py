@@ -1,0 +1,230 @@
+import asyncio
+import os
+import signal
+import threading
+from datetime import timedelta
+
+import pytest
+
+import hardwon
+from hardwon import TransientToolError, tool
+from hardwon.testing import call, calls, say
+from support.project import until
+from support.served import finish, histories, served, soon
+
+TOOLS = """
+    @tool
+    def charge() -> str:
+        note("charge")
+        hold()
+        return "charged"
+"""
+
+
+def answer_after(event, text):
+    return lambda request: text if event.wait(120) else None
+
+
+async def test_another_worker_takes_over_from_a_killed_one(project, model):
+    model.script([call("calculator", expression="6*7"), say("lost").after(120), lambda request: request.last])
+    first = project.worker()
+    async with await hardwon.connect() as client:
+        handle = await client.start("Ask")
+        await soon(lambda: len(model.requests) == 2)
+        project.worker()
+        first.kill()
+        assert (await handle.result()).answer == "42"
+    assert len(model.requests) == 3
+
+
+async def test_calls_outlive_temporal_and_no_other_worker_repeats_them(project, model):
+    project.tools(TOOLS)
+    release = threading.Event()
+
+    def script(request):
+        if request.last == "Think":
+            return answer_after(release, "thought")(request)
+        return request.last if request.results else call("charge")
+
+    model.script(script)
+    project.worker()
+    async with await hardwon.connect() as client:
+        results = asyncio.gather(finish(client, "Think"), finish(client, "Pay"))
+        await soon(lambda: project.ledger() and len(model.requests) == 2)
+        project.worker()
+        os.kill(project.stack.temporal().pid, signal.SIGKILL)
+        await asyncio.sleep(5)  # longer than the heartbeat timeout
+        project.stack.start_temporal()
+
+        async def both_retried():
+            try:
+                runs = [client.temporal.get_workflow_handle(path.name) for path in project.journal.iterdir()]
+                pending = [(await run.describe()).raw_description.pending_activities for run in runs]
+            except Exception:
+                return False
+            return all(any(a.attempt > 1 and a.HasField("last_heartbeat_time") for a in each) for each in pending)
+
+        await soon(both_retried)
+        release.set()
+        project.write("go", "")
+        assert [result.answer for result in await results] == ["thought", "charged"]
+    assert project.ledger() == ["charge"] and len(model.requests) == 3
+
+
+async def test_sigterm_lets_a_call_finish_and_the_run_goes_on_elsewhere(project, model):
+    project.tools(TOOLS)
+    model.script([call("charge"), lambda request: request.last])
+    first = project.worker()
+    async with await hardwon.connect() as client:
+        handle = await client.start("Pay")
+        await soon(project.ledger)
+        first.popen.terminate()
+        until(lambda: "Stopping" in first.stderr)
+        project.write("go", "")
+        assert first.wait() == 0
+        assert project.nodes("chain_execution")[0]["status"] == "running"
+        project.worker()
+        assert (await handle.result()).answer == "charged"
+    assert project.ledger() == ["charge"]
+
+
+async def test_a_frozen_worker_loses_a_model_call_but_keeps_a_tool_call(project, model):
+    project.tools(TOOLS)
+    thinking = iter([say("lost").after(120), "thought"])
+    model.script(lambda r: next(thinking) if r.last == "Think" else r.last if r.results else call("charge"))
+    first = project.worker()
+    async with await hardwon.connect() as client:
+        think, pay = await client.start("Think"), await client.start("Pay")
+        await soon(lambda: project.ledger() and len(model.requests) == 2)
+        first.popen.send_signal(signal.SIGSTOP)
+        project.worker()
+        assert (await think.result()).answer == "thought"
+        project.write("go", "")
+        first.popen.send_signal(signal.SIGCONT)
+        assert (await pay.result()).answer == "charged"
+    assert project.ledger() == ["charge"]
+
+
+async def test_blocked_tools_and_a_slow_model_starve_nothing(project, model):
+    release, blocked = threading.Event(), []
+
+    @tool
+    def block(number: int) -> str:
+        blocked.append(number)
+        return str(release.wait(120))
+
+    def script(request):
+        if request.last == "Block":
+            return calls(*(("block", {"number": number}) for number in range(40)))
+        return say("done").after(5 * (request.last == "Slow"))
+
+    model.script(script)
+    async with served(project, block) as client:
+        handle = await client.start("Block")
+        await soon(lambda: len(blocked) == 40)
+        slow = await finish(client, "Slow")
+        release.set()
+        for result in (slow, await handle.result()):
+            (history,) = await histories(client, result)
+            assert {event.activity_task_started_event_attributes.attempt for event in history.events} == {0, 1}
+    assert model.requests[-1].results == ["True"] * 40 and len(model.requests) == 3
+
+
+async def test_a_hanging_tool_times_out_and_is_not_started_again(project, model):
+    started = []
+
+    @tool(timeout=0.2)
+    def hang() -> str:
+        started.append(True)
+        return str(threading.Event().wait(30))
+
+    model.script([call("hang"), call("hang"), "gave up"])
+    async with served(project, hang) as client:
+        assert (await finish(client)).answer == "gave up"
+    timed_out, refused = model.requests[2].results
+    assert "No result after 0.2 s" in timed_out and "outcome is unknown" in timed_out and "RepeatRefused" in refused
+    assert len(started) == 1
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "fault", "failures", "attempts", "observed"),
+    [
+        (True, ConnectionError, 2, 3, "fine"),
+        (True, TransientToolError, 9, 3, "try another way"),
+        (True, ValueError, 1, 1, "Correct the call"),
+        (False, ConnectionError, 1, 1, "may have taken effect"),
+    ],
+)
+async def test_only_an_idempotent_tool_is_retried_and_only_on_transient_errors(
+    project, model, idempotent, fault, failures, attempts, observed
+):
+    keys = []
+
+    @tool(idempotent=idempotent)
+    async def flaky(ctx: hardwon.ToolContext) -> str:
+        keys.append(ctx.idempotency_key)
+        if len(keys) <= failures:
+            raise fault("not now")
+        return "fine"
+
+    model.script([call("flaky"), lambda request: request.last])
+    async with served(project, flaky) as client:
+        assert observed in (await finish(client)).answer
+    assert keys == keys[:1] * attempts
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("cancel", "cancelled"), ("terminate", "failed"), ("time out", "failed")]
+)
+async def test_an_ending_from_outside_stops_the_call_and_is_recorded(project, model, ending, status):
+    events = []
+
+    @tool
+    async def wait() -> str:
+        events.append("started")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            events.append("stopped")
+
+    model.script([call("wait"), "must not be asked"])
+    async with served(project, wait, keep_house=True) as client:
+        limit = timedelta(seconds=4) if ending == "time out" else None
+        start = client.temporal.start_workflow
+        workflow = await start(
+            "ChainWorkflow", "Wait", id=project.name, task_queue=project.name, execution_timeout=limit
+        )
+        await soon(lambda: events)
+        if not limit:
+            await getattr(workflow, ending)()
+        with pytest.raises(hardwon.ChainFailed) as caught:
+            await (await client.get(project.name)).result()
+        await soon(lambda: events == ["started", "stopped"] and project.nodes("chain_execution", status=status))
+        assert (await workflow.describe()).status.name[:4] == ending[:4].upper()
+    assert caught.value.result.status == status and len(model.requests) == 1
+    assert [(step["status"], step["inputTokens"], step["toolCalls"]) for step in project.nodes("agent_step")] == [
+        (status, 10, 1)
+    ]
+
+
+async def test_a_run_cancelled_before_it_began_makes_no_call(project, model):
+    async with await hardwon.connect() as client:
+        handle = await client.start("Ask")
+        await handle.cancel()
+        async with served(project):
+            assert (await handle.outcome()).status == "cancelled"
+    assert not model.requests
+
+
+async def test_a_worker_on_another_store_says_so_and_does_nothing(project, model, tmp_path):
+    model.script([say("lost").after(120), "right"])
+    first = project.worker()
+    async with await hardwon.connect() as client:
+        handle = await client.start("Ask")
+        await soon(lambda: model.requests)
+        first.kill()
+        stranger = project.worker(HARDWON_STORE=str(tmp_path / "other"))
+        await soon(lambda: "same HARDWON_STORE" in stranger.stderr)
+        project.worker()
+        assert (await handle.result()).answer == "right"
+    assert len(model.requests) == 2 and not (tmp_path / "other" / project.name).exists()
