@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama lint format chaos
+.PHONY: demo install test test-ollama lint format chaos histories bench-durability
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -26,6 +26,12 @@ format: install
 
 chaos: install
 	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
+
+histories: install
+	PYTHONPATH=tests $(BIN)/python -m support.record_histories $(NAME)
+
+bench-durability: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing hardwon and its Python packages into .venv (about 70 MB)."

@@ -12,6 +12,7 @@ from hardwon.core import limits
 from hardwon.core.chain import Protocol
 from hardwon.core.parser import Action, parse_reply, strip_reasoning
 from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
+from hardwon.core.text import shorten
 
 _DEEPEST = 50
 _ID_LENGTH = 40
@@ -86,15 +87,16 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
     """Read a reply. `misses` counts the unusable replies just before it."""
     text = strip_reasoning(reply.content).strip()
 
-    def missed(miss: _Miss) -> Meaning:
+    def missed(miss: _Miss, said: str = text) -> Meaning:
         failure = Failure(type=miss.type, message=miss.message)
-        return Meaning(text, failure=failure, feedback=miss.feedback if misses + 1 < miss.limit else None)
+        return Meaning(said, failure=failure, feedback=miss.feedback if misses + 1 < miss.limit else None)
 
     if reply.refusal or reply.finish_reason == "content_filter":
         reason = reply.refusal or "the provider's content filter stopped the reply."
         return Meaning(text, failure=Failure(type="ModelRefused", message=f"The model refused: {reason}"))
     if reply.finish_reason == "length":
-        return missed(_CUT_OFF)
+        # Such a reply is often a loop, which a model takes up again if it is shown the whole of it.
+        return missed(_CUT_OFF, shorten(text, 200))
     if len(reply.calls) > limits.CALLS_PER_REPLY:
         return missed(_TOO_MANY)
     if reply.calls:

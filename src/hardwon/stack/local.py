@@ -27,11 +27,16 @@ __all__ = [
     "ModelInfo",
     "Neo4jInfo",
     "TemporalInfo",
+    "default_cache",
     "model_name",
 ]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MODEL_CONTEXT_WINDOW = CONTEXT_WINDOW
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("HARDWON_CACHE") or user_cache_path("hardwon"))
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class LocalStack:
     def __init__(
         self, home: Path, *, cache: Path | None = None, report: Callable[[str], None] = lambda line: None
     ) -> None:
-        cache = cache or Path(os.environ.get("HARDWON_CACHE") or user_cache_path("hardwon"))
+        cache = cache or default_cache()
         self._home = home.expanduser().absolute()
         self._cache = Cache(cache.expanduser().absolute(), report)
         self._temporal = TemporalServer(self._home / "stack/temporal", self._cache)

@@ -15,7 +15,7 @@ def temporal(cache: Cache) -> Path:
     found = _on_path("temporal")
     if found and _version(found, "--version", r"Server (\d+)\.(\d+)") >= (1, 31):
         return found
-    return _from_conda(cache, "temporal", "Temporal", "temporalio-cli >=1.7") / "bin/temporal"
+    return from_conda(cache, "temporal", "Temporal", "temporalio-cli >=1.7") / "bin/temporal"
 
 
 def java_home(cache: Cache) -> Path:
@@ -24,7 +24,7 @@ def java_home(cache: Cache) -> Path:
         home = re.search(r"java\.home = (.+)", settings)
         if home and re.search(r"java\.specification\.version = (17|21)\b", settings):
             return Path(home[1])
-    return _from_conda(cache, "java-21", "Java 21", "openjdk 21.*") / "lib/jvm"
+    return from_conda(cache, "java-21", "Java 21", "openjdk 21.*") / "lib/jvm"
 
 
 def maven(cache: Cache, java: Path) -> Path:
@@ -32,7 +32,7 @@ def maven(cache: Cache, java: Path) -> Path:
     if found and _version(found, "--version", r"Maven (\d+)\.(\d+)\.(\d+)", JAVA_HOME=str(java)) >= (3, 6, 3):
         return found
     # Alone, because the package depends on a Java of its own.
-    return _from_conda(cache, "maven", "Maven", "maven 3.*", "--alone") / "bin/mvn"
+    return from_conda(cache, "maven", "Maven", "maven 3.*", "--alone") / "bin/mvn"
 
 
 def ollama(cache: Cache) -> Path:
@@ -43,7 +43,7 @@ def ollama(cache: Cache) -> Path:
         17,
     ):
         return found
-    return _from_conda(cache, "ollama", "Ollama", "ollama >=0.17,<0.25 cpu*") / "bin/ollama"
+    return from_conda(cache, "ollama", "Ollama", "ollama >=0.17,<0.25 cpu*") / "bin/ollama"
 
 
 def _on_path(name: str) -> Path | None:
@@ -57,7 +57,7 @@ def _version(program: Path, flag: str, pattern: str, **env: str) -> tuple[int, .
     return tuple(map(int, match.groups())) if works and match else ()
 
 
-def _from_conda(cache: Cache, name: str, title: str, spec: str, *flags: str) -> Path:
+def from_conda(cache: Cache, name: str, title: str, spec: str, *flags: str) -> Path:
     def build(install: Install) -> None:
         advice = f"Check that conda-forge can be reached, or put {title} on PATH. Then try again."
         install.download("conda_package.py", title, spec, str(install.target), *flags, advice=advice)

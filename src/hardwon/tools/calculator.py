@@ -20,7 +20,8 @@ _WORKING = Context(prec=70)
 # How many significant digits of a number are right: all, those of _WORKING less a margin, or a float's.
 _EXACT, _PRECISE, _FLOAT = 10**9, 50, 15
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592307816406")
-_HOW = "Send one expression of numbers and + - * / ** ( ), such as (17 + 3) * 2.5, with no words or units."
+# No example here: a small model would send it, and give its value as the answer.
+_HOW = "Send one expression of numbers and + - * / ** ( ), with no words or units."
 _TOO_BIG = f"A number here would need more than {MAX_DIGITS} digits. Use smaller numbers or exponents."
 _PERCENT = "That use of % is ambiguous. Write 80 * 1.15 to add 15%, 15% of 80 for a share, 7 % 3 for a remainder."
 

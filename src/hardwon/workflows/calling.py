@@ -13,6 +13,9 @@ from hardwon.core.state import Fault
 
 T = TypeVar("T")
 
+UNDECODABLE = (RuntimeError, TypeError, ValueError, KeyError)
+"""What input that cannot be decoded raises. Unless these fail a workflow, it would run for ever."""
+
 # A crash or a pause spends an attempt, so attempts are not counted here. Each activity bounds its own work.
 _RETRY = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), backoff_coefficient=1.5, maximum_interval=timedelta(seconds=3)

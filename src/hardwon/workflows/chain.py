@@ -16,8 +16,7 @@ from hardwon.workflows.agent import run_frame
 from hardwon.workflows.walk import Walk, memo_facts, remember
 
 
-# By default, input that cannot be decoded would leave the workflow running for ever.
-@workflow.defn(name=state.CHAIN_WORKFLOW, failure_exception_types=[ValueError, TypeError, KeyError])
+@workflow.defn(name=state.CHAIN_WORKFLOW, failure_exception_types=calling.UNDECODABLE)
 class ChainWorkflow:
     """Runs a chain. The input is an object with a `request`, or just the request."""
 

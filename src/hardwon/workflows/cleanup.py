@@ -8,7 +8,7 @@ from hardwon.core import state
 from hardwon.workflows import calling
 
 
-@workflow.defn(name=state.CLEANUP_WORKFLOW, failure_exception_types=[ValueError, TypeError, KeyError])
+@workflow.defn(name=state.CLEANUP_WORKFLOW, failure_exception_types=calling.UNDECODABLE)
 class CleanupWorkflow:
     @workflow.run
     async def run(self, retention: state.Retention, carried: state.Pruning | None) -> state.Pruned:

@@ -1,0 +1,172 @@
+import json
+from email.utils import formatdate
+from time import time
+from typing import Annotated
+
+import pytest
+from hypothesis import given, strategies as st
+from pydantic import Field
+
+from hardwon import UsageError, tool
+from hardwon.core import templates
+from hardwon.core.conversation import Conversation, Exchange, size
+from hardwon.core.records import CallRequest, ModelCall, StepBegin, Text, ToolCall, Usage, View
+from hardwon.core.replies import Reply, understand
+from hardwon.core.text import Scrubber, printable, secrets_in, well_formed
+from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
+from hardwon.llm.faults import Overflow, Refused, Transient, classify
+from hardwon.tools.definition import BadArguments
+
+ANY_TEXT = st.text(st.characters(exclude_categories=()))
+SENT = {"model": "m", "temperature": 0.1, "tools": [], "max_tokens": 5}
+
+
+def classified(status, message, headers=None, **fields):
+    return classify(status, {"message": message, **fields}, headers or {}, sent=SENT, where="there", key_name="KEY")
+
+
+@given(ANY_TEXT)
+def test_any_text_can_be_stored_and_printed(text):
+    assert well_formed(text).encode().decode() == well_formed(well_formed(text))
+    assert not any(ord(c) < 32 or 127 <= ord(c) < 160 for c in printable(text) if c not in "\n\t")
+
+
+def test_a_secret_that_is_also_a_word_leaves_answers_alone():
+    environment = {
+        "NEO4J_PASSWORD": "password",
+        "CRM_TOKEN": "a1b2c3d4",
+        "DB": "postgres://u:p%40ss-word@h",
+        "HOME": "/home/x",
+    }
+    scrub = Scrubber(secrets_in(environment))
+    assert (
+        scrub("Reset your password: a1b2c3d4 p@ss-word /home/x") == "Reset your password: [redacted] [redacted] /home/x"
+    )
+    assert scrub.error("Bad password, key sk-proj-****abcd.") == "Bad [redacted], key [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "window"),
+    [
+        (400, "This model's maximum context length is 128000 tokens. However, you requested 130000", 128000),
+        (400, "prompt is too long: 210000 tokens > 200000 maximum", 200000),
+        (400, "request (9000 tokens) exceeds the available context size (8192 tokens)", 8192),
+        (413, "Payload too big", None),
+    ],
+)
+def test_an_overflow_gives_the_window_when_it_is_named(status, message, window):
+    error = classified(status, message)
+    assert isinstance(error, Overflow) and error.window == window
+
+
+def test_only_a_refused_parameter_is_dropped():
+    assert classified(400, "registry.example/llama does not support tools").parameter == "tools"
+    assert (
+        classified(400, "Unsupported value: 'temperature' does not support 0.1", param="temperature").parameter
+        == "temperature"
+    )
+    assert not isinstance(
+        classified(400, "Invalid schema for tool: 'oneOf' is not permitted", param="tools[0].function"), Refused
+    )
+    assert not isinstance(classified(400, "Unsupported parameter: 'stop'"), Refused)
+
+
+def test_retry_headers_are_read_in_every_form():
+    waits = [{"retry-after-ms": "1500", "retry-after": "9"}, {"retry-after": "2.5"}, {"retry-after": "soon"}, {}]
+    assert [classified(429, "", headers).retry_after for headers in waits] == [1.5, 2.5, None, None]
+    assert 3000 < classified(503, "", {"retry-after": formatdate(time() + 3600, usegmt=True)}).retry_after <= 3600
+    assert not isinstance(classified(500, "", {"x-should-retry": "false"}), Transient)
+    assert isinstance(classified(400, "", {"x-should-retry": "true"}), Transient)
+
+
+def test_the_breaker_opens_lets_one_probe_through_and_closes():
+    now = [0.0]
+    breaker = Breaker(lambda: now[0])
+    for _ in range(THRESHOLD):
+        assert breaker.blocked_for() is None
+        breaker.failed("down", None)
+    assert breaker.blocked_for() == COOL_DOWN
+    now[0] += COOL_DOWN
+    assert breaker.blocked_for() is None
+    with breaker.call():
+        assert breaker.blocked_for() == 0
+        breaker.answered()
+    assert breaker.blocked_for() is None and not breaker.is_open
+
+
+@given(
+    st.integers(1500, 40_000),
+    st.integers(0, 200_000),
+    st.lists(st.lists(st.integers(0, 50_000), min_size=1, max_size=3), max_size=12),
+)
+def test_a_fitted_conversation_fits_and_keeps_calls_with_their_results(window, task, turns):
+    def text(length):
+        return Text(head="é" * min(length, 16_000), size=length)
+
+    def exchange(turn, lengths):
+        requests = [CallRequest(id=f"{turn}.{n}", name="t") for n in range(len(lengths))]
+        reply = ModelCall(time=0, ended=0, model="m", view=View(protocol="native", clip=1), calls=requests)
+        return Exchange(
+            turn,
+            reply,
+            [ToolCall(time=0, ended=0, call_id="", name="t", arguments=Text(), output=text(n)) for n in lengths],
+        )
+
+    begin = StepBegin(time=0, index=0, name="s", task=text(task), opening={"native": []})
+    conversation = Conversation(begin, "é" * task, [exchange(*pair) for pair in enumerate(turns)])
+    messages = conversation.messages(conversation.fit("native", window, reserved=0))
+    assert size(messages) <= window * 3
+    asked = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+    assert asked == [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+    assert messages[0]["content"].startswith("é" * min(task, 200)) and bool(asked) == bool(turns)
+
+
+def one_text(code: str, exact: bool = False): ...
+def one_number(count: int): ...
+def one_mapping(fields: dict[str, int]): ...
+def nothing(): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "written", "arguments"),
+    [
+        (one_text, "007", {"code": "007"}),
+        (one_text, "1.10", {"code": "1.10"}),
+        (one_text, "{'code': 'a', 'exact': True}", {"code": "a", "exact": True}),
+        (one_number, "7", {"count": 7}),
+        (one_mapping, '{"a": 1}', {"fields": {"a": 1}}),
+        (nothing, "None", {}),
+    ],
+)
+def test_a_text_action_takes_an_object_or_the_bare_value(function, written, arguments):
+    reply = Reply(f"Action: {function.__name__}\nAction Input: {written}", [], None, "stop", Usage())
+    (request,) = understand(reply, "text", {function.__name__: tool(function).spec}, 0, 0).calls
+    assert (request.arguments, request.problem) == (arguments, None)
+
+
+def test_a_schema_comes_from_the_signature_whatever_its_names():
+    @tool
+    def query(schema: str, json: Annotated[int, Field(ge=1, description="Rows")] = 5, _title: str = "") -> str:
+        return schema
+
+    assert query("direct") == "direct"
+    assert query.spec.parameters["properties"]["json"] == {
+        "type": "integer",
+        "minimum": 1,
+        "default": 5,
+        "description": "Rows",
+    }
+    assert query.keywords(query.check({"schema": 1}), None) == {"schema": "1", "json": 5, "_title": ""}
+    with pytest.raises(BadArguments, match="json: Input should be greater"):
+        query.check({"schema": "s", "json": 0})
+    for bad in (lambda: None, json.dumps):
+        with pytest.raises(UsageError):
+            tool(bad)
+
+
+@pytest.mark.parametrize(
+    "source", ["{{ request.__class__.__mro__ }}", "{{ 9 ** (9 ** 9) }}", "{{ request * 10 ** 10 }}"]
+)
+def test_a_template_can_neither_escape_nor_exhaust_the_worker(source):
+    with pytest.raises(UsageError):
+        templates.render(source, {"request": "x"})
