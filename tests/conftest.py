@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from hardwon.testing import ScriptedModel
+from support.collector import Collector
 from support.project import Project, Stack, clear_environment
 from support.proxy import Proxy
 
@@ -55,3 +56,10 @@ def enter(project, monkeypatch):
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     return project
+
+
+@pytest.fixture
+def collector():
+    collector = Collector()
+    yield collector
+    collector.close()

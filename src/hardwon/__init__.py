@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hardwon.core.parser import parse_reply as parse_reply
     from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
+    from hardwon.worker.plugin import HardwonPlugin as HardwonPlugin
 
 _MODULES = {
     "client.blocking": ["run"],
@@ -32,6 +33,7 @@ _MODULES = {
     "core.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],
     "tools.definition": ["ToolContext", "lifespan", "tool"],
+    "worker.plugin": ["HardwonPlugin"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

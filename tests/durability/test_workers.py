@@ -216,15 +216,22 @@ async def test_a_run_cancelled_before_it_began_makes_no_call(project, model):
     assert not model.requests
 
 
-async def test_a_worker_on_another_store_says_so_and_does_nothing(project, model, tmp_path):
+async def test_a_worker_on_another_store_says_so_and_does_nothing(project, model, tmp_path, monkeypatch, caplog):
+    other = str(tmp_path / "other")
     model.script([say("lost").after(120), "right"])
     first = project.worker()
+    assert "other workers use another store" in project.cli("worker", status=2, HARDWON_STORE=other).stderr
     async with await hardwon.connect() as client:
         handle = await client.start("Ask")
         await soon(lambda: model.requests)
         first.kill()
-        stranger = project.worker(HARDWON_STORE=str(tmp_path / "other"))
-        await soon(lambda: "same HARDWON_STORE" in stranger.stderr)
-        project.worker()
+        assert f"{handle.id} is under way" in project.cli("worker", status=2, HARDWON_STORE=other).stderr
+        with monkeypatch.context() as patch:
+            patch.setenv("HARDWON_STORE", other)
+            async with served(project):  # one that got past that check, as two starting at once can
+                await soon(lambda: "same HARDWON_STORE" in caplog.text)
+        second = project.worker()
         assert (await handle.result()).answer == "right"
     assert len(model.requests) == 2 and not (tmp_path / "other" / project.name).exists()
+    second.kill()
+    project.worker(HARDWON_STORE=other)

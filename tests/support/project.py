@@ -25,6 +25,7 @@ def clear_environment():
     for name in filter(AMBIENT.match, list(os.environ)):
         del os.environ[name]
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "false"  # or a test's gRPC server writes into its subprocesses' stderr
 
 
 def until(condition, timeout=60):

@@ -5,6 +5,7 @@ import time
 from contextlib import asynccontextmanager
 
 import hardwon
+from hardwon.activities.definitions import Activities
 from hardwon.settings.loading import load_settings
 from hardwon.worker.services import Services
 from hardwon.worker.serving import serve
@@ -17,7 +18,7 @@ async def served(project, *tools, keep_house=False):
     async with (
         await hardwon.connect(project.folder) as client,
         open_runtime(Services(settings), client.temporal, project_tools(settings, tools)) as runtime,
-        serve(client.temporal, runtime, project.name, keep_house=keep_house),
+        serve(client.temporal, Activities(runtime), project.name, keep_house=keep_house),
     ):
         yield client
 

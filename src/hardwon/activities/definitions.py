@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 
 from hardwon.activities import model_calls, pruning, runs, steps, tool_calls
 from hardwon.activities.flights import Flights
-from hardwon.activities.runtime import Runtime
+from hardwon.activities.runtime import CURRENT_RUN, Runtime
 from hardwon.core import ids, state
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphUnavailable
@@ -26,8 +26,12 @@ log = logging.getLogger("hardwon")
 
 
 class Activities:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    runtime: Runtime
+
+    def __init__(self, runtime: Runtime | None = None) -> None:
+        """The plugin sets the runtime later, as its activities are registered before anything is opened."""
+        if runtime:
+            self.runtime = runtime
         self.flights = Flights()
         self._complaints: dict[str, str] = {}
 
@@ -100,6 +104,7 @@ class Activities:
 
     @asynccontextmanager
     async def _working_on(self, run: state.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:
+        CURRENT_RUN.set(run.execution)
         async with self._attending():
             journal = self.runtime.journal
             if run.store != await journal.identity():

@@ -63,6 +63,9 @@ class _ModelCall:
             assert obstacle
             return await self._put_off(question, obstacle)
         with endpoint.breaker.call():
+            if model.requests_per_second:
+                await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second)
+                self._began = time.time()
             if not await attempts.begin(self._run, self._position, opening, self._runtime.owner, model.timeout):
                 return None
             try:
@@ -109,6 +112,7 @@ class _ModelCall:
         return {
             "content": await self._run.keep(reply.content),
             "said": "" if meaning.answer else self._run.journal.scrub(meaning.said)[: limits.HEAD + 1],
+            "response_model": reply.model,
             "finish_reason": reply.finish_reason,
             "usage": reply.usage,
             "calls": meaning.calls,

@@ -43,6 +43,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
             temporal=runtime.temporal,
             time=request.time,
             project=journal.project,
+            caller=request.caller,
             **fields,
         )
         entry = await run.put(ids.RUN_START, entry)
@@ -55,7 +56,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
         steps=len(entry.chain.steps),
         project=entry.project,
         scope=entry.scope,
-        sinks=[state.Sink(name, projection.queue) for name, projection in runtime.projections.items()],
+        sinks=[state.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
         history_events=runtime.settings.file.worker.history_events,
     )
 

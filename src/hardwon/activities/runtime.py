@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from hardwon.core.records import Failure
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal, RunJournal
+from hardwon.journal.pacing import Pacer
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+
+CURRENT_RUN: ContextVar[str | None] = ContextVar("hardwon_run", default=None)
+"""The execution that this task works for, which marks its log lines."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,8 @@ class Projection:
     queue: str
     project: Callable[[RunJournal, Sequence[str] | None], Awaitable[None]]
     """Raises HardwonError while its sink is away."""
+    live: bool = True
+    awaited: bool = True
 
 
 @dataclass
@@ -32,7 +40,9 @@ class Runtime:
     projections: Mapping[str, Projection]
     housekeeping_queue: str
     endpoints: Endpoints
+    pacer: Pacer
     tools: Mapping[str, AnyTool]
+    around_tool: Callable[[str, str], AbstractContextManager[object]] = lambda execution, position: nullcontext()
     deps: Any = None
     closing: bool = False
     """Set while a cancelled run is served only so that it can end: no call may start."""

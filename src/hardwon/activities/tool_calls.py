@@ -105,7 +105,8 @@ class _ToolCall:
         self._began = time.time()
         if not await attempts.begin(run, self._position, opening, owner, spec.timeout):
             return None
-        outcome = await calling.call(tool, keywords, spec.timeout)
+        with self._runtime.around_tool(run.execution, self._position):
+            outcome = await calling.call(tool, keywords, spec.timeout)
         if outcome.failure is None:
             return await self._record(outcome.output)
         if outcome.timed_out and not repeatable:

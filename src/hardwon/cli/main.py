@@ -104,11 +104,14 @@ def cancel(id: Id, as_json: Json = False) -> None:
 
 
 @app.command()
-def worker(model: Model = None) -> None:
+def worker(
+    model: Model = None,
+    log_format: Annotated[str | None, Option(metavar="text|json", help="How log lines are written.")] = None,
+) -> None:
     """Serve the project's task queue and its cleanup schedule."""
     from hardwon.cli import runs
 
-    runs.worker(model)
+    runs.worker(model, log_format)
 
 
 @app.command("list")
@@ -132,12 +135,15 @@ def list_(
 def show(
     id: Id,
     call: Annotated[int | None, Option(metavar="N", help="Print the exact messages of call N.")] = None,
+    format: Annotated[str, Option(metavar="tree|runtree", help="runtree prints LangSmith run objects.")] = "tree",
     as_json: Json = False,
 ) -> None:
     """Draw a run's tree."""
     from hardwon.cli import records
 
-    records.show(id, call, as_json)
+    if format not in ("tree", "runtree") or (format == "runtree" and call is not None):
+        raise UsageError("--format takes tree or runtree, and runtree does not go with --call.")
+    records.show(id, call, as_json, format == "runtree")
 
 
 @app.command()

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import logging
 import sys
 from typing import Any
 
-from hardwon.core.text import Scrubber, printable
+from hardwon.core.text import printable
 
 
 def say(text: str) -> None:
@@ -31,12 +30,3 @@ def duration(milliseconds: int) -> str:
     if milliseconds < 1000:
         return f"{milliseconds} ms"
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
-
-
-class ScrubbingFormatter(logging.Formatter):
-    def __init__(self, scrub: Scrubber, layout: str) -> None:
-        super().__init__(layout)
-        self._scrub = scrub
-
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(self._scrub.error(super().format(record)))

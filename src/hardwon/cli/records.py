@@ -22,6 +22,8 @@ from hardwon.core.result import Result, milliseconds
 from hardwon.core.text import iso, shorten, well_formed
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import RunTree, StepTree, messages_sent, read_tree
+from hardwon.sinks.tree import TreeBuilder
+from hardwon.tracing.runtree import run_object
 from hardwon.worker import executions
 from hardwon.worker.services import Services
 
@@ -46,15 +48,17 @@ def list_runs(filters: listing.Filters, as_json: bool) -> None:
     return say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def show(id: str, number: int | None, as_json: bool) -> None:
-    wait_for(_show(open_services(), well_formed(id), number, as_json))
+def show(id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
+    wait_for(_show(open_services(), well_formed(id), number, as_json, as_runs))
 
 
-async def _show(services: Services, id: str, number: int | None, as_json: bool) -> None:
+async def _show(services: Services, id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
     journal = services.open_journal()
     start = await listing.find_start(services.open_graph(), journal, id)
     if start is None or (tree := await read_tree(run := journal.run(start.execution))) is None:
         raise RunNotFound(id)
+    if as_runs:
+        return say_json([run_object(span) async for span in TreeBuilder(run, tree).spans()])
     if number is not None:
         detail = await _call(run, tree, number)
         return say_json(detail) if as_json else say(_call_text(detail))

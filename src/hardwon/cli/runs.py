@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from hardwon.cli import progress
 from hardwon.cli.output import note, say, say_json
-from hardwon.cli.session import open_services, wait_for
+from hardwon.cli.session import open_services, open_worker_services, wait_for
 from hardwon.client.client import Client
 from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import RunOptions, build_input, check_id, new_execution_id
@@ -81,9 +81,9 @@ def cancel(id: str, as_json: bool) -> None:
         say(f"{result.id} cancelled")
 
 
-def worker(model: str | None) -> None:
+def worker(model: str | None, log_format: str | None) -> None:
     stop = asyncio.Event()
-    services = open_services(model, log_layout="%(asctime)s %(levelname)s %(message)s")
+    services = open_worker_services(model, log_format)
     wait_for(run_worker(services, stop), first_signal=stop.set)
 
 

@@ -10,11 +10,11 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
-from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
-from hardwon.cli.output import ScrubbingFormatter, note
-from hardwon.core.errors import HardwonError
+from hardwon.cli import logs
+from hardwon.cli.output import note
+from hardwon.core.errors import HardwonError, UsageError
 from hardwon.settings.loading import load_settings
 from hardwon.worker.services import Services
 
@@ -24,18 +24,19 @@ _LAST_WORDS = 1.5
 """Seconds that interrupted work gets to tidy up. A blocked tool or a download would never end."""
 
 
-def open_services(model: str | None = None, *, log_layout: str = "%(message)s") -> Services:
+def open_services(model: str | None = None) -> Services:
     settings = load_settings(model=model)
-    handler = logging.StreamHandler()
-    handler.setFormatter(ScrubbingFormatter(settings.scrubber(), log_layout))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    # Retries and outages are reported in our own words, not as these libraries' stack traces.
-    for library in ("neo4j", "temporalio.activity"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
-    Runtime.set_default(
-        Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off"))), error_if_already_set=False
-    )
+    logs.set_up(settings.scrubber(), "plain")
     return Services(settings, note)
+
+
+def open_worker_services(model: str | None, log_format: str | None) -> Services:
+    settings = load_settings(model=model)
+    style = (log_format or settings.env.get("HARDWON_LOG_FORMAT", "text")).lower()
+    if style not in ("text", "json"):
+        raise UsageError(f"The log format cannot be {style!r}. Use text or json.")
+    logs.set_up(settings.scrubber(), "json" if style == "json" else "text")
+    return Services(settings, lambda line: logging.getLogger("hardwon").info("%s", line))
 
 
 def wait_for(

@@ -62,7 +62,7 @@ async def _temporal(services: Services) -> dict[str, Any]:
     if services.temporal_is_local:
         return blank | _described(services.stack.temporal())
     options = services.temporal_options()
-    named = blank | {"address": options["target_host"], "namespace": options.get("namespace", "default")}
+    named = blank | {"address": options.get("target_host"), "namespace": options.get("namespace", "default")}
     try:
         await services.connect_temporal()
     except HardwonError as error:

@@ -24,6 +24,7 @@ from hardwon.core.text import map_strings, well_formed
 from hardwon.core.validation import read_input
 from hardwon.graph.graph import Graph
 from hardwon.settings.loading import load_settings
+from hardwon.tracing.context import current_traceparent
 from hardwon.worker import executions
 from hardwon.worker.services import Services
 
@@ -36,10 +37,13 @@ class RunNotFound(HardwonError):
         super().__init__(f"This project has no run {id[: limits.NAME]!r}. `hardwon list` shows its runs.")
 
 
-async def connect(folder: str | Path | None = None) -> Client:
-    """Connect with the settings of the project in a folder, by default the current one. Nothing is started."""
+async def connect(folder: str | Path | None = None, *, temporal: TemporalClient | None = None) -> Client:
+    """Connect with the settings of the project in a folder, by default the current one. Nothing is started.
+
+    Pass a `temporal` client of your own to keep its data converter, codec and interceptors.
+    """
     services = Services(load_settings(Path(folder) if folder else None))
-    return Client(services, await services.connect_temporal())
+    return Client(services, temporal or await services.connect_temporal())
 
 
 class Client:
@@ -57,9 +61,11 @@ class Client:
             raise UsageError("This project keeps no graph. Set graph = true in hardwon.toml.")
         return self._graph
 
-    async def start(self, request: str, *, id: str | None = None, **options: Unpack[RunOptions]) -> RunHandle:
+    async def start(
+        self, request: str, *, id: str | None = None, task_queue: str | None = None, **options: Unpack[RunOptions]
+    ) -> RunHandle:
         """Start a run on the project's queue. With an `id`, the same request again joins the first run."""
-        return await self.submit(build_input(request, options), new_execution_id(), id, self.project)
+        return await self.submit(build_input(request, options), new_execution_id(), id, task_queue or self.project)
 
     async def get(self, id: str) -> RunHandle:
         """Find a run by its execution id, or the newest run of a workflow id."""
@@ -98,6 +104,8 @@ class Client:
         if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT:
             await self.journal.upload(execution, data)
         memo = {"execution": execution, "project": self.project}
+        if caller := current_traceparent() or self.services.settings.env.get("TRACEPARENT"):
+            memo["traceparent"] = caller
         memo |= (
             {"digest": given.digest(), "scope": given.scope} if isinstance(given, RunInput) else {"retry": given.retry}
         )

@@ -11,6 +11,7 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.service import RPCError
 
 from hardwon.activities import snapshot
+from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.client import takeover
 from hardwon.client.client import Client, RunNotFound
@@ -31,6 +32,8 @@ from hardwon.worker.serving import serve
 from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 
 _CANCEL_PATIENCE = 15
+_LAST_SPANS = 2.0
+"""Seconds for which a finished run waits for a tracing backend. What is not sent by then goes with a later worker."""
 
 
 class Foreground:
@@ -178,15 +181,16 @@ class Foreground:
         local = self._services.temporal_is_local
         self.serving = handle.id
         self._services.report(f"Run {handle.id}")
-        async with serve(client.temporal, runtime, handle.task_queue, keep_house=local) as serving:
+        async with serve(client.temporal, Activities(runtime), handle.task_queue, keep_house=local) as serving:
             if local:
                 with suppress(RPCError, UsageError):
                     await housekeeping.ensure_schedule(client.temporal, runtime, update=False)
             result = await serving.until(handle.outcome())
             self.serving = None
             self._locks.forget(handle.id)
-            with suppress(RPCError):
+            with suppress(RPCError, HardwonError, TimeoutError):
                 await housekeeping.settle(client.temporal, runtime, handle.id)
+                await asyncio.wait_for(housekeeping.send_spans(client.temporal, runtime, handle.id), _LAST_SPANS)
         return result
 
     @asynccontextmanager

@@ -99,3 +99,21 @@ def call_id(execution: str, position: str) -> str:
 
 def sync_workflow(execution: str, sink: str) -> str:
     return f"{execution}-{sink}-sync"
+
+
+def sent(position: str, sink: str) -> str:
+    return f"{position}.sent-{sink}"
+
+
+def cleanup_schedule(project: str) -> str:
+    return f"{project}-cleanup"
+
+
+def queue_prefix(store: str) -> str:
+    """`store` is a journal's identity: the store's id and the project."""
+    identifier, _, project = store.partition("/")
+    return f"{project}-housekeeping-{identifier}-"
+
+
+def housekeeping_queue(store: str, sink_address: str) -> str:
+    return queue_prefix(store) + digest(sink_address)[:8]

@@ -86,6 +86,7 @@ class ModelSpec(Record):
     context_window: int | None = None
     timeout: float = 600
     retry_for: float = 900
+    requests_per_second: float | None = None
     fallback: ModelSpec | None = None
 
 
@@ -119,6 +120,8 @@ class RunStart(Record):
     models: dict[str, ModelSpec]
     tools: dict[str, ToolSpec]
     derived_from: str | None = None
+    caller: str | None = None
+    """The W3C traceparent of whoever started the run."""
 
 
 class RunEnd(Record):
@@ -198,6 +201,7 @@ class ModelCall(Work):
     kind: Literal["model"] = "model"
     ended: float
     model: str
+    response_model: str | None = None
     view: View
     request_bytes: int = 0
     content: Text = Text()
@@ -247,6 +251,12 @@ class AttemptError(Record):
     failure: Failure
 
 
+class Sent(Record):
+    """A tracing backend has taken the span of a position."""
+
+    kind: Literal["sent"] = "sent"
+
+
 class UnknownOutcome(Record):
     """A call that may or may not have had its effect. The identical call is refused from here on."""
 
@@ -255,6 +265,16 @@ class UnknownOutcome(Record):
 
 
 Entry = Annotated[
-    RunStart | RunEnd | Retried | StepBegin | StepEnd | ModelCall | ToolCall | Attempt | AttemptError | UnknownOutcome,
+    RunStart
+    | RunEnd
+    | Retried
+    | StepBegin
+    | StepEnd
+    | ModelCall
+    | ToolCall
+    | Attempt
+    | AttemptError
+    | Sent
+    | UnknownOutcome,
     Field(discriminator="kind"),
 ]

@@ -35,6 +35,7 @@ class Reply:
     refusal: str | None
     finish_reason: str | None
     usage: Usage
+    model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 CHAIN_WORKFLOW: Final = "ChainWorkflow"
 SYNC_WORKFLOW: Final = "HardwonSyncWorkflow"
+PING_WORKFLOW: Final = "HardwonPingWorkflow"
 CLEANUP_WORKFLOW: Final = "CleanupWorkflow"
 MEMO: Final = "hardwon"
 
@@ -71,6 +72,10 @@ class Sink:
     name: str
     queue: str
     """Where it is brought up to date if the run ends first."""
+    live: bool = True
+    """Whether it is written to while the run goes on."""
+    awaited: bool = True
+    """Whether the run's result waits for it to be whole."""
     pending: list[str] | None = None
     """The positions that it lacks. None stands for the whole run."""
 
@@ -97,6 +102,7 @@ class StartRun:
     input: Any
     execution: str
     time: float
+    caller: str | None = None
 
 
 @dataclass

@@ -65,3 +65,11 @@ async def _under_way(run: RunJournal, attempt: Attempt, me: str, repeatable: boo
         return False
     liveness = await run.journal.store.liveness(attempt.owner)
     return liveness == "alive" or (liveness == "silent" and not repeatable)
+
+
+async def history(run: RunJournal, position: str) -> list[tuple[Attempt, AttemptError | None]]:
+    """Return a call's attempts, each with the transient error that it met."""
+    found: list[tuple[Attempt, AttemptError | None]] = []
+    while attempt := await run.get(ids.attempt(position, len(found)), Attempt):
+        found.append((attempt, await run.get(ids.attempt_error(position, len(found)), AttemptError)))
+    return found

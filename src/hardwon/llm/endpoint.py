@@ -50,7 +50,7 @@ class Endpoint:
         self.refused: set[str] = set()
         self.window: int | None = None
         self._address = address
-        self._where = without_login(address.base_url)
+        self.where = without_login(address.base_url)
         self._asked_ollama = False
         self._http = openai.DefaultAsyncHttpxClient(
             trust_env=urlsplit(address.base_url).hostname not in ("127.0.0.1", "localhost", "::1"),
@@ -107,10 +107,10 @@ class Endpoint:
         except openai.APIStatusError as error:
             raise self._classify(error.status_code, error.body, error.response, body) from None
         except TimeoutError:
-            raise Transient("ModelTimeout", f"{self._where} did not answer within {timeout:g} s.") from None
+            raise Transient("ModelTimeout", f"{self.where} did not answer within {timeout:g} s.") from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = traceback.format_exception_only(error.__cause__ or error)[-1].strip()
-            raise Transient("ConnectionFailed", f"The connection to {self._where} failed: {cause}") from None
+            raise Transient("ConnectionFailed", f"The connection to {self.where} failed: {cause}") from None
 
         try:
             data = map_strings(response.json(), well_formed)
@@ -119,13 +119,13 @@ class Endpoint:
                 raise self._classify(code if isinstance(code, int) else 200, data, response, body)
             reply = read_reply(data)
         except (ValueError, RecursionError):
-            raise Transient("BrokenReply", f"{self._where} sent something that is not a chat completion.") from None
+            raise Transient("BrokenReply", f"{self.where} sent something that is not a chat completion.") from None
         if data.get("system_fingerprint") == "fp_ollama" and not self._asked_ollama:
             await self._ask_ollama_for_window()
         return reply
 
     def _classify(self, status: int, body: Any, response: httpx2.Response, sent: dict[str, Any]) -> ModelError:
-        return classify(status, body, response.headers, sent=sent, where=self._where, key_name=self._address.key_name)
+        return classify(status, body, response.headers, sent=sent, where=self.where, key_name=self._address.key_name)
 
     async def _ask_ollama_for_window(self) -> None:
         """Ollama drops what does not fit and says nothing, so no error would ever tell us its window."""

@@ -23,6 +23,9 @@ class Endpoints:
             self._endpoints[key] = Endpoint(*key)
         return self._endpoints[key]
 
+    def all(self) -> list[Endpoint]:
+        return list(self._endpoints.values())
+
     async def close(self) -> None:
         for endpoint in self._endpoints.values():
             await endpoint.close()

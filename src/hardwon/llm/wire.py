@@ -51,6 +51,7 @@ class _Usage(_Loose):
 class _Completion(_Loose):
     choices: Annotated[list[_Choice], Field(min_length=1)]
     usage: _Usage | None = None
+    model: str | None = None
 
 
 def read_reply(body: Any) -> Reply:
@@ -63,6 +64,7 @@ def read_reply(body: Any) -> Reply:
     return Reply(
         content=content if isinstance(content, str) else "".join(p.text for p in content if p.type == "text"),
         calls=[_raw(call) for call in choice.message.tool_calls or ()],
+        model=completion.model,
         refusal=choice.message.refusal,
         finish_reason="length" if choice.finish_reason in ("max_tokens", "model_length") else choice.finish_reason,
         usage=Usage(input_tokens=usage.prompt_tokens or 0, output_tokens=usage.completion_tokens or 0),

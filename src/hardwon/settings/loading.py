@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
@@ -24,6 +25,7 @@ from hardwon.settings.schema import ProjectFile
 FILE = "hardwon.toml"
 
 _LARGEST = 200_000
+_LOGIN_HEADER = re.compile("auth|key|token|secret|team", re.IGNORECASE)
 _OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
 
 
@@ -53,6 +55,10 @@ class Settings:
         return store if "://" in store else str(self._path(store) or self.home / "journal")
 
     @property
+    def local_stack(self) -> bool:
+        return self.env.get("HARDWON_LOCAL_STACK", "true").lower() not in ("false", "0", "no")
+
+    @property
     def chains(self) -> Path:
         return self.root / Path(self.file.chains).expanduser()
 
@@ -60,7 +66,19 @@ class Settings:
         entries = self.file.models.values()
         keys = [self.env.get(entry.api_key_env or "", "") for entry in entries]
         urls = {str(n): url for n, url in enumerate([self.file.search, *(e.base_url for e in entries)]) if url}
+        headers = ",".join(value for name, value in self.env.items() if re.fullmatch("OTEL_.*_HEADERS", name))
+        keys += [
+            unquote(value) for name, value in re.findall(r"([^=,]+)=([^,]+)", headers) if _LOGIN_HEADER.search(name)
+        ]
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
+
+    def share(self, prefix: str) -> None:
+        """Put some of .env in the environment, for a library that reads its settings only there."""
+        for name in [name for name in {*self.env, *os.environ} if name.startswith(prefix)]:
+            if name in self.env:
+                os.environ[name] = self.env[name]
+            elif not os.environ[name].strip():
+                del os.environ[name]  # the library would take a blank for a value
 
     def _path(self, value: str | None) -> Path | None:
         return (self.root / Path(value).expanduser()) if value else None

@@ -68,7 +68,7 @@ def address(settings: Settings, alias: str) -> Address:
     if entry.api_key_env and not key:
         raise UsageError(f"Model {alias!r} takes its key from {key_name}, which is not set. Set it, or put it in .env.")
     if not key and not entry.base_url and "OPENAI_BASE_URL" not in settings.env:
-        raise UsageError(NO_MODEL)
+        raise UsageError(NO_MODEL if settings.local_stack else NO_MODEL.rpartition("\n")[0])
     if key and not (key.isascii() and key.isprintable()):
         raise UsageError(f"{key_name} holds characters that no key has, such as curly quotes. Copy it again.")
     ambient = base_url == default and key_name == "OPENAI_API_KEY"

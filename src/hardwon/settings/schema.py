@@ -51,6 +51,7 @@ class ModelEntry(Strict):
     context_window: Annotated[int, Field(ge=512)] | None = None
     timeout: Seconds = 600
     retry_for: Seconds = 900
+    requests_per_second: Annotated[float, Field(ge=0.01, le=10_000)] | None = None
 
     @field_validator("api_key_env")
     @classmethod

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import inspect
 import json
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from hardwon.core import limits
 from hardwon.core.errors import TransientToolError
 from hardwon.core.records import Failure
+from hardwon.core.threads import in_thread
 from hardwon.tools.definition import AnyTool
 
 _TRANSIENT = (TransientToolError, ConnectionError, TimeoutError, httpx2.TransportError)
@@ -51,7 +48,7 @@ async def _outcome(tool: AnyTool, keywords: dict[str, Any]) -> Outcome:
         if inspect.iscoroutinefunction(tool.function):
             value = await tool.function(**keywords)
         else:
-            value, error = await _in_thread(lambda: tool.function(**keywords))
+            value, error = await in_thread(lambda: tool.function(**keywords))
             if error:
                 return _failed(error)
             if inspect.isawaitable(value):
@@ -87,18 +84,3 @@ def _returned(value: object) -> Outcome:
         )
         return Outcome(failure=Failure(type="ResultTooLarge", message=message))
     return Outcome("(no output)" if value is None or not output else output)
-
-
-async def _in_thread(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
-    """Each call gets a daemon thread: blocked tools can then neither fill a pool nor hold up an exit."""
-    done: Future[tuple[Any, BaseException | None]] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            done.set_result((work(), None))
-        except BaseException as error:
-            done.set_result((None, error))
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="hardwon-tool", daemon=True).start()
-    return await asyncio.wrap_future(done)

@@ -25,7 +25,10 @@ async def describe(client: Client, workflow_id: str, run_id: str | None = None) 
 
 async def facts(workflow: WorkflowExecution) -> dict[str, Any]:
     """Return what a run's memo says. `execution` is always there, even before a worker has seen the run."""
-    memo = await workflow.memo_value(MEMO, None)
+    try:
+        memo = await workflow.memo_value(MEMO, None)
+    except Exception:
+        memo = None  # another team's codec encrypted it
     default = ids.execution_id(workflow.start_time.timestamp(), workflow.run_id)
     return {"execution": default} | (memo if isinstance(memo, dict) else {})
 

@@ -21,7 +21,7 @@ from temporalio.client import (
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from hardwon.activities.runtime import Runtime
+from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import ids, state
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import Failure, RunEnd, RunStart
@@ -41,7 +41,7 @@ log = logging.getLogger("hardwon")
 
 async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> None:
     """Create the cleanup schedule if it is missing. An update keeps its state, so a paused one stays paused."""
-    name, settings = f"{runtime.settings.project}-cleanup", runtime.settings.file.retention
+    name, settings = ids.cleanup_schedule(runtime.settings.project), runtime.settings.file.retention
     action = ScheduleActionStartWorkflow(
         state.CLEANUP_WORKFLOW,
         args=[state.Retention(settings.executions, settings.failures), None],
@@ -121,3 +121,18 @@ async def settle(client: Client, runtime: Runtime, execution: str) -> None:
                     task_queue=projection.queue,
                 )
     await journal.mark_settled(execution)
+
+
+async def send_spans(client: Client, runtime: Runtime, execution: str) -> None:
+    """Send an ended run to the sinks that it did not wait for, as this process may be its only worker."""
+
+    async def send(sink: str, projection: Projection) -> None:
+        try:
+            await projection.project(runtime.journal.run(execution), None)
+        except HardwonError as error:
+            log.warning("%s They are sent when a worker next runs.", error)
+            return
+        with suppress(RPCError):
+            await client.get_workflow_handle(ids.sync_workflow(execution, sink)).terminate(reason="Already sent.")
+
+    await asyncio.gather(*(send(*item) for item in runtime.projections.items() if not item[1].awaited))

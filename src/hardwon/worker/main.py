@@ -3,32 +3,108 @@
 from __future__ import annotations
 
 import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from hardwon.activities.definitions import Activities
+from hardwon.activities.runtime import Runtime
+from hardwon.core import state
 from hardwon.core.errors import UsageError
-from hardwon.settings import models
-from hardwon.worker import housekeeping
+from hardwon.core.records import AttemptError, Record, RunEnd, RunStart
+from hardwon.core.threads import in_thread
+from hardwon.settings import models, telemetry
+from hardwon.worker import housekeeping, joining
 from hardwon.worker.services import Services
 from hardwon.worker.serving import serve
 from hardwon.worker.wiring import open_runtime, project_tools
+
+_BACKLOG_EVERY = 5.0
+_LAST_METRICS = 2.0
+
+log = logging.getLogger("hardwon")
 
 
 async def run_worker(services: Services, stop: asyncio.Event) -> None:
     """Serve until `stop` is set, then let the calls under way finish."""
     settings = services.settings
-    toolbox = project_tools(settings)
+    toolbox, drain = project_tools(settings), settings.file.worker.drain
     try:
         default = models.resolve(settings, settings.model)
         local = models.LOCAL in (default.endpoint, default.fallback and default.fallback.endpoint)
     except UsageError as error:
-        services.report(f"Runs on the default model, {settings.model}, will fail. {error}")
+        log.warning("Runs on the default model, %s, will fail. %s", settings.model, error)
         local = False
     await services.start(model=local)
     client = await services.connect_temporal()
     async with (
         open_runtime(services, client, toolbox) as runtime,
-        serve(client, runtime, settings.project, keep_house=True, drain=settings.file.worker.drain) as serving,
+        tending(client, runtime, settings.project),
+        serve(client, Activities(runtime), settings.project, keep_house=True, drain=drain) as serving,
     ):
-        await housekeeping.ensure_schedule(client, runtime, update=True)
-        services.report(f"Serving the task queue {settings.project} at {client.service_client.config.target_host}.")
+        log.info("Serving the task queue %s at %s.", settings.project, client.service_client.config.target_host)
         await serving.until(stop.wait())
-        services.report(f"Stopping. Calls under way have {settings.file.worker.drain:g} s to finish.")
+        log.info("Stopping. Calls under way have %g s to finish.", drain)
+
+
+@asynccontextmanager
+async def tending(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
+    """What a project's own worker does, and a foreground run does not: the schedule, logs and metrics."""
+    await joining.check_store(client, runtime, queue)
+    await housekeeping.ensure_schedule(client, runtime, update=True)
+    runtime.journal.listeners.append(_log_entry)
+    async with AsyncExitStack() as stack:
+        if telemetry.exporters(runtime.settings.env, "METRICS"):
+            await stack.enter_async_context(_measuring(client, runtime))
+        yield
+
+
+@asynccontextmanager
+async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
+    from hardwon.tracing.metrics import Metrics
+
+    runtime.settings.share("OTEL_")
+    backlog = dict.fromkeys(runtime.projections, 0)
+
+    async def watch_backlog() -> None:
+        while True:
+            for sink, projection in runtime.projections.items():
+                waiting = f"WorkflowType = '{state.SYNC_WORKFLOW}' AND ExecutionStatus = 'Running'"
+                with suppress(RPCError):
+                    backlog[sink] = (
+                        await client.count_workflows(f"{waiting} AND TaskQueue = '{projection.queue}'")
+                    ).count
+            await asyncio.sleep(_BACKLOG_EVERY)
+
+    metrics = Metrics(
+        runtime.settings.env,
+        runtime.settings.project,
+        breakers=lambda: [
+            (int(e.breaker.is_open), {"model": e.model, "endpoint": e.where}) for e in runtime.endpoints.all()
+        ],
+        backlog=lambda: [(count, {"sink": sink}) for sink, count in backlog.items()],
+    )
+    runtime.journal.listeners.append(metrics.count)
+    metrics.serve()
+    watcher = asyncio.create_task(watch_backlog())
+    try:
+        yield
+    finally:
+        watcher.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(in_thread(metrics.close), _LAST_METRICS)
+
+
+def _log_entry(execution: str, position: str, entry: Record) -> None:
+    about = {"execution": execution}
+    match entry:
+        case RunStart():
+            log.info("Run began: chain %s.", entry.chain.name, extra=about)
+        case AttemptError():
+            log.warning("%s will be tried again: %s", position.partition(".a")[0], entry.failure.message, extra=about)
+        case RunEnd():
+            cause = f" {entry.failure.type}." if entry.failure else ""
+            log.info("Run %s: %d tokens.%s", entry.status, entry.usage.total_tokens, cause, extra=about)

@@ -17,6 +17,7 @@ from hardwon.graph.connection import Connection, GraphAddress
 from hardwon.graph.graph import Graph
 from hardwon.journal.folder import FolderStore
 from hardwon.journal.journal import Journal
+from hardwon.journal.store import Store
 from hardwon.settings.loading import Settings
 from hardwon.stack.local import LocalStack
 
@@ -47,12 +48,13 @@ class Services:
     @property
     def temporal_is_local(self) -> bool:
         named, local = self.temporal_options().get("target_host"), self.stack.temporal()
-        return not named or (local is not None and named == local.address)
+        return self.settings.local_stack and (not named or (local is not None and named == local.address))
 
     @property
     def graph_is_local(self) -> bool:
         named, local = self.settings.env.get("NEO4J_URI"), self.stack.neo4j()
-        return self.settings.file.graph and (not named or (local is not None and named == local.uri))
+        wanted = self.settings.local_stack and self.settings.file.graph
+        return wanted and (not named or (local is not None and named == local.uri))
 
     async def start(self, *, model: bool = False, strict: bool = False) -> None:
         """Start whichever local services are not running. Unless `strict`, Neo4j may fail: a chain can do without."""
@@ -65,6 +67,8 @@ class Services:
                     raise
                 self.report(f"{error}\nRuns go on, and are recorded in the graph when it is up.")
 
+        if model and not self.settings.local_stack:
+            raise UsageError("HARDWON_LOCAL_STACK is false, so there is no local model. Choose another model.")
         starts: list[Callable[[], object]] = [self.stack.start_temporal] * self.temporal_is_local
         starts += [start_neo4j] * self.graph_is_local
         starts += [lambda: self.stack.start_model(self.settings.file.local_model)] * model
@@ -73,6 +77,8 @@ class Services:
     async def connect_temporal(self) -> Client:
         options = self.temporal_options()
         if not options.get("target_host"):
+            if not self.settings.local_stack:
+                raise UsageError("HARDWON_LOCAL_STACK is false, so Temporal must be named. Set TEMPORAL_ADDRESS.")
             if (local := self.stack.temporal()) is None:
                 raise TemporalUnavailable("There is no Temporal to talk to. Run `hardwon up`, or set TEMPORAL_ADDRESS.")
             options["target_host"] = local.address
@@ -81,8 +87,9 @@ class Services:
                 return await Client.connect(**options)
         except (RuntimeError, ValueError, TimeoutError) as error:
             raise TemporalUnavailable(
-                f"Temporal at {without_login(options['target_host'])} does not answer. Start it with `hardwon up`, "
-                f"or check TEMPORAL_ADDRESS. ({self.settings.scrubber().error(shorten(str(error), 300))})"
+                f"Temporal at {without_login(options['target_host'])} cannot be used. Start it with `hardwon up`, "
+                "or check TEMPORAL_ADDRESS, TEMPORAL_API_KEY and TEMPORAL_TLS_*. "
+                f"({self.settings.scrubber().error(shorten(str(error), 300))})"
             ) from None
 
     def graph_address(self) -> GraphAddress:
@@ -104,15 +111,26 @@ class Services:
         return "local" if self.graph_is_local else f"{address.uri}/{address.database or ''}"
 
     def open_graph(self) -> Graph | None:
+        if self.settings.file.graph and not self.settings.local_stack and "NEO4J_URI" not in self.settings.env:
+            raise UsageError("HARDWON_LOCAL_STACK is false, so Neo4j must be named. Set NEO4J_URI, or graph = false.")
         return Graph(Connection(self.graph_address), self.settings.project) if self.settings.file.graph else None
 
     def open_journal(self) -> Journal:
-        place = self.settings.store
-        if "://" in place:
-            raise UsageError(f"HARDWON_STORE must be a folder, not {without_login(place)}.")
         local = self.stack.neo4j()
-        scrub = self.settings.scrubber(local.password if local else "")
-        return Journal(FolderStore(Path(place)), self.settings.project, scrub)
+        return Journal(
+            self._open_store(), self.settings.project, self.settings.scrubber(local.password if local else "")
+        )
+
+    def _open_store(self) -> Store:
+        place = self.settings.store
+        if "://" not in place:
+            return FolderStore(Path(place))
+        if not place.startswith("s3://") or without_login(place) != place:
+            raise UsageError(f"HARDWON_STORE takes a folder or s3://bucket/prefix, not {without_login(place)}.")
+        from hardwon.journal.s3 import S3Store
+
+        self.settings.share("AWS_")
+        return S3Store(place, self.settings.env)
 
     def temporal_options(self) -> dict[str, Any]:
         try:

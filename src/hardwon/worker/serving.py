@@ -14,11 +14,11 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from hardwon.activities.definitions import Activities
-from hardwon.activities.runtime import Runtime
 from hardwon.core.errors import HardwonError
 from hardwon.worker import housekeeping
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.cleanup import CleanupWorkflow
+from hardwon.workflows.ping import PingWorkflow
 from hardwon.workflows.sync import SyncWorkflow
 
 T = TypeVar("T")
@@ -51,10 +51,10 @@ class Serving:
 
 @asynccontextmanager
 async def serve(
-    client: Client, runtime: Runtime, queue: str, *, keep_house: bool, drain: float = 0
+    client: Client, activities: Activities, queue: str | None, *, keep_house: bool, drain: float = 0
 ) -> AsyncIterator[Serving]:
     """Serve chains on a queue. On leaving, calls under way get `drain` seconds to finish."""
-    activities = Activities(runtime)
+    runtime = activities.runtime
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
         return Worker(
@@ -70,11 +70,15 @@ async def serve(
             graceful_shutdown_timeout=timedelta(seconds=drain),
         )
 
-    workers = [worker(queue, [ChainWorkflow], activities.for_chains(), runtime.settings.file.worker.concurrency)]
+    slots = runtime.settings.file.worker.concurrency
+    workers = [worker(queue, [ChainWorkflow], activities.for_chains(), slots)] if queue else []
     chores = []
     if keep_house:
         queues = {runtime.housekeeping_queue, *(sink.queue for sink in runtime.projections.values())}
-        workers += [worker(name, [SyncWorkflow, CleanupWorkflow], activities.for_housekeeping(), 8) for name in queues]
+        workers += [
+            worker(name, [SyncWorkflow, CleanupWorkflow, PingWorkflow], activities.for_housekeeping(), 8)
+            for name in queues
+        ]
         chores.append(asyncio.create_task(housekeeping.keep_settling(client, runtime)))
     tasks = [asyncio.create_task(worker.run()) for worker in workers]
     try:

@@ -17,8 +17,10 @@ from hardwon.core import ids
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
+from hardwon.journal.pacing import Pacer
 from hardwon.learning.recall import describe_past_runs
 from hardwon.llm.endpoints import Endpoints
+from hardwon.settings import telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
 from hardwon.tools.builtin import calculator, past_runs_tool, search_tool
@@ -50,10 +52,10 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
     settings, journal, graph = services.settings, services.open_journal(), services.open_graph()
     store, owner = await journal.identity(), uuid.uuid4().hex
     journal.patient = True
-    queue = f"{settings.project}-housekeeping-{ids.digest(store, services.graph_name())[:12]}"
+    queue = ids.housekeeping_queue(store, services.graph_name())
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(journal.store.presence(owner))
-        projections = {}
+        projections: dict[str, Projection] = {}
         if graph:
             stack.push_async_callback(graph.connection.close)
             await _prepare(graph)
@@ -67,9 +69,11 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
             projections=projections,
             housekeeping_queue=queue,
             endpoints=Endpoints(settings),
+            pacer=Pacer(journal.store),
             tools=all_tools(settings, toolbox, graph),
         )
         stack.push_async_callback(runtime.endpoints.close)
+        projections |= _span_sinks(runtime, store, stack)
         if toolbox.lifespan:
             try:
                 lifespan = toolbox.lifespan()
@@ -90,6 +94,31 @@ async def namespace_id(client: Client) -> str:
         raise UsageError(
             f"Temporal refused the namespace {client.namespace!r}: {error.message} Check TEMPORAL_NAMESPACE."
         ) from None
+
+
+def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str, Projection]:
+    settings = runtime.settings
+    otlp, langsmith = telemetry.otlp(settings.env, "TRACES"), telemetry.langsmith(settings.env, settings.project)
+    if not otlp and not langsmith:
+        return {}
+    from hardwon.sinks.spans import SpanSink
+    from hardwon.tracing import backends, context
+
+    chosen = [backends.langsmith_backend(langsmith)] if langsmith else []
+    if otlp:
+        settings.share("OTEL_")
+        chosen.append(collector := backends.otlp_backend(otlp))
+        stack.push_async_callback(backends.flush_tool_spans)
+        runtime.around_tool = lambda run, position: context.inside(run, position, sampled=collector.sampled(run))
+    return {
+        backend.name: Projection(
+            ids.housekeeping_queue(store, backend.address),
+            SpanSink(backend).project,
+            live=not backend.oldest,
+            awaited=False,
+        )
+        for backend in chosen
+    }
 
 
 async def _prepare(graph: Graph) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
@@ -69,7 +70,9 @@ class ChainWorkflow:
         if carried is None:
             remember(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
-            carried = await calling.start(state.START_RUN, state.StartRun(input, self._execution, started), RunState)
+            carried = await calling.start(
+                state.START_RUN, state.StartRun(input, self._execution, started, _caller()), RunState
+            )
             remember(project=carried.project, scope=carried.scope, store=carried.run.store)
         walk = self._walk = Walk(carried)
         walk.cancelled = self._cancelled
@@ -146,3 +149,12 @@ def _execution_id() -> str:
     if isinstance(chosen, str) and ids.is_execution_id(chosen):
         return chosen
     return ids.execution_id(info.workflow_start_time.timestamp(), info.original_execution_run_id)
+
+
+def _caller() -> str | None:
+    """Return the trace context that our client put in the memo, or Temporal's tracing interceptor in a header."""
+    found = memo_facts().get("traceparent")
+    if header := workflow.info().headers.get("_tracer-data"):
+        with suppress(Exception):
+            found = found or workflow.payload_converter().from_payload(header).get("traceparent")
+    return found[:100] if isinstance(found, str) else None

@@ -23,6 +23,7 @@ class Projector:
         self._run = run
         self._sink = sink
         self._stopping = False
+        self._sending: list[str] | None = []
         self._pump = asyncio.create_task(self._keep_up())
 
     def note(self, position: str | None) -> None:
@@ -34,13 +35,18 @@ class Projector:
 
     async def stop(self) -> None:
         self._stopping = True
-        await self._pump
+        if self._sink.awaited:
+            await self._pump
+        else:
+            # What is on its way may never arrive, and is not waited for.
+            for position in [None] if self._sending is None else self._sending:
+                self.note(position)
 
     async def finish(self) -> None:
-        """Make the record whole now or, if the sink is away, leave that to a workflow of its own."""
+        """Make the record whole now or, if the sink is away or not awaited, leave that to a workflow of its own."""
         await self.stop()
         self.note(ids.RUN_END)
-        if not await self._flush():
+        if not (self._sink.awaited and await self._flush()):
             with suppress(WorkflowAlreadyStartedError):
                 await workflow.start_child_workflow(
                     state.SYNC_WORKFLOW,
@@ -51,7 +57,7 @@ class Projector:
                 )
 
     async def _keep_up(self) -> None:
-        while True:
+        while self._sink.live:
             await workflow.wait_condition(lambda: self._stopping or self._sink.pending != [])
             if self._stopping:
                 return
@@ -60,16 +66,16 @@ class Projector:
                 await workflow.wait_condition(lambda: self._stopping, timeout=pause)
 
     async def _flush(self) -> bool:
-        positions, self._sink.pending = self._sink.pending, []
-        if await _sync(state.Sync(self._run, self._sink.name, positions)):
-            return True
-        self._sink.pending = None
-        return False
+        self._sending, self._sink.pending = self._sink.pending, []
+        if not (taken := await _sync(state.Sync(self._run, self._sink.name, self._sending))):
+            self._sink.pending = None
+        self._sending = []
+        return taken
 
 
 @workflow.defn(name=state.SYNC_WORKFLOW)
 class SyncWorkflow:
-    """Writes a whole run to a sink that was away when the run ended."""
+    """Writes a whole run to a sink that did not have it when the run ended."""
 
     @workflow.run
     async def run(self, request: state.Sync) -> None:

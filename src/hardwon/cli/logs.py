@@ -1,0 +1,50 @@
+"""Log lines: scrubbed of keys, safe for a terminal, and for a worker marked with their run."""
+
+from __future__ import annotations
+
+import json
+import logging
+from typing import Literal
+
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
+from hardwon.activities.runtime import CURRENT_RUN
+from hardwon.core.text import Scrubber, iso, printable
+from hardwon.tracing.span import trace_id
+
+Style = Literal["plain", "text", "json"]
+
+
+def set_up(scrub: Scrubber, style: Style) -> None:
+    """`plain` is for commands that a person watches."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(scrub, style))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("hardwon").setLevel(logging.WARNING if style == "plain" else logging.INFO)
+    # Retries and outages are reported in our own words, not as these libraries' stack traces.
+    for library in ("neo4j", "temporalio.activity", "opentelemetry.exporter"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    quiet = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")))
+    Runtime.set_default(quiet, error_if_already_set=False)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, scrub: Scrubber, style: Style) -> None:
+        super().__init__()
+        self._scrub = scrub
+        self._layout = style
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = self._scrub.error(super().format(record))
+        execution = getattr(record, "execution", None) or CURRENT_RUN.get()
+        if self._layout == "plain":
+            return printable(message)
+        if self._layout == "text":
+            # Indented, so that no text from a run can pass for a line of its own.
+            parts = [iso(record.created), record.levelname, execution, printable(message).replace("\n", "\n    ")]
+            return " ".join(filter(None, parts))
+        line = {"time": iso(record.created), "level": record.levelname, "logger": record.name, "message": message}
+        return json.dumps(
+            line | ({"execution_id": execution, "trace_id": f"{trace_id(execution):032x}"} if execution else {})
+        )

@@ -1,0 +1,27 @@
+"""Blocking work that may never return."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[[], T]) -> tuple[T | None, BaseException | None]:
+    """Return the value or the exception. Each call gets a daemon thread, so it fills no pool and holds up no exit."""
+    done: Future[tuple[T | None, BaseException | None]] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result((work(), None))
+        except BaseException as error:
+            done.set_result((None, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="hardwon", daemon=True).start()
+    return await asyncio.wrap_future(done)

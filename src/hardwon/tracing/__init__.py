@@ -1,0 +1,1 @@
+"""Run trees and metrics, and the backends that take them."""

@@ -1,0 +1,110 @@
+"""The services that take spans. A send returns only once the backend has them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import httpx2
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.sampling import Decision
+
+from hardwon.core.errors import HardwonError
+from hardwon.core.text import shorten, without_login
+from hardwon.core.threads import in_thread
+from hardwon.settings import telemetry
+from hardwon.tracing import otel
+from hardwon.tracing.span import trace_id
+
+_SENDS_AT_ONCE = 4
+_REST = 1.0
+"""Seconds after a failure in which sends fail at once, so that a hung backend builds no queue."""
+_LANGSMITH_AGE = 23 * 3600
+"""LangSmith refuses a run that started more than a day ago."""
+
+
+class BackendUnavailable(HardwonError):
+    """A tracing backend did not take the spans."""
+
+
+@dataclass
+class Backend:
+    name: str
+    address: str
+    deliver: Callable[[Sequence[ReadableSpan]], str | None]
+    """Blocks, and returns what went wrong."""
+    inputs: bool
+    outputs: bool
+    oldest: float | None = None
+    """The age past which a span is refused. Such a backend gets each tree whole, parents first, when its run ends."""
+    sampled: Callable[[str], bool] = lambda execution: True
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_SENDS_AT_ONCE))
+    _failed: tuple[float, str] = (0, "")
+
+    async def send(self, spans: Sequence[ReadableSpan]) -> None:
+        async with self._slots:
+            if time.monotonic() >= self._failed[0]:
+                fault, error = await in_thread(lambda: self.deliver(spans))
+                if not fault and not error:
+                    return
+                self._failed = (time.monotonic() + _REST, fault or f"{type(error).__name__}: {error}")
+        raise BackendUnavailable(f"{without_login(self.address)} did not take the spans: {self._failed[1]}.")
+
+
+def otlp_backend(settings: telemetry.Otlp) -> Backend:
+    """The exporter reads the rest of the OTEL_* variables itself."""
+    exporter, provider = _exporter(settings), TracerProvider(resource=otel.resource(), shutdown_on_exit=False)
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        # No one has set up tracing, so the spans that tools make would be lost.
+        provider.add_span_processor(BatchSpanProcessor(_exporter(settings), schedule_delay_millis=200))
+        trace.set_tracer_provider(provider)
+
+    def deliver(spans: Sequence[ReadableSpan]) -> str | None:
+        sent = exporter.export(spans) == SpanExportResult.SUCCESS
+        return None if sent else "check the collector and the OTEL_EXPORTER_OTLP_* variables"
+
+    def sampled(execution: str) -> bool:
+        return provider.sampler.should_sample(None, trace_id(execution), "chain").decision is Decision.RECORD_AND_SAMPLE
+
+    content = settings.content or settings.is_langsmith
+    oldest = _LANGSMITH_AGE if settings.is_langsmith else None
+    return Backend("otlp", settings.endpoint, deliver, content, content, oldest, sampled)
+
+
+def langsmith_backend(settings: telemetry.LangSmith) -> Backend:
+    """Not the OTLP exporter, which would add OTEL_EXPORTER_OTLP_HEADERS: those are another backend's keys."""
+    client = httpx2.Client(headers=httpx2.Headers(settings.headers, encoding="utf-8"), timeout=30)
+
+    def deliver(spans: Sequence[ReadableSpan]) -> str | None:
+        body = encode_spans(spans).SerializeToString()
+        reply = client.post(settings.url, content=body, headers={"content-type": "application/x-protobuf"})
+        if reply.is_success or reply.status_code == httpx2.codes.CONFLICT:  # it has these runs already
+            return None
+        return f"it answered {reply.status_code} {shorten(reply.text, 200)}; check the LANGSMITH_* variables"
+
+    return Backend(
+        "langsmith", f"{settings.url}#{settings.project}", deliver, settings.inputs, settings.outputs, _LANGSMITH_AGE
+    )
+
+
+async def flush_tool_spans() -> None:
+    """Give the spans that tools made a moment to leave. `force_flush` itself ignores its timeout."""
+    if isinstance(provider := trace.get_tracer_provider(), TracerProvider):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(in_thread(provider.force_flush), 0.5)
+
+
+def _exporter(settings: telemetry.Otlp) -> SpanExporter:
+    if settings.grpc:
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+
+        return over_grpc.OTLPSpanExporter()
+    from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+
+    return over_http.OTLPSpanExporter()

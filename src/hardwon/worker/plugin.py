@@ -1,0 +1,62 @@
+"""HardwonPlugin: chains on a Temporal worker that a team already runs."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from temporalio.client import Client
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from hardwon.activities.definitions import Activities
+from hardwon.settings.loading import load_settings
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.worker.main import tending
+from hardwon.worker.services import Services
+from hardwon.worker.serving import serve
+from hardwon.worker.wiring import open_runtime, project_tools
+from hardwon.workflows.chain import ChainWorkflow
+
+
+class HardwonPlugin(SimplePlugin):
+    """Adds ChainWorkflow and its activities to a worker, and does the project's housekeeping beside it.
+
+    The client's data converter, codec and interceptors stay as they are. Nothing is installed or started.
+    """
+
+    def __init__(
+        self, folder: str | Path | None = None, *, tools: Iterable[AnyTool] = (), lifespan: Lifespan | None = None
+    ) -> None:
+        super().__init__("hardwon", workflows=[ChainWorkflow], workflow_runner=_passing_through)
+        self._services = Services(load_settings(Path(folder) if folder else None))
+        self._tools: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
+        self._activities: dict[str, Activities] = {}
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        activities = self._activities[config["task_queue"]] = Activities()
+        config["activities"] = [*config.get("activities", ()), *activities.for_chains()]
+        return super().configure_worker(config)
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        # A client hands its plugins to every worker, and the housekeeping workers must not get this one.
+        options = worker.client.config(active_config=True)
+        options["plugins"] = []
+        client, toolbox = Client(**options), project_tools(self._services.settings, self._tools)
+        activities = self._activities[worker.task_queue]
+        async with (
+            open_runtime(self._services, client, toolbox) as runtime,
+            tending(client, runtime, worker.task_queue),
+        ):
+            activities.runtime = runtime
+            async with serve(client, activities, None, keep_house=True):
+                await next(worker)
+
+
+def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    runner = runner or SandboxedWorkflowRunner()
+    if isinstance(runner, SandboxedWorkflowRunner):
+        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("hardwon"))
+    return runner
