@@ -11,6 +11,8 @@ import time
 from statistics import median
 
 import hardwon
+from hardwon.cli import logs
+from hardwon.core.text import Scrubber
 from hardwon.testing import ScriptedModel, call, error, say
 from support.project import Project, scratch_project, until
 from support.proxy import Proxy
@@ -188,6 +190,7 @@ def main():
     benchmarks = {benchmark.__name__.replace("_", "-"): benchmark for benchmark in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))
+    logs.set_up(Scrubber(), "plain")
     names = parser.parse_args().names or benchmarks
     with scratch_project("") as scratch:
         for name in names:

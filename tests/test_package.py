@@ -13,7 +13,8 @@ from hardwon.testing import call
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_wheel_runs_a_chain_outside_the_checkout(project, model, tmp_path):
+def test_the_wheel_runs_a_chain_outside_the_checkout(project, model, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT]
     subprocess.run(build, check=True, capture_output=True)
     (wheel,), (sdist,) = (tmp_path / "dist").glob("*.whl"), (tmp_path / "dist").glob("*.tar.gz")

@@ -137,3 +137,12 @@ async def test_a_model_gets_the_key_that_its_entry_names(project, model, monkeyp
         "Bearer fast-0123456789",
     )
     assert model.requests[0].headers["authorization"] == "Bearer sk-main-0123456789"
+
+
+async def test_the_fallback_is_tried_when_the_provider_hangs(project, model):
+    model.script(lambda request: say("too late").after(30))
+    with ScriptedModel(["spare"]) as spare:
+        settings = '[models.gpt-4o]\ntimeout = 2\nretry_for = 3\nfallback = "spare"'
+        project.configure(f'{settings}\n[models.spare]\nbase_url = "{spare.url}"')
+        async with served(project) as client:
+            assert (await finish(client)).answer == "spare"

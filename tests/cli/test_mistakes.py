@@ -61,6 +61,8 @@ def test_check_and_run_report_a_bad_chain_or_tool_before_starting_anything(offli
         ("steps:\n  - name: facts\n  - name: b\n    prompt: '{{ steps.fact.output }}'", 4, "Did you mean 'facts'?"),
         ("steps:\n  - name: a\n  - name: b\n    prompt: '{{ steps.a.result }}'", 4, "Did you mean 'output'?"),
         ("steps:\n  - name: a\n    tools: [search]", 3, 'search = "wikipedia"'),
+        ("steps:\n  - name: a\n  - name: b\n    prompt: '{{ steps.a }}'", 4, "Add .output"),
+        ("steps:\n  - name: a-z\n  - name: b\n    prompt: '{{ steps.a-z.output }}'", 4, 'steps["a-z"]'),
         ("steps:\n\t- name: a", 2, "Indent with spaces"),
         ("", 1, "not empty"),
     ],
@@ -96,6 +98,9 @@ def test_aliases_that_expand_without_end_are_refused(offline):
         ("[retention]\nexecutions = 30", 3, '"30d"'),
         ('[retention]\nfailures = "3M"', 3, "not a duration"),
         ('[retention]\nschedule = "daily"', 3, "five fields"),
+        ('[retention]\nschedule = "every day at 3 am"', 3, "five fields"),
+        ('[retention]\nschedule = "99 99 * * *"', 3, "five fields"),
+        ('[models.fast]\napi_key_env = "gsk_abcDEF0123456789"', 3, "not the key itself"),
         ("model = gpt-4o", 2, "straight quotes"),
     ],
 )
@@ -118,3 +123,18 @@ def test_flags_win_over_the_environment_over_dotenv_over_the_file(offline, monke
     offline.write(".env", "A=1\n\nOPENAI_API_KEY: sk-secret\n")
     with pytest.raises(UsageError, match=r"\.env:3: this line cannot be read. Write it as OPENAI_API_KEY=value\.$"):
         load_settings()
+
+
+def test_dotenv_references_follow_the_environment_and_are_never_silently_empty(offline, monkeypatch):
+    monkeypatch.setenv("PORT", "2")
+    offline.write(".env", "PORT=1\nNEO4J_URI=bolt://127.0.0.1:${PORT}\nOTHER=${UNSET}")
+    assert load_settings().env["NEO4J_URI"] == "bolt://127.0.0.1:2"
+    offline.write(".env", "NEO4J_PASSWORD=ab${cd}ef")
+    with pytest.raises(UsageError, match="NEO4J_PASSWORD refers"):
+        load_settings()
+
+
+def test_a_slip_in_a_models_nickname_is_caught_and_its_password_is_not_shown(offline):
+    offline.configure('[models.fast]\nname = "llama"\nbase_url = "http://bob:S3cret@127.0.0.1:1/v1"')
+    assert "Did you mean 'fast'?" in offline.cli("run", "Hi", "--model", "fsat", status=2).stderr
+    assert offline.json("check", "plan")["settings"]["models"]["fast"]["base_url"] == "http://127.0.0.1:1/v1"

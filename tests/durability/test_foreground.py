@@ -33,7 +33,7 @@ def test_resume_repeats_only_the_call_that_was_in_flight(project, model, how):
     run.popen.send_signal(how)
     assert run.wait() == (130 if how == signal.SIGINT else -9)
     assert how == signal.SIGKILL or f"hardwon resume {run.execution()}" in run.stderr
-    assert project.json("list")[0]["paused"]
+    assert [listed["id"] for listed in project.json("list", "--status", "paused")] == [run.execution()]
 
     assert project.cli("resume").stdout == "charged 2\n"
     assert project.ledger() == ["charge 1", "charge 2"]

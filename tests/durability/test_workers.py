@@ -152,7 +152,8 @@ async def test_a_hanging_tool_times_out_and_is_not_started_again(project, model)
         (True, ConnectionError, 2, 3, "fine"),
         (True, TransientToolError, 9, 3, "try another way"),
         (True, ValueError, 1, 1, "Correct the call"),
-        (False, ConnectionError, 1, 1, "may have taken effect"),
+        (False, ConnectionResetError, 1, 1, "outcome is unknown"),
+        (False, ConnectionRefusedError, 1, 1, "try another way"),
     ],
 )
 async def test_only_an_idempotent_tool_is_retried_and_only_on_transient_errors(
@@ -235,3 +236,35 @@ async def test_a_worker_on_another_store_says_so_and_does_nothing(project, model
     assert len(model.requests) == 2 and not (tmp_path / "other" / project.name).exists()
     second.kill()
     project.worker(HARDWON_STORE=other)
+
+
+async def test_a_worker_whose_tool_has_changed_does_not_take_a_started_call_for_unmade(project, model):
+    project.tools(TOOLS)
+    model.script([call("charge"), lambda request: request.last])
+    first = project.worker()
+    async with await hardwon.connect() as client:
+        handle = await client.start("Pay")
+        await soon(project.ledger)
+        first.kill()
+    project.tools(TOOLS.replace("charge()", "charge(currency: str)"))
+    project.worker()
+    assert "outcome is unknown" in (await handle.result()).answer
+
+
+async def test_a_cancellation_that_arrives_with_a_finished_call_is_recorded(project, model):
+    release = threading.Event()
+    model.script([lambda request: release.wait(60) and call("calculator", expression="1")])
+    first = project.worker()
+    async with await hardwon.connect() as client:
+        handle = await client.start("Ask")
+        await soon(lambda: model.requests)
+        first.popen.terminate()  # it finishes the call, and takes no workflow task
+        until(lambda: "Stopping" in first.stderr)
+        await asyncio.sleep(0.5)
+        await handle.cancel()
+        release.set()
+        first.wait()
+        async with served(project):
+            result = await handle.outcome()
+    assert (result.status, result.usage.total_tokens) == ("cancelled", 15)
+    assert [node["status"] for node in project.nodes("chain_execution")] == ["cancelled"]

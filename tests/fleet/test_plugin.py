@@ -34,7 +34,12 @@ def greeting() -> str:
 
 async def test_a_chain_is_a_child_on_a_teams_worker_and_their_codec_holds(project, model):
     project.configure("[worker]\nhistory_events = 1")
-    model.script(lambda request: request.last if request.results else call("greeting"))
+
+    def script(request):
+        project.cli("cleanup")  # without the codec it cannot read the run's memo, and must not take it for lost
+        return request.last if request.results else call("greeting")
+
+    model.script(script)
     converter = dataclasses.replace(pydantic_data_converter, payload_codec=Scrambler())
     plugin = hardwon.HardwonPlugin(tools=[greeting])
     theirs = await Client.connect(project.stack.temporal().address, data_converter=converter, plugins=[plugin])

@@ -5,7 +5,10 @@ from collections import Counter
 import pytest
 
 import hardwon
+from hardwon.core.records import Retried
+from hardwon.core.text import Scrubber
 from hardwon.journal.folder import FolderStore
+from hardwon.journal.journal import Journal
 from hardwon.journal.s3 import S3Store
 from hardwon.testing import call, say
 from support.s3 import s3_server
@@ -23,8 +26,14 @@ def s3(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["folder", "s3"])
 async def test_a_store_is_write_once_under_a_race(s3, tmp_path, kind):
     store = FolderStore(tmp_path) if kind == "folder" else S3Store("s3://journal/contract", os.environ)
-    won = await asyncio.gather(*(store.create("p/run/a", bytes([number])) for number in range(20)))
-    assert won.count(True) == 1 and await store.read("p/run/a") == bytes([won.index(True)])
+    racers = [Journal(store, "race", Scrubber()) for _ in range(8)]
+    for racer in racers:
+        racer.patient = True  # as a worker's is: a busy server may ask for a write to be tried again
+    claims = [racer.run("exec-1-abcdef").claim("retried", Retried(execution=str(n))) for n, racer in enumerate(racers)]
+    won = await asyncio.gather(*claims)
+    assert won.count(True) == 1
+    assert (await racers[0].run("exec-1-abcdef").get("retried", Retried)).execution == str(won.index(True))
+    assert [await store.create("p/run/a", b"1"), await store.create("p/run/a", b"2")] == [True, False]
     await store.create("p/run-2/b", b"")
     assert (sorted(await store.names("p")), await store.names("p/run"), await store.names("none")) == (
         ["run", "run-2"],

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import os
 import random
 import signal
@@ -12,6 +13,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import hardwon
+from hardwon.cli import logs
+from hardwon.core.text import Scrubber
 from hardwon.testing import Reply, ScriptedModel, call, calls, error, say
 from support.project import scratch_project
 from support.served import soon
@@ -161,6 +164,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("chains", 200), ("kills", 30), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    logs.set_up(Scrubber(), "plain")
+    logging.getLogger("hardwon").setLevel(logging.ERROR)
     options, began = parser.parse_args(), time.monotonic()
     with ScriptedModel() as model, scratch_project(model.url) as project:
         os.environ.update(project.env)

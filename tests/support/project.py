@@ -24,6 +24,7 @@ def clear_environment():
     """No test may use a key or an endpoint of the machine that it runs on."""
     for name in filter(AMBIENT.match, list(os.environ)):
         del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of several hundred commands compiles the source
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "false"  # or a test's gRPC server writes into its subprocesses' stderr
 

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, strategies as st
 from pydantic import Field
 
-from hardwon import UsageError, tool
+from hardwon import ToolContext, UsageError, tool
 from hardwon.core import templates
 from hardwon.core.conversation import Conversation, Exchange, size
 from hardwon.core.records import CallRequest, ModelCall, StepBegin, Text, ToolCall, Usage, View
 from hardwon.core.replies import Reply, understand
 from hardwon.core.text import Scrubber, printable, secrets_in, well_formed
+from hardwon.learning.lessons import mask
 from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
 from hardwon.llm.faults import Overflow, Refused, Transient, classify
 from hardwon.tools.definition import BadArguments
@@ -170,3 +171,86 @@ def test_a_schema_comes_from_the_signature_whatever_its_names():
 def test_a_template_can_neither_escape_nor_exhaust_the_worker(source):
     with pytest.raises(UsageError):
         templates.render(source, {"request": "x"})
+
+
+def test_only_what_is_named_or_shaped_like_a_secret_is_scrubbed():
+    plain = {"SORT_KEY": "customer_account_id", "OPENAI_API_KEY": "not-needed", "CACHE_KEY": "v2.reports.monthly"}
+    secret = {"PGPASSWORD": "hunter2hunter2", "OPENAI_API_KEY_2": "abcDEF123", "FAST_KEY": "9f8e7d6c5b4a39281706"}
+    scrub = Scrubber(secrets_in(plain | secret))
+    assert [scrub(value) for value in plain.values()] == list(plain.values())
+    assert {scrub(value) for value in secret.values()} == {"[redacted]"}
+    assert mask('db?password=hunter2&x=1 {"api_key": "abc"}', 99) == 'db?password=[secret]&x=1 {"api_key": "[secret]"}'
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "fields", "kind"),
+    [
+        (429, "Too many tokens, please wait. The limit of 60000 a minute is used.", {}, "RateLimited"),
+        (429, "Request too large for gpt-4o on tokens per min", {}, "ContextOverflow"),
+        (400, "The prompt is longer than the maximum model length of 4096", {}, "ContextOverflow"),
+        (200, "too long", {"code": "context_length_exceeded"}, "ContextOverflow"),
+        (400, "API key not valid.", {}, "BadKey"),
+        (403, "The project has no access to the model", {"code": "model_not_found"}, "UnknownModel"),
+        (400, "filtered", {"code": "content_filter"}, "ModelRefused"),
+        (400, "Failed to call a function", {"code": "tool_use_failed"}, "MalformedReply"),
+    ],
+)
+def test_an_error_is_classified_by_its_cause(status, message, fields, kind):
+    assert classified(status, message, **fields).type == kind
+
+
+def test_one_bad_schema_does_not_turn_tools_off():
+    assert not isinstance(classified(400, "tools.0.input_schema does not support oneOf"), Refused)
+    assert classified(404, "No endpoints found that support tool use").parameter == "tools"
+
+
+def read(content, protocol):
+    return understand(Reply(content, [], None, "stop", Usage()), protocol, {"one_text": tool(one_text).spec}, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"name": "one_text", "parameters": {"code": "a"}}',
+        'Let me look.\n<tool_call>{"name": "one_text", "arguments": {"code": "a"}}</tool_call>',
+        '[TOOL_CALLS][{"name": "one_text", "arguments": {"code": "a"}}]',
+        "<tool_call>broken",
+        '<function=one_text>{"code": "a"}</function>',
+    ],
+)
+def test_a_call_that_a_server_passes_through_as_content_is_no_answer(content):
+    meaning = read(content, "native")
+    assert meaning.answer is None
+    assert meaning.feedback or [(c.name, c.arguments) for c in meaning.calls] == [("one_text", {"code": "a"})]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<reasoning>because</reasoning>\n<label>spam</label>",
+        '{"name": "Ada", "parameters": {}}',
+        "Write:\n```\n<tool_call>\n```",
+    ],
+)
+def test_a_native_answer_is_kept_as_written(content):
+    assert read(content, "native").answer == content
+
+
+@pytest.mark.parametrize("written", ['{code: "a"}', '{\n  "code": "a"', 'code="a"'])
+def test_broken_arguments_are_not_taken_for_a_bare_value(written):
+    (request,) = read(f"Action: one_text\nAction Input: {written}", "text").calls
+    assert request.problem or request.arguments == {"code": "a"}
+
+
+def test_a_model_can_never_set_the_context():
+    def hidden(ctx: Annotated[ToolContext | None, "note"] = None) -> "NotImported": ...  # noqa: F821
+
+    assert tool(hidden).spec.parameters["properties"] == {}
+    with pytest.raises(UsageError, match="Annotate ctx"):
+        tool(name="bare")(lambda ctx: None)
+
+
+def test_an_input_named_like_a_method_is_an_input():
+    source = '{{ inputs.values | default("none") }} {% for key, _ in inputs.items() %}{{ key }}{% endfor %}'
+    assert templates.render(source, {"inputs": {"a": 1}}) == "none a"
+    assert templates.render(source, {"inputs": {"values": 1}}) == "1 values"

@@ -81,7 +81,9 @@ class _ModelCall:
     def _choose(self, preferred: ModelSpec) -> tuple[ModelSpec, Endpoint | None, Transient | None]:
         """Return the model to call with its endpoint, or else what stands in the way."""
         obstacles = []
-        for model in filter(None, (preferred, preferred.fallback)):
+        # A provider that hangs would use up a run's time long before it had failed often enough to open its breaker.
+        order = -1 if self._frame.waited > preferred.retry_for / 3 else 1
+        for model in filter(None, (preferred, preferred.fallback)[::order]):
             try:
                 endpoint = self._runtime.endpoints.get(model)
             except UsageError as error:

@@ -22,7 +22,7 @@ _UPLOAD_PATIENCE = 30 * 86400
 
 
 async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pruning:
-    """Prune for a few seconds. What is left to do is whatever is still there, so any batch can be repeated."""
+    """Prune for a few seconds. Any batch can be repeated, as it deletes only what is still there."""
     retention, counts = progress.retention, replace(progress.counts)
     before = max(0.0, progress.now - retention.executions)
     failures_before = iso(max(0.0, progress.now - retention.failures))
@@ -33,17 +33,20 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
             else [{}]
         )
         return replace(
-            progress, counts=Pruned(**rows[0], journals=len(await _old_journals(journal, before))), done=True
+            progress, counts=Pruned(**rows[0], journals=len(await _old_journals(journal, graph, before))), done=True
         )
 
-    deadline = time.monotonic() + _SECONDS_A_BATCH
-    journals = await _old_journals(journal, before)
+    began = time.monotonic()
+    journals = [name for name in await _old_journals(journal, graph, before) if name > progress.last_journal]
+    # Every batch lists the runs again, so it works for several times as long as that takes.
+    deadline = time.monotonic() + max(_SECONDS_A_BATCH, 5 * (time.monotonic() - began))
     while time.monotonic() < deadline:
         # Journals go first, or a late sync could write a deleted run into the graph again.
         if journals:
             some, journals = journals[:EXECUTIONS_AT_ONCE], journals[EXECUTIONS_AT_ONCE:]
             await asyncio.gather(*map(journal.erase, some))
             counts.journals += len(some)
+            progress = replace(progress, last_journal=some[-1])
         elif graph and (old := await graph.run("old_executions", before=iso(before), limit=EXECUTIONS_AT_ONCE)):
             await deleting.delete_executions(graph, [row["id"] for row in old], counts)
         elif graph and (gone := await deleting.delete_some(graph, "delete_old_failures", before=failures_before)):
@@ -57,10 +60,11 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
     return replace(progress, counts=counts)
 
 
-async def _old_journals(journal: Journal, before: float) -> list[str]:
+async def _old_journals(journal: Journal, graph: Graph | None, before: float) -> list[str]:
     old = [execution for execution in await journal.executions() if ids.started_ms(execution) < int(before * 1000)]
-    unfinished = set()
+    # A run that the graph still has as running needs its journal, to be synced.
+    unfinished = {row["id"] for row in await graph.run("old_running", before=iso(before))} if graph else set()
     for execution in set(old) & set(await journal.open_executions()):
         if not await journal.run(execution).get(ids.RUN_END, RunEnd, fresh=True):
             unfinished.add(execution)
-    return [execution for execution in old if execution not in unfinished]
+    return sorted(set(old) - unfinished)

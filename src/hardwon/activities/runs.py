@@ -105,16 +105,18 @@ async def _retry(runtime: Runtime, run: RunJournal, given: RetryInput) -> dict[s
     if began is None or ended is None or ended.status != "failed":
         raise UsageError(f"{given.retry} is not a failed run in this project's journal, so it cannot be retried.")
     resolved = _checked(runtime, snapshot.of_chain(began.chain, runtime.settings, runtime.tools, given.model))
-    # Two retries of one run would each make the calls that it had not reached.
+    await copy_good_turns(origin, run)
+    texts = {name: await copy_text(origin, run, getattr(began, name)) for name in ("request", "inputs")}
+    # Two retries of one run would each make the calls that it had not reached. The claim comes after the
+    # copying, so that a retry which is stopped during that does not use it up.
     heir = await origin.put(ids.RETRIED, Retried(execution=run.execution))
     if heir.execution != run.execution:
+        await runtime.journal.erase(run.execution)
         raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
-    await copy_good_turns(origin, run)
     return {
         **resolved,
         **began.model_dump(include={"scope", "metadata", "lessons", "protocol"}),
-        "request": await copy_text(origin, run, began.request),
-        "inputs": await copy_text(origin, run, began.inputs),
+        **texts,
         "derived_from": origin.execution,
     }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from datetime import timedelta
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -19,7 +20,6 @@ from hardwon.core import ids, state
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import suggest
 from hardwon.core.records import (
-    Attempt,
     Failure,
     ModelCall,
     Page,
@@ -38,6 +38,8 @@ MOST_ATTEMPTS = 10
 """Crashes count here too, so a tool that kills its worker does not kill one after another for ever."""
 
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Do not repeat it. Check another way, or tell the user."
+
+_INTERRUPTED = Failure(type="OutcomeUnknown", message="The worker stopped during this call.", teaches=False)
 
 
 async def call(runtime: Runtime, run: RunJournal, at: state.CallTool) -> str:
@@ -76,11 +78,11 @@ class _ToolCall:
             if spec is PAGER:
                 return await self._record(*await read_page(self._run, self._at, self._request.arguments))
             if (tool := self._runtime.tools.get(name)) is None:
-                return await self._missing()
+                return await self._missing(spec)
             arguments = tool.check(self._request.arguments)
         except BadArguments as error:
             failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
-            return await self._failed(failure, prompts.usage(spec))
+            return await self._not_made(spec, failure, prompts.usage(spec))
         while (entry := await self._attempt(tool, spec, arguments)) is None:
             pass
         return entry
@@ -92,11 +94,10 @@ class _ToolCall:
         opening = await attempts.settle(run, self._position, ToolCall, owner, repeatable=repeatable)
         if isinstance(opening, ToolCall):
             return opening
-        values = json.dumps(to_jsonable_python(arguments, fallback=repr), sort_keys=True)
-        marker = ids.unknown_outcome(ids.digest(spec.name, values))
+        marker = self._marker(tool.keywords(arguments, None))
         if opening.interrupted and (not repeatable or opening.number >= MOST_ATTEMPTS):
             self._began = opening.interrupted.time
-            return await self._unknown(marker, "OutcomeUnknown", "The worker stopped during this call.")
+            return await self._unknown(marker, _INTERRUPTED)
         if not repeatable and await run.get(marker, UnknownOutcome):
             message = "This call was not made, because the identical call was made before and gave no result."
             return await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
@@ -109,34 +110,48 @@ class _ToolCall:
             outcome = await calling.call(tool, keywords, spec.timeout)
         if outcome.failure is None:
             return await self._record(outcome.output)
-        if outcome.timed_out and not repeatable:
-            return await self._unknown(marker, outcome.failure.type, outcome.failure.message)
+        if outcome.unknown and not repeatable:
+            return await self._unknown(marker, outcome.failure)
         if outcome.transient and repeatable and opening.errors + 1 < MOST_ERRORS:
             await attempts.fail(run, self._position, opening, self._runtime.scrubbed(outcome.failure))
             delay = timedelta(seconds=0.5 * 2**opening.errors)
             raise ApplicationError(
                 f"Tool {spec.name} failed for now.", type=outcome.failure.type, next_retry_delay=delay
             )
-        if outcome.transient or outcome.timed_out:
-            caution = "" if repeatable else "It may have taken effect all the same. "
-            return await self._failed(outcome.failure, f"{caution}The tool is in trouble, so try another way.")
+        if outcome.transient or outcome.unknown:
+            return await self._failed(outcome.failure, "The tool is in trouble, so try another way.")
         return await self._failed(outcome.failure, "Correct the call, or try another way.")
 
     async def _context(self, tool: AnyTool) -> ToolContext:
         inputs = json.loads(await self._run.text(self._start.inputs)) if tool.wants_context else {}
         return ToolContext(self._start.scope, inputs, self._run.execution, self._key, self._runtime.deps)
 
-    async def _missing(self) -> ToolCall:
-        message = f"This worker has no tool {self._request.name!r}."
+    async def _missing(self, spec: ToolSpec) -> ToolCall:
+        message = f"This worker has no tool {spec.name!r}."
         if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER:
             raise ApplicationError(message, type="ToolMissing")
-        began = await self._run.get(ids.attempt(self._position, 0), Attempt)
-        failure = Failure(type="ToolMissing", message=message, teaches=False)
-        return await self._failed(failure, _UNKNOWN if began else "Try another way.")
+        return await self._not_made(
+            spec, Failure(type="ToolMissing", message=message, teaches=False), "Try another way."
+        )
 
-    async def _unknown(self, marker: str, kind: str, message: str) -> ToolCall:
+    async def _not_made(self, spec: ToolSpec, failure: Failure, advice: str) -> ToolCall:
+        """This worker cannot make the call. One with other tools may have begun it all the same."""
+        found = await attempts.settle(
+            self._run, self._position, ToolCall, self._runtime.owner, repeatable=spec.idempotent
+        )
+        if isinstance(found, ToolCall):
+            return found
+        if found.interrupted and not spec.idempotent:
+            return await self._unknown(self._marker(self._request.arguments), _INTERRUPTED)
+        return await self._failed(failure, advice)
+
+    def _marker(self, arguments: dict[str, Any]) -> str:
+        values = json.dumps(to_jsonable_python(arguments, fallback=repr), sort_keys=True)
+        return ids.unknown_outcome(ids.digest(self._request.name, values))
+
+    async def _unknown(self, marker: str, failure: Failure) -> ToolCall:
         await self._run.claim(marker, UnknownOutcome(position=self._position))
-        return await self._failed(Failure(type=kind, message=message, teaches=False), _UNKNOWN)
+        return await self._failed(failure, _UNKNOWN)
 
     async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
         failure = self._runtime.scrubbed(failure)

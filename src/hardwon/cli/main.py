@@ -116,7 +116,9 @@ def worker(
 
 @app.command("list")
 def list_(
-    status: Annotated[str | None, Option(metavar="TEXT", help="running, completed, failed or cancelled.")] = None,
+    status: Annotated[
+        str | None, Option(metavar="TEXT", help="running, paused, completed, failed or cancelled.")
+    ] = None,
     scope: Annotated[str | None, Option(metavar="NAME", help="Only this scope.")] = None,
     since: Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")] = None,
     meta: Meta = None,
@@ -128,7 +130,8 @@ def list_(
     from hardwon.cli.arguments import moment, pairs
     from hardwon.client.listing import Filters
 
-    records.list_runs(Filters(status, scope, moment(since), pairs("--meta", meta), limit), as_json)
+    filters = Filters("running" if status == "paused" else status, scope, moment(since), pairs("--meta", meta), limit)
+    records.list_runs(filters, status == "paused", as_json)
 
 
 @app.command()

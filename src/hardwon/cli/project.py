@@ -12,6 +12,7 @@ from pathlib import Path
 from hardwon.chains import files
 from hardwon.cli.output import count, note, say, say_json
 from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.text import map_strings, without_login
 from hardwon.settings import models
 from hardwon.settings.loading import FILE, load_settings
 
@@ -44,7 +45,9 @@ def check(file: Path | None, as_json: bool) -> None:
     settings = load_settings(file.parent if file and file.name == FILE else None)
     with redirect_stdout(sys.stderr):
         tools = all_tools(settings, project_tools(settings))
-    paths = [file.absolute()] if file and file.name != FILE else list(files.available(settings.chains).values())
+    known = files.available(settings.chains)
+    one_chain = file and file.name not in (FILE, ".env") and file.suffix != ".py"
+    paths = [known.get(str(file), file.absolute())] if file and one_chain else list(known.values())
     chains, problems = {}, []
     if "chains" in settings.file.model_fields_set and not settings.chains.is_dir():
         problems.append(f"{FILE}: the chains folder {settings.chains} does not exist. Create it, or correct `chains`.")
@@ -67,7 +70,7 @@ def check(file: Path | None, as_json: bool) -> None:
         described = {name: chain.model_dump(exclude_defaults=True) for name, chain in chains.items()}
         return say_json(
             {
-                "settings": settings.file.model_dump() | {"model": settings.model},
+                "settings": map_strings(settings.file.model_dump(), _public) | {"model": settings.model},
                 "tools": list(tools),
                 "chains": described,
             }
@@ -75,3 +78,7 @@ def check(file: Path | None, as_json: bool) -> None:
     return say(
         f"ok: {count(len(chains), 'chain')} ({', '.join(chains)}), {count(len(tools), 'tool')} ({', '.join(tools)})"
     )
+
+
+def _public(setting: str) -> str:
+    return without_login(setting) if "://" in setting else setting

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from temporalio.service import RPCError
@@ -28,17 +28,19 @@ from hardwon.worker import executions
 from hardwon.worker.services import Services
 
 
-def list_runs(filters: listing.Filters, as_json: bool) -> None:
+def list_runs(filters: listing.Filters, only_paused: bool, as_json: bool) -> None:
     services = open_services()
-    runs = wait_for(listing.list_runs(services.open_graph(), services.open_journal(), filters))
-    locks = RunLocks(services.settings)
+    asked = replace(filters, limit=2**31 - 1) if only_paused else filters
+    runs = wait_for(listing.list_runs(services.open_graph(), services.open_journal(), asked))
+    paused = set(RunLocks(services.settings).paused()) & {run.id for run in runs if run.status == "running"}
+    runs = [run for run in runs if run.id in paused or not only_paused][: filters.limit]
     if as_json:
-        return say_json([asdict(run) | {"paused": run.status == "running" and locks.is_paused(run.id)} for run in runs])
+        return say_json([asdict(run) | {"paused": run.id in paused} for run in runs])
     if not runs:
         return note("No run matches. Start one with `hardwon run`.")
     rows = [("ID", "STATUS", "STARTED (UTC)", "TOOK", "TOKENS", "CHAIN", "REQUEST")]
     for run in runs:
-        status = "paused" if run.status == "running" and locks.is_paused(run.id) else run.status
+        status = "paused" if run.id in paused else run.status
         took, tokens = (
             ("", "") if run.duration_ms is None else (duration(run.duration_ms), f"{run.usage.total_tokens:,}")
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -72,12 +73,12 @@ class Client:
         id = well_formed(id)
         workflow = await executions.describe(self.temporal, id) if id else None
         if workflow and workflow.workflow_type == CHAIN_WORKFLOW and await self._is_ours(workflow):
-            execution = (await executions.facts(workflow))["execution"]
-            if execution == id or not ids.is_execution_id(id):
+            facts = await executions.facts(workflow)
+            if facts["execution"] == id or not (ids.is_execution_id(id) or facts.get("sealed")):
                 return await self._handle(workflow)
         if start := await listing.find_start(self._graph, self.journal, id):
             if run := await executions.newest_run(self.temporal, start.workflow_id, start.execution):
-                return await self._handle(run)
+                return replace(await self._handle(run), id=start.execution)
             return RunHandle(start.execution, start.workflow_id, "", self.temporal, self.journal, None)
         if ids.is_execution_id(id) and (found := await self._search(id)):
             return await self._handle(found)

@@ -75,7 +75,7 @@ async def forget_scope(client: Client, scope: str) -> Forgotten:
     runs = {
         start.execution: start.workflow_id async for start in listing.starts(client.journal) if start.scope == scope
     }
-    histories = {}
+    histories, workflow_ids = {}, set(runs.values())
     async for run in client.temporal.list_workflows(executions.CHAINS):
         facts = await executions.facts(run)
         if facts["execution"] in runs or (facts.get("project"), facts.get("scope")) == (
@@ -83,6 +83,8 @@ async def forget_scope(client: Client, scope: str) -> Forgotten:
             scope,
         ):
             runs[facts["execution"]] = run.id
+            histories[run.run_id] = run
+        elif facts.get("sealed") and run.id in workflow_ids:
             histories[run.run_id] = run
     # The listing lags, which matters for the runs that have only just begun or ended.
     for execution in runs.keys() & set(await client.journal.open_executions()):

@@ -34,7 +34,7 @@ def build_input(request: str, options: RunOptions, tools: Mapping[str, object] |
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     chain = given.get("chain")
     if isinstance(chain, os.PathLike) or (isinstance(chain, str) and is_path(chain)):
-        chain = files.read(Path(chain).expanduser().absolute()).checked(tools)
+        chain = files.read(Path(os.path.expanduser(chain)).absolute()).checked(tools)
     if isinstance(chain, Chain):
         given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,10 @@ from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
 from hardwon.core.text import shorten
 
 _DEEPEST = 50
+_OWN_TAG = re.compile(r"\s*<(reasoning|reflection|scratchpad)>", re.IGNORECASE)
+_CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
+_CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
+_MEANT_AS_OBJECT = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
 _ID_LENGTH = 40
 """OpenAI refuses a longer id."""
 
@@ -76,6 +81,12 @@ _MALFORMED = _Miss(
     "If you know the answer, write\nFINAL ANSWER: your answer",
     5,
 )
+_GARBLED = _Miss(
+    "MalformedReply",
+    "The model's tool call could not be read.",
+    "Your tool call could not be read, so it was not made. Make it again, with valid JSON arguments.",
+    5,
+)
 _TOO_MANY = _Miss(
     "TooManyCalls",
     f"The reply asked for more than {limits.CALLS_PER_REPLY} tool calls.",
@@ -86,7 +97,9 @@ _TOO_MANY = _Miss(
 
 def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], turn: int, misses: int) -> Meaning:
     """Read a reply. `misses` counts the unusable replies just before it."""
-    text = strip_reasoning(reply.content).strip()
+    # Outside the text protocol, a user's prompt may well ask for tags such as <reasoning>.
+    asked_for = protocol == "native" and _OWN_TAG.match(reply.content)
+    text = (reply.content if asked_for else strip_reasoning(reply.content)).strip()
 
     def missed(miss: _Miss, said: str = text) -> Meaning:
         failure = Failure(type=miss.type, message=miss.message)
@@ -104,11 +117,19 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
         calls = _native_calls(reply.calls, turn)
         actions = [f"Action: {call.name}\nAction Input: {call.arguments}" for call in reply.calls]
         return Meaning(text if protocol == "native" else "\n".join([text, *actions]).strip(), calls)
-    if not text or reply.finish_reason == "tool_calls":
+    if reply.finish_reason == "tool_calls":
+        return missed(_GARBLED)
+    if not text:
         return missed(_EMPTY)
-    # A server without a tool parser passes the model's own call markup through as content.
-    if protocol == "native" and not (tools and text.startswith("<tool_call>")):
-        return Meaning(text, answer=text)
+    if protocol == "native":
+        # A server without a tool parser passes the model's own markup for a call through as content.
+        markup = _CALL_MARKUP.search(text)
+        if not tools or not (markup or _CALL_OBJECT.match(text)) or "```" in text[: markup.start() if markup else 0]:
+            return Meaning(text, answer=text)
+        written = parse_reply(text[markup.start() if markup else 0 :], list(tools))
+        if isinstance(written, Action) and (markup or written.tool in tools):
+            return Meaning("", [_text_call(written, tools.get(written.tool), turn)])
+        return missed(_GARBLED) if markup else Meaning(text, answer=text)
 
     parsed = parse_reply(reply.content, list(tools))
     if parsed is None:
@@ -144,7 +165,7 @@ def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
         types = {option.get("type", "object") for option in schema.get("anyOf", [schema])}
         if isinstance(value, dict):
             value = {name: value} if "object" in types and not properties.keys() & value.keys() else value
-        elif not action.input.startswith(('{"', "{'")):
+        elif not (_MEANT_AS_OBJECT.match(action.input) or action.input.startswith(f"{name}=")):
             value = {name: action.input if value is None or "string" in types else value}
     return _request(call_id, action.tool, value)
 

@@ -193,4 +193,6 @@ class Pruning:
     retention: Retention
     now: float
     counts: Pruned = field(default_factory=Pruned)
+    last_journal: str = ""
+    """Journals are erased in the order of their ids, and this one was the latest."""
     done: bool = False

@@ -21,6 +21,15 @@ DEFAULT_PROMPT = "{{ request }}"
 DEFAULT_LATER_PROMPT = "{{ request }}\n\nThe previous step produced:\n{{ previous }}"
 
 
+class _MissingOrMethod(StrictUndefined):
+    """`inputs.items` with no such input: undefined, unless it is called as the dict's method."""
+
+    unsafe_callable = alters_data = jinja_pass_arg = False  # what the sandbox asks before a call
+
+    def __call__(self, *arguments: Any) -> Any:
+        return getattr(self._undefined_obj, self._undefined_name or "")(*arguments)
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
@@ -35,6 +44,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """Prefer a key to a method, so that a step or an input can be called `items` or `values`."""
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
+        if isinstance(obj, dict) and attribute in ("items", "keys", "values", "get"):
+            return _MissingOrMethod(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
 
@@ -92,12 +103,19 @@ def _template_problems(source: str, earlier: list[str]) -> Iterator[str]:
     except (TemplateSyntaxError, RecursionError) as error:
         yield f"the template is broken: {error}. For literal braces, use {{% raw %}}…{{% endraw %}}."
         return
+    if dashed := next((name for name in earlier if "-" in name and f"steps.{name}" in source), None):
+        yield f'the dash in steps.{dashed} reads as a minus. Write steps["{dashed}"].'
+        return
     variables = VARIABLES if earlier else VARIABLES[:-1]
     for name in sorted(names_used(source) - set(variables)):
         yield f"unknown variable {name!r}. {suggest(name, variables)}"
     for name in sorted((steps_used(source) or set()) - set(earlier)):
         yield f"no earlier step is named {name!r}. {suggest(name, earlier)}"
-    for node in _ENVIRONMENT.parse(source).find_all(nodes.Getattr):
+    tree = _ENVIRONMENT.parse(source)
+    for printed in (node for output in tree.find_all(nodes.Output) for node in output.nodes):
+        if step := _step_in(printed):
+            yield f"steps.{step} is a step, not its text. Add .output."
+    for node in tree.find_all(nodes.Getattr):
         if _step_in(node.node) and node.attr != "output":
             yield f"a step has no {node.attr!r}. Did you mean 'output'?"
 

@@ -11,7 +11,8 @@ from urllib.parse import quote, unquote
 REDACTED = "[redacted]"
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SECRET_NAME = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(PASSWORD|PASSWD|_PASS|SECRET|TOKEN|(API|ACCESS|PRIVATE|SECRET)_?KEY)(_BASE|_\d+)?$", re.I)
+_WORDS = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_-]+|\d+")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]{0,256}:([^/\s@]{1,1024})@")
 # Providers echo a rejected key with its middle starred out.
 _KEY_SHAPE = re.compile(r"\b(?:sk-|Bearer )(?=[\w*.-]{0,200}[\d*])[\w*.-]{8,}")
@@ -58,6 +59,9 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 def secrets_in(environment: Mapping[str, str]) -> set[str]:
     """Return the values of variables that are named like secrets, and the passwords in URLs."""
     named = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
+    # SORT_KEY=created_at is no secret, so a plain …_KEY counts only if its value looks like one.
+    keys = [value for name, value in environment.items() if name.upper().endswith("_KEY")]
+    named |= {key for key in keys if len(key) >= 16 and not re.fullmatch(r"([a-z]+\d?[_./-]?)++|[A-Z_]+", key)}
     in_urls = {found for value in environment.values() for found in _URL_LOGIN.findall(value)}
     return named | in_urls | {unquote(password) for password in in_urls}
 
@@ -69,11 +73,9 @@ class Scrubber:
         values = {secret.strip() for secret in secrets}
         forms = {form for value in values if len(value) >= 6 for form in (value, quote(well_formed(value), ""))}
         self._all = sorted(forms, key=len, reverse=True)
-        # A stand-in such as "ollama" or "password" is also a word, and removing it would corrupt answers.
+        # A stand-in such as "not-needed" or "password" is also a word, and removing it would corrupt answers.
         self._unmistakable = [
-            secret
-            for secret in self._all
-            if len(secret) >= 16 or (len(secret) >= 8 and not re.fullmatch(r"[A-Za-z][a-z]*|[A-Z]+|\d+", secret))
+            secret for secret in self._all if len(secret) >= 16 or (len(secret) >= 8 and not _WORDS.fullmatch(secret))
         ]
 
     def __call__(self, text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import Any, Literal
 from hardwon.core import ids
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.text import map_strings, well_formed
-from hardwon.graph.connection import Connection, Row, queries
+from hardwon.graph.connection import Connection, GraphUnavailable, Row, queries
 
 _ORDER = {
     "chain_execution": "n.startTime DESC",
@@ -46,9 +47,15 @@ class Graph:
         self.connection = connection
         self.project = project
 
-    async def run(self, name: str, /, **parameters: Any) -> list[Row]:
+    async def run(self, name: str, timeout: float | None = None, /, **parameters: Any) -> list[Row]:
         """Run one of the named queries in queries/."""
-        return await self.connection.run(queries()[name], project=self.project, **parameters)
+        try:
+            async with asyncio.timeout(timeout):
+                return await self.connection.run(queries()[name], project=self.project, **parameters)
+        except TimeoutError:
+            raise GraphUnavailable(
+                f"Neo4j took over {timeout:g} s for a query. Check its load and its locks."
+            ) from None
 
     async def get_node(self, id: str) -> Node | None:
         """Return this project's execution, step, call or failure with that id."""

@@ -68,6 +68,7 @@ class S3Store:
         with self._errors():
             async for objects in obstore.list(self._bucket, prefix, chunk_size=1000):
                 await obstore.delete_async(self._bucket, [found["path"] for found in objects])
+        await self.delete(prefix)  # a server with real folders would go on listing the empty one
 
     @asynccontextmanager
     async def presence(self, owner: str) -> AsyncIterator[None]:

@@ -9,7 +9,10 @@ from hardwon.core.text import shorten
 _MASKS = {
     "[email]": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"),
     "[card]": re.compile(r"(?<![\w-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\w-])"),
-    "[key]": re.compile(r"\b(?:(?:sk|pk|rk|gh[opsu]|xox[abp])[-_][\w-]{8,}|AKIA\w{16}|eyJ[\w.-]{20,})"),
+    "[key]": re.compile(
+        r"\b(?:(?:sk|pk|rk|gsk|hf|gh[opsu]|xox[abp])[-_][\w-]{8,}|AIza[\w-]{20,}|AKIA\w{16}|eyJ[\w.-]{20,})"
+    ),
+    r"\1[secret]": re.compile(r"""(?i)((?:password|passwd|token|secret|api.?key)["']?\s?[=:]\s?["']?)[^\s"'&,]+"""),
 }
 
 

@@ -62,7 +62,7 @@ class Question:
             else:
                 # Ollama's window is known only after a reply, which is void if the prompt did not fit.
                 sent = self.view
-                if not self._learn_from(endpoint):
+                if not (endpoint.is_ollama and self._learn_from(endpoint)):
                     self.view = sent
                     return reply
 

@@ -7,17 +7,17 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
-import openai
 
-from hardwon.core.records import Message, ToolSpec
+from hardwon.core.records import Message, ToolSpec, Usage
 from hardwon.core.replies import Reply
 from hardwon.core.text import map_strings, well_formed, without_login
 from hardwon.llm.breaker import Breaker
-from hardwon.llm.faults import ModelError, Overflow, Refused, Transient, classify
+from hardwon.llm.faults import Garbled, ModelError, Overflow, Refused, Transient, classify
 from hardwon.llm.wire import read_reply, tool_schema
 from hardwon.settings.models import Address
 
@@ -33,6 +33,11 @@ _PLAIN_HEADERS = {
 }
 
 
+def load_client_library() -> None:
+    """It takes most of a second. Commands that call no model skip it, and a worker must not stall on it later."""
+    import_module("openai")
+
+
 @dataclass(frozen=True)
 class Request:
     messages: list[Message]
@@ -45,13 +50,15 @@ class Request:
 
 class Endpoint:
     def __init__(self, address: Address, model: str) -> None:
+        import openai
+
         self.model = model
         self.breaker = Breaker()
         self.refused: set[str] = set()
         self.window: int | None = None
         self._address = address
         self.where = without_login(address.base_url)
-        self._asked_ollama = False
+        self.is_ollama = False
         self._http = openai.DefaultAsyncHttpxClient(
             trust_env=urlsplit(address.base_url).hostname not in ("127.0.0.1", "localhost", "::1"),
             event_hooks={"request": [] if address.ambient else [self._own_headers_only]},
@@ -70,6 +77,8 @@ class Endpoint:
                 raise
             except ModelError as error:
                 self.breaker.answered()
+                if isinstance(error, Garbled):
+                    return Reply("", [], None, "tool_calls", Usage())
                 if isinstance(error, Overflow):
                     self.window = error.window or self.window
                 if not isinstance(error, Refused):
@@ -95,6 +104,8 @@ class Endpoint:
         }
 
     async def _post(self, body: dict[str, Any], timeout: float) -> Reply:
+        import openai
+
         try:
             async with asyncio.timeout(timeout):
                 # The typed `create` would copy and transform the whole conversation at every turn.
@@ -120,7 +131,7 @@ class Endpoint:
             reply = read_reply(data)
         except (ValueError, RecursionError):
             raise Transient("BrokenReply", f"{self.where} sent something that is not a chat completion.") from None
-        if data.get("system_fingerprint") == "fp_ollama" and not self._asked_ollama:
+        if data.get("system_fingerprint") == "fp_ollama" and not self.is_ollama:
             await self._ask_ollama_for_window()
         return reply
 
@@ -134,7 +145,7 @@ class Endpoint:
             for loaded in (await self._http.get(url, timeout=5)).json()["models"]:
                 if loaded["name"].lower() in (self.model.lower(), f"{self.model.lower()}:latest"):
                     self.window = int(loaded["context_length"]) or None
-        self._asked_ollama = True
+        self.is_ollama = True
 
     async def _own_headers_only(self, request: httpx2.Request) -> None:
         """The OpenAI client adds headers from the environment, whatever address it is given."""

@@ -12,22 +12,25 @@ from typing import Any
 from hardwon.core.text import shorten
 
 _OVERFLOW = re.compile(
-    r"context[ _](length|window|size)|prompt is too long|too many (input )?tokens|input token count.*exceeds"
-    r"|string_above_max_length|request too large|input is too long",
+    r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens|input token count.*exceeds"
+    r"|string_above_max_length|request too large|maximum (prompt|model) length|length of the messages"
+    r"|max_new_tokens. must be <=",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
-    r"(?:maximum context length is|context (?:length|window|size) (?:of|is)(?: only)?|context size \("
-    r"|tokens >|limit of|tokens allowed \()\s*(\d[\d,]{2,9})",
+    r"(?:maximum (?:context|prompt|model) length (?:is|of)|context (?:length|window|size) (?:of|is)(?: only)?"
+    r"|context size \(|tokens >|limit of|tokens allowed \(|must be <=)\s*(\d[\d,]{2,9})",
     re.IGNORECASE,
 )
+_BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _]api[ _]key", re.IGNORECASE)
+_ONE_TOOL = re.compile(r"schema|tools[.\[]\d", re.IGNORECASE)
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(hard_limit|not_active)|credit balance|insufficient (credit|balance)", re.I
 )
 _NO_MODEL = re.compile(r"model_not_found|invalid model|unknown model|model\b.{0,120}(not exist|not found)", re.I)
 _REFUSES = re.compile(
     r"unsupported|not supported|n[o']t support|unrecogni[sz]ed|unknown (param|field|arg)|not (permitted|allowed)"
-    r"|only the default|requires --|deprecated",
+    r"|only the default|requires --|deprecated|no endpoints found that support",
     re.IGNORECASE,
 )
 _PARAMETERS = {
@@ -72,10 +75,18 @@ class Refused(ModelError):
         self.parameter = parameter
 
 
+class Garbled(ModelError):
+    """The provider could not read the tool call that its model wrote."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("MalformedReply", message, teaches=True)
+
+
 def classify(
     status: int, body: Any, headers: Mapping[str, str], *, sent: Mapping[str, Any], where: str, key_name: str
 ) -> ModelError:
     """Classify an error reply. `sent` is the request, `where` names the endpoint."""
+    body = body[0] if isinstance(body, list) and body else body
     error = body.get("error", body) if isinstance(body, dict) else body
     fields = error if isinstance(error, dict) else {}
     detail = shorten(str(fields.get("message") or error or "no details"), 1000)
@@ -84,23 +95,30 @@ def classify(
 
     if status == 402 or (status < 500 and _QUOTA.search(clues)):
         return ModelError("QuotaExhausted", f"{said} (Add credit, then resume the run.)")
-    if status in (401, 403):
+    unknown_model = status in (400, 403, 404) and _NO_MODEL.search(clues)
+    if not unknown_model and (status in (401, 403) or (status == 400 and _BAD_KEY.search(clues))):
         return ModelError("BadKey", f"{said} (Check {key_name}, then resume the run.)")
-    if status == 413 or (status in (400, 422, 429, 500) and _OVERFLOW.search(clues)):
+    if fields.get("code") == "content_filter":
+        return ModelError("ModelRefused", said, teaches=True)
+    if fields.get("code") == "tool_use_failed":
+        return Garbled(said)
+    # A rate limit speaks of too many tokens too, but only a request that is too large by itself can never pass it.
+    too_large = "request too large" in clues.lower() if status == 429 else _OVERFLOW.search(clues)
+    if status == 413 or (status in (200, 400, 422, 429, 500) and too_large):
         window = _WINDOW.search(detail)
         return Overflow(said, int(window[1].replace(",", "")) if window else None)
-    if status in (400, 422, 500) and (parameter := _refused(fields.get("param"), clues, sent)):
+    if status in (400, 404, 422, 500) and (parameter := _refused(fields.get("param"), clues, sent)):
         return Refused(parameter, said)
     advice = headers.get("x-should-retry")
     if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
         return Transient("RateLimited" if status == 429 else "ProviderError", said, _retry_after(headers))
-    if status == 404 or _NO_MODEL.search(clues):
+    if status == 404 or unknown_model:
         return ModelError("UnknownModel", f"{said} (Check the model's name, {sent['model']!r}, and the base URL.)")
     return ModelError("ModelRejected", said, teaches=status < 500)
 
 
 def _refused(named: object, clues: str, sent: Mapping[str, Any]) -> str | None:
-    if not _REFUSES.search(clues):
+    if not _REFUSES.search(clues) or _ONE_TOOL.search(clues):
         return None
     subject = named if isinstance(named, str) and named else clues
     if subject is named and named not in _PARAMETERS:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from dotenv import dotenv_values
+from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from platformdirs import user_data_path
 
@@ -60,7 +60,7 @@ class Settings:
 
     @property
     def chains(self) -> Path:
-        return self.root / Path(self.file.chains).expanduser()
+        return self.root / os.path.expanduser(self.file.chains)
 
     def scrubber(self, *more: str) -> Scrubber:
         entries = self.file.models.values()
@@ -81,7 +81,7 @@ class Settings:
                 del os.environ[name]  # the library would take a blank for a value
 
     def _path(self, value: str | None) -> Path | None:
-        return (self.root / Path(value).expanduser()) if value else None
+        return (self.root / os.path.expanduser(value)) if value else None
 
 
 def load_settings(folder: Path | None = None, *, model: str | None = None) -> Settings:
@@ -108,14 +108,20 @@ def _read_dotenv(path: Path) -> Mapping[str, str | None]:
     if not path.is_file():
         return {}
     text = _read(path)
-    readable = []
+    readable, defined = [], set(os.environ)
     for line in parse_stream(io.StringIO(text)):
         written = line.original.string
         if (ours := _OURS.match(written)) and (line.error or line.value is None or line.key != ours[1]):
             number = line.original.line + written[: ours.start(1)].count("\n")
             raise UsageError(f"{path}:{number}: this line cannot be read. Write it as {ours[1]}=value.")
+        unset = [name for name in re.findall(r"\$\{([^}:]*)\}", line.value or "") if name not in defined]
+        if ours and unset:
+            raise UsageError(
+                f"{path}: {ours[1]} refers with ${{…}} to a variable that is not set. Set it, or export {ours[1]}."
+            )
+        defined.add(line.key or "")
         readable.append("\n" if line.error else written)
-    return dotenv_values(stream=io.StringIO("".join(readable)))
+    return DotEnv(None, stream=io.StringIO("".join(readable)), override=False).dict()
 
 
 def _read_toml(path: Path) -> ProjectFile:

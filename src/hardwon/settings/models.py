@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from hardwon.core.errors import UsageError
 from hardwon.core.records import ModelSpec
@@ -34,14 +35,25 @@ class Address:
 def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> ModelSpec:
     """Describe a model. Raise UsageError if these settings give no way to call it."""
     entry = settings.file.models.get(alias, ModelEntry())
+    declared = alias in settings.file.models
+    # A slip in the nickname of a private server's model would send the prompt to the default server.
+    nicknames = [name for name, other in settings.file.models.items() if other.name]
+    if not declared and alias != LOCAL and (near := get_close_matches(alias, nicknames, n=1, cutoff=0.75)):
+        raise UsageError(
+            f"Unknown model {alias!r}. Did you mean {near[0]!r}? If not, add an empty [models] entry for it."
+        )
     chosen = entry.model_dump(exclude={"name", "base_url", "api_key_env", "fallback"}, exclude_unset=True)
     if is_local(settings, alias):
         name, endpoint = model_name(settings.file.local_model), LOCAL
         chosen = {"protocol": "text", "context_window": MODEL_CONTEXT_WINDOW, "max_tokens": 1024} | chosen
     else:
         name, endpoint = entry.name or alias, without_login(address(settings, alias).base_url)
-    fallback = resolve(settings, entry.fallback, with_fallback=False) if entry.fallback and with_fallback else None
-    declared = alias in settings.file.models
+    try:
+        fallback = resolve(settings, entry.fallback, with_fallback=False) if entry.fallback and with_fallback else None
+    except UsageError as error:
+        raise UsageError(
+            f"Model {alias!r} has the fallback {entry.fallback!r}, which cannot be called. {error}"
+        ) from None
     return ModelSpec(alias=alias, name=name, endpoint=endpoint, declared=declared, fallback=fallback, **chosen)
 
 

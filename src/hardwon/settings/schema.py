@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from hardwon.core.chain import Name, Protocol, Strict, Temperature, Tokens
@@ -14,7 +16,6 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(
     r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)"
 )
-_CRON = re.compile(r"((CRON_)?TZ=\S+ +)?(@\w+.*|([\w*?/,-]+ +){4}[\w*?/,-]+)")
 
 
 def seconds(value: Any) -> float:
@@ -56,7 +57,7 @@ class ModelEntry(Strict):
     @field_validator("api_key_env")
     @classmethod
     def _a_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        if not re.fullmatch(r"[A-Z_][A-Z\d_]*|[a-z_]+\d?", name):
             raise ValueError("it takes the name of an environment variable, not the key itself")
         return name
 
@@ -69,8 +70,13 @@ class RetentionSettings(Strict):
     @field_validator("schedule")
     @classmethod
     def _cron(cls, schedule: str) -> str:
-        if not _CRON.fullmatch(schedule.strip()):
-            raise ValueError('it is not a cron line. Write five fields, as in "0 3 * * *"')
+        line = re.sub(r"^(CRON_)?TZ=\S+ +", "", schedule.strip())
+        try:
+            if not re.fullmatch(r"@(hourly|daily|weekly|monthly|every (\d+[smhd])+)", line):
+                # With a sixth field, this parser would read the first as seconds and Temporal the last as a year.
+                CronSim(line if len(line.split()) == 5 else "", datetime.now(UTC))
+        except CronSimError:
+            raise ValueError('it is not a cron line. Write five fields, as in "0 3 * * *"') from None
         return schedule.strip()
 
 

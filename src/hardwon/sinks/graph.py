@@ -22,9 +22,12 @@ TASK = 500
 CONTEXT = 1000
 
 _ROWS_AT_ONCE = 250
+_WRITE_TIMEOUT = 10.0
+"""The longest that a Neo4j which answers pings, but not writes, holds up a run's result."""
 
 
 async def project(graph: Graph, run: RunJournal, positions: Sequence[str] | None) -> None:
+    await graph.connection.prepare()  # during an outage this fails before a long journal is read for nothing
     if (tree := await read_tree(run, positions)) is None:
         return
     start = tree.start
@@ -53,6 +56,7 @@ async def project(graph: Graph, run: RunJournal, positions: Sequence[str] | None
         ending = execution_ending(tree) if offset == offsets[-1] else {}
         await graph.run(
             "record",
+            _WRITE_TIMEOUT,
             execution={**execution, "ending": ending},
             steps=steps if offset == 0 else [],
             **{name: items[offset : offset + _ROWS_AT_ONCE] for name, items in rows.items()},

@@ -32,6 +32,9 @@ _SETTINGS: dict[str, object] = {
     "history.persistenceMaxQPS": _UNLIMITED,
     "matching.rps": _UNLIMITED,
     "matching.persistenceMaxQPS": _UNLIMITED,
+    # Deleting a workflow waits for these, and `hardwon forget` should not take minutes to have its effect.
+    "history.transferProcessorUpdateAckInterval": "2s",
+    "history.visibilityProcessorUpdateAckInterval": "2s",
     # With several partitions, a task can wait where nobody polls and be forwarded at a limited rate.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,

@@ -8,7 +8,6 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-import httpx2
 from pydantic_core import to_jsonable_python
 
 from hardwon.core import limits
@@ -17,9 +16,9 @@ from hardwon.core.records import Failure
 from hardwon.core.threads import in_thread
 from hardwon.tools.definition import AnyTool
 
-_TRANSIENT = (TransientToolError, ConnectionError, TimeoutError, httpx2.TransportError)
-_TRANSIENT_ELSEWHERE = {"TransportError", "ConnectionError", "Timeout", "ClientConnectionError", "URLError"}
-"""The base classes of network faults in httpx, requests, aiohttp and urllib."""
+# By name, to know the exceptions of httpx, requests, aiohttp and urllib without importing them.
+_NETWORK_FAULTS = {"ConnectionError", "TimeoutError", "TransportError", "Timeout", "ClientConnectionError", "URLError"}
+_NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "ClientConnectorError"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,8 @@ class Outcome:
     output: str = ""
     failure: Failure | None = None
     transient: bool = False
-    timed_out: bool = False
+    unknown: bool = False
+    """Whether the call may have had its effect though it gave no result."""
 
 
 async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> Outcome:
@@ -39,7 +39,7 @@ async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> Outco
         overran = task.cancel()
     if overran:
         failure = Failure(type="ToolTimeout", message=f"No result after {timeout:g} s.", teaches=False)
-        return Outcome(failure=failure, timed_out=True)
+        return Outcome(failure=failure, unknown=True)
     return task.result()
 
 
@@ -59,21 +59,19 @@ async def _outcome(tool: AnyTool, keywords: dict[str, Any]) -> Outcome:
 
 
 def _failed(error: BaseException) -> Outcome:
-    transient = _is_transient(error)
-    return Outcome(failure=Failure.of(error, teaches=not transient), transient=transient)
-
-
-def _is_transient(error: BaseException) -> bool:
-    response = getattr(error, "response", None)
-    status = getattr(response, "status_code", None) or getattr(error, "status", None)
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
     if isinstance(status, int):
-        return status in (408, 429) or status >= 500
-    return isinstance(error, _TRANSIENT) or any(c.__name__ in _TRANSIENT_ELSEWHERE for c in type(error).__mro__)
+        transient, unknown = status in (408, 429) or status >= 500, status in (502, 504)
+    else:
+        lost = bool(kinds & _NETWORK_FAULTS)
+        transient, unknown = lost or isinstance(error, TransientToolError), lost and not kinds & _NEVER_SENT
+    return Outcome(failure=Failure.of(error, teaches=not transient), transient=transient, unknown=unknown)
 
 
 def _returned(value: object) -> Outcome:
     try:
-        output = value if isinstance(value, str) else json.dumps(value, default=to_jsonable_python, ensure_ascii=False)
+        output = value if isinstance(value, str) else json.dumps(to_jsonable_python(value), ensure_ascii=False)
     except Exception as error:
         message = f"The tool ran, but its result, a {type(value).__name__}, cannot be written as JSON: {error}"
         return Outcome(failure=Failure(type="BadResult", message=message))

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import update_wrapper
+from types import SimpleNamespace
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -24,6 +25,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 300.0
+LONGEST_TIMEOUT = 86_400
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,10 @@ class Tool(Generic[P, R]):
                 f"A tool cannot be named {self.name!r}: providers take up to 64 letters, digits, _ and -. "
                 "Use @tool(name=…)."
             )
-        if not timeout > 0:
-            raise UsageError(f"The timeout of tool {self.name!r} must be a positive number of seconds.")
+        if not (isinstance(timeout, int | float) and 0 < timeout <= LONGEST_TIMEOUT):
+            raise UsageError(
+                f"The timeout of tool {self.name!r} must be a number of seconds, up to {LONGEST_TIMEOUT:,}."
+            )
         try:
             self._arguments, self._context = _signature(function)
             schema = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
@@ -90,10 +94,10 @@ class Tool(Generic[P, R]):
             faults = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
             raise BadArguments(shorten("; ".join(faults), 1000) + ".") from None
 
-    def keywords(self, arguments: BaseModel, context: ToolContext) -> dict[str, Any]:
+    def keywords(self, arguments: BaseModel, context: ToolContext | None) -> dict[str, Any]:
         fields = self._arguments.model_fields
         values = {str(fields[name].alias): value for name, value in arguments}
-        return values | dict.fromkeys(self._context, context)
+        return values | dict.fromkeys(self._context if context else (), context)
 
     @property
     def wants_context(self) -> bool:
@@ -149,14 +153,21 @@ class _WithoutTitles(GenerateJsonSchema):
 
 def _signature(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:
     """Return a model of the arguments, and the names of the parameters that take the context."""
-    hints = get_type_hints(function, include_extras=True)
+    parameters = inspect.signature(function).parameters
+    # Only the parameters' hints are resolved: the result's may name what exists only for a type checker.
+    written = SimpleNamespace(
+        __annotations__={n: p.annotation for n, p in parameters.items() if p.annotation is not p.empty}
+    )
+    hints = get_type_hints(written, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)
     fields: dict[str, Any] = {}
     context = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in parameters.items():
         hint = hints.get(name, Any)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"{parameter} cannot be passed by name")
-        if hint is ToolContext or ToolContext in get_args(hint):
+        if name in ("ctx", "self") and name not in hints:
+            raise TypeError(f"{name} would be the model's to set. Annotate ctx as ToolContext, and bind a method first")
+        if _is_context(hint):
             context.append(name)
             continue
         default = ... if parameter.default is parameter.empty else parameter.default
@@ -168,3 +179,7 @@ def _signature(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]
         fields[f"field_{len(fields)}"] = (declared["annotation"], field)
     config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     return create_model("Arguments", __config__=config, **fields), context
+
+
+def _is_context(hint: Any) -> bool:
+    return any(map(_is_context, get_args(hint))) or (inspect.isclass(hint) and ToolContext in inspect.getmro(hint))

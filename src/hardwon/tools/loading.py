@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterable
@@ -45,7 +46,7 @@ def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
 
 
 def _import(source: str, root: Path) -> ModuleType:
-    path = (root / Path(source).expanduser()).resolve()
+    path = (root / os.path.expanduser(source)).resolve()
     is_file = source.endswith(".py")
     if is_file and not path.is_file():
         raise UsageError(f"The tools file {path} does not exist. Create it, or correct `tools` in hardwon.toml.")
@@ -59,6 +60,8 @@ def _import(source: str, root: Path) -> ModuleType:
         own = [frame for frame in frames if "site-packages" not in frame.filename and frame.name == "<module>"]
         where = f"{Path(own[-1].filename).relative_to(root)}:{own[-1].lineno}" if own else source
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, KeyError):
+            reason += ". If that is a variable in .env, export it: tools do not see that file."
         raise UsageError(f"{where}: the tools could not be loaded. {reason}") from error
 
 

@@ -28,25 +28,32 @@ async def facts(workflow: WorkflowExecution) -> dict[str, Any]:
     try:
         memo = await workflow.memo_value(MEMO, None)
     except Exception:
-        memo = None  # another team's codec encrypted it
+        memo = {"sealed": True}  # by a codec that this client lacks
     default = ids.execution_id(workflow.start_time.timestamp(), workflow.run_id)
     return {"execution": default} | (memo if isinstance(memo, dict) else {})
 
 
+async def may_be(workflow: WorkflowExecution, execution: str) -> bool:
+    """Whether a run under an execution's workflow id is that execution. One with a sealed memo must be taken for it."""
+    known = await facts(workflow)
+    return bool(known["execution"] == execution or known.get("sealed"))
+
+
 async def runs_of(client: Client, workflow_id: str, execution: str) -> list[WorkflowExecution]:
     """Return the Temporal runs of one execution, newest first. Continue-as-new makes more than one."""
-    quoted = workflow_id.replace("\\", "\\\\").replace("'", "\\'")
-    listed = [run async for run in client.list_workflows(f"{CHAINS} AND WorkflowId = '{quoted}'")]
+    # Temporal's query language finds nothing for some escaped characters, so such ids are not put in a query.
+    query = CHAINS if set(workflow_id) & set("\\'\"`") else f"{CHAINS} AND WorkflowId = '{workflow_id}'"
+    listed = [run async for run in client.list_workflows(query) if run.id == workflow_id]
     # The listing lags behind, and a description does not.
     newest = await describe(client, workflow_id)
     runs = {run.run_id: run for run in [*listed, *filter(None, [newest])]}
-    ours = [run for run in runs.values() if (await facts(run))["execution"] == execution]
+    ours = [run for run in runs.values() if await may_be(run, execution)]
     return sorted(ours, key=lambda run: run.start_time, reverse=True)
 
 
 async def newest_run(client: Client, workflow_id: str, execution: str) -> WorkflowExecutionDescription | None:
     newest = await describe(client, workflow_id)
-    if newest is None or (await facts(newest))["execution"] == execution:
+    if newest is None or await may_be(newest, execution):
         return newest
     older = await runs_of(client, workflow_id, execution)
     return await describe(client, workflow_id, older[0].run_id) if older else None

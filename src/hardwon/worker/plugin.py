@@ -51,7 +51,7 @@ class HardwonPlugin(SimplePlugin):
             tending(client, runtime, worker.task_queue),
         ):
             activities.runtime = runtime
-            async with serve(client, activities, None, keep_house=True):
+            async with serve(client, activities, None, keep_house=True, drain=runtime.settings.file.worker.drain):
                 await next(worker)
 
 

@@ -15,6 +15,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from hardwon.activities.definitions import Activities
 from hardwon.core.errors import HardwonError
+from hardwon.llm.endpoint import load_client_library
 from hardwon.worker import housekeeping
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.cleanup import CleanupWorkflow
@@ -55,6 +56,7 @@ async def serve(
 ) -> AsyncIterator[Serving]:
     """Serve chains on a queue. On leaving, calls under way get `drain` seconds to finish."""
     runtime = activities.runtime
+    load_client_library()
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
         return Worker(

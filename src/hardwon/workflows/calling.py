@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -41,3 +44,9 @@ def fault_of(error: ActivityError) -> Fault:
     if isinstance(cause, ApplicationError):
         return Fault(cause.type or "ActivityError", cause.message, teaches=False)
     return Fault(type(cause or error).__name__, str(cause or error), teaches=False)
+
+
+async def wait(condition: Callable[[], bool], timeout: float | None = None) -> None:
+    """Wait for a condition. The SDK may wake it with the run's cancellation, which only the run itself acts on."""
+    with suppress(asyncio.TimeoutError, asyncio.CancelledError):
+        await workflow.wait_condition(condition, timeout=timeout)

@@ -14,7 +14,7 @@ from hardwon.core import ids, state
 from hardwon.core.state import Fault, Frame, RunState
 from hardwon.workflows import calling
 from hardwon.workflows.agent import run_frame
-from hardwon.workflows.walk import Walk, memo_facts, remember
+from hardwon.workflows.walk import Stopped, Walk, memo_facts, remember
 
 
 @workflow.defn(name=state.CHAIN_WORKFLOW, failure_exception_types=calling.UNDECODABLE)
@@ -81,6 +81,8 @@ class ChainWorkflow:
             finished = await _schedule(walk)
         except ActivityError as error:
             finished, fault = False, calling.fault_of(error)
+        except Stopped:
+            finished = False
         if not finished and not fault:
             await asyncio.gather(*(projector.stop() for projector in walk.projectors))
             if not walk.cancelled:

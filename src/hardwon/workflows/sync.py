@@ -12,7 +12,8 @@ from hardwon.core import ids, state
 from hardwon.workflows import calling
 
 _PAUSE = 1.0
-_PAUSE_WHILE_AWAY = 10.0
+_SHORTEST_PAUSE_AWAY = 10.0
+_LONGEST_PAUSE = 300.0
 _MOST_PENDING = 2000
 
 
@@ -23,6 +24,7 @@ class Projector:
         self._run = run
         self._sink = sink
         self._stopping = False
+        self._taken = True
         self._sending: list[str] | None = []
         self._pump = asyncio.create_task(self._keep_up())
 
@@ -44,9 +46,11 @@ class Projector:
 
     async def finish(self) -> None:
         """Make the record whole now or, if the sink is away or not awaited, leave that to a workflow of its own."""
+        under_way = self._sending != []
         await self.stop()
+        just_failed = under_way and not self._taken
         self.note(ids.RUN_END)
-        if not (self._sink.awaited and await self._flush()):
+        if just_failed or not (self._sink.awaited and await self._flush()):
             with suppress(WorkflowAlreadyStartedError):
                 await workflow.start_child_workflow(
                     state.SYNC_WORKFLOW,
@@ -57,20 +61,21 @@ class Projector:
                 )
 
     async def _keep_up(self) -> None:
+        pause = _PAUSE
         while self._sink.live:
-            await workflow.wait_condition(lambda: self._stopping or self._sink.pending != [])
+            await calling.wait(lambda: self._stopping or self._sink.pending != [])
             if self._stopping:
                 return
-            pause = _PAUSE if await self._flush() else _PAUSE_WHILE_AWAY
-            with suppress(asyncio.TimeoutError):
-                await workflow.wait_condition(lambda: self._stopping, timeout=pause)
+            pause = _PAUSE if await self._flush() else min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
+            await calling.wait(lambda: self._stopping, pause)
 
     async def _flush(self) -> bool:
         self._sending, self._sink.pending = self._sink.pending, []
-        if not (taken := await _sync(state.Sync(self._run, self._sink.name, self._sending))):
+        self._taken = await _sync(state.Sync(self._run, self._sink.name, self._sending))
+        if not self._taken:
             self._sink.pending = None
         self._sending = []
-        return taken
+        return self._taken
 
 
 @workflow.defn(name=state.SYNC_WORKFLOW)
@@ -81,7 +86,7 @@ class SyncWorkflow:
     async def run(self, request: state.Sync) -> None:
         while not await _sync(request):
             # The pause grows with the outage, from 2 seconds to 5 minutes.
-            request.waited += (pause := min(300.0, max(2.0, request.waited / 10)))
+            request.waited += (pause := min(_LONGEST_PAUSE, max(2.0, request.waited / 10)))
             await workflow.sleep(pause)
             if workflow.info().get_current_history_length() > 1000:
                 workflow.continue_as_new(request)

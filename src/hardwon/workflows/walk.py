@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from temporalio import workflow
@@ -13,6 +12,10 @@ from hardwon.workflows import calling
 from hardwon.workflows.sync import Projector
 
 T = TypeVar("T")
+
+
+class Stopped(Exception):
+    """A call ended in the same instant as the run was cancelled."""
 
 
 class Walk:
@@ -36,6 +39,8 @@ class Walk:
         self._calls.append(handle)
         try:
             return await handle
+        except asyncio.CancelledError:
+            raise Stopped from None
         finally:
             self._calls.remove(handle)
             self._moved = True
@@ -53,8 +58,7 @@ class Walk:
     async def sit_out(self, frame: Frame) -> None:
         """Sleep until a frame's wait is over, or the run should stop."""
         if frame.wait and (left := frame.wait.until - workflow.time()) > 0:
-            with suppress(asyncio.TimeoutError):
-                await workflow.wait_condition(lambda: self.should_stop, timeout=left)
+            await calling.wait(lambda: self.should_stop, left)
 
     def waiting(self) -> list[str]:
         return [frame.wait.reason for frame in self.state.frames if frame.wait]

@@ -3,6 +3,9 @@ MATCH (e:chain_execution)
 WHERE e.project = $project AND e.startTime < $before AND e.status <> 'running'
 RETURN e.id AS id ORDER BY e.startTime LIMIT $limit
 
+// name: old_running
+MATCH (e:chain_execution {status: 'running'}) WHERE e.project = $project AND e.startTime < $before RETURN e.id AS id
+
 // name: count_old
 CALL () {
   MATCH (e:chain_execution)
