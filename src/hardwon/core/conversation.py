@@ -113,7 +113,7 @@ class Conversation:
         shown = self.task[:task_room].encode()[:task_room].decode(errors="ignore")
         if len(shown) < self.begin.task.size:
             view = view.model_copy(update={"task_clip": len(shown) * 2 // 3})
-        room -= size(self._opening(view)) - fixed
+        room -= size(self._opening(view.model_copy(update={"first_turn": limits.TURNS}))) - fixed  # with its note
 
         sizes = [size(exchange.messages(protocol, view.clip)) for exchange in self.exchanges]
         total, dropped = sum(sizes), 0
