@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama lint format chaos histories bench-durability
+.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -32,6 +32,14 @@ histories: install
 
 bench-durability: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)
+
+DATA ?= data
+
+bench-recall: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/recall.py --data $(DATA) $(ARGS)
+
+bench-learning: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/learning.py --data $(DATA) $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing hardwon and its Python packages into .venv (about 70 MB)."

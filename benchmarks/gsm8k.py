@@ -46,4 +46,5 @@ def main():
     print(f"{len(problems)} problems in {time.monotonic() - began:.0f} s:", dict(tally))
 
 
-main()
+if __name__ == "__main__":
+    main()

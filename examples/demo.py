@@ -11,7 +11,7 @@ HARDWON = [sys.executable, "-m", "hardwon"]
 
 environment = load_settings().env
 own_model = "OPENAI_API_KEY" in environment or "OPENAI_BASE_URL" in environment
-print("A first run downloads Temporal and Neo4j (200 MB), and Java if it is missing (250 MB).")
+print("A first run downloads Temporal, Neo4j and an embedding model (225 MB), and Java if it is missing (250 MB).")
 if not own_model:
     print("No OPENAI_API_KEY is set, so it also downloads a small local model (3.5 GB).")
 options = [] if own_model else ["--model", "local"]

@@ -71,8 +71,14 @@ def test_an_example_runs(project, reader, name, printed):
 
 
 def test_every_public_name_setting_and_step_key_is_documented():
-    models = (schema.ProjectFile, schema.ModelEntry, schema.RetentionSettings, schema.WorkerSettings)
-    settings = {key for model in models for key in model.model_fields} - {"models", "retention", "worker"}
+    models = (
+        schema.ProjectFile,
+        schema.ModelEntry,
+        schema.RetentionSettings,
+        schema.WorkerSettings,
+        schema.LearningSettings,
+    )
+    settings = {key for model in models for key in model.model_fields} - {"models", "retention", "worker", "learning"}
     for page, names in (("running", hardwon.__all__), ("settings", settings), ("chains", hardwon.Step.model_fields)):
         text = (ROOT / "docs" / f"{page}.md").read_text()
         assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []

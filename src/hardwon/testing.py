@@ -87,6 +87,8 @@ class ScriptedModel:
 
     def __init__(self, script: Script | Iterable[Reply | str | Script] = ()) -> None:
         self.requests: list[Request] = []
+        self.embed: Callable[[str], list[float]] | None = None
+        """Set it to serve embeddings too."""
         self.script(script)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -129,13 +131,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path.endswith("/embeddings"):
+            embed = self.server.model.embed
+            data = [{"index": n, "embedding": embed(text)} for n, text in enumerate(body["input"])] if embed else None
+            return self._send(Reply({"data": data}) if data else error(503))
         request = Request(body, {name.lower(): value for name, value in self.headers.items()}, time.time())
         self.server.model.requests.append(request)
         try:
             scripted = self.server.model._script(request)
         except Exception as fault:
             scripted = error(400, f"The script raised {fault!r}")
-        reply = say(scripted) if isinstance(scripted, str) else scripted
+        return self._send(say(scripted) if isinstance(scripted, str) else scripted)
+
+    def _send(self, reply: Reply) -> None:
         time.sleep(reply.delay)
         if reply.body is None:
             self.close_connection = True

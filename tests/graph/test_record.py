@@ -5,6 +5,7 @@ import pytest
 
 import hardwon
 from hardwon.core.errors import UsageError
+from hardwon.learning.index import Index
 from hardwon.sinks.graph import project as project_run
 from hardwon.testing import call, error, say
 from support.served import finish, served
@@ -78,10 +79,10 @@ async def test_repeated_racing_and_late_writes_change_nothing(project, model):
         before = edges(project), project.nodes("chain_execution"), project.nodes("agent_step")
         project.stack.cypher("MATCH (n {project: $name}) DETACH DELETE n", name=project.name)
         run = client.journal.run(result.id)
-        await asyncio.gather(*(project_run(client.graph, run, None) for _ in range(6)))
-        await project_run(client.graph, run, ["s0.begin"])
+        await asyncio.gather(*(project_run(Index(client.graph, None), run, None) for _ in range(6)))
+        await project_run(Index(client.graph, None), run, ["s0.begin"])
     assert (edges(project), project.nodes("chain_execution"), project.nodes("agent_step")) == before
-    assert len(before[0]) == 5
+    assert len(before[0]) == 6
 
 
 async def test_indexes_and_constraints_exist(project):

@@ -36,7 +36,7 @@ def seed_all_ages(project):
 
 
 def assert_pruned(project, counts):
-    assert counts == {"executions": 603, "steps": 1206, "calls": 2412, "failures": 3, "journals": 603}
+    assert counts == {"executions": 603, "steps": 1206, "calls": 2412, "failures": 3, "successes": 0, "journals": 603}
     assert remaining(project) == {
         "chain_execution": 3,
         "agent_step": 6,
@@ -135,6 +135,7 @@ async def test_forget_erases_a_lesson_a_run_with_its_retry_and_a_scope(project, 
             "llm_call": 2,
             "tool_call": 1,
             "failure_pattern": 1,
+            "failure_cluster": 1,
         }
         assert [path.name for path in project.journal.iterdir()] == [kept.id]
         for run in (erased, *scoped):

@@ -136,7 +136,8 @@ def _judge(project, provider, results, deaths):
     edges = {row["kind"]: row["n"] for row in rows}
     wanted = {None: count, "agent_step belongs_to": 2 * count, "agent_step follows": count}
     wanted |= {"llm_call part_of": 4 * count, "tool_call part_of": 3 * count}
-    wanted |= {"failure_pattern occurred_in": unknown} if unknown else {}
+    wanted |= {"failure_pattern occurred_in": unknown, "failure_pattern instance_of": unknown} if unknown else {}
+    wanted |= {None: count + bool(unknown), "success_pattern occurred_in": count}
     tokens = {node["totalTokens"] for node in project.nodes("chain_execution")}
     promises = {
         "every answer is right": [r.answer for r in results] == [f"{n} costs {n * 7 + 1}" for n in range(count)],

@@ -47,6 +47,7 @@ class Stack(LocalStack):
     def up(self):
         self.start_temporal()
         self.start_neo4j()
+        self.install_embedding_model()
 
     def cypher(self, query, **parameters):
         server = self.neo4j()

@@ -27,14 +27,9 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
     before = max(0.0, progress.now - retention.executions)
     failures_before = iso(max(0.0, progress.now - retention.failures))
     if retention.dry_run:
-        rows = (
-            await graph.run("count_old", executions_before=iso(before), failures_before=failures_before)
-            if graph
-            else [{}]
-        )
-        return replace(
-            progress, counts=Pruned(**rows[0], journals=len(await _old_journals(journal, graph, before))), done=True
-        )
+        counts = await deleting.count_old(graph, iso(before), failures_before) if graph else Pruned()
+        counts.journals = len(await _old_journals(journal, graph, before))
+        return replace(progress, counts=counts, done=True)
 
     began = time.monotonic()
     journals = [name for name in await _old_journals(journal, graph, before) if name > progress.last_journal]
@@ -49,8 +44,8 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
             progress = replace(progress, last_journal=some[-1])
         elif graph and (old := await graph.run("old_executions", before=iso(before), limit=EXECUTIONS_AT_ONCE)):
             await deleting.delete_executions(graph, [row["id"] for row in old], counts)
-        elif graph and (gone := await deleting.delete_some(graph, "delete_old_failures", before=failures_before)):
-            counts.failures += gone
+        elif graph and await deleting.delete_some_patterns(graph, "old_patterns", counts, before=failures_before):
+            continue
         else:
             for execution in await journal.uploads():
                 if ids.started_ms(execution) / 1000 < min(before, progress.now - _UPLOAD_PATIENCE):

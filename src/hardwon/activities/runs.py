@@ -90,7 +90,7 @@ async def _download(journal: Journal, run: RunJournal) -> Any:
 async def _fresh(runtime: Runtime, run: RunJournal, given: RunInput) -> dict[str, Any]:
     return {
         **_checked(runtime, snapshot.of_input(given, runtime.settings, runtime.tools)),
-        **given.model_dump(include={"scope", "metadata", "lessons", "protocol"}),
+        **given.model_dump(include={"scope", "metadata", "lessons", "learn", "protocol"}),
         "request": await run.keep(given.request),
         "inputs": await run.keep(json.dumps(given.inputs, ensure_ascii=False)),
     }
@@ -115,7 +115,7 @@ async def _retry(runtime: Runtime, run: RunJournal, given: RetryInput) -> dict[s
         raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
     return {
         **resolved,
-        **began.model_dump(include={"scope", "metadata", "lessons", "protocol"}),
+        **began.model_dump(include={"scope", "metadata", "lessons", "learn", "protocol"}),
         **texts,
         "derived_from": origin.execution,
     }

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from hardwon.core.records import Failure
+from hardwon.core.records import Failure, RunStart
+from hardwon.graph.connection import GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.pacing import Pacer
+from hardwon.learning.recall import Memory
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 
+T = TypeVar("T")
+
+RECALL_DEADLINE = 5.0
 CURRENT_RUN: ContextVar[str | None] = ContextVar("hardwon_run", default=None)
 """The execution that this task works for, which marks its log lines."""
 
@@ -37,6 +43,7 @@ class Runtime:
     temporal: str
     journal: Journal
     graph: Graph | None
+    memory: Memory | None
     projections: Mapping[str, Projection]
     housekeeping_queue: str
     endpoints: Endpoints
@@ -46,6 +53,13 @@ class Runtime:
     deps: Any = None
     closing: bool = False
     """Set while a cancelled run is served only so that it can end: no call may start."""
+
+    async def remembered(self, start: RunStart, ask: Callable[[Memory], Awaitable[T]]) -> T | None:
+        """Ask the memory, if this run may. A run never fails, or waits long, for want of a lesson."""
+        if start.lessons and self.memory:
+            with suppress(GraphUnavailable, TimeoutError):
+                return await asyncio.wait_for(ask(self.memory), RECALL_DEADLINE)
+        return None
 
     def scrubbed(self, failure: Failure) -> Failure:
         scrub = self.journal.scrub.error

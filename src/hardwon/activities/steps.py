@@ -5,20 +5,15 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from contextlib import suppress
 from typing import Any
 
 from hardwon import prompts
 from hardwon.activities.runtime import Runtime
 from hardwon.core import ids, state, templates
 from hardwon.core.errors import UsageError
-from hardwon.core.records import Failure, Lesson, ModelCall, RunStart, StepBegin, StepEnd
-from hardwon.graph.connection import GraphUnavailable
+from hardwon.core.records import Failure, ModelCall, RunStart, StepBegin, StepEnd
 from hardwon.journal.closing import close_step
 from hardwon.journal.journal import RunJournal
-from hardwon.learning.recall import lessons_for
-
-RECALL_DEADLINE = 5.0
 
 
 async def begin(runtime: Runtime, run: RunJournal, frame: state.Frame) -> state.Begun:
@@ -59,14 +54,11 @@ async def _begin(runtime: Runtime, run: RunJournal, start: RunStart, frame: stat
         failure = Failure(type="PromptError", message=f"Step {step.name}: {error}", teaches=False)
         await close_step(run, frame.path, "failed", failure=failure)
 
-    lessons: list[Lesson] = []
-    recalled = None
-    if start.lessons and runtime.graph:
-        asked = time.time()
-        with suppress(GraphUnavailable, TimeoutError):
-            async with asyncio.timeout(RECALL_DEADLINE):
-                lessons = await lessons_for(runtime.graph, start.request.head, start.scope, not_from=run.execution)
-        recalled = (asked, time.time())
+    asked, request = time.time(), start.request.head
+    recalled = await runtime.remembered(
+        start, lambda memory: memory.recall(request, start.scope, step.tools, run.execution)
+    )
+    lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
     entry = StepBegin(
         time=began,
         index=frame.step,
@@ -75,8 +67,9 @@ async def _begin(runtime: Runtime, run: RunJournal, start: RunStart, frame: stat
         task=await run.keep(task),
         opening=prompts.opening(system, [start.tools[name] for name in step.tools]),
         lessons=lessons,
-        advice=prompts.render("lessons", lessons=lessons) if lessons else "",
-        recalled=recalled,
+        approach=approach,
+        advice=prompts.render("lessons", lessons=lessons, approach=approach) if lessons or approach else "",
+        recalled=(asked, time.time()) if start.lessons and runtime.memory else None,
     )
     return await run.put(ids.begin(frame.path), entry)
 

@@ -21,15 +21,18 @@ from hardwon.core.conversation import PAGER
 from hardwon.core.errors import suggest
 from hardwon.core.records import (
     Failure,
+    Lesson,
     ModelCall,
     Page,
     RunStart,
+    Text,
     ToolCall,
     ToolSpec,
     UnknownOutcome,
 )
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
+from hardwon.learning.experience import fault_of
 from hardwon.tools import calling
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
 
@@ -46,7 +49,8 @@ async def call(runtime: Runtime, run: RunJournal, at: state.CallTool) -> str:
     """Return a digest of the call and its result, by which the workflow notices an agent that is stuck."""
     reply = await run.need(ids.model_call(at.frame, at.turn), ModelCall)
     entry = await _ToolCall(runtime, run, await run.start(), at, reply).result()
-    return ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, entry.output.blob or entry.output.head)
+    result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
+    return ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)
 
 
 class _ToolCall:
@@ -154,19 +158,29 @@ class _ToolCall:
         return await self._failed(failure, _UNKNOWN)
 
     async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
-        failure = self._runtime.scrubbed(failure)
+        failure, lesson = self._runtime.scrubbed(failure), None
         output = f"Error ({failure.type}): {failure.message}\n{advice}".rstrip()
-        return await self._record(output, failure=failure)
+        if failure.teaches:
+            fault = fault_of(self._start, failure, self._request.name, await self._arguments())
+            if lesson := await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster)):
+                output += f"\n\n{prompts.render('cure', lesson=lesson)}"
+        return await self._record(output, failure=failure, lesson=lesson)
 
-    async def _record(self, output: str, page: Page | None = None, failure: Failure | None = None) -> ToolCall:
+    async def _record(
+        self, output: str, page: Page | None = None, failure: Failure | None = None, lesson: Lesson | None = None
+    ) -> ToolCall:
         entry = ToolCall(
             time=self._began,
             ended=time.time(),
             call_id=self._request.id,
             name=self._request.name,
-            arguments=await self._run.keep(json.dumps(self._request.arguments, ensure_ascii=False)),
+            arguments=await self._arguments(),
             output=await self._run.keep(output),
             page=page,
+            lesson=lesson,
             failure=failure,
         )
         return await self._run.put(self._position, entry)
+
+    async def _arguments(self) -> Text:
+        return await self._run.keep(json.dumps(self._request.arguments, ensure_ascii=False))

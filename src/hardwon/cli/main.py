@@ -31,6 +31,10 @@ Model = Annotated[
 ]
 Meta = Annotated[list[str] | None, Option("--meta", metavar="K=V", help="Metadata. May be repeated.")]
 
+AnyScope = Annotated[str | None, Option(metavar="NAME", help="Only this scope.")]
+OneScope = Annotated[str, Option(metavar="NAME", help="Whose lessons.")]
+Since = Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")]
+
 
 def _version(asked: bool) -> None:
     if asked:
@@ -63,6 +67,7 @@ def run(
     ] = None,
     meta: Meta = None,
     no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
+    no_learn: Annotated[bool, Option("--no-learn", help="Let later runs learn nothing from this one.")] = False,
     detach: Annotated[bool, Option("--detach", help="Leave the run to `hardwon worker`, and print its id.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -79,6 +84,7 @@ def run(
         "inputs": pairs("--input", inputs),
         "metadata": pairs("--meta", meta),
         "lessons": not no_lessons,
+        "learn": not no_learn,
     }
     (runs.detach if detach else runs.run)(read_request(request), id, options, as_json)
 
@@ -119,8 +125,8 @@ def list_(
     status: Annotated[
         str | None, Option(metavar="TEXT", help="running, paused, completed, failed or cancelled.")
     ] = None,
-    scope: Annotated[str | None, Option(metavar="NAME", help="Only this scope.")] = None,
-    since: Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")] = None,
+    scope: AnyScope = None,
+    since: Since = None,
     meta: Meta = None,
     limit: Annotated[int, Option(metavar="N", help="The most runs to list.")] = 50,
     as_json: Json = False,
@@ -150,6 +156,65 @@ def show(
 
 
 @app.command()
+def failures(
+    scope: AnyScope = None,
+    since: Since = None,
+    limit: Annotated[int, Option(metavar="N", help="The most clusters to list.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List failures by cluster, with their lessons."""
+    from hardwon.cli import memory
+    from hardwon.cli.arguments import moment
+
+    memory.failures(scope, moment(since), limit, as_json)
+
+
+@app.command()
+def lessons(
+    request: Annotated[str, Argument(metavar="REQUEST", help="A request, or - to read it from stdin.")],
+    scope: OneScope = "default",
+    tools: Annotated[
+        list[str] | None, Option("--tool", metavar="NAME", help="As for a step with just these tools.")
+    ] = None,
+    approach: Annotated[
+        bool, Option("--approach", help="With --json: an object with the lessons and the approach.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what a request would be told."""
+    from hardwon.cli import memory
+    from hardwon.cli.arguments import read_request
+
+    memory.lessons(read_request(request), scope, tools, as_json, approach)
+
+
+@app.command()
+def teach(
+    lesson: Annotated[str, Argument(metavar="LESSON", help="What agents should know.")],
+    request: Annotated[
+        str | None, Option("--for", metavar="REQUEST", help="An example of the requests that need it.")
+    ] = None,
+    edit: Annotated[str | None, Option(metavar="ID", help="Replace this failure's or cluster's lesson.")] = None,
+    scope: OneScope = "default",
+    tool: Annotated[str | None, Option(metavar="NAME", help="Give it only to steps that have this tool.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add a lesson, or edit one."""
+    from hardwon.cli import memory
+
+    memory.teach(lesson, request, edit, scope, tool, as_json)
+
+
+@app.command()
+def stats(scope: AnyScope = None, since: Since = None, as_json: Json = False) -> None:
+    """Show success rates, latency and tokens, by default of 30 days."""
+    from hardwon.cli import memory
+    from hardwon.cli.arguments import moment
+
+    memory.stats(scope, moment(since), as_json)
+
+
+@app.command()
 def cleanup(
     dry_run: Annotated[bool, Option("--dry-run", help="Count, and delete nothing.")] = False,
     as_json: Json = False,
@@ -162,7 +227,7 @@ def cleanup(
 
 @app.command()
 def forget(
-    id: Annotated[str | None, Argument(metavar="[ID]", help="A run, or a failure.")] = None,
+    id: Annotated[str | None, Argument(metavar="[ID]", help="A run, or a lesson.")] = None,
     scope: Annotated[str | None, Option(metavar="NAME", help="Erase every run and failure of a scope.")] = None,
     as_json: Json = False,
 ) -> None:

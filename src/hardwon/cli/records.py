@@ -9,7 +9,7 @@ from typing import Any
 
 from temporalio.service import RPCError
 
-from hardwon.cli.output import count, duration, note, say, say_json
+from hardwon.cli.output import count, duration, note, say, say_json, table
 from hardwon.cli.progress import describe_call
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client import listing
@@ -46,8 +46,7 @@ def list_runs(filters: listing.Filters, only_paused: bool, as_json: bool) -> Non
         )
         started = run.start_time[:19].replace("T", " ")
         rows.append((run.id, status, started, took, tokens, shorten(run.chain, 20), shorten(run.request, 50)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    return say(table(rows))
 
 
 def show(id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
@@ -91,6 +90,7 @@ def _drawn(tree: RunTree, unfinished: str) -> list[str]:
         name = shorten(f"{step.begin.name} ({agent})" if agent else step.begin.name, 80)
         lines.append(f"{branch} step {name}  {_ending(step.begin.time, step.end, unfinished)}")
         leaves = [f"lesson {lesson.id}: {shorten(lesson.lesson, 100)}" for lesson in step.begin.lessons]
+        leaves += [f"approach: {', '.join(step.begin.approach.tools)}"] if step.begin.approach else []
         leaves += [f"{number + n} {describe_call(call)}" for n, call in enumerate(step.calls.values(), 1)]
         number += len(step.calls)
         lines += [f"{trunk}{'└─' if n == len(leaves) else '├─'} {leaf}" for n, leaf in enumerate(leaves, 1)]

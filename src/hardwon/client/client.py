@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -17,12 +18,14 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from hardwon.client import listing
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import RunOptions, build_input, check_id, new_execution_id
+from hardwon.client.memory import ProjectMemory
 from hardwon.core import ids, limits
 from hardwon.core.chain import UPLOADED, RetryInput, RunInput
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.state import CHAIN_WORKFLOW, MEMO
 from hardwon.core.text import map_strings, well_formed
 from hardwon.core.validation import read_input
+from hardwon.embeddings import Embedder
 from hardwon.graph.graph import Graph
 from hardwon.settings.loading import load_settings
 from hardwon.tracing.context import current_traceparent
@@ -54,6 +57,7 @@ class Client:
         self.project = services.settings.project
         self.journal = services.open_journal()
         self._graph = services.open_graph()
+        self._embedder: Embedder | None = None
         self.keeps_graph = self._graph is not None
 
     @property
@@ -61,6 +65,13 @@ class Client:
         if self._graph is None:
             raise UsageError("This project keeps no graph. Set graph = true in hardwon.toml.")
         return self._graph
+
+    @cached_property
+    def memory(self) -> ProjectMemory:
+        memory = self.services.open_memory(self.graph)
+        assert memory
+        self._embedder = memory.index.embedder
+        return ProjectMemory(memory, self.journal.scrub)
 
     async def start(
         self, request: str, *, id: str | None = None, task_queue: str | None = None, **options: Unpack[RunOptions]
@@ -133,6 +144,8 @@ class Client:
         return RunHandle(execution, started.id, queue, self.temporal, self.journal, started.result_run_id)
 
     async def close(self) -> None:
+        if self._embedder:
+            await self._embedder.close()
         if self._graph:
             await self._graph.connection.close()
 

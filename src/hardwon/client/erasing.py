@@ -42,18 +42,19 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
 
 
 async def forget(client: Client, id: str) -> Forgotten:
-    """Erase a failure, or a run. A run goes with its retries and its origin, which hold the same text."""
-    may_be_failure = id.startswith("failure-") and client.keeps_graph
-    if may_be_failure and await deleting.delete_all(client.graph, "delete_failure", id=id):
-        return Forgotten(failures=1)
+    """Erase a lesson, or a run. A run goes with its retries and its origin, which hold the same text."""
+    if id.startswith(("failure-", "cluster-", "success-")) and client.keeps_graph:
+        await deleting.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
+        if counts.failures or counts.successes:
+            return counts
     try:
         handle = await client.get(id)
         runs = {handle.id: handle.workflow_id}
     except RunNotFound:
-        # Cleanup has taken the journal, and the run's failures outlive that.
-        left = client.keeps_graph and (
-            await client.graph.get_node(id) or await client.graph.query_nodes("failure_pattern", {"executionId": id})
-        )
+        # Cleanup has taken the journal, and what the run taught outlives that.
+        labels = ("failure_pattern", "success_pattern") if client.keeps_graph else ()
+        left = any([await client.graph.query_nodes(label, {"executionId": id}, limit=1) for label in labels])
+        left = left or (client.keeps_graph and await client.graph.get_node(id) is not None)
         if not left or not ids.is_execution_id(id):
             raise
         runs = {id: id}
@@ -93,7 +94,7 @@ async def forget_scope(client: Client, scope: str) -> Forgotten:
         runs |= {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)}
     counts = await _erase(client, list(runs), list(histories.values()))
     if client.keeps_graph:
-        counts.failures += await deleting.delete_all(client.graph, "delete_failures_in_scope", scope=scope)
+        await deleting.delete_patterns(client.graph, "patterns_of_scope", counts, scope=scope)
     return counts
 
 
@@ -128,6 +129,6 @@ async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecut
         counts.journals += execution in stored
     for offset in range(0, len(runs) if client.keeps_graph else 0, pruning.EXECUTIONS_AT_ONCE):
         some = runs[offset : offset + pruning.EXECUTIONS_AT_ONCE]
-        counts.failures += await deleting.delete_all(client.graph, "delete_failures_of", ids=some)
+        await deleting.delete_patterns(client.graph, "patterns_of_runs", counts, ids=some)
         await deleting.delete_executions(client.graph, some, counts)
     return counts

@@ -190,7 +190,7 @@ class Foreground:
             self._locks.forget(handle.id)
             with suppress(RPCError, HardwonError, TimeoutError):
                 await housekeeping.settle(client.temporal, runtime, handle.id)
-                await asyncio.wait_for(housekeeping.send_spans(client.temporal, runtime, handle.id), _LAST_SPANS)
+                await asyncio.wait_for(housekeeping.finish_sinks(client.temporal, runtime, handle.id), _LAST_SPANS)
         return result
 
     @asynccontextmanager

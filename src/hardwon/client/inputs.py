@@ -27,6 +27,9 @@ class RunOptions(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
     metadata: Mapping[str, Any] | None
     lessons: bool
+    """Whether the run is given lessons."""
+    learn: bool
+    """Whether later runs learn from it."""
 
 
 def build_input(request: str, options: RunOptions, tools: Mapping[str, object] | None = None) -> RunInput:

@@ -71,6 +71,7 @@ class RunInput(Strict):
     inputs: dict[str, JsonValue] = {}
     metadata: dict[str, JsonValue] = {}
     lessons: bool = True
+    learn: bool = True
 
     @field_validator("request")
     @classmethod

@@ -117,3 +117,7 @@ def queue_prefix(store: str) -> str:
 
 def housekeeping_queue(store: str, sink_address: str) -> str:
     return queue_prefix(store) + digest(sink_address)[:8]
+
+
+def written_lesson(failure: str) -> str:
+    return f"lesson.{failure}"

@@ -53,6 +53,10 @@ class Failure(Record):
     teaches: bool = True
     """False for outages, bad keys and the like, which no agent could have avoided."""
 
+    @property
+    def trace(self) -> str:
+        return self.stack or f"{self.type}: {self.message}"
+
     @staticmethod
     def of(error: BaseException, *, teaches: bool = True) -> Failure:
         return Failure(
@@ -96,6 +100,17 @@ class Lesson(Record):
     error_message: str
     lesson: str
     score: float
+    cluster: str
+    tool: str | None = None
+
+
+class Approach(Record):
+    """The tools, in order, with which a similar request went well."""
+
+    id: str
+    execution_id: str
+    tools: list[str]
+    score: float
 
 
 class RunStart(Record):
@@ -114,6 +129,7 @@ class RunStart(Record):
     inputs: Text
     metadata: dict[str, JsonValue]
     lessons: bool
+    learn: bool = True
     chain: Chain
     """With the input's choices applied, and each step's model and tools named in full."""
     protocol: Protocol | None
@@ -157,8 +173,9 @@ class StepBegin(Work):
     opening: dict[Protocol, list[Message]]
     """The messages before the task."""
     lessons: list[Lesson] = []
+    approach: Approach | None = None
     advice: str = ""
-    """The lessons as the model reads them."""
+    """The lessons and the approach as the model reads them."""
     recalled: tuple[float, float] | None = None
     first_turn: int = 0
     """The turns before this one were reused from another run."""
@@ -233,6 +250,7 @@ class ToolCall(Work):
     output: Text
     """What the model is told: the result, or the error and how to correct it."""
     page: Page | None = None
+    lesson: Lesson | None = None
     failure: Failure | None = None
 
 
@@ -249,6 +267,14 @@ class AttemptError(Record):
     kind: Literal["attempt-error"] = "attempt-error"
     time: float
     failure: Failure
+
+
+class WrittenLesson(Record):
+    """A model's wording of a failure's lesson, which is empty if it gave none."""
+
+    kind: Literal["lesson"] = "lesson"
+    text: str
+    usage: Usage = Usage()
 
 
 class Sent(Record):
@@ -275,6 +301,7 @@ Entry = Annotated[
     | Attempt
     | AttemptError
     | Sent
+    | WrittenLesson
     | UnknownOutcome,
     Field(discriminator="kind"),
 ]

@@ -183,6 +183,7 @@ class Pruned:
     steps: int = 0
     calls: int = 0
     failures: int = 0
+    successes: int = 0
     journals: int = 0
 
 

@@ -5,24 +5,41 @@ from __future__ import annotations
 from typing import Any
 
 from hardwon.core.state import Pruned
-from hardwon.graph.graph import Graph
+from hardwon.graph.graph import KINDS, Graph
 
 NODES_AT_ONCE = 5000
+_PATTERNS_AT_ONCE = 2000
 
 
 async def delete_executions(graph: Graph, executions: list[str], counts: Pruned) -> None:
-    """Delete from the leaves up, so that an interruption leaves no orphan. Failures stay."""
-    counts.calls += await delete_all(graph, "delete_calls", ids=executions)
-    counts.steps += await delete_all(graph, "delete_steps", ids=executions)
-    counts.executions += await delete_all(graph, "delete_executions", ids=executions)
+    """Delete from the leaves up, so that an interruption leaves no orphan. What the runs taught stays."""
+    for name in ("calls", "steps", "executions"):
+        deleted = NODES_AT_ONCE
+        while deleted == NODES_AT_ONCE:
+            deleted = (await graph.run(f"delete_{name}", ids=executions, limit=NODES_AT_ONCE))[0]["deleted"]
+            setattr(counts, name, getattr(counts, name) + deleted)
 
 
-async def delete_some(graph: Graph, query: str, **parameters: Any) -> int:
-    return int((await graph.run(query, limit=NODES_AT_ONCE, **parameters))[0]["deleted"])
+async def delete_some_patterns(graph: Graph, which: str, counts: Pruned, **parameters: Any) -> bool:
+    """Delete a batch of the failures and successes that a query finds. Return whether there were any."""
+    before = counts.failures + counts.successes
+    for kind, name in KINDS.items():
+        rows = await graph.run_parts([which, "delete_patterns"], kind, limit=_PATTERNS_AT_ONCE, **parameters)
+        setattr(counts, name, getattr(counts, name) + rows[0]["deleted"])
+    return counts.failures + counts.successes > before
 
 
-async def delete_all(graph: Graph, query: str, **parameters: Any) -> int:
-    total = 0
-    while (deleted := await delete_some(graph, query, **parameters)) == NODES_AT_ONCE:
-        total += deleted
-    return total + deleted
+async def delete_patterns(graph: Graph, which: str, counts: Pruned, **parameters: Any) -> None:
+    while await delete_some_patterns(graph, which, counts, **parameters):
+        pass
+
+
+async def count_old(graph: Graph, executions_before: str, patterns_before: str) -> Pruned:
+    counts = Pruned(**(await graph.run("count_old", before=executions_before))[0])
+    for kind, name in KINDS.items():
+        setattr(
+            counts,
+            name,
+            (await graph.run_parts(["old_patterns", "count_patterns"], kind, before=patterns_before))[0]["count"],
+        )
+    return counts

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from hardwon.core import ids
 from hardwon.core.errors import UsageError, suggest
@@ -18,10 +18,13 @@ _ORDER = {
     "chain_execution": "n.startTime DESC",
     "agent_step": "n.executionId DESC, n.stepIndex",
     "failure_pattern": "n.timestamp DESC",
+    "failure_cluster": "n.id",
+    "success_pattern": "n.timestamp DESC",
     "llm_call": "n.executionId DESC, n.stepIndex, n.turn",
     "tool_call": "n.executionId DESC, n.stepIndex, n.turn, n.callIndex",
 }
-_INTERNAL = ("terms", "metadataIndex")
+_INTERNAL = ("terms", "metadataIndex", "embedding", "space")
+KINDS = {"failure": "failures", "success": "successes"}
 
 
 @dataclass(frozen=True)
@@ -87,28 +90,20 @@ class Graph:
         )
         return [_node(label, row["properties"]) for row in rows]
 
-    async def similar(
-        self, kind: Literal["failures", "executions"], terms: list[str], scope: str, not_from: str = ""
-    ) -> list[Row]:
-        """Return candidates from a scope that share terms with a request."""
-        if not terms:
-            return []
-        search = f"+{_scope_term(self.project, scope)} +({' '.join(terms)})"
-        return await self.run(f"similar_{kind}", search=search, scope=scope, not_from=not_from)
+    async def run_parts(self, names: list[str], kind: str, /, **parameters: Any) -> list[Row]:
+        """Run named queries as one, for failure patterns or for success patterns."""
+        text = "\n".join(queries().get(name, name) for name in names).replace("KIND", kind)
+        return await self.connection.run(text, project=self.project, **parameters)
 
-
-def indexed_terms(project: str, scope: str, terms: list[str]) -> str:
-    """A full-text index cannot filter, so the scope is a term too: a busy one cannot crowd out the rest."""
-    return " ".join([_scope_term(project, scope), *terms])
+    async def similar(self, kind: str, source: str, /, **parameters: Any) -> list[Row]:
+        """Return the patterns that are near a request by their words and, unless `source` is that, by their vectors."""
+        sources = ["from_words"] if source == "words" else [f"from_{source}", "UNION", "from_words"]
+        return await self.run_parts(["CALL () {", *sources, "}", "candidates", f"as_{KINDS[kind]}"], kind, **parameters)
 
 
 def metadata_index(metadata: Mapping[str, Any]) -> list[str]:
     """Return what `--meta K=V` matches on. The number 7 and the text "7" match each other."""
     return [ids.digest(k, v if isinstance(v, str) else json.dumps(v, sort_keys=True)) for k, v in metadata.items()]
-
-
-def _scope_term(project: str, scope: str) -> str:
-    return f"scope_{ids.digest(project, scope)}"
 
 
 def _node(label: str, properties: Row) -> Node:

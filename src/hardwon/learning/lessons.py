@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from hardwon.core.text import shorten
+
+LONGEST = 600
+"""The most characters in a lesson that a person or a model writes."""
 
 _MASKS = {
     "[email]": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"),
@@ -24,5 +28,8 @@ def mask(text: str, width: int) -> str:
     return shorten(text, width)
 
 
-def lesson(message: str, context: str) -> str:
-    return f"Failed when: {mask(message, 300).rstrip('.')}. Context: {mask(context, 300)}"
+def lesson(message: str, context: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
+    text = f"Failed when: {mask(message, 300).rstrip('.')}. Context: {mask(context, 200)}"
+    if cure:
+        return f"{text}. What worked: {', then '.join(cure)}"
+    return f"{text}. Tried: {'; '.join(tried)}" if tried else text

@@ -60,7 +60,7 @@ class Endpoint:
         self.where = without_login(address.base_url)
         self.is_ollama = False
         self._http = openai.DefaultAsyncHttpxClient(
-            trust_env=urlsplit(address.base_url).hostname not in ("127.0.0.1", "localhost", "::1"),
+            trust_env=not address.is_loopback,
             event_hooks={"request": [] if address.ambient else [self._own_headers_only]},
         )
         self._client = openai.AsyncOpenAI(

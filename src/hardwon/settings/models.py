@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from urllib.parse import urlsplit
 
 from hardwon.core.errors import UsageError
 from hardwon.core.records import ModelSpec
@@ -30,6 +31,11 @@ class Address:
     """The variable that holds the key, or would."""
     ambient: bool = False
     """Whether OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and their like are meant for this address."""
+
+    @property
+    def is_loopback(self) -> bool:
+        """No proxy stands between a process and its own machine."""
+        return urlsplit(self.base_url).hostname in ("127.0.0.1", "localhost", "::1")
 
 
 def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> ModelSpec:

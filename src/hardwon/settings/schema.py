@@ -86,6 +86,12 @@ class WorkerSettings(Strict):
     history_events: Annotated[int, Field(ge=1, le=10_000)] = 1500
 
 
+class LearningSettings(Strict):
+    embeddings: Name = "local"
+    threshold: Annotated[float, Field(gt=0, le=1)] = 0.45
+    writer: Name | None = None
+
+
 class ProjectFile(Strict):
     project: str = "hardwon"
     model: Name = "gpt-4o"
@@ -96,6 +102,7 @@ class ProjectFile(Strict):
     graph: bool = True
     local_model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     models: dict[str, ModelEntry] = Field(default={})
+    learning: LearningSettings = LearningSettings()
     retention: RetentionSettings = RetentionSettings()
     worker: WorkerSettings = WorkerSettings()
 

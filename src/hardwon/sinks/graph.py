@@ -10,37 +10,30 @@ from hardwon.core.records import Failure, ModelCall, Retried, RunStart, ToolCall
 from hardwon.core.result import milliseconds
 from hardwon.core.text import iso
 from hardwon.graph.connection import Row
-from hardwon.graph.graph import Graph, indexed_terms, metadata_index
+from hardwon.graph.graph import metadata_index
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import RunTree, StepTree, read_tree
-from hardwon.learning.failures import Occurrence, failures_in
-from hardwon.learning.lessons import lesson
-from hardwon.learning.similarity import terms
+from hardwon.learning.index import Index
+from hardwon.sinks import lessons
 
 TEXT = 5000
-TASK = 500
-CONTEXT = 1000
 
 _ROWS_AT_ONCE = 250
 _WRITE_TIMEOUT = 10.0
 """The longest that a Neo4j which answers pings, but not writes, holds up a run's result."""
 
 
-async def project(graph: Graph, run: RunJournal, positions: Sequence[str] | None) -> None:
+async def project(index: Index, run: RunJournal, positions: Sequence[str] | None) -> None:
+    graph = index.graph
     await graph.connection.prepare()  # during an outage this fails before a long journal is read for nothing
     if (tree := await read_tree(run, positions)) is None:
         return
     start = tree.start
     calls = [(step, position, call) for step in tree.steps for position, call in step.calls.items()]
-    failures: dict[str, Row] = {}
-    for step in tree.steps:
-        for found in failures_in(start.execution, step):
-            if found.id not in failures:
-                failures[found.id] = _failure(start, step, found)
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
-        "failures": list(failures.values()),
+        "failures": [row for step in tree.steps for row in lessons.failure_rows(index, start, step)],
     }
     retried = await run.get(ids.RETRIED, Retried) if tree.end and tree.end.failure else None
     execution = {
@@ -52,15 +45,20 @@ async def project(graph: Graph, run: RunJournal, positions: Sequence[str] | None
     steps = [_step(start, step) for step in tree.steps]
     offsets = range(0, max(1, *map(len, rows.values())), _ROWS_AT_ONCE)
     for offset in offsets:
-        # The run's ending goes last: one that reads as ended is whole.
-        ending = execution_ending(tree) if offset == offsets[-1] else {}
         await graph.run(
             "record",
             _WRITE_TIMEOUT,
-            execution={**execution, "ending": ending},
+            execution=execution,
             steps=steps if offset == 0 else [],
             **{name: items[offset : offset + _ROWS_AT_ONCE] for name, items in rows.items()},
         )
+    # The run's ending goes last: one that reads as ended is whole.
+    if tree.end and (whole := tree if positions is None else await read_tree(run)):
+        await lessons.learn(index, whole, _WRITE_TIMEOUT)
+        ending = execution_ending(tree) | {
+            "terms": index.terms(start.scope, start.request.head) if start.learn else None
+        }
+        await graph.run("record_ending", _WRITE_TIMEOUT, id=start.execution, ending=ending)
 
 
 def execution_fields(start: RunStart) -> Row:
@@ -93,9 +91,8 @@ def execution_ending(tree: RunTree) -> Row:
         "outputTokens": end.usage.output_tokens,
         "stepCount": end.steps,
         "answer": end.answer and end.answer.head[:TEXT],
-        "terms": _terms(start),
         **_error(end.failure),
-        "errorStack": end.failure and _stack(end.failure),
+        "errorStack": end.failure and end.failure.trace,
     }
 
 
@@ -165,37 +162,9 @@ def _call(start: RunStart, step: StepTree, position: str, call: ModelCall | Tool
     }
 
 
-def _failure(start: RunStart, step: StepTree, found: Occurrence) -> Row:
-    spec = start.chain.steps[step.begin.index]
-    return {
-        **_owner(start, step),
-        "id": found.id,
-        "scope": start.scope,
-        "agentName": spec.agent or spec.name,
-        "taskDescription": start.request.head[:TASK],
-        "tool": found.tool,
-        **_error(found.failure),
-        "errorStack": _stack(found.failure),
-        "context": found.context[:CONTEXT],
-        "timestamp": iso(found.time),
-        "lessons": lesson(found.failure.message, found.context),
-        "teaches": found.failure.teaches,
-        # Without terms it is not in the index, so it is never recalled.
-        "terms": _terms(start) if found.failure.teaches else None,
-    }
-
-
 def _owner(start: RunStart, step: StepTree) -> Row:
     return {"project": start.project, "executionId": start.execution, "stepIndex": step.begin.index}
 
 
-def _terms(start: RunStart) -> str:
-    return indexed_terms(start.project, start.scope, terms(start.request.head))
-
-
 def _error(failure: Failure | None) -> Row:
     return {"errorType": failure.type, "errorMessage": failure.message} if failure else {}
-
-
-def _stack(failure: Failure) -> str:
-    return failure.stack or f"{failure.type}: {failure.message}"

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Sequence
-from weakref import WeakValueDictionary
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -16,6 +15,7 @@ from hardwon.core import ids
 from hardwon.core.records import Sent
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import read_tree
+from hardwon.sinks.once import OneAtATime
 from hardwon.sinks.tree import TreeBuilder
 from hardwon.tracing import otel
 from hardwon.tracing.backends import Backend
@@ -25,48 +25,35 @@ _BATCH_BYTES = 1_500_000
 _BATCH_SPANS = 200
 
 
-class SpanSink:
+class SpanSink(OneAtATime):
     def __init__(self, backend: Backend) -> None:
+        super().__init__()
         self._backend = backend
         self._resource = otel.resource()
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._exports: set[asyncio.Task[None]] = set()
 
-    async def project(self, run: RunJournal, positions: Sequence[str] | None) -> None:
-        """An export that has begun is finished, or spans could be sent and not marked."""
-        if not self._backend.sampled(run.execution):
-            return
-        export = asyncio.create_task(self._export(run, positions))
-        self._exports.add(export)
-        export.add_done_callback(self._exports.discard)
-        export.add_done_callback(lambda task: task.cancelled() or task.exception())
-        await asyncio.wait([export])
-        export.result()
-
-    async def _export(self, run: RunJournal, positions: Sequence[str] | None) -> None:
+    async def _project(self, run: RunJournal, positions: Sequence[str] | None) -> None:
         backend = self._backend
 
         async def unsent(position: str) -> bool:
             return await run.get(ids.sent(position, backend.name), Sent) is None
 
-        async with self._locks.setdefault(run.execution, asyncio.Lock()):
-            if (tree := await read_tree(run, positions)) is None:
-                return
-            # Whole hours, so that a batch that is tried again agrees with the ones before it.
-            not_before = (time.time() - backend.oldest) // 3600 * 3600 + 3600 if backend.oldest else 0
-            batch: dict[str, ReadableSpan] = {}
-            size = 0
-            async for span in TreeBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
-                if span.end is None:
-                    continue
-                batch[span.position] = readable = otel.readable(span, self._resource)
-                parts = [readable.attributes, *(event.attributes for event in readable.events)]
-                size += sum(len(str(value).encode()) for part in parts for value in (part or {}).values())
-                if size > _BATCH_BYTES or len(batch) == _BATCH_SPANS:
-                    await self._send(run, batch)
-                    batch, size = {}, 0
-            if batch:
+        if not backend.sampled(run.execution) or (tree := await read_tree(run, positions)) is None:
+            return
+        # Whole hours, so that a batch that is tried again agrees with the ones before it.
+        not_before = (time.time() - backend.oldest) // 3600 * 3600 + 3600 if backend.oldest else 0
+        batch: dict[str, ReadableSpan] = {}
+        size = 0
+        async for span in TreeBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
+            if span.end is None:
+                continue
+            batch[span.position] = readable = otel.readable(span, self._resource)
+            parts = [readable.attributes, *(event.attributes for event in readable.events)]
+            size += sum(len(str(value).encode()) for part in parts for value in (part or {}).values())
+            if size > _BATCH_BYTES or len(batch) == _BATCH_SPANS:
                 await self._send(run, batch)
+                batch, size = {}, 0
+        if batch:
+            await self._send(run, batch)
 
     async def _send(self, run: RunJournal, batch: dict[str, ReadableSpan]) -> None:
         await self._backend.send(list(batch.values()))

@@ -77,6 +77,9 @@ class Cache:
     folder: Path
     report: Callable[[str], None]
 
+    def find(self, name: str) -> Path | None:
+        return self.folder / name if (self.folder / name / ".installed").exists() else None
+
     def ensure(self, name: str, title: str, build: Callable[[Install], None]) -> Path:
         """Return the folder `name`, first calling `build` to fill it unless an earlier call finished."""
         target = self.folder / name

@@ -11,7 +11,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from hardwon.core.errors import StackError
-from hardwon.stack.cache import Cache
+from hardwon.stack.cache import Cache, Install
 from hardwon.stack.model_server import ModelServer, model_name
 from hardwon.stack.neo4j_server import USERNAME, Neo4jServer
 from hardwon.stack.ollama_server import CONTEXT_WINDOW
@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_EMBEDDINGS = "models/xenova--all-minilm-l6-v2"
 MODEL_CONTEXT_WINDOW = CONTEXT_WINDOW
 
 
@@ -105,6 +106,20 @@ class LocalStack:
     def start_model(self, repo: str = DEFAULT_MODEL) -> ModelInfo:
         """Serve a Hugging Face model that uses ChatML, in place of any other that this home serves."""
         return self._describe_model(self._start(ModelServer(self._model.folder, self._cache, repo)))
+
+    def embedding_model(self) -> Path | None:
+        return self._cache.find(_EMBEDDINGS)
+
+    def install_embedding_model(self) -> Path:
+        def build(install: Install) -> None:
+            install.download(
+                "embedding_model.py", str(install.target), advice="Check that Hugging Face can be reached."
+            )
+
+        try:
+            return self._cache.ensure(_EMBEDDINGS, "the embedding model", build)
+        except OSError as exc:
+            raise StackError(f"Could not install the embedding model: {exc}. Check HARDWON_CACHE.") from exc
 
     def down(self) -> list[str]:
         """Stop this home's servers and keep their data. Return which of temporal, neo4j and model ran."""

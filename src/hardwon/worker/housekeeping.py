@@ -26,6 +26,7 @@ from hardwon.core import ids, state
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import Failure, RunEnd, RunStart
 from hardwon.journal.closing import close_run
+from hardwon.learning.index import Index
 from hardwon.worker import executions
 
 SETTLE_EVERY = 5.0
@@ -82,6 +83,15 @@ async def keep_settling(client: Client, runtime: Runtime) -> None:
         await asyncio.sleep(SETTLE_EVERY)
 
 
+async def keep_embedding(index: Index) -> None:
+    """Embed what was stored while there was no embedding model, or by another one."""
+    while True:
+        await asyncio.sleep(SETTLE_EVERY)
+        with suppress(HardwonError):
+            while await index.embed_some():
+                await asyncio.sleep(0.05)  # recalls share the model's thread
+
+
 async def settle_all(client: Client, runtime: Runtime) -> None:
     if not (unsettled := await runtime.journal.open_executions()):
         return
@@ -123,14 +133,14 @@ async def settle(client: Client, runtime: Runtime, execution: str) -> None:
     await journal.mark_settled(execution)
 
 
-async def send_spans(client: Client, runtime: Runtime, execution: str) -> None:
+async def finish_sinks(client: Client, runtime: Runtime, execution: str) -> None:
     """Send an ended run to the sinks that it did not wait for, as this process may be its only worker."""
 
     async def send(sink: str, projection: Projection) -> None:
         try:
             await projection.project(runtime.journal.run(execution), None)
         except HardwonError as error:
-            log.warning("%s They are sent when a worker next runs.", error)
+            log.warning("%s The next worker tries again.", error)
             return
         with suppress(RPCError):
             await client.get_workflow_handle(ids.sync_workflow(execution, sink)).terminate(reason="Already sent.")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,16 @@ from temporalio.envconfig import ClientConfig
 
 from hardwon.core.errors import HardwonError, StackError, UsageError
 from hardwon.core.text import shorten, without_login
+from hardwon.embeddings import Embedder
+from hardwon.embeddings.local import LocalEmbedder
 from hardwon.graph.connection import Connection, GraphAddress
 from hardwon.graph.graph import Graph
 from hardwon.journal.folder import FolderStore
 from hardwon.journal.journal import Journal
 from hardwon.journal.store import Store
+from hardwon.learning.index import Index
+from hardwon.learning.recall import Memory
+from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.stack.local import LocalStack
 
@@ -56,22 +63,34 @@ class Services:
         wanted = self.settings.local_stack and self.settings.file.graph
         return wanted and (not named or (local is not None and named == local.uri))
 
-    async def start(self, *, model: bool = False, strict: bool = False) -> None:
-        """Start whichever local services are not running. Unless `strict`, Neo4j may fail: a chain can do without."""
+    async def start(self, *, temporal: bool = True, model: bool = False, strict: bool = False) -> None:
+        """Start whichever local services are not running. Unless `strict`, what a chain can do without may fail."""
 
-        def start_neo4j() -> None:
+        def optional(start: Callable[[], object], consequence: str) -> None:
             try:
-                self.stack.start_neo4j()
+                start()
             except StackError as error:
                 if strict:
                     raise
-                self.report(f"{error}\nRuns go on, and are recorded in the graph when it is up.")
+                self.report(f"{error}\n{consequence}")
 
+        file, stack = self.settings.file, self.stack
         if model and not self.settings.local_stack:
             raise UsageError("HARDWON_LOCAL_STACK is false, so there is no local model. Choose another model.")
-        starts: list[Callable[[], object]] = [self.stack.start_temporal] * self.temporal_is_local
-        starts += [start_neo4j] * self.graph_is_local
-        starts += [lambda: self.stack.start_model(self.settings.file.local_model)] * model
+        starts: list[Callable[[], object]] = [stack.start_temporal] * (temporal and self.temporal_is_local)
+        starts += [lambda: stack.start_model(file.local_model)] * model
+        if self.graph_is_local:
+            starts.append(
+                partial(optional, stack.start_neo4j, "Runs go on, and are recorded in the graph when it is up.")
+            )
+        if (
+            self.settings.local_stack
+            and file.graph
+            and file.learning.embeddings == "local"
+            and find_spec("onnxruntime")
+        ):
+            hint = 'Lessons are recalled by their words. To stop trying, set learning.embeddings = "none".'
+            starts.append(partial(optional, stack.install_embedding_model, hint))
         await asyncio.gather(*map(asyncio.to_thread, starts))
 
     async def connect_temporal(self) -> Client:
@@ -114,6 +133,25 @@ class Services:
         if self.settings.file.graph and not self.settings.local_stack and "NEO4J_URI" not in self.settings.env:
             raise UsageError("HARDWON_LOCAL_STACK is false, so Neo4j must be named. Set NEO4J_URI, or graph = false.")
         return Graph(Connection(self.graph_address), self.settings.project) if self.settings.file.graph else None
+
+    def open_memory(self, graph: Graph | None) -> Memory | None:
+        if graph is None:
+            return None
+        chosen = self.settings.file.learning
+        embedder: Embedder | None = None
+        if chosen.embeddings == "local":
+            embedder = LocalEmbedder(self.stack.embedding_model)
+        elif chosen.embeddings != "none":
+            from hardwon.embeddings.remote import RemoteEmbedder
+
+            try:
+                name = models.resolve(self.settings, chosen.embeddings, with_fallback=False).name
+                embedder = RemoteEmbedder(models.address(self.settings, chosen.embeddings), name)
+            except UsageError as error:
+                raise UsageError(
+                    f"learning.embeddings is {chosen.embeddings!r}, which cannot be called. {error}"
+                ) from None
+        return Memory(Index(graph, embedder), chosen.threshold)
 
     def open_journal(self) -> Journal:
         local = self.stack.neo4j()

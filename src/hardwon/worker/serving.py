@@ -82,6 +82,8 @@ async def serve(
             for name in queues
         ]
         chores.append(asyncio.create_task(housekeeping.keep_settling(client, runtime)))
+        if runtime.memory:
+            chores.append(asyncio.create_task(housekeeping.keep_embedding(runtime.memory.index)))
     tasks = [asyncio.create_task(worker.run()) for worker in workers]
     try:
         yield Serving(tasks)

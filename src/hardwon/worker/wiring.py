@@ -18,11 +18,12 @@ from hardwon.core.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.pacing import Pacer
-from hardwon.learning.recall import describe_past_runs
+from hardwon.learning.recall import Memory, describe_past_runs
 from hardwon.llm.endpoints import Endpoints
-from hardwon.settings import telemetry
+from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
+from hardwon.sinks.writer import LessonWriter
 from hardwon.tools.builtin import calculator, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.tools.loading import Toolbox, load_tools
@@ -39,9 +40,9 @@ def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -
     return Toolbox(project.tools | given.tools, given.lifespan or project.lifespan)
 
 
-def all_tools(settings: Settings, toolbox: Toolbox, graph: Graph | None = None) -> dict[str, AnyTool]:
+def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None = None) -> dict[str, AnyTool]:
     """A project's tool hides a built-in one of the same name."""
-    built_in = [calculator, past_runs_tool(partial(describe_past_runs, graph))]
+    built_in = [calculator, past_runs_tool(partial(describe_past_runs, memory))]
     if settings.file.search:
         built_in.append(search_tool(settings.file.search, settings.file.search_contact))
     return {tool.name: tool for tool in built_in} | toolbox.tools
@@ -56,21 +57,28 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(journal.store.presence(owner))
         projections: dict[str, Projection] = {}
-        if graph:
+        memory, endpoints = services.open_memory(graph), Endpoints(settings)
+        if graph and memory:
             stack.push_async_callback(graph.connection.close)
             await _prepare(graph)
-            projections["graph"] = Projection(queue, partial(graph_sink.project, graph))
+            projections["graph"] = Projection(queue, partial(graph_sink.project, memory.index))
+            if memory.index.embedder:
+                stack.push_async_callback(memory.index.embedder.close)
+            if alias := settings.file.learning.writer:
+                writer = LessonWriter(memory.index, endpoints, models.resolve(settings, alias))
+                projections["lessons"] = Projection(f"{queue}-lessons", writer.project, live=False, awaited=False)
         runtime = Runtime(
             settings=settings,
             owner=owner,
             temporal=await namespace_id(client),
             journal=journal,
             graph=graph,
+            memory=memory,
             projections=projections,
             housekeeping_queue=queue,
-            endpoints=Endpoints(settings),
+            endpoints=endpoints,
             pacer=Pacer(journal.store),
-            tools=all_tools(settings, toolbox, graph),
+            tools=all_tools(settings, toolbox, memory),
         )
         stack.push_async_callback(runtime.endpoints.close)
         projections |= _span_sinks(runtime, store, stack)

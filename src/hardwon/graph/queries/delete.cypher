@@ -7,19 +7,11 @@ RETURN e.id AS id ORDER BY e.startTime LIMIT $limit
 MATCH (e:chain_execution {status: 'running'}) WHERE e.project = $project AND e.startTime < $before RETURN e.id AS id
 
 // name: count_old
-CALL () {
-  MATCH (e:chain_execution)
-  WHERE e.project = $project AND e.startTime < $executions_before AND e.status <> 'running'
-  RETURN count(e) AS executions,
-         sum(COUNT { (e)<-[:belongs_to]-(:agent_step) }) AS steps,
-         sum(COUNT { (e)<-[:belongs_to]-(:agent_step)<-[:part_of]-(:llm_call|tool_call) }) AS calls
-}
-CALL () {
-  MATCH (f:failure_pattern) WHERE f.timestamp < $failures_before AND f.project = $project
-    AND NOT EXISTS { (f)-[:occurred_in]->(:chain_execution {status: 'running'}) }
-  RETURN count(f) AS failures
-}
-RETURN executions, steps, calls, failures
+MATCH (e:chain_execution)
+WHERE e.project = $project AND e.startTime < $before AND e.status <> 'running'
+RETURN count(e) AS executions,
+       sum(COUNT { (e)<-[:belongs_to]-(:agent_step) }) AS steps,
+       sum(COUNT { (e)<-[:belongs_to]-(:agent_step)<-[:part_of]-(:llm_call|tool_call) }) AS calls
 
 // name: scope_executions
 MATCH (e:chain_execution) WHERE e.project = $project AND e.scope = $scope RETURN e.id AS id
@@ -48,23 +40,45 @@ WHERE n.project = $project
 WITH n LIMIT $limit
 DETACH DELETE n RETURN count(*) AS deleted
 
-// name: delete_old_failures
-MATCH (n:failure_pattern) WHERE n.timestamp < $before AND n.project = $project
+// name: old_patterns
+MATCH (n:KIND_pattern) WHERE n.timestamp < $before AND n.project = $project AND n.pinned IS NULL
   AND NOT EXISTS { (n)-[:occurred_in]->(:chain_execution {status: 'running'}) }
-WITH n LIMIT $limit
-DETACH DELETE n RETURN count(*) AS deleted
 
-// name: delete_failures_of
-MATCH (n:failure_pattern) WHERE n.executionId IN $ids AND n.project = $project
-WITH n LIMIT $limit
-DETACH DELETE n RETURN count(*) AS deleted
+// name: patterns_of_runs
+MATCH (n:KIND_pattern) WHERE n.executionId IN $ids AND n.project = $project
 
-// name: delete_failures_in_scope
-MATCH (n:failure_pattern) WHERE n.project = $project AND n.scope = $scope
-WITH n LIMIT $limit
-DETACH DELETE n RETURN count(*) AS deleted
+// name: patterns_of_scope
+MATCH (n:KIND_pattern) WHERE n.project = $project AND n.scope = $scope
 
-// name: delete_failure
-MATCH (n:failure_pattern {id: $id}) WHERE n.project = $project
+// name: patterns_of_lesson
+// Every failure of a cluster teaches its lesson, so erasing just one would change nothing.
+CALL () {
+  MATCH (n:KIND_pattern {id: $id}) RETURN n
+  UNION
+  OPTIONAL MATCH (named:failure_pattern {id: $id})
+  MATCH (n:KIND_pattern)-[:instance_of]->(:failure_cluster {id: coalesce(named.clusterId, $id)}) RETURN n
+}
+WITH n WHERE n.project = $project
+WITH n ORDER BY n.id = $id
+
+// name: count_patterns
+RETURN count(n) AS count
+
+// name: delete_patterns
+// Follows one of the queries above. A cluster goes with its last failure, and a model's wording with its source.
 WITH n LIMIT $limit
-DETACH DELETE n RETURN count(*) AS deleted
+WITH n, n.clusterId AS cluster
+DETACH DELETE n
+WITH count(*) AS deleted, collect(DISTINCT cluster) AS clusters
+CALL (clusters) {
+  UNWIND clusters AS id
+  MATCH (c:failure_cluster {id: id}) WHERE NOT EXISTS { (c)<-[:instance_of]-() }
+  DETACH DELETE c
+}
+CALL (clusters) {
+  UNWIND clusters AS id
+  MATCH (c:failure_cluster {id: id})
+  WHERE c.writtenFor IS NOT NULL AND NOT EXISTS { (:failure_pattern {id: c.writtenFor}) }
+  REMOVE c.written, c.writtenFor, c.writtenWithCure
+}
+RETURN deleted

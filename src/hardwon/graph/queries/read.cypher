@@ -3,6 +3,8 @@ CALL () {
   MATCH (n:chain_execution {id: $id}) RETURN n
   UNION MATCH (n:agent_step {id: $id}) RETURN n
   UNION MATCH (n:failure_pattern {id: $id}) RETURN n
+  UNION MATCH (n:failure_cluster {id: $id}) RETURN n
+  UNION MATCH (n:success_pattern {id: $id}) RETURN n
   UNION MATCH (n:llm_call {id: $id}) RETURN n
   UNION MATCH (n:tool_call {id: $id}) RETURN n
 }
@@ -21,12 +23,6 @@ ORDER BY e.startTime DESC LIMIT $limit
 // name: newest_execution
 MATCH (e:chain_execution {workflowId: $workflow}) WHERE e.project = $project
 RETURN e.id AS id ORDER BY e.startTime DESC LIMIT 1
-
-// name: similar_failures
-CALL db.index.fulltext.queryNodes('failure_terms', $search, {limit: 500}) YIELD node AS f
-WHERE f.project = $project AND f.scope = $scope AND f.executionId <> $not_from
-RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage,
-       f.lessons AS lessons, f.timestamp AS time, split(f.terms, ' ')[1..] AS terms
 
 // name: similar_executions
 CALL db.index.fulltext.queryNodes('execution_terms', $search, {limit: 50}) YIELD node AS e

@@ -8,6 +8,8 @@ CREATE CONSTRAINT step_id IF NOT EXISTS FOR (n:agent_step) REQUIRE n.id IS UNIQU
 CREATE CONSTRAINT failure_id IF NOT EXISTS FOR (n:failure_pattern) REQUIRE n.id IS UNIQUE;
 CREATE CONSTRAINT llm_call_id IF NOT EXISTS FOR (n:llm_call) REQUIRE n.id IS UNIQUE;
 CREATE CONSTRAINT tool_call_id IF NOT EXISTS FOR (n:tool_call) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT cluster_id IF NOT EXISTS FOR (n:failure_cluster) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT success_id IF NOT EXISTS FOR (n:success_pattern) REQUIRE n.id IS UNIQUE;
 CREATE INDEX execution_status IF NOT EXISTS FOR (n:chain_execution) ON (n.status);
 CREATE INDEX execution_timestamp IF NOT EXISTS FOR (n:chain_execution) ON (n.startTime);
 CREATE INDEX failure_timestamp IF NOT EXISTS FOR (n:failure_pattern) ON (n.timestamp);
@@ -17,6 +19,19 @@ CREATE INDEX step_execution IF NOT EXISTS FOR (n:agent_step) ON (n.executionId);
 CREATE INDEX failure_execution IF NOT EXISTS FOR (n:failure_pattern) ON (n.executionId);
 CREATE INDEX llm_call_execution IF NOT EXISTS FOR (n:llm_call) ON (n.executionId);
 CREATE INDEX tool_call_execution IF NOT EXISTS FOR (n:tool_call) ON (n.executionId);
+CREATE INDEX failure_scope IF NOT EXISTS FOR (n:failure_pattern) ON (n.project, n.scope);
+CREATE INDEX failure_model IF NOT EXISTS FOR (n:failure_pattern) ON (n.project, n.embeddingModel);
+CREATE INDEX failure_space IF NOT EXISTS FOR (n:failure_pattern) ON (n.space);
+CREATE VECTOR INDEX failure_embedding IF NOT EXISTS FOR (n:failure_pattern) ON n.embedding;
+CREATE INDEX success_scope IF NOT EXISTS FOR (n:success_pattern) ON (n.project, n.scope);
+CREATE INDEX success_model IF NOT EXISTS FOR (n:success_pattern) ON (n.project, n.embeddingModel);
+CREATE INDEX success_space IF NOT EXISTS FOR (n:success_pattern) ON (n.space);
+CREATE VECTOR INDEX success_embedding IF NOT EXISTS FOR (n:success_pattern) ON n.embedding;
+CREATE INDEX failure_solves IF NOT EXISTS FOR (n:failure_pattern) ON (n.solves, n.timestamp);
+CREATE INDEX success_execution IF NOT EXISTS FOR (n:success_pattern) ON (n.executionId);
+CREATE INDEX success_timestamp IF NOT EXISTS FOR (n:success_pattern) ON (n.timestamp);
+CREATE FULLTEXT INDEX success_terms IF NOT EXISTS FOR (n:success_pattern) ON EACH [n.terms]
+  OPTIONS {indexConfig: {`fulltext.analyzer`: 'whitespace'}};
 CREATE FULLTEXT INDEX execution_terms IF NOT EXISTS FOR (n:chain_execution) ON EACH [n.terms]
   OPTIONS {indexConfig: {`fulltext.analyzer`: 'whitespace'}};
 CREATE FULLTEXT INDEX failure_terms IF NOT EXISTS FOR (n:failure_pattern) ON EACH [n.terms]

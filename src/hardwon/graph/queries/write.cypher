@@ -2,7 +2,7 @@
 // Writes may be repeated, and may arrive late: `fields` are set once, and `ending` never goes back.
 // The first SET locks the execution, so that two writers of one run take turns.
 MERGE (e:chain_execution {id: $execution.id}) ON CREATE SET e += $execution.fields
-SET e.project = $project, e += $execution.ending
+SET e.project = $project
 WITH e
 CALL (e) {
   MATCH (origin:chain_execution {id: $execution.derivedFrom})
@@ -38,6 +38,12 @@ CALL () {
 }
 CALL (e) {
   UNWIND $failures AS row
-  MERGE (f:failure_pattern {id: row.id}) ON CREATE SET f += row
+  MERGE (f:failure_pattern {id: row.fields.id}) ON CREATE SET f += row.fields
   MERGE (f)-[:occurred_in]->(e)
+  MERGE (c:failure_cluster {id: f.clusterId})
+  ON CREATE SET c += f {.project, .scope, .errorType, .tool, .teaches, signature: row.signature, given: 0, tested: 0, recurred: 0}
+  MERGE (f)-[:instance_of]->(c)
 }
+
+// name: record_ending
+MATCH (e:chain_execution {id: $id}) SET e += $ending

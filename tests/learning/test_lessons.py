@@ -35,9 +35,12 @@ async def test_a_failure_reaches_every_step_of_similar_requests_and_no_others(pr
 
 
 async def test_recovered_errors_teach_at_most_three_masked_lessons_and_are_not_stored_again(project, model):
-    reasons = [f"rule {number} for ada@example.com, card 4111 1111 1111 1111" for number in (1, 1, 2, 3, 4)]
-    model.script([calls(*(("fail", {"reason": reason}) for reason in reasons)), "done", say(None, refusal="No.")])
-    async with served(project, fail) as client:
+    @tool
+    def check(rule: int) -> str:
+        raise ToolError(f"rule {'ABCD'[rule]} for ada@example.com, card 4111 1111 1111 1111")
+
+    model.script([calls(*(("check", {"rule": rule}) for rule in (0, 0, 1, 2, 3))), "done", say(None, refusal="No.")])
+    async with served(project, check) as client:
         await finish(client, REQUEST)
         assert len(project.nodes("failure_pattern")) == 4
         second = await finish(client, SIMILAR)

@@ -1,0 +1,134 @@
+"""How well, and how fast, lessons are recalled. docs/learning.md says where the data is from.
+
+make bench-recall DATA=folder ARGS="quality speed"
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import quantiles
+
+import hardwon
+from hardwon.cli import logs
+from hardwon.core.text import Scrubber
+from support.project import scratch_project
+
+SEED = """
+UNWIND $rows AS row
+CREATE (f:failure_pattern {id: row.id, clusterId: 'c' + row.id, project: $project, scope: 'busy', executionId: row.id,
+  taskDescription: row.request, errorType: 'ToolError', errorMessage: 'Fault ' + row.id,
+  lessons: 'Failed when: ' + row.id, needs: [], teaches: true, timestamp: '2026-01-01T00:00:00.000Z',
+  terms: row.terms, embeddingModel: row.model, space: row.space})
+CREATE (f)-[:instance_of]->(:failure_cluster {id: f.clusterId, project: $project, given: 0, tested: 0, recurred: 0})
+WITH f, row CALL db.create.setNodeVectorProperty(f, 'embedding', row.vector)
+"""
+
+
+def read(path):
+    if not path.is_file():
+        raise SystemExit(f"{path} is missing. docs/learning.md says how to get it; pass its folder as DATA=.")
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def clinc(folder):
+    rows = read(folder / "clinc150.jsonl")
+    return [
+        [(r["text"], r["intent"]) for r in rows if r["split"] == split] for split in ("stored", "query", "unrelated")
+    ]
+
+
+def workbench(folder):
+    """Half of each template's tasks are stored. CLINC's out-of-scope requests serve as the unrelated ones."""
+    groups = defaultdict(list)
+    for row in read(folder / "workbench-tasks.jsonl"):
+        groups[row["group"]].append((row["query"], str(row["group"])))
+    halves = [[task for tasks in groups.values() for task in tasks[side::2]] for side in (0, 1)]
+    return [*halves, clinc(folder)[2]]
+
+
+async def quality(client, folder):
+    """Each stored request is a cluster of its own, so recall learns nothing from the labels."""
+    for name, (stored, queries, unrelated) in (("CLINC150", clinc(folder)), ("WorkBench", workbench(folder))):
+        for request, label in stored:
+            await client.memory.add(label, request=request, scope=name)
+
+        async def given(request, scope=name):
+            return [lesson.lesson for lesson in (await client.memory.recall(request, scope=scope)).lessons]
+
+        marks = [[lesson == label for lesson in await given(request)] for request, label in queries]
+        stray = [bool(await given(request)) for request, _ in unrelated]
+        print(
+            f"{name}: a right lesson for {sum(map(any, marks)) / len(marks):.1%} of {len(marks)} queries; "
+            f"{sum(map(sum, marks)) / sum(map(len, marks)):.1%} of {sum(map(len, marks))} lessons right; "
+            f"a lesson for {sum(stray) / len(stray):.1%} of {len(stray)} unrelated requests",
+            flush=True,
+        )
+
+
+async def speed(client, folder):
+    """One scope holds distinct requests, each two of CLINC's joined. Another holds 20 single ones."""
+    stored, queries, _ = clinc(folder)
+    index, dice, count = client.services.open_memory(client.graph).index, random.Random(1), 0
+    pairs = dice.sample(range(len(stored) ** 2), 100_000)
+    quiet = stored[::5][:20]
+    for request, label in quiet:
+        await client.memory.add(label, request=request, scope="quiet")
+
+    async def timed(requests, scope):
+        seconds, found = [], []
+        for request in requests:
+            began = time.perf_counter()
+            found.append([lesson.id for lesson in (await client.memory.recall(request, scope=scope)).lessons])
+            seconds.append(time.perf_counter() - began)
+        cuts = quantiles(seconds, n=20)
+        return f"p50 {cuts[9] * 1000:.0f} ms, p95 {cuts[18] * 1000:.0f} ms", found
+
+    related = [request for request, label in queries if label in dict(quiet).values()]
+    _, alone = await timed(related, "quiet")
+    for size in (10_000, 100_000):
+        writing = asyncio.create_task(asyncio.sleep(0))
+        while count < size:
+            rows = []
+            for number in pairs[count : count + 1000]:
+                request = " and ".join(stored[part][0] for part in divmod(number, len(stored)))
+                placing = await index.placing("busy", request)
+                rows.append(
+                    {"id": f"failure-{number}", "request": request, "terms": index.terms("busy", request), **placing}
+                )
+            await writing
+            writing = asyncio.create_task(client.graph.connection.run(SEED, rows=rows, project=client.project))
+            count += len(rows)
+        await writing
+        await asyncio.sleep(10)  # Lucene merges its segments
+        await timed([request for request, _ in queries[1::2]], "busy")
+        busy, _ = await timed([request for request, _ in queries[::2]], "busy")
+        small, found = await timed(related, "quiet")
+        same = sum(now == before for now, before in zip(found, alone, strict=True))
+        print(
+            f"{size:,} failures: {busy}. The scope of 20: {small}; "
+            f"{same} of {len(related)} recalls as when alone, {sum(map(bool, found))} with lessons",
+            flush=True,
+        )
+
+
+async def measure(project, names, folder):
+    async with await hardwon.connect(project.folder) as client:
+        for name in names:
+            await {"quality": quality, "speed": speed}[name](client, folder)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="quality|speed", default=["quality"])
+    parser.add_argument("--data", type=Path, required=True)
+    options = parser.parse_args()
+    clinc(options.data)
+    logs.set_up(Scrubber(), "plain")
+    with scratch_project("") as project:
+        os.environ.update(project.env)
+        asyncio.run(measure(project, options.names, options.data))

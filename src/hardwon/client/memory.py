@@ -1,0 +1,51 @@
+"""A project's lessons and trends, for the SDK and the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from hardwon.core import limits
+from hardwon.core.chain import DEFAULT_SCOPE
+from hardwon.core.errors import UsageError
+from hardwon.core.text import Scrubber, iso
+from hardwon.graph.stats import stats
+from hardwon.learning import curation
+from hardwon.learning.recall import Memory, Recalled
+
+
+class ProjectMemory:
+    def __init__(self, memory: Memory, scrub: Scrubber) -> None:
+        self._memory = memory
+        self._graph = memory.index.graph
+        self._scrub = scrub
+
+    async def recall(self, request: str, *, scope: str = DEFAULT_SCOPE, tools: Sequence[str] | None = None) -> Recalled:
+        """Return what a step with these tools would be told. Without `tools`, any step."""
+        return await self._memory.recall(self._scrub(request[: limits.HEAD]), self._scrub(scope), tools)
+
+    async def failures(
+        self, *, scope: str | None = None, since: datetime | None = None, limit: int = 20
+    ) -> list[curation.Cluster]:
+        if not 0 < limit < 2**31:
+            raise UsageError("The limit must be 1 or more.")
+        return await curation.clusters(self._graph, scope and self._scrub(scope), _iso(since), limit)
+
+    async def add(self, lesson: str, *, request: str, scope: str = DEFAULT_SCOPE, tool: str | None = None) -> str:
+        """Add a lesson for requests like `request`, and return its id."""
+        lesson, request, scope = map(self._scrub, (lesson, request, scope))
+        return await curation.add(self._memory.index, lesson, request, scope, tool and self._scrub(tool))
+
+    async def edit(self, id: str, lesson: str) -> None:
+        await curation.edit(self._graph, self._scrub(id), self._scrub(lesson))
+
+    async def stats(self, *, scope: str | None = None, since: datetime | None = None) -> dict[str, Any]:
+        """By default, of the last 30 days."""
+        return await stats(
+            self._graph, scope and self._scrub(scope), _iso(since or datetime.now(UTC) - timedelta(days=30))
+        )
+
+
+def _iso(moment: datetime | None) -> str:
+    return iso(max(0.0, moment.timestamp())) if moment else ""

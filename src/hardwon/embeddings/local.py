@@ -1,0 +1,99 @@
+"""MiniLM, run in this process. Nothing leaves the machine."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hardwon.embeddings import EmbedderUnavailable
+
+T = TypeVar("T")
+
+_MOST_TOKENS = 128
+_RESCORED_TOKENS = 64
+"""Longer texts keep their cosine: comparing them token by token would cost more than a recall may."""
+_THREAD = ThreadPoolExecutor(1, thread_name_prefix="hardwon-embeddings")
+
+
+class LocalEmbedder:
+    name = "all-MiniLM-L6-v2"
+
+    def __init__(self, locate: Callable[[], Path | None]) -> None:
+        """The model is loaded on first use, so a run with nothing to recall or to teach does not wait for it."""
+        self._locate = locate
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        return await self._run(lambda model: [model.read(text)[0].tolist() for text in texts])
+
+    async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
+        return await self._run(lambda model: model.rescore(query, candidates, cosines))
+
+    async def close(self) -> None:
+        pass
+
+    async def _run(self, work: Callable[[_Model], T]) -> T:
+        if (folder := self._locate()) is None:
+            raise EmbedderUnavailable("The embedding model is not installed. `hardwon up` downloads it (24 MB).")
+        return await asyncio.get_running_loop().run_in_executor(_THREAD, lambda: work(_load(folder)))
+
+
+class _Model:
+    def __init__(self, folder: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(folder / "onnx/model_quantized.onnx", options)
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=_MOST_TOKENS)
+        self._tokenizer = tokenizer.compile()
+        self.read = lru_cache(maxsize=256)(self._read)
+
+    def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
+        """A text's vector is the mean of its tokens', which blurs the one word that tells two requests apart.
+        So each token is also matched with its nearest in the other text, and the query's tokens count double."""
+        scores = list(cosines)
+        if not self._is_short(query):
+            return scores
+        tokens = self.read(query)[1]
+        for index, text in enumerate(candidates):
+            if self._is_short(text):
+                pairs = tokens @ self.read(text)[1].T
+                scores[index] = float(cosines[index] + 2 * pairs.max(axis=1).mean() + pairs.max(axis=0).mean()) / 4
+        return scores
+
+    def _is_short(self, text: str) -> bool:
+        return 2 < len(self._tokenizer.encode(text).ids) <= _RESCORED_TOKENS
+
+    def _read(self, text: str) -> tuple[Any, Any]:
+        """Return the text's vector and its tokens' vectors, all of length one.
+
+        Texts are not batched: the model is quantised, so a text's vector would depend on its neighbours.
+        """
+        import numpy as np
+
+        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        tokens = self._session.run(None, feed)[0][0]
+        mean, words = tokens.mean(axis=0), tokens[1:-1]
+        return mean / np.linalg.norm(mean), words / np.linalg.norm(words, axis=1, keepdims=True)
+
+
+@lru_cache(maxsize=1)
+def _load(folder: Path) -> _Model:
+    try:
+        return _Model(folder)
+    except ImportError:
+        raise EmbedderUnavailable(
+            "onnxruntime is not installed: some platforms have no build. Set learning.embeddings to a server's model."
+        ) from None
+    except Exception as error:
+        raise EmbedderUnavailable(f"The embedding model cannot be loaded: {error}. Delete {folder}.") from error

@@ -1,0 +1,54 @@
+"""An embedding model behind an OpenAI-compatible server."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+
+import httpx2
+
+from hardwon.core.text import without_login
+from hardwon.embeddings import EmbedderUnavailable
+from hardwon.settings.models import Address
+
+_TIMEOUT = 3.0
+_REST = 10.0
+"""Seconds after a failure in which calls fail at once, so that an outage does not slow every step."""
+_MOST_DIMENSIONS = 4096
+
+
+class RemoteEmbedder:
+    def __init__(self, address: Address, model: str) -> None:
+        self.name = model
+        self._url = f"{address.base_url}/embeddings"
+        self._resting = (0.0, "")
+        headers = {"authorization": f"Bearer {address.key}"} if address.key else {}
+        self._http = httpx2.AsyncClient(headers=headers, trust_env=not address.is_loopback)
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        if time.monotonic() >= self._resting[0]:
+            try:
+                return await self._post(texts)
+            except httpx2.HTTPStatusError as error:
+                reason = f"it answered {error.response.status_code}"
+            except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
+                reason = f"{type(error).__name__}: {error}"
+            self._resting = (time.monotonic() + _REST, reason)
+        raise EmbedderUnavailable(f"{without_login(self._url)} gave no embeddings ({self._resting[1]}).")
+
+    async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
+        return list(cosines)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _post(self, texts: Sequence[str]) -> list[list[float]]:
+        body = {"model": self.name, "input": list(texts), "encoding_format": "float"}
+        reply = await self._http.post(self._url, json=body, timeout=_TIMEOUT + len(texts) / 4)
+        items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item.get("index", 0))
+        vectors = [[float(number) for number in item["embedding"]] for item in items]
+        usable = [v for v in vectors if len(v) <= _MOST_DIMENSIONS and any(v) and all(map(math.isfinite, v))]
+        if len(usable) != len(texts):
+            raise ValueError(f"each text needs one vector of up to {_MOST_DIMENSIONS} finite numbers")
+        return usable

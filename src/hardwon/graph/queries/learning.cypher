@@ -1,0 +1,144 @@
+// name: learn
+// What only the end of a run shows. Like `record`, it locks the execution and can be repeated.
+MATCH (e:chain_execution {id: $execution}) SET e.project = $project
+WITH e
+CALL () {
+  UNWIND $failures AS row
+  MATCH (f:failure_pattern {id: row.id}) SET f += row
+}
+CALL (e) {
+  UNWIND $successes AS row
+  MERGE (p:success_pattern {id: row.id}) ON CREATE SET p += row
+  MERGE (p)-[:occurred_in]->(e)
+}
+CALL () {
+  UNWIND $verdicts AS row
+  MATCH (s:agent_step {id: row.step}), (c:failure_cluster {id: row.cluster})
+  MERGE (s)-[g:was_given]->(c)
+  ON CREATE SET g.recurred = row.recurred, c.given = c.given + 1,
+                c.tested = c.tested + toInteger(row.recurred IS NOT NULL),
+                c.recurred = c.recurred + toInteger(coalesce(row.recurred, false))
+}
+CALL (e) {
+  MATCH (n:failure_pattern|success_pattern)-[:occurred_in]->(e) WHERE $placing IS NOT NULL AND n.embeddingModel = ''
+  SET n.embeddingModel = $placing.model, n.space = $placing.space
+  WITH n CALL db.create.setNodeVectorProperty(n, 'embedding', $placing.vector)
+}
+
+// name: unembedded
+// Two ranges can use the index, and `<>` would read all of it.
+CALL () {
+  MATCH (n:failure_pattern) WHERE n.project = $project AND n.embeddingModel < $model RETURN n LIMIT $limit
+  UNION ALL MATCH (n:failure_pattern) WHERE n.project = $project AND n.embeddingModel > $model RETURN n LIMIT $limit
+  UNION ALL MATCH (n:success_pattern) WHERE n.project = $project AND n.embeddingModel < $model RETURN n LIMIT $limit
+  UNION ALL MATCH (n:success_pattern) WHERE n.project = $project AND n.embeddingModel > $model RETURN n LIMIT $limit
+}
+RETURN n.id AS id, n.scope AS scope, n.taskDescription AS request LIMIT $limit
+
+// name: embed
+UNWIND $rows AS row
+CALL (row) {
+  MATCH (n:failure_pattern {id: row.id}) RETURN n
+  UNION MATCH (n:success_pattern {id: row.id}) RETURN n
+}
+SET n.embeddingModel = row.model, n.space = row.space
+WITH n, row CALL db.create.setNodeVectorProperty(n, 'embedding', row.vector)
+
+// name: memory_size
+CALL () { MATCH (n:failure_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_failures }
+CALL () { MATCH (n:success_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_successes }
+RETURN embedded_failures, embedded_successes,
+       EXISTS { MATCH (n:failure_pattern {project: $project, scope: $scope}) } AS failures,
+       EXISTS { MATCH (n:success_pattern {project: $project, scope: $scope}) } AS successes
+
+// name: from_scan
+MATCH (n:KIND_pattern {space: $space}) RETURN n
+
+// name: from_index
+CALL db.index.vector.queryNodes('KIND_embedding', 60, $vector) YIELD node AS n RETURN n
+
+// name: from_words
+CALL db.index.fulltext.queryNodes('KIND_terms', $search, {limit: 40}) YIELD node AS n RETURN n
+
+// name: candidates
+// Follows a union of the `from_` queries, and keeps the nearest of each cluster. Neo4j's score is (1 + cosine) / 2.
+WITH n, CASE WHEN n.space = $space THEN 2 * vector.similarity.cosine(n.embedding, $vector) - 1 END AS cosine
+WHERE (cosine IS NULL OR cosine >= $floor) AND n.project = $project AND n.scope = $scope
+  AND ($not_from = '' OR n.executionId <> $not_from)
+  AND ($tools IS NULL OR all(tool IN n.needs WHERE tool IN $tools))
+WITH n, cosine ORDER BY cosine DESC, n.timestamp DESC
+WITH CASE WHEN cosine IS NULL THEN n.id ELSE coalesce(n.clusterId, 'nearest') END AS group,
+     collect({n: n, cosine: cosine})[0] AS best
+WITH best.n AS n, best.cosine AS cosine ORDER BY cosine DESC
+WITH collect({n: n, cosine: cosine}) AS all
+UNWIND [row IN all WHERE row.cosine IS NULL] + [row IN all WHERE row.cosine IS NOT NULL][..12] AS row
+WITH row.n AS n, row.cosine AS cosine
+
+// name: as_successes
+RETURN n.id AS id, n.executionId AS executionId, n.sequence AS sequence, n.timestamp AS time, cosine,
+       n.taskDescription AS request, CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
+
+// name: as_failures
+// The lesson is a person's, a model's, or else that of a failure which was solved: this one, or its cluster's latest.
+MATCH (n)-[:instance_of]->(c:failure_cluster)
+CALL (n, c) {
+  OPTIONAL MATCH (solved:failure_pattern {solves: c.id}) WHERE n.solves IS NULL AND solved.timestamp IS NOT NULL
+  RETURN coalesce(solved, n) AS f ORDER BY solved.timestamp DESC LIMIT 1
+}
+RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
+       coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
+       n.timestamp AS time, cosine, n.taskDescription AS request,
+       CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
+ORDER BY cosine DESC
+
+// name: cure
+MATCH (c:failure_cluster {id: $cluster}) WHERE c.project = $project
+CALL (c) {
+  MATCH (f:failure_pattern {solves: c.id}) WHERE f.timestamp IS NOT NULL RETURN f ORDER BY f.timestamp DESC LIMIT 1
+  UNION ALL MATCH (f:failure_pattern)-[:instance_of]->(c) WHERE c.lesson IS NOT NULL RETURN f LIMIT 1
+}
+RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
+       coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred
+LIMIT 1
+
+// name: clusters
+MATCH (f:failure_pattern)
+WHERE f.project = $project AND f.timestamp >= $since AND ($scope IS NULL OR f.scope = $scope)
+WITH f.clusterId AS id, count(f) AS count, min(f.timestamp) AS first_seen, max(f.timestamp) AS last_seen
+ORDER BY count DESC, last_seen DESC LIMIT $limit
+MATCH (c:failure_cluster {id: id})
+CALL (c) {
+  MATCH (f:failure_pattern)-[:instance_of]->(c)
+  WITH f ORDER BY f.solves IS NULL, f.timestamp DESC LIMIT 3
+  RETURN collect(f.lessons)[0] AS learnt,
+         collect({id: f.id, execution_id: f.executionId, request: f.taskDescription,
+                  error_message: left(f.errorMessage, 500)}) AS examples
+}
+RETURN id, c.scope AS scope, c.errorType AS error_type, c.tool AS tool, c.signature AS signature, count, first_seen,
+       last_seen, examples, coalesce(c.lesson, c.written, learnt) AS lesson, c.teaches AS teaches, c.given AS given,
+       c.tested AS tested, c.recurred AS recurred
+ORDER BY count DESC, last_seen DESC
+
+// name: add_lesson
+MERGE (f:failure_pattern {id: $fields.id}) SET f += $fields
+MERGE (c:failure_cluster {id: $fields.clusterId})
+SET c += f {.project, .scope, .errorType, .tool, .teaches, signature: '(written by a person)', given: 0, tested: 0, recurred: 0}
+MERGE (f)-[:instance_of]->(c)
+
+// name: edit_lesson
+OPTIONAL MATCH (f:failure_pattern {id: $id})
+MATCH (c:failure_cluster {id: coalesce(f.clusterId, $id)}) WHERE c.project = $project
+SET c.lesson = $lesson, c.given = 0, c.tested = 0, c.recurred = 0
+RETURN c.id AS id
+
+// name: unwritten
+// A run's failures whose cluster has no written lesson, or one that was written before a cure was known.
+MATCH (f:failure_pattern {executionId: $execution})-[:instance_of]->(c:failure_cluster)
+WHERE f.project = $project AND f.teaches AND c.lesson IS NULL
+  AND (c.written IS NULL OR (f.solves IS NOT NULL AND NOT c.writtenWithCure))
+WITH c, collect(f)[0] AS f
+RETURN f.id AS id, f.lessons AS lesson, f.taskDescription AS request LIMIT 5
+
+// name: rewrite
+MATCH (f:failure_pattern {id: $id})-[:instance_of]->(c:failure_cluster)
+SET c.written = $lesson, c.writtenFor = f.id, c.writtenWithCure = f.solves IS NOT NULL

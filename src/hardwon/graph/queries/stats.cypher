@@ -1,0 +1,33 @@
+// name: stats_runs
+MATCH (n:chain_execution)
+WHERE n.project = $project AND n.startTime >= $since AND ($scope IS NULL OR n.scope = $scope)
+  AND n.status IN ['completed', 'failed']
+RETURN count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
+       {p50: percentileDisc(n.duration, 0.5), p95: percentileDisc(n.duration, 0.95),
+        p99: percentileDisc(n.duration, 0.99)} AS latency_ms
+
+// name: stats_agents
+MATCH (e:chain_execution)<-[:belongs_to]-(n:agent_step)
+WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope)
+  AND n.status IN ['completed', 'failed'] AND (n.reusedFrom IS NULL OR n.inputTokens > 0 OR n.status = 'failed')
+RETURN n.agentName AS name, count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
+       {p50: percentileDisc(n.duration, 0.5), p95: percentileDisc(n.duration, 0.95),
+        p99: percentileDisc(n.duration, 0.99)} AS latency_ms
+ORDER BY count DESC, name
+
+// name: stats_tools
+MATCH (e:chain_execution)<-[:belongs_to]-(:agent_step)<-[:part_of]-(n:tool_call)
+WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope)
+  AND n.reusedFrom IS NULL AND coalesce(n.errorType, '') <> 'Cancelled'
+RETURN CASE n.errorType WHEN 'UnknownTool' THEN '(unknown)' ELSE n.tool END AS name,
+       count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
+       {p50: percentileDisc(n.duration, 0.5), p95: percentileDisc(n.duration, 0.95),
+        p99: percentileDisc(n.duration, 0.99)} AS latency_ms
+ORDER BY count DESC, name
+
+// name: stats_days
+MATCH (e:chain_execution)
+WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope) AND e.status <> 'running'
+RETURN left(e.startTime, 10) AS day, count(e) AS runs, sum(toInteger(e.status = 'failed')) AS failed,
+       sum(e.inputTokens) AS input_tokens, sum(e.outputTokens) AS output_tokens, sum(e.totalTokens) AS total_tokens
+ORDER BY day

@@ -1,0 +1,86 @@
+"""What people see of the memory, and how they change it."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.text import iso
+from hardwon.graph.graph import Graph
+from hardwon.learning.clusters import Evidence
+from hardwon.learning.index import TASK, Index
+from hardwon.learning.lessons import LONGEST, mask
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: str
+    scope: str
+    error_type: str
+    tool: str | None
+    signature: str
+    count: int
+    first_seen: str
+    last_seen: str
+    examples: list[dict[str, Any]]
+    lesson: str
+    status: str
+    """`active`, `retired`, or `not taught` for outages and the like."""
+    given: int
+    tested: int
+    recurred: int
+
+
+async def clusters(graph: Graph, scope: str | None, since: str, limit: int) -> list[Cluster]:
+    """Return the most frequent faults first."""
+    found = []
+    for row in await graph.run("clusters", scope=scope, since=since, limit=limit):
+        retired = Evidence(row["tested"], row["recurred"]).retired
+        found.append(
+            Cluster(status="not taught" if not row.pop("teaches") else "retired" if retired else "active", **row)
+        )
+    return found
+
+
+async def add(index: Index, text: str, request: str, scope: str, tool: str | None) -> str:
+    """Store a lesson for requests like this one, and return its id. Retention leaves it alone."""
+    if not request.strip():
+        raise UsageError("Say which requests the lesson is for, by an example of one.")
+    now, name, lesson = time.time(), uuid.uuid4().hex, _checked(text)
+    fields = {
+        "id": f"failure-{int(now * 1000)}-{name[:12]}",
+        "clusterId": f"cluster-{name[16:]}",
+        "project": index.graph.project,
+        "scope": scope,
+        "executionId": "",
+        "taskDescription": request[:TASK],
+        "errorType": "Taught",
+        "errorMessage": lesson,
+        "lessons": lesson,
+        "tool": tool,
+        "needs": [tool] if tool else [],
+        "timestamp": iso(now),
+        "teaches": True,
+        "pinned": True,
+        "terms": index.terms(scope, request),
+        "embeddingModel": "",
+    }
+    await index.graph.run("add_lesson", fields=fields)
+    if placing := await index.placing(scope, request):
+        await index.graph.run("embed", rows=[{"id": fields["id"], **placing}])
+    return str(fields["id"])
+
+
+async def edit(graph: Graph, id: str, text: str) -> None:
+    """Replace the lesson of a failure's cluster. Its record starts afresh, so a retired one is given again."""
+    if not await graph.run("edit_lesson", id=id, lesson=_checked(text)):
+        raise HardwonError(f"This project has no lesson {id[:80]!r}. `hardwon failures` lists them.")
+
+
+def _checked(text: str) -> str:
+    if not text.strip() or len(text) > LONGEST:
+        raise UsageError(f"A lesson has 1 to {LONGEST} characters, and this has {len(text.strip())}. Reword it.")
+    return mask(text, LONGEST)

@@ -1,0 +1,135 @@
+"""What a step teaches: its failures and their cures, the tools that got it there, and whether its lessons held."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from hardwon.core import ids
+from hardwon.core.conversation import PAGER
+from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall
+from hardwon.journal.reading import StepTree
+from hardwon.learning import clusters
+from hardwon.learning.lessons import mask
+
+_CALLS_TO_A_CURE = 10
+_LONGEST_SEQUENCE = 12
+
+
+@dataclass(frozen=True)
+class Fault:
+    cluster: str
+    signature: str
+    tool: str | None
+    """The tool that a step must have for this fault to concern it."""
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    id: str
+    fault: Fault
+    time: float
+    failure: Failure
+    context: str
+    failing_call: str | None = None
+    cure: list[str] = field(default_factory=list)
+    """The calls that then worked, ending with the tool that had failed."""
+    tried: list[str] = field(default_factory=list)
+
+
+def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
+    known = tool if tool in start.tools else None
+    values = _leaves(json.loads(arguments.head)) if arguments and not arguments.blob else ()
+    signature = clusters.signature(failure.message, values)
+    return Fault(clusters.cluster_id(start.project, start.scope, known, failure, signature), signature, known)
+
+
+def failures_in(start: RunStart, step: StepTree) -> list[Occurrence]:
+    """Return the first occurrence of each distinct error in a step."""
+    found: dict[str, Occurrence] = {}
+    for occurrence in _occurrences(start, step):
+        found.setdefault(occurrence.id, occurrence)
+    if step.end and step.end.failure:
+        ending = _occurrence(start, step, step.end.time, step.end.failure)
+        tried = list(dict.fromkeys(_written(call) for _, call in _tool_calls(step)[-_CALLS_TO_A_CURE:]))[-3:]
+        found[ending.id] = replace(found.get(ending.id, ending), tried=tried)
+    return list(found.values())
+
+
+def approach(step: StepTree) -> list[str]:
+    """Return the tools whose calls worked, in order."""
+    names = (call.name for _, call in _tool_calls(step) if not call.failure)
+    return [name for name, _ in groupby(names)][:_LONGEST_SEQUENCE]
+
+
+def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
+    """For each lesson that a step was given: whether its failure came back, or None if it had no occasion to."""
+    calls = [call for _, call in _tool_calls(step)]
+    given = [(step.begin.time, lesson) for lesson in step.begin.lessons if not step.begin.reused_from]
+    given += [(call.ended, call.lesson) for call in calls if call.lesson and not call.reused_from]
+    last_failed = {found.fault.cluster: found.time for found in _occurrences(start, step)}
+    if step.end and step.end.failure:
+        last_failed[fault_of(start, step.end.failure).cluster] = step.end.time
+    last_worked = {call.name: call.time for call in calls if not call.failure}
+    results: dict[str, bool | None] = {}
+    for when, lesson in given:
+        completed = step.end is not None and step.end.status == "completed"
+        avoided = last_worked.get(lesson.tool, 0) > when if lesson.tool else completed
+        results.setdefault(
+            lesson.cluster, True if last_failed.get(lesson.cluster, 0) > when else False if avoided else None
+        )
+    return results
+
+
+def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
+    calls = _tool_calls(step)
+    places = {position: index for index, (position, _) in enumerate(calls)}
+    for position, call in step.calls.items():
+        if call.failure is None or call.reused_from or call.failure.type == CANCELLED:
+            continue
+        if not isinstance(call, ToolCall):
+            yield _occurrence(start, step, call.ended, call.failure)
+            continue
+        following = calls[places[position] + 1 :][:_CALLS_TO_A_CURE] if position in places else []
+        # Calls of the same turn were asked for before the error was seen, so they are no answer to it.
+        later = [other for at, other in following if at.rpartition(".")[0] != position.rpartition(".")[0]]
+        fault = fault_of(start, call.failure, call.name, call.arguments)
+        yield replace(
+            _occurrence(start, step, call.time, call.failure),
+            fault=fault,
+            context=f"Calling {call.name} with {call.arguments.head}",
+            failing_call=_written(call),
+            cure=_cure(fault, later),
+        )
+
+
+def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure) -> Occurrence:
+    name = ids.digest(start.execution, step.frame, failure.type, failure.message)[:12]
+    context = f"While step {step.begin.name} worked on: {step.begin.task.head}"
+    return Occurrence(
+        f"failure-{ids.started_ms(start.execution)}-{name}", fault_of(start, failure), time, failure, context
+    )
+
+
+def _cure(fault: Fault, later: list[ToolCall]) -> list[str]:
+    worked = [call for call in later if not call.failure]
+    last = next((n for n, call in enumerate(worked) if fault.tool in (None, call.name)), None)
+    return [] if last is None else [_written(call) for call in worked[: last + 1][-3:]]
+
+
+def _tool_calls(step: StepTree) -> list[tuple[str, ToolCall]]:
+    return [(at, call) for at, call in step.calls.items() if isinstance(call, ToolCall) and call.name != PAGER.name]
+
+
+def _written(call: ToolCall) -> str:
+    return mask(f"{call.name} {call.arguments.head}", 200)
+
+
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value

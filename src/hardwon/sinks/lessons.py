@@ -1,0 +1,96 @@
+"""Projecting what a run teaches into the graph."""
+
+from __future__ import annotations
+
+from hardwon.core import ids
+from hardwon.core.records import RunStart
+from hardwon.core.text import iso
+from hardwon.graph.connection import Row
+from hardwon.journal.reading import RunTree, StepTree
+from hardwon.learning.experience import Occurrence, approach, failures_in, verdicts
+from hardwon.learning.index import TASK, Index
+from hardwon.learning.lessons import lesson
+
+CONTEXT = 1000
+
+
+def failure_rows(index: Index, start: RunStart, step: StepTree) -> list[Row]:
+    spec = start.chain.steps[step.begin.index]
+    return [
+        {
+            "signature": found.fault.signature,
+            "fields": {
+                **_memory(index, start, step, recallable=found.failure.teaches),
+                **_advice(start, found),
+                "clusterId": found.fault.cluster,
+                "agentName": spec.agent or spec.name,
+                "tool": found.fault.tool,
+                "needs": [found.fault.tool] if found.fault.tool else [],
+                "errorType": found.failure.type,
+                "errorMessage": found.failure.message,
+                "errorStack": found.failure.trace,
+                "context": found.context[:CONTEXT],
+                "failingCall": found.failing_call,
+                "timestamp": iso(found.time),
+                "teaches": found.failure.teaches,
+            },
+        }
+        for found in failures_in(start, step)
+    ]
+
+
+async def learn(index: Index, tree: RunTree, timeout: float) -> None:
+    """Write what only a whole run shows: the cures, the approach that worked, and which lessons held."""
+    start, end = tree.start, tree.end
+    if end is None or not start.learn:
+        return
+    found = [failure for step in tree.steps for failure in failures_in(start, step) if failure.failure.teaches]
+    successes = [
+        _memory(index, start, step, recallable=True)
+        | {
+            "id": f"success-{ids.started_ms(start.execution)}-{ids.digest(start.execution, step.frame)[:12]}",
+            "sequence": tools,
+            "needs": sorted(set(tools)),
+            "timestamp": iso(end.time),
+        }
+        for step in tree.steps
+        if end.status == "completed" and (tools := approach(step))
+    ]
+    held = [
+        {"step": ids.step_id(start.execution, step.frame), "cluster": cluster, "recurred": recurred}
+        for step in tree.steps
+        for cluster, recurred in sorted(verdicts(start, step).items())
+    ]
+    if found or successes or held:
+        await index.graph.run(
+            "learn",
+            timeout,
+            execution=start.execution,
+            failures=[_advice(start, failure) for failure in found if failure.cure or failure.tried],
+            successes=successes,
+            verdicts=held,
+            placing=await index.placing(start.scope, start.request.head) if found or successes else None,
+        )
+
+
+def _memory(index: Index, start: RunStart, step: StepTree, *, recallable: bool) -> Row:
+    fields = {
+        "project": start.project,
+        "scope": start.scope,
+        "executionId": start.execution,
+        "stepIndex": step.begin.index,
+        "taskDescription": start.request.head[:TASK],
+    }
+    # What has no terms and is never embedded is in neither index, so it cannot be recalled.
+    indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
+    return fields | indexed if recallable and start.learn else fields
+
+
+def _advice(start: RunStart, found: Occurrence) -> Row:
+    return {
+        "id": found.id,
+        "lessons": lesson(found.failure.message, found.context, found.cure, found.tried),
+        "workingCalls": found.cure or None,
+        "triedCalls": found.tried or None,
+        "solves": found.fault.cluster if found.cure and found.failure.teaches and start.learn else None,
+    }
