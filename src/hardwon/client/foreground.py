@@ -115,6 +115,7 @@ class Foreground:
 
     async def _start(self, client: Client, given: RunInput | RetryInput, id: str | None) -> Result:
         async with self._runtime(client, self._toolbox) as runtime:
+            load_client_library()  # now, or the run's clock would count it
             execution = new_execution_id()
             with self._locks.hold(execution):
                 try:
