@@ -24,6 +24,7 @@ from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import Retried, RunStart
 from hardwon.core.result import Result
 from hardwon.journal.journal import Listener
+from hardwon.llm.endpoint import load_client_library
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions, housekeeping
