@@ -19,29 +19,20 @@ from recall import read
 
 from hardwon.cli import logs
 from hardwon.core.text import Scrubber
-from hardwon.stack.cache import Cache
-from hardwon.stack.local import DEFAULT_MODEL, default_cache, model_name
-from hardwon.stack.model_server import ModelServer
 from support.project import scratch_project
 from support.served import finish, served
 
-AT_ONCE = 4
 SETTINGS = """
-    model = "small"
+    model = "local"
 
-    [models.small]
-    name = "{name}"
-    base_url = "{url}"
-    protocol = "text"
+    [models.local]
+    max_tokens = 80
+
+    [models.roomy]
+    name = "local"
     temperature = 0
-    max_tokens = 120
-    context_window = 8192
 """
-
-
-class BatchingServer(ModelServer):
-    def environment(self, port):
-        return super().environment(port) | {"OLLAMA_NUM_PARALLEL": str(AT_ONCE)}
+TEST_TURNS = 3
 
 
 def keyword_advice(request, failures):
@@ -69,20 +60,15 @@ def bootstrap(statistic, pairs):
     return f"{statistic(pairs):.2f} ({values[100]:.2f} to {values[3899]:.2f})"
 
 
-async def run_all(client, requests, at_once=AT_ONCE, **options):
-    slots = asyncio.Semaphore(at_once)
-
-    async def run(request):
-        async with slots:
-            return await finish(client, request, **options)
-
-    return await asyncio.gather(*map(run, requests))
+async def run_all(client, requests, *, temperature=0, **options):
+    step = {"name": "clerk", "tools": [tool.name for tool in TOOLS], "temperature": temperature}
+    return [await finish(client, request, chain={"steps": [step]}, **options) for request in requests]
 
 
 async def office(project, client, tuning, arms):
     learning, tune, test = tasks()
     chosen = tune if tuning else test
-    results = await run_all(client, [task.request for task in learning], max_turns=5)
+    results = await run_all(client, [task.request for task in learning], max_turns=5, temperature=0.7)
     solved = sum(task.solved_by(result.id) for task, result in zip(learning, results, strict=True))
     failures = await client.graph.query_nodes("failure_pattern", {"teaches": True}, limit=1000)
     cured = sum("solves" in failure for failure in failures)
@@ -93,7 +79,7 @@ async def office(project, client, tuning, arms):
         requests = [
             (keyword_advice(task.request, failures) if arm == "keywords" else "") + task.request for task in chosen
         ]
-        results = await run_all(client, requests, max_turns=5, lessons=arm == "ours", learn=False)
+        results = await run_all(client, requests, max_turns=TEST_TURNS, lessons=arm == "ours", learn=False)
         solved = [task.solved_by(result.id) for task, result in zip(chosen, results, strict=True)]
         errors = [len(project.nodes("tool_call", executionId=result.id, status="failed")) for result in results]
         scores[arm] = list(zip(solved, errors, strict=True))
@@ -115,25 +101,25 @@ async def office(project, client, tuning, arms):
         print(f"{arm} against none: share solved {gain}; ratio of tool errors {ratio}", flush=True)
 
 
-async def gsm8k(client, problems, count):
-    recalled = [await client.memory.recall(problem["question"]) for problem in problems]
-    told = [bool(found.lessons or found.approach) for found in recalled]
-    print(f"GSM8K: {sum(told)} of {len(problems)} problems are told something, {sum(told[:count])} of those run")
-    for lessons in (False, True):
-        results = await run_all(
-            client, [p["question"] for p in problems[:count]], max_turns=5, lessons=lessons, learn=False
-        )
-        right = sum(last_number(r.answer) == last_number(p["answer"]) for r, p in zip(results, problems, strict=False))
+async def gsm8k(client, problems):
+    """A problem that is told nothing has the same prompt with lessons as without, so only the others are run."""
+    told = []
+    for problem in problems:
+        recalled = await client.memory.recall(problem["question"])
+        told += [problem] if recalled.lessons or recalled.approach else []
+    print(f"GSM8K: {len(told)} of {len(problems)} problems are given a lesson or an approach", flush=True)
+    for lessons in (False, True) if told else ():
+        results = [await finish(client, p["question"], model="roomy", lessons=lessons, learn=False) for p in told]
+        right = sum(last_number(r.answer) == last_number(p["answer"]) for r, p in zip(results, told, strict=True))
         print(
-            f"GSM8K {'with' if lessons else 'without'} lessons: {right} of {count} ({wilson(right, count)})", flush=True
+            f"of those, {right} are right {'with' if lessons else 'without'} ({wilson(right, len(told))})", flush=True
         )
 
 
 async def measure(project, options, problems):
     async with served(project, *TOOLS) as client:
         await office(project, client, options.tuning, options.arms.split(","))
-        if options.gsm8k:
-            await gsm8k(client, problems, options.gsm8k)
+        await gsm8k(client, problems)
 
 
 def main():
@@ -141,19 +127,14 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tuning", action="store_true", help="use the tuning tasks, and leave the test tasks unseen")
     parser.add_argument("--arms", default="none,keywords,ours")
-    parser.add_argument("--gsm8k", type=int, default=20, help="how many GSM8K problems to run")
     options = parser.parse_args()
     problems = read(options.data / "gsm8k.jsonl")
     logs.set_up(Scrubber(), "plain")
     with scratch_project("") as project:
         os.environ.update(project.env)
-        server = BatchingServer(project.stack.home / "model", Cache(default_cache(), print), DEFAULT_MODEL)
-        try:
-            url = f"http://127.0.0.1:{server.start().ports[0]}/v1"
-            project.configure(SETTINGS.format(name=model_name(DEFAULT_MODEL), url=url))
-            asyncio.run(measure(project, options, problems))
-        finally:
-            server.stop()
+        project.stack.start_model()
+        project.configure(SETTINGS)
+        asyncio.run(measure(project, options, problems))
 
 
 if __name__ == "__main__":

@@ -52,10 +52,11 @@ async def test_a_recovery_teaches_what_worked_to_requests_that_mean_the_same(pro
         assert "these tools, in this order: menu, book." in await prompt_for(client, model, f"{BOOKING} at 8")
     (quoted,) = [line for line in prompt.splitlines() if "PWNED" in line]
     assert quoted.startswith("> Failed when: Cannot read the date") and prompt.startswith(HEADING)
-    assert '{"date": "next Friday"}' in quoted and quoted.endswith('What worked: book {"date": "05.03.2027"}')
+    assert quoted.endswith(f'For "{BOOKING}" what worked was: book {{"date": "05.03.2027"}}')
     (lesson,) = project.json("lessons", PARAPHRASE)
     assert (lesson["execution_id"], f"> {lesson['lesson']}") == (first.id, quoted) and 0.4 < lesson["score"] < 1
     assert lesson["id"].startswith("failure-") and lesson["error_message"].startswith("Cannot read the date")
+    assert lesson["failing_call"] == 'book {"date": "next Friday"}'
     assert "What worked: menu, book" in project.cli("lessons", BOOKING).stdout
     assert project.json("lessons", UNRELATED) == []
 
@@ -68,7 +69,7 @@ async def test_an_error_that_was_solved_before_comes_with_its_cure_whatever_the_
         for options, cured in (({}, True), ({"scope": "other"}, False), ({"lessons": False}, False)):
             recovers(model, "the 3rd of May")
             await finish(client, UNRELATED, learn=False, **options)
-            assert ('What worked: book {"date": "05.03.2027"}' in model.requests[-2].last) == cured
+            assert ('what worked was: book {"date": "05.03.2027"}' in model.requests[-2].last) == cured
 
 
 async def test_a_step_that_fails_keeps_what_it_tried(project, model):

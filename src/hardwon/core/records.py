@@ -101,6 +101,7 @@ class Lesson(Record):
     lesson: str
     score: float
     cluster: str
+    failing_call: str | None = None
     tool: str | None = None
 
 

@@ -19,6 +19,7 @@ _DEEPEST = 50
 _OWN_TAG = re.compile(r"\s*<(reasoning|reflection|scratchpad)>", re.IGNORECASE)
 _CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
 _CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
+_QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
 _MEANT_AS_OBJECT = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
 _ID_LENGTH = 40
 """OpenAI refuses a longer id."""
@@ -165,6 +166,9 @@ def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
         types = {option.get("type", "object") for option in schema.get("anyOf", [schema])}
         if isinstance(value, dict):
             value = {name: value} if "object" in types and not properties.keys() & value.keys() else value
+        elif len(properties) == 1 and action.input.startswith(f"{name}="):
+            written = action.input.partition("=")[2].strip()
+            value = {name: written[1:-1] if _QUOTED.fullmatch(written) else written}
         elif not (_MEANT_AS_OBJECT.match(action.input) or action.input.startswith(f"{name}=")):
             value = {name: action.input if value is None or "string" in types else value}
     return _request(call_id, action.tool, value)

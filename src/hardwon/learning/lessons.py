@@ -28,8 +28,10 @@ def mask(text: str, width: int) -> str:
     return shorten(text, width)
 
 
-def lesson(message: str, context: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
-    text = f"Failed when: {mask(message, 300).rstrip('.')}. Context: {mask(context, 200)}"
+def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
+    """With a cure, the failing call is left out: a small model that sees both is as likely to copy that one."""
+    error = f"Failed when: {mask(message, 300).rstrip('.')}."
     if cure:
-        return f"{text}. What worked: {', then '.join(cure)}"
+        return f'{error} For "{mask(request, 120)}" what worked was: {", then ".join(cure)}'
+    text = f"{error} Context: {mask(context, 200)}"
     return f"{text}. Tried: {'; '.join(tried)}" if tried else text

@@ -143,6 +143,7 @@ def _lesson(score: float, row: Row) -> Lesson:
         score=_shown(score),
         cluster=row["cluster"],
         tool=row["tool"],
+        failing_call=row["failingCall"],
     )
 
 

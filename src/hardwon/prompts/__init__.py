@@ -27,12 +27,13 @@ def render(name: str, **variables: Any) -> str:
 
 def opening(system: str, tools: Sequence[ToolSpec]) -> dict[Protocol, list[Message]]:
     """Return the messages before the task, in each protocol."""
-    described = [(tool, _input_of(tool)) for tool in tools]
+    described = [(tool, _schema_of(tool)) for tool in tools]
     text: list[Message] = [{"role": "system", "content": render("text", system=system, tools=described)}]
-    # Small models follow the protocol only once they have seen it in the history. The example uses the
-    # calculator because that is the one tool whose result can be made up without being false.
-    if any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools):
-        turns = render("example").split("\n---\n")
+    # Small models follow the protocol only once they have seen it in the history. The calculator is the one tool
+    # whose result can be made up without being false, so any other step gets the bare form.
+    if tools:
+        calculator = any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools)
+        turns = render("example", calculator=calculator).split("\n---\n")
         text += [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
     return {
         "native": [{"role": "system", "content": render("native", system=system, tools=tools)}],
@@ -46,11 +47,8 @@ def usage(tool: ToolSpec) -> str:
     return f"Call {tool.name} with a JSON object that fits this schema: {schema}"
 
 
-def _input_of(tool: ToolSpec) -> str:
-    properties = tool.parameters.get("properties", {})
-    if not properties:
-        return "{}"
-    if len(properties) == 1 and next(iter(properties.values())) == {"type": "string"}:
-        return f"the {next(iter(properties))}, as plain text"
-    schema = {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
-    return f"a JSON object that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
+def _schema_of(tool: ToolSpec) -> dict[str, Any] | None:
+    """A tool that takes one plain string, or nothing, is described well enough by its signature."""
+    if list(tool.parameters.get("properties", {}).values()) in ([], [{"type": "string"}]):
+        return None
+    return {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}

@@ -89,7 +89,7 @@ def _memory(index: Index, start: RunStart, step: StepTree, *, recallable: bool) 
 def _advice(start: RunStart, found: Occurrence) -> Row:
     return {
         "id": found.id,
-        "lessons": lesson(found.failure.message, found.context, found.cure, found.tried),
+        "lessons": lesson(found.failure.message, found.context, start.request.head, found.cure, found.tried),
         "workingCalls": found.cure or None,
         "triedCalls": found.tried or None,
         "solves": found.fault.cluster if found.cure and found.failure.teaches and start.learn else None,

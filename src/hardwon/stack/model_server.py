@@ -13,6 +13,7 @@ from hardwon.stack.files import remove_tree
 from hardwon.stack.ollama_server import CONTEXT_WINDOW, OllamaServer
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+# Ollama's default penalty on repeats keeps a model from copying a number, or naming the same tool again.
 _MODELFILE = f'''\
 FROM ./weights
 TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
@@ -21,6 +22,7 @@ TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
 """
 PARAMETER stop <|im_end|>
 PARAMETER stop <|im_start|>
+PARAMETER repeat_penalty 1
 PARAMETER num_ctx {CONTEXT_WINDOW}
 '''
 

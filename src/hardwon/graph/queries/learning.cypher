@@ -86,6 +86,7 @@ CALL (n, c) {
   RETURN coalesce(solved, n) AS f ORDER BY solved.timestamp DESC LIMIT 1
 }
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
+       f.failingCall AS failingCall,
        coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
        n.timestamp AS time, cosine, n.taskDescription AS request,
        CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
@@ -98,6 +99,7 @@ CALL (c) {
   UNION ALL MATCH (f:failure_pattern)-[:instance_of]->(c) WHERE c.lesson IS NOT NULL RETURN f LIMIT 1
 }
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
+       f.failingCall AS failingCall,
        coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred
 LIMIT 1
 
