@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 from collections import Counter
 
 import pytest
@@ -64,7 +65,7 @@ async def test_three_workers_with_no_shared_folder_finish_100_chains_while_one_i
     )
 
     def script(request):
-        job = request.messages[1]["content"].split()[1]
+        job = re.search(r"^job (\d+)", request.messages[1]["content"], re.MULTILINE)[1]
         return (say(f"done {job}") if request.results else call("charge", job=job)).after(0.5)
 
     def served_by(key):

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from hardwon.learning.clusters import Evidence, signature
+from hardwon.learning.lessons import mask, mask_call
 
 
 @pytest.mark.parametrize(
@@ -38,3 +41,18 @@ def test_echoed_input_is_not_part_of_the_fault():
 def test_only_ample_evidence_retires_a_lesson():
     records = [(0, 0), (5, 5), (15, 15), (16, 16), (100, 70), (100, 95)]
     assert [Evidence(*record).retired for record in records] == [False, False, False, True, False, True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Authorization: Bearer abcd1234hunter2",
+        "postgres://app:hunter2@db:5432/x",
+        "AWS_SECRET_ACCESS_KEY=hunter2",
+        "my password is hunter2",
+        '{"password": "correct hunter2 battery"}',
+        "first line\nsk-hunter2hunter2",
+    ],
+)
+def test_secrets_are_masked_in_requests_and_in_arguments(text):
+    assert "hunter2" not in mask(text, 300) + mask_call("tool", json.dumps({"body": text}))

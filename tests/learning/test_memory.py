@@ -96,7 +96,7 @@ async def test_one_fault_is_one_cluster_and_takes_one_slot(project, model):
     assert "given to 4 steps, and it came back in 3 of 3" in project.cli("failures").stdout
 
 
-async def test_a_lesson_that_helps_ranks_first_and_one_that_never_does_is_retired(project, model):
+async def test_a_lesson_that_never_helps_sinks_is_retired_and_can_be_edited(project, model):
     async with served(project, book, menu) as client:
         recovers(model)
         await finish(client, BOOKING)
@@ -111,10 +111,14 @@ async def test_a_lesson_that_helps_ranks_first_and_one_that_never_does_is_retire
             await finish(client, BOOKING)
         assert await order() == ["menu"]
         useless, helpful = await client.memory.failures()
-        assert (useless.status, helpful.status, helpful.tested, helpful.recurred) == ("retired", "active", 16, 0)
+        assert (useless.status, helpful.status, helpful.tested, helpful.recurred) == ("retired", "active", 0, 0)
 
         project.cli("teach", "Dates are DD.MM.YYYY. Ask ada@example.com.", "--edit", useless.id)
         assert "> Dates are DD.MM.YYYY. Ask [email].\n" in await prompt_for(client, model, BOOKING)
+        model.script([call("book", date="06.03.2027"), "done"])
+        await finish(client, BOOKING)
+        edited = (await client.memory.failures())[0]
+        assert (edited.status, edited.tested, edited.recurred) == ("active", 1, 0)
         assert (await erasing.forget(client, taught)).failures == 1
         assert (await erasing.forget(client, useless.examples[0]["id"])).failures == 17
         assert await order() == []
@@ -209,3 +213,42 @@ async def test_stats_give_rates_latency_and_tokens(project, model):
     assert sum(day["total_tokens"] for day in stats["days"]) == 75
     assert project.json("stats", "--scope", "acme")["runs"]["success_rate"] == 1
     assert "tool book" in project.cli("stats").stdout
+
+
+async def test_a_frequent_fault_does_not_hide_the_others_in_the_vector_index(project, monkeypatch):
+    monkeypatch.setattr(recall, "SCANNED", 0)
+    async with await hardwon.connect() as client:
+        for _ in range(50):
+            await client.memory.add("Frequent", request=PARAPHRASE)
+        project.stack.cypher("MATCH (f:failure_pattern {project: $name}) SET f.clusterId = 'one'", name=project.name)
+        await client.memory.add("Rare", request=BOOKING)
+        assert [lesson.lesson for lesson in (await client.memory.recall(PARAPHRASE)).lessons] == ["Frequent", "Rare"]
+
+
+async def test_a_first_cure_brings_a_retired_lesson_back(project, model):
+    async with served(project, book, menu) as client:
+        model.script([call("book", date="Friday"), "gave up"])
+        await finish(client, BOOKING)
+        project.stack.cypher(
+            "MATCH (c:failure_cluster {project: $name}) SET c.tested = 20, c.recurred = 20", name=project.name
+        )
+        assert not (await client.memory.recall(BOOKING)).lessons
+        recovers(model)
+        await finish(client, UNRELATED)
+        assert "what worked was" in (await client.memory.recall(BOOKING)).lessons[0].lesson
+
+
+async def test_a_tools_bad_key_teaches_nothing_and_two_tools_with_one_error_are_two_failures(project, model):
+    class Refused(Exception):
+        status = 401
+
+    def refuse() -> str:
+        raise Refused("Unauthorized")
+
+    model.script([call("one"), call("two"), "done"])
+    async with served(project, tool(name="one")(refuse), tool(name="two")(refuse)) as client:
+        await finish(client, BOOKING)
+    assert [(node["tool"], node["teaches"]) for node in project.nodes("failure_pattern")] == [
+        ("one", False),
+        ("two", False),
+    ]

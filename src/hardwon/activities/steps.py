@@ -56,7 +56,7 @@ async def _begin(runtime: Runtime, run: RunJournal, start: RunStart, frame: stat
 
     asked, request = time.time(), start.request.head
     recalled = await runtime.remembered(
-        start, lambda memory: memory.recall(request, start.scope, step.tools, run.execution)
+        start, lambda memory: memory.recall(request, start.scope, step.tools, run.execution, step.name)
     )
     lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
     entry = StepBegin(

@@ -12,6 +12,10 @@ class EmbedderUnavailable(HardwonError):
     """There are no vectors for now. Recall goes by words, and what is stored is embedded later."""
 
 
+class TextRefused(EmbedderUnavailable):
+    """The server works, but does not take these texts."""
+
+
 class Embedder(Protocol):
     name: str
     """Vectors can be compared only if they were made under the same name."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import httpx2
 
 from hardwon.core.text import without_login
-from hardwon.embeddings import EmbedderUnavailable
+from hardwon.embeddings import EmbedderUnavailable, TextRefused
 from hardwon.settings.models import Address
 
 _TIMEOUT = 3.0
@@ -23,6 +23,7 @@ class RemoteEmbedder:
         self.name = model
         self._url = f"{address.base_url}/embeddings"
         self._resting = (0.0, "")
+        self._has_answered = False
         headers = {"authorization": f"Bearer {address.key}"} if address.key else {}
         self._http = httpx2.AsyncClient(headers=headers, trust_env=not address.is_loopback)
 
@@ -31,6 +32,8 @@ class RemoteEmbedder:
             try:
                 return await self._post(texts)
             except httpx2.HTTPStatusError as error:
+                if self._has_answered and error.response.status_code in (400, 413, 422):
+                    raise TextRefused(f"{without_login(self._url)} refused a text.") from None
                 reason = f"it answered {error.response.status_code}"
             except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
                 reason = f"{type(error).__name__}: {error}"
@@ -51,4 +54,5 @@ class RemoteEmbedder:
         usable = [v for v in vectors if len(v) <= _MOST_DIMENSIONS and any(v) and all(map(math.isfinite, v))]
         if len(usable) != len(texts):
             raise ValueError(f"each text needs one vector of up to {_MOST_DIMENSIONS} finite numbers")
+        self._has_answered = True
         return usable

@@ -27,7 +27,9 @@ def signature(message: str, arguments: Iterable[object] = ()) -> str:
     """Return an error's message without what differs between occurrences: ids, numbers, paths, echoed input."""
     text = message[:2000]
     for value in sorted({v for v in arguments if isinstance(v, str) and 0 < len(v) < 500}, key=len, reverse=True):
-        text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "…", text)
+        # A short value may be one of the message's own words, unless it is quoted.
+        before, after = (r"(?<!\w)", r"(?!\w)") if len(value) >= 4 else ("(?<=['\"`])", "(?=['\"`])")
+        text = re.sub(before + re.escape(value) + after, "…", text)
     return _VARIABLE.sub(lambda found: found["status"] or "…", mask(text, 400).replace("[email]", "…"))
 
 

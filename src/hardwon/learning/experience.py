@@ -12,7 +12,7 @@ from hardwon.core.conversation import PAGER
 from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall
 from hardwon.journal.reading import StepTree
 from hardwon.learning import clusters
-from hardwon.learning.lessons import mask
+from hardwon.learning.lessons import mask_call
 
 _CALLS_TO_A_CURE = 10
 _LONGEST_SEQUENCE = 12
@@ -40,7 +40,7 @@ class Occurrence:
 
 
 def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
-    known = tool if tool in start.tools else None
+    known = tool if tool in start.tools and failure.type != "UnknownTool" else None
     values = _leaves(json.loads(arguments.head)) if arguments and not arguments.blob else ()
     signature = clusters.signature(failure.message, values)
     return Fault(clusters.cluster_id(start.project, start.scope, known, failure, signature), signature, known)
@@ -75,6 +75,9 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
     last_worked = {call.name: call.time for call in calls if not call.failure}
     results: dict[str, bool | None] = {}
     for when, lesson in given:
+        if not lesson.execution_id:
+            results[lesson.cluster] = None  # a person wrote it, and there is no failure that could come back
+            continue
         completed = step.end is not None and step.end.status == "completed"
         avoided = last_worked.get(lesson.tool, 0) > when if lesson.tool else completed
         results.setdefault(
@@ -97,7 +100,7 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
         later = [other for at, other in following if at.rpartition(".")[0] != position.rpartition(".")[0]]
         fault = fault_of(start, call.failure, call.name, call.arguments)
         yield replace(
-            _occurrence(start, step, call.time, call.failure),
+            _occurrence(start, step, call.time, call.failure, call.name),
             fault=fault,
             context=f"Calling {call.name} with {call.arguments.head}",
             failing_call=_written(call),
@@ -105,8 +108,8 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
         )
 
 
-def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure) -> Occurrence:
-    name = ids.digest(start.execution, step.frame, failure.type, failure.message)[:12]
+def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, tool: str = "") -> Occurrence:
+    name = ids.digest(start.execution, step.frame, tool, failure.type, failure.message)[:12]
     context = f"While step {step.begin.name} worked on: {step.begin.task.head}"
     return Occurrence(
         f"failure-{ids.started_ms(start.execution)}-{name}", fault_of(start, failure), time, failure, context
@@ -124,7 +127,7 @@ def _tool_calls(step: StepTree) -> list[tuple[str, ToolCall]]:
 
 
 def _written(call: ToolCall) -> str:
-    return mask(f"{call.name} {call.arguments.head}", 200)
+    return mask_call(call.name, call.arguments.head)
 
 
 def _leaves(value: object) -> Iterator[object]:

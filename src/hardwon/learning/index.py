@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from hardwon.core import ids
-from hardwon.embeddings import Embedder, EmbedderUnavailable
+from hardwon.embeddings import Embedder, EmbedderUnavailable, TextRefused
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning.lessons import mask
@@ -15,7 +15,7 @@ from hardwon.learning.words import terms
 
 TASK = 500
 
-_EMBEDDED_AT_ONCE = 64
+_EMBEDDED_AT_ONCE = 16
 
 log = logging.getLogger("hardwon")
 
@@ -40,15 +40,20 @@ class Index:
         return ids.digest(self.graph.project, scope, self.embedder and self.embedder.name)[:16]
 
     async def placing(self, scope: str, request: str) -> Row | None:
-        return next(iter(await self._placings([(scope, request)])), None)
+        return next((placing for placing in await self._placings([(scope, request)]) if placing["vector"]), None)
 
     async def embed_some(self) -> int:
         """Embed a batch of what has no vector yet, or one from another model. Return how many there were."""
         if self.embedder is None:
             return 0
         rows = await self.graph.run("unembedded", model=self.embedder.name, limit=_EMBEDDED_AT_ONCE)
-        if placings := await self._placings([(row["scope"], row["request"]) for row in rows]):
-            await self.graph.run("embed", rows=[{"id": row["id"], **p} for row, p in zip(rows, placings, strict=True)])
+        requests = [(row["scope"], row["request"]) for row in rows]
+        placings = await self._placings(requests)
+        if len(placings) > 1 and placings[0]["vector"] is None:
+            placings = [placing for request in requests for placing in await self._placings([request])]
+        if not placings or len(placings) < len(rows):
+            return 0
+        await self.graph.run("embed", rows=[{"id": row["id"], **p} for row, p in zip(rows, placings, strict=True)])
         return len(placings)
 
     async def _placings(self, requests: Sequence[tuple[str, str]]) -> list[Row]:
@@ -56,6 +61,9 @@ class Index:
             return []
         try:
             vectors = await self.embedder.embed([meaning(request) for _, request in requests])
+        except TextRefused:
+            # Marked as done, or one text that the server will never take would hold up all the rest.
+            return [{"model": self.embedder.name, "space": None, "vector": None} for _ in requests]
         except EmbedderUnavailable as error:
             if str(error) != self._complaint:
                 log.warning("%s Until then, lessons are recalled by their words.", error)
@@ -73,7 +81,8 @@ class Index:
 
 def meaning(request: str) -> str:
     """Return the text that stands for a request. It may go to an embedding server, so it is masked."""
-    return mask(request[:TASK], TASK) or "(blank)"
+    # The last word may be half of an address, which would not be recognised.
+    return mask(request[:TASK].rsplit(" ", len(request) >= TASK)[0], TASK) or "(blank)"
 
 
 def _turned(vector: list[float], space: str) -> list[float]:

@@ -10,14 +10,19 @@ from hardwon.core.text import shorten
 LONGEST = 600
 """The most characters in a lesson that a person or a model writes."""
 
+_SECRET = r"(?:password|passwd|passphrase|token|secret|authorization|(?:api|access|private|secret).?key)"
 _MASKS = {
+    "[login]@": re.compile(r"(?<=://)[^/\s:@]{0,100}:[^/\s@]{1,200}@"),
     "[email]": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"),
     "[card]": re.compile(r"(?<![\w-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\w-])"),
     "[key]": re.compile(
-        r"\b(?:(?:sk|pk|rk|gsk|hf|gh[opsu]|xox[abp])[-_][\w-]{8,}|AIza[\w-]{20,}|AKIA\w{16}|eyJ[\w.-]{20,})"
+        r"\b(?:(?:sk|pk|rk|gsk|hf|github_pat|gh[opsu]|xox[abp])[-_][\w-]{8,}|AIza[\w-]{20,}|AKIA\w{16}"
+        r"|eyJ[\w.-]{20,}|(?:Bearer|Basic) (?=\S{0,200}\d)[\w.+/=-]{8,})"
     ),
-    r"\1[secret]": re.compile(r"""(?i)((?:password|passwd|token|secret|api.?key)["']?\s?[=:]\s?["']?)[^\s"'&,]+"""),
+    r"\1\2[secret]\2": re.compile(rf"""(?i)({_SECRET}["']?\s?[=:]\s?)(["'])(?:(?!\2).){{1,200}}\2"""),
+    r"\1[secret]": re.compile(rf"""(?i)({_SECRET}["']?\s?[=:]\s?(?!["'\s])|password is (?=\S{{0,50}}\d))[^\s"'&,]+"""),
 }
+_UNESCAPED = {"n": " ", "r": " ", "t": " ", '"': "'"}
 
 
 def mask(text: str, width: int) -> str:
@@ -26,6 +31,11 @@ def mask(text: str, width: int) -> str:
     for label, pattern in _MASKS.items():
         text = pattern.sub(label, text)
     return shorten(text, width)
+
+
+def mask_call(name: str, arguments: str) -> str:
+    """JSON's escapes are undone first, or the n of a line break would hide a key that follows it."""
+    return mask(f"{name} " + re.sub(r"\\(.)", lambda found: _UNESCAPED.get(found[1], found[0]), arguments[:1200]), 200)
 
 
 def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:

@@ -42,7 +42,7 @@ class Memory:
     threshold: float
 
     async def recall(
-        self, request: str, scope: str, tools: Sequence[str] | None = None, not_from: str = ""
+        self, request: str, scope: str, tools: Sequence[str] | None = None, not_from: str = "", step: str | None = None
     ) -> Recalled:
         """With `tools`, only what concerns a step that has those is recalled. Raises GraphUnavailable."""
         graph, space = self.index.graph, self.index.space(scope)
@@ -65,6 +65,7 @@ class Memory:
                 scope=scope,
                 tools=tools,
                 not_from=not_from,
+                step=step,
             )
             return await self._scored(request, [row for row in rows if not _evidence(row).retired], kind == "failure")
 

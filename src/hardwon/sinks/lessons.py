@@ -25,7 +25,6 @@ def failure_rows(index: Index, start: RunStart, step: StepTree) -> list[Row]:
                 "clusterId": found.fault.cluster,
                 "agentName": spec.agent or spec.name,
                 "tool": found.fault.tool,
-                "needs": [found.fault.tool] if found.fault.tool else [],
                 "errorType": found.failure.type,
                 "errorMessage": found.failure.message,
                 "errorStack": found.failure.trace,
@@ -49,6 +48,7 @@ async def learn(index: Index, tree: RunTree, timeout: float) -> None:
         _memory(index, start, step, recallable=True)
         | {
             "id": f"success-{ids.started_ms(start.execution)}-{ids.digest(start.execution, step.frame)[:12]}",
+            "step": step.begin.name,
             "sequence": tools,
             "needs": sorted(set(tools)),
             "timestamp": iso(end.time),
@@ -87,9 +87,12 @@ def _memory(index: Index, start: RunStart, step: StepTree, *, recallable: bool) 
 
 
 def _advice(start: RunStart, found: Occurrence) -> Row:
+    context = f"Calling {found.failing_call}" if found.failing_call else found.context
+    tools = {found.fault.tool, *(call.partition(" ")[0] for call in found.cure)}
     return {
         "id": found.id,
-        "lessons": lesson(found.failure.message, found.context, start.request.head, found.cure, found.tried),
+        "lessons": lesson(found.failure.message, context, start.request.head, found.cure, found.tried),
+        "needs": sorted(filter(None, tools)),
         "workingCalls": found.cure or None,
         "triedCalls": found.tried or None,
         "solves": found.fault.cluster if found.cure and found.failure.teaches and start.learn else None,

@@ -18,6 +18,8 @@ from hardwon.tools.definition import AnyTool
 
 # By name, to know the exceptions of httpx, requests, aiohttp and urllib without importing them.
 _NETWORK_FAULTS = {"ConnectionError", "TimeoutError", "TransportError", "Timeout", "ClientConnectionError", "URLError"}
+_NOT_ALLOWED = (401, 402, 403, 407)
+"""A bad key or an empty account is no mistake of the agent's."""
 _NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "ClientConnectorError"}
 
 
@@ -66,7 +68,11 @@ def _failed(error: BaseException) -> Outcome:
     else:
         lost = bool(kinds & _NETWORK_FAULTS)
         transient, unknown = lost or isinstance(error, TransientToolError), lost and not kinds & _NEVER_SENT
-    return Outcome(failure=Failure.of(error, teaches=not transient), transient=transient, unknown=unknown)
+    return Outcome(
+        failure=Failure.of(error, teaches=not transient and status not in _NOT_ALLOWED),
+        transient=transient,
+        unknown=unknown,
+    )
 
 
 def _returned(value: object) -> Outcome:

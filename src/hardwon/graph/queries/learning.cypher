@@ -4,7 +4,14 @@ MATCH (e:chain_execution {id: $execution}) SET e.project = $project
 WITH e
 CALL () {
   UNWIND $failures AS row
-  MATCH (f:failure_pattern {id: row.id}) SET f += row
+  MATCH (f:failure_pattern {id: row.id})-[:instance_of]->(c:failure_cluster)
+  // A cluster's first cure makes its lesson a new one, to be judged afresh.
+  CALL (row, c) {
+    WITH c WHERE row.solves IS NOT NULL AND c.lesson IS NULL AND
+      NOT EXISTS { MATCH (other:failure_pattern {solves: c.id}) WHERE other.timestamp IS NOT NULL }
+    SET c.given = 0, c.tested = 0, c.recurred = 0
+  }
+  SET f += row
 }
 CALL (e) {
   UNWIND $successes AS row
@@ -42,7 +49,7 @@ CALL (row) {
   UNION MATCH (n:success_pattern {id: row.id}) RETURN n
 }
 SET n.embeddingModel = row.model, n.space = row.space
-WITH n, row CALL db.create.setNodeVectorProperty(n, 'embedding', row.vector)
+WITH n, row WHERE row.vector IS NOT NULL CALL db.create.setNodeVectorProperty(n, 'embedding', row.vector)
 
 // name: memory_size
 CALL () { MATCH (n:failure_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_failures }
@@ -55,7 +62,16 @@ RETURN embedded_failures, embedded_successes,
 MATCH (n:KIND_pattern {space: $space}) RETURN n
 
 // name: from_index
-CALL db.index.vector.queryNodes('KIND_embedding', 60, $vector) YIELD node AS n RETURN n
+// Where a few frequent faults fill the nearest places, it looks much further.
+CALL db.index.vector.queryNodes('KIND_embedding', 40, $vector) YIELD node
+WITH collect(node) AS near, count(DISTINCT coalesce(node.clusterId, node.id)) AS clusters
+CALL (near, clusters) {
+  UNWIND near AS n RETURN n
+  UNION
+  WITH clusters WHERE clusters < 8 AND size(near) = 40
+  CALL db.index.vector.queryNodes('KIND_embedding', 2000, $vector) YIELD node AS n RETURN n
+}
+RETURN n
 
 // name: from_words
 CALL db.index.fulltext.queryNodes('KIND_terms', $search, {limit: 40}) YIELD node AS n RETURN n
@@ -66,7 +82,7 @@ WITH n, CASE WHEN n.space = $space THEN 2 * vector.similarity.cosine(n.embedding
 WHERE (cosine IS NULL OR cosine >= $floor) AND n.project = $project AND n.scope = $scope
   AND ($not_from = '' OR n.executionId <> $not_from)
   AND ($tools IS NULL OR all(tool IN n.needs WHERE tool IN $tools))
-WITH n, cosine ORDER BY cosine DESC, n.timestamp DESC
+WITH n, cosine ORDER BY cosine DESC, coalesce(n.step = $step, false) DESC, n.timestamp DESC
 WITH CASE WHEN cosine IS NULL THEN n.id ELSE coalesce(n.clusterId, 'nearest') END AS group,
      collect({n: n, cosine: cosine})[0] AS best
 WITH best.n AS n, best.cosine AS cosine ORDER BY cosine DESC
@@ -82,9 +98,12 @@ RETURN n.id AS id, n.executionId AS executionId, n.sequence AS sequence, n.times
 // The lesson is a person's, a model's, or else that of a failure which was solved: this one, or its cluster's latest.
 MATCH (n)-[:instance_of]->(c:failure_cluster)
 CALL (n, c) {
-  OPTIONAL MATCH (solved:failure_pattern {solves: c.id}) WHERE n.solves IS NULL AND solved.timestamp IS NOT NULL
-  RETURN coalesce(solved, n) AS f ORDER BY solved.timestamp DESC LIMIT 1
+  WITH c WHERE n.solves IS NULL
+  MATCH (solved:failure_pattern {solves: c.id}) WHERE solved.timestamp IS NOT NULL
+  WITH solved ORDER BY solved.solves DESC, solved.timestamp DESC LIMIT 1
+  RETURN collect(solved)[0] AS solved
 }
+WITH n, c, cosine, coalesce(solved, n) AS f
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
        f.failingCall AS failingCall,
        coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
@@ -95,7 +114,8 @@ ORDER BY cosine DESC
 // name: cure
 MATCH (c:failure_cluster {id: $cluster}) WHERE c.project = $project
 CALL (c) {
-  MATCH (f:failure_pattern {solves: c.id}) WHERE f.timestamp IS NOT NULL RETURN f ORDER BY f.timestamp DESC LIMIT 1
+  MATCH (f:failure_pattern {solves: c.id}) WHERE f.timestamp IS NOT NULL
+  RETURN f ORDER BY f.solves DESC, f.timestamp DESC LIMIT 1
   UNION ALL MATCH (f:failure_pattern)-[:instance_of]->(c) WHERE c.lesson IS NOT NULL RETURN f LIMIT 1
 }
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
