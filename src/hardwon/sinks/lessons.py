@@ -22,6 +22,7 @@ def failure_rows(index: Index, start: RunStart, step: StepTree) -> list[Row]:
             "fields": {
                 **_memory(index, start, step, recallable=found.failure.teaches),
                 **_advice(start, found),
+                "solves": None,  # set by `learn`, which must see whether the cluster had a cure before
                 "clusterId": found.fault.cluster,
                 "agentName": spec.agent or spec.name,
                 "tool": found.fault.tool,
