@@ -252,3 +252,11 @@ async def test_a_tools_bad_key_teaches_nothing_and_two_tools_with_one_error_are_
         ("one", False),
         ("two", False),
     ]
+
+
+async def test_errors_of_an_agent_that_has_lost_its_way_are_not_tied_to_its_request(project, model):
+    model.script([call("calculator", expression="1/0"), call("book", date="Friday"), "gave up"])
+    async with served(project, book, menu) as client:
+        await finish(client, UNRELATED)
+        (lesson,) = (await client.memory.recall(UNRELATED)).lessons
+    assert lesson.tool == "calculator" and "1/0" not in lesson.lesson and len(project.nodes("failure_pattern")) == 2

@@ -134,6 +134,7 @@ def nothing(): ...
         (one_text, "007", {"code": "007"}),
         (one_text, "1.10", {"code": "1.10"}),
         (one_text, "{'code': 'a', 'exact': True}", {"code": "a", "exact": True}),
+        (one_number, "count = '7'", {"count": "7"}),
         (one_number, "7", {"count": 7}),
         (one_mapping, '{"a": 1}', {"fields": {"a": 1}}),
         (nothing, "None", {}),

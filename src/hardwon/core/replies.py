@@ -164,12 +164,13 @@ def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
     if tool and (name := bare_parameter(tool)):
         schema = properties[name]
         types = {option.get("type", "object") for option in schema.get("anyOf", [schema])}
+        named = re.match(rf"{re.escape(name)} *=", action.input)
         if isinstance(value, dict):
             value = {name: value} if "object" in types and not properties.keys() & value.keys() else value
-        elif len(properties) == 1 and action.input.startswith(f"{name}="):
+        elif len(properties) == 1 and named:
             written = action.input.partition("=")[2].strip()
             value = {name: written[1:-1] if _QUOTED.fullmatch(written) else written}
-        elif not (_MEANT_AS_OBJECT.match(action.input) or action.input.startswith(f"{name}=")):
+        elif not (_MEANT_AS_OBJECT.match(action.input) or named):
             value = {name: action.input if value is None or "string" in types else value}
     return _request(call_id, action.tool, value)
 

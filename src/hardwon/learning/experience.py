@@ -37,6 +37,8 @@ class Occurrence:
     cure: list[str] = field(default_factory=list)
     """The calls that then worked, ending with the tool that had failed."""
     tried: list[str] = field(default_factory=list)
+    turn: int | None = None
+    """None for the failure that ended the step."""
 
 
 def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
@@ -54,8 +56,18 @@ def failures_in(start: RunStart, step: StepTree) -> list[Occurrence]:
     if step.end and step.end.failure:
         ending = _occurrence(start, step, step.end.time, step.end.failure)
         tried = list(dict.fromkeys(_written(call) for _, call in _tool_calls(step)[-_CALLS_TO_A_CURE:]))[-3:]
-        found[ending.id] = replace(found.get(ending.id, ending), tried=tried)
+        found[ending.id] = replace(found.get(ending.id, ending), tried=tried, turn=None)
     return list(found.values())
+
+
+def telling(failures: list[Occurrence]) -> list[Occurrence]:
+    """Return a step's failures that say something about its request: its first, its last, and those it solved.
+
+    An agent that has lost its way tries tools at random, and those errors would send the next run there too.
+    """
+    taught = [found for found in failures if found.failure.teaches]
+    first = min((found.turn for found in taught if found.turn is not None), default=None)
+    return [found for found in taught if found.cure or found.turn in (first, None)]
 
 
 def approach(step: StepTree) -> list[str]:
@@ -92,8 +104,9 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     for position, call in step.calls.items():
         if call.failure is None or call.reused_from or call.failure.type == CANCELLED:
             continue
+        _, turn, _ = ids.split_call(position) or (None, None, None)
         if not isinstance(call, ToolCall):
-            yield _occurrence(start, step, call.ended, call.failure)
+            yield replace(_occurrence(start, step, call.ended, call.failure), turn=turn)
             continue
         following = calls[places[position] + 1 :][:_CALLS_TO_A_CURE] if position in places else []
         # Calls of the same turn were asked for before the error was seen, so they are no answer to it.
@@ -102,6 +115,7 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
         yield replace(
             _occurrence(start, step, call.time, call.failure, call.name),
             fault=fault,
+            turn=turn,
             context=f"Calling {call.name} with {call.arguments.head}",
             failing_call=_written(call),
             cure=_cure(fault, later),

@@ -39,7 +39,7 @@ def mask_call(name: str, arguments: str) -> str:
 
 
 def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
-    """With a cure, the failing call is left out: a small model that sees both is as likely to copy that one."""
+    """A failing call's arguments are left out, as a small model that sees them copies them."""
     error = f"Failed when: {mask(message, 300).rstrip('.')}."
     if cure:
         return f'{error} For "{mask(request, 120)}" what worked was: {", then ".join(cure)}'

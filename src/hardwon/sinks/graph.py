@@ -33,7 +33,7 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
-        "failures": [row for step in tree.steps for row in lessons.failure_rows(index, start, step)],
+        "failures": [row for step in tree.steps for row in lessons.failure_rows(start, step)],
     }
     retried = await run.get(ids.RETRIED, Retried) if tree.end and tree.end.failure else None
     execution = {

@@ -7,20 +7,20 @@ from hardwon.core.records import RunStart
 from hardwon.core.text import iso
 from hardwon.graph.connection import Row
 from hardwon.journal.reading import RunTree, StepTree
-from hardwon.learning.experience import Occurrence, approach, failures_in, verdicts
+from hardwon.learning.experience import Occurrence, approach, failures_in, telling, verdicts
 from hardwon.learning.index import TASK, Index
 from hardwon.learning.lessons import lesson
 
 CONTEXT = 1000
 
 
-def failure_rows(index: Index, start: RunStart, step: StepTree) -> list[Row]:
+def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
     spec = start.chain.steps[step.begin.index]
     return [
         {
             "signature": found.fault.signature,
             "fields": {
-                **_memory(index, start, step, recallable=found.failure.teaches),
+                **_origin(start, step),
                 **_advice(start, found),
                 "solves": None,  # set by `learn`, which must see whether the cluster had a cure before
                 "clusterId": found.fault.cluster,
@@ -44,9 +44,12 @@ async def learn(index: Index, tree: RunTree, timeout: float) -> None:
     start, end = tree.start, tree.end
     if end is None or not start.learn:
         return
-    found = [failure for step in tree.steps for failure in failures_in(start, step) if failure.failure.teaches]
+    found = [failure for step in tree.steps for failure in telling(failures_in(start, step))]
+    # Only what has these is in an index, and so can be recalled.
+    indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
     successes = [
-        _memory(index, start, step, recallable=True)
+        _origin(start, step)
+        | indexed
         | {
             "id": f"success-{ids.started_ms(start.execution)}-{ids.digest(start.execution, step.frame)[:12]}",
             "step": step.begin.name,
@@ -67,28 +70,25 @@ async def learn(index: Index, tree: RunTree, timeout: float) -> None:
             "learn",
             timeout,
             execution=start.execution,
-            failures=[_advice(start, failure) for failure in found if failure.cure or failure.tried],
+            failures=[_advice(start, failure) | indexed for failure in found],
             successes=successes,
             verdicts=held,
             placing=await index.placing(start.scope, start.request.head) if found or successes else None,
         )
 
 
-def _memory(index: Index, start: RunStart, step: StepTree, *, recallable: bool) -> Row:
-    fields = {
+def _origin(start: RunStart, step: StepTree) -> Row:
+    return {
         "project": start.project,
         "scope": start.scope,
         "executionId": start.execution,
         "stepIndex": step.begin.index,
         "taskDescription": start.request.head[:TASK],
     }
-    # What has no terms and is never embedded is in neither index, so it cannot be recalled.
-    indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
-    return fields | indexed if recallable and start.learn else fields
 
 
 def _advice(start: RunStart, found: Occurrence) -> Row:
-    context = f"Calling {found.failing_call}" if found.failing_call else found.context
+    context = f"Calling {found.failing_call.partition(' ')[0]}" if found.failing_call else found.context
     tools = {found.fault.tool, *(call.partition(" ")[0] for call in found.cure)}
     return {
         "id": found.id,
