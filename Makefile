@@ -42,7 +42,7 @@ bench-learning: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/learning.py --data $(DATA) $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
-	@echo "Installing hardwon and its Python packages into .venv (about 70 MB)."
+	@echo "Installing hardwon and its Python packages into .venv (about 100 MB)."
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	@touch $@
