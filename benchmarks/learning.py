@@ -10,6 +10,7 @@ import os
 import random
 import re
 import time
+from collections import Counter
 from pathlib import Path
 from statistics import mean
 
@@ -33,6 +34,7 @@ SETTINGS = """
     temperature = 0
 """
 TEST_TURNS = 3
+LEARNING_TRIES = 3
 
 
 def keyword_advice(request, failures):
@@ -68,8 +70,12 @@ async def run_all(client, requests, *, temperature=0, **options):
 async def office(project, client, tuning, arms):
     learning, tune, test = tasks()
     chosen = tune if tuning else test
-    results = await run_all(client, [task.request for task in learning], max_turns=5, temperature=0.7)
-    solved = sum(task.solved_by(result.id) for task, result in zip(learning, results, strict=True))
+    unsolved = learning
+    for _ in range(LEARNING_TRIES):
+        results = await run_all(client, [task.request for task in unsolved], max_turns=4, temperature=0.7)
+        unsolved = [task for task, result in zip(unsolved, results, strict=True) if not task.solved_by(result.id)]
+        print(f"learning: unsolved so far: {dict(Counter(task.effect[0] for task in unsolved))}", flush=True)
+    solved = len(learning) - len(unsolved)
     failures = await client.graph.query_nodes("failure_pattern", {"teaches": True}, limit=1000)
     cured = sum("solves" in failure for failure in failures)
     print(f"learning: {solved} of {len(learning)} solved; {len(failures)} failures, {cured} with a cure", flush=True)
@@ -126,7 +132,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tuning", action="store_true", help="use the tuning tasks, and leave the test tasks unseen")
-    parser.add_argument("--arms", default="none,keywords,ours")
+    parser.add_argument("--arms", default="none,ours,keywords")
     options = parser.parse_args()
     problems = read(options.data / "gsm8k.jsonl")
     logs.set_up(Scrubber(), "plain")

@@ -124,7 +124,7 @@ class _ToolCall:
             )
         if outcome.transient or outcome.unknown:
             return await self._failed(outcome.failure, "The tool is in trouble, so try another way.")
-        return await self._failed(outcome.failure, "Correct the call as the error says. Do not repeat it unchanged.")
+        return await self._failed(outcome.failure, f"If the input was wrong, call {spec.name} again with a new input.")
 
     async def _context(self, tool: AnyTool) -> ToolContext:
         inputs = json.loads(await self._run.text(self._start.inputs)) if tool.wants_context else {}

@@ -30,7 +30,7 @@ def opening(system: str, tools: Sequence[ToolSpec]) -> dict[Protocol, list[Messa
     described = [(tool, _schema_of(tool)) for tool in tools]
     text: list[Message] = [{"role": "system", "content": render("text", system=system, tools=described)}]
     # Small models follow the protocol only once they have seen it in the history. The calculator is the one tool
-    # whose result can be made up without being false, so any other step gets the bare form.
+    # whose result can be made up without being false, so any other step gets an imaginary tool, and a correction.
     if tools:
         calculator = any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools)
         turns = render("example", calculator=calculator).split("\n---\n")
