@@ -34,7 +34,7 @@ SETTINGS = """
     temperature = 0
 """
 TEST_TURNS = 3
-LEARNING_TRIES = 3
+LEARNING_TEMPERATURES = (0, 0.5)
 
 
 def keyword_advice(request, failures):
@@ -71,8 +71,8 @@ async def office(project, client, tuning, arms):
     learning, tune, test = tasks()
     chosen = tune if tuning else test
     unsolved = learning
-    for _ in range(LEARNING_TRIES):
-        results = await run_all(client, [task.request for task in unsolved], max_turns=4, temperature=0.7)
+    for temperature in LEARNING_TEMPERATURES:
+        results = await run_all(client, [task.request for task in unsolved], max_turns=4, temperature=temperature)
         unsolved = [task for task, result in zip(unsolved, results, strict=True) if not task.solved_by(result.id)]
         print(f"learning: unsolved so far: {dict(Counter(task.effect[0] for task in unsolved))}", flush=True)
     solved = len(learning) - len(unsolved)

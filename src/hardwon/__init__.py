@@ -9,18 +9,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hardwon.client.approving import AlreadyDecided as AlreadyDecided
     from hardwon.client.blocking import run as run
     from hardwon.client.client import Client as Client, RunNotFound as RunNotFound, connect as connect
     from hardwon.client.handle import RunHandle as RunHandle
-    from hardwon.core.chain import Chain as Chain, Step as Step
+    from hardwon.core.chain import Budget as Budget, Chain as Chain, Check as Check, Step as Step
     from hardwon.core.errors import (
         HardwonError as HardwonError,
         ToolError as ToolError,
         TransientToolError as TransientToolError,
         UsageError as UsageError,
     )
+    from hardwon.core.events import Event as Event
     from hardwon.core.parser import parse_reply as parse_reply
     from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
+    from hardwon.journal.approvals import Approval as Approval
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
     from hardwon.worker.plugin import HardwonPlugin as HardwonPlugin
 
@@ -28,7 +31,10 @@ _MODULES = {
     "client.blocking": ["run"],
     "client.client": ["Client", "RunNotFound", "connect"],
     "client.handle": ["RunHandle"],
-    "core.chain": ["Chain", "Step"],
+    "core.chain": ["Budget", "Chain", "Check", "Step"],
+    "core.events": ["Event"],
+    "client.approving": ["AlreadyDecided"],
+    "journal.approvals": ["Approval"],
     "core.errors": ["HardwonError", "ToolError", "TransientToolError", "UsageError"],
     "core.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -23,6 +23,16 @@ class Reply:
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
     delay: float = 0
+    pace: float = 0
+    cut_after: int | None = None
+
+    def slowly(self, seconds: float) -> Reply:
+        """Stream it with this pause before each word."""
+        return replace(self, pace=seconds)
+
+    def broken(self, words: int) -> Reply:
+        """End its stream, without an error, after so many words."""
+        return replace(self, cut_after=words)
 
     def after(self, seconds: float) -> Reply:
         return replace(self, delay=seconds)
@@ -116,6 +126,24 @@ class ScriptedModel:
         self.close()
 
 
+def _chunks(body: Any) -> list[dict[str, Any]]:
+    """Cut a completion into a stream. Any other body is sent as it is."""
+    match body:
+        case {"choices": [{"message": dict(message), "finish_reason": str(reason)}]} if isinstance(
+            message.get("content") or "", str
+        ):
+            text = message.get("content") or ""
+            words = re.findall(r"\s*\S+|\s+", text) if len(text) < 10_000 else [text]
+            calls = [{"index": n, **call} for n, call in enumerate(message.get("tool_calls") or ())]
+            deltas = [*({"content": word} for word in words), {**message, "content": None, "tool_calls": calls}]
+            choices: list[dict[str, Any]] = [
+                *({"delta": delta} for delta in deltas),
+                {"delta": {}, "finish_reason": reason},
+            ]
+            return [*({"choices": [{"index": 0, **choice}]} for choice in choices), {**body, "choices": []}]
+    return []
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 2048
     model: ScriptedModel
@@ -141,7 +169,18 @@ class _Handler(BaseHTTPRequestHandler):
             scripted = self.server.model._script(request)
         except Exception as fault:
             scripted = error(400, f"The script raised {fault!r}")
-        return self._send(say(scripted) if isinstance(scripted, str) else scripted)
+        reply = say(scripted) if isinstance(scripted, str) else scripted
+        if body.get("stream") and reply.status == 200 and (chunks := _chunks(reply.body)):
+            return self._stream(reply, chunks[: reply.cut_after])
+        return self._send(reply)
+
+    def _stream(self, reply: Reply, chunks: list[dict[str, Any]]) -> None:
+        time.sleep(reply.delay)
+        events = [f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks] + [b"data: [DONE]\n\n"]
+        self._start(reply, "text/event-stream", sum(map(len, events)))
+        for event in events if reply.pace else [b"".join(events)]:
+            time.sleep(reply.pace)
+            self.wfile.write(event)
 
     def _send(self, reply: Reply) -> None:
         time.sleep(reply.delay)
@@ -149,16 +188,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         data = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        self._start(reply, "application/json", len(data))
+        self.wfile.write(data)
+
+    def _start(self, reply: Reply, kind: str, length: int) -> None:
         self.send_response(reply.status)
-        for name, value in {
-            "content-type": "application/json",
-            "content-length": str(len(data)),
-            **reply.headers,
-        }.items():
+        for name, value in {"content-type": kind, "content-length": str(length), **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        with suppress(ConnectionError):
-            self.wfile.write(data)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

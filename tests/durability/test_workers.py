@@ -151,7 +151,7 @@ async def test_a_hanging_tool_times_out_and_is_not_started_again(project, model)
     [
         (True, ConnectionError, 2, 3, "fine"),
         (True, TransientToolError, 9, 3, "try another way"),
-        (True, ValueError, 1, 1, "Correct the call"),
+        (True, ValueError, 1, 1, "with a new input"),
         (False, ConnectionResetError, 1, 1, "outcome is unknown"),
         (False, ConnectionRefusedError, 1, 1, "try another way"),
     ],

@@ -52,11 +52,11 @@ async def test_a_recovery_teaches_what_worked_to_requests_that_mean_the_same(pro
         assert "these tools, in this order: menu, book." in await prompt_for(client, model, f"{BOOKING} at 8")
     (quoted,) = [line for line in prompt.splitlines() if "PWNED" in line]
     assert quoted.startswith("> Failed when: Cannot read the date") and prompt.startswith(HEADING)
-    assert quoted.endswith(f'For "{BOOKING}" what worked was: book {{"date": "05.03.2027"}}')
+    assert quoted.endswith(f'For "{BOOKING}" what worked was: book(05.03.2027)')
     (lesson,) = project.json("lessons", PARAPHRASE)
     assert (lesson["execution_id"], f"> {lesson['lesson']}") == (first.id, quoted) and 0.4 < lesson["score"] < 1
     assert lesson["id"].startswith("failure-") and lesson["error_message"].startswith("Cannot read the date")
-    assert lesson["failing_call"] == 'book {"date": "next Friday"}'
+    assert lesson["failing_call"] == "book(next Friday)"
     assert "What worked: menu, book" in project.cli("lessons", BOOKING).stdout
     assert project.json("lessons", UNRELATED) == []
 
@@ -69,14 +69,14 @@ async def test_an_error_that_was_solved_before_comes_with_its_cure_whatever_the_
         for options, cured in (({}, True), ({"scope": "other"}, False), ({"lessons": False}, False)):
             recovers(model, "the 3rd of May")
             await finish(client, UNRELATED, learn=False, **options)
-            assert ('what worked was: book {"date": "05.03.2027"}' in model.requests[-2].last) == cured
+            assert ("what worked was: book(05.03.2027)" in model.requests[-2].last) == cured
 
 
 async def test_a_step_that_fails_keeps_what_it_tried(project, model):
     model.script([call("menu"), call("calculator", expression="1+1")])
     async with served(project, menu) as client:
         await finish(client, BOOKING, max_turns=2)
-        assert 'Tried: menu {}; calculator {"expression": "1+1"}' in await prompt_for(client, model, BOOKING)
+        assert "Tried: menu, calculator" in await prompt_for(client, model, BOOKING)
     assert project.nodes("success_pattern") == []
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from hardwon import ToolContext, UsageError, tool
 from hardwon.core import templates
+from hardwon.core.chain import Step
 from hardwon.core.conversation import Conversation, Exchange, size
 from hardwon.core.records import CallRequest, ModelCall, StepBegin, Text, ToolCall, Usage, View
 from hardwon.core.replies import Reply, understand
@@ -113,7 +114,7 @@ def test_a_fitted_conversation_fits_and_keeps_calls_with_their_results(window, t
             [ToolCall(time=0, ended=0, call_id="", name="t", arguments=Text(), output=text(n)) for n in lengths],
         )
 
-    begin = StepBegin(time=0, index=0, name="s", task=text(task), opening={"native": []})
+    begin = StepBegin(time=0, step=Step(name="s"), label="s", scope="default", task=text(task), opening={"native": []})
     conversation = Conversation(begin, "é" * task, [exchange(*pair) for pair in enumerate(turns)])
     messages = conversation.messages(conversation.fit("native", window, reserved=0))
     assert size(messages) <= window * 3

@@ -10,8 +10,9 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
-from hardwon.activities import model_calls, pruning, runs, steps, tool_calls
+from hardwon.activities import approvals, beginnings, endings, model_calls, pruning, reviews, runs, tool_calls
 from hardwon.activities.flights import Flights
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
 from hardwon.core import ids, state
@@ -41,6 +42,8 @@ class Activities:
             self.begin_step,
             self.call_model,
             self.call_tool,
+            self.judge,
+            self.decide,
             self.end_step,
             self.end_run,
             self.sync,
@@ -55,26 +58,36 @@ class Activities:
             return await runs.start(self.runtime, request)
 
     @activity.defn(name=state.BEGIN_STEP)
-    async def begin_step(self, at: state.AtFrame) -> state.Begun:
+    async def begin_step(self, at: state.At) -> state.Plan:
         async with self._working_on(at.run) as run:
-            return await steps.begin(self.runtime, run, at.frame)
+            return await beginnings.begin(self.runtime, run, at.position)
 
     @activity.defn(name=state.CALL_MODEL)
-    async def call_model(self, at: state.AtFrame) -> state.Turn:
+    async def call_model(self, at: state.CallModel) -> state.Turn:
         async with self._working_on(at.run, calling=True) as run:
-            key = ids.call_id(run.execution, ids.model_call(at.frame.path, at.frame.turn))
-            return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, at.frame))
+            key = ids.call_id(run.execution, ids.model_call(at.frame, at.turn))
+            return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, at))
 
     @activity.defn(name=state.CALL_TOOL)
-    async def call_tool(self, at: state.CallTool) -> str:
+    async def call_tool(self, at: state.At) -> state.Called:
         async with self._working_on(at.run, calling=True) as run:
-            key = ids.call_id(run.execution, ids.tool_call(at.frame, at.turn, at.call))
-            return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, at))
+            key = ids.call_id(run.execution, at.position)
+            return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, at.position))
+
+    @activity.defn(name=state.JUDGE)
+    async def judge(self, at: state.At) -> state.Judged:
+        async with self._working_on(at.run) as run:
+            return await reviews.judge(run, at.position)
+
+    @activity.defn(name=state.DECIDE)
+    async def decide(self, request: state.Decide) -> bool:
+        async with self._working_on(request.run) as run:
+            return await approvals.decide(run, request)
 
     @activity.defn(name=state.END_STEP)
     async def end_step(self, request: state.EndStep) -> bool:
         async with self._working_on(request.run) as run:
-            return await steps.end(run, request)
+            return await endings.end(run, request)
 
     @activity.defn(name=state.END_RUN)
     async def end_run(self, request: state.EndRun) -> dict[str, Any]:
@@ -121,13 +134,13 @@ class Activities:
         except ApplicationError:
             raise
         except Exception as error:
-            if not isinstance(error, HardwonError):
+            if not isinstance(error, HardwonError | RPCError):
                 log.exception("An activity met an error that hardwon does not expect.")
             # The message enters Temporal's history. Its cause does not, as that is not scrubbed.
             raise ApplicationError(
                 self.runtime.journal.scrub.error(str(error)[:4000]),
                 type="BadInput" if isinstance(error, UsageError) else type(error).__name__,
-                non_retryable=not isinstance(error, StoreUnavailable | GraphUnavailable | MemoryError),
+                non_retryable=not isinstance(error, StoreUnavailable | GraphUnavailable | RPCError | MemoryError),
             ) from None
         finally:
             heart.cancel()

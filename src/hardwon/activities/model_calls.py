@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import time
 from typing import Any
 
 from hardwon.activities.runtime import Runtime
+from hardwon.activities.streaming import Teller
 from hardwon.core import ids, limits, state
 from hardwon.core.errors import UsageError
-from hardwon.core.records import Failure, ModelCall, ModelSpec
-from hardwon.core.replies import Reply, understand
+from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Usage
+from hardwon.core.replies import Meaning, Reply, typed, understand
 from hardwon.core.text import shorten
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import read_conversation
+from hardwon.llm import prices
 from hardwon.llm.asking import Question
 from hardwon.llm.endpoint import Endpoint
 from hardwon.llm.faults import ModelError, Transient
@@ -26,29 +29,29 @@ _NOTICE = (
 )
 
 
-async def call(runtime: Runtime, run: RunJournal, frame: state.Frame) -> state.Turn:
-    position = ids.model_call(frame.path, frame.turn)
+async def call(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state.Turn:
+    position = ids.model_call(at.frame, at.turn)
     while True:
         found = await attempts.settle(run, position, ModelCall, runtime.owner, repeatable=True)
         if isinstance(found, ModelCall):
-            return _turn(found)
-        if turn := await _ModelCall(runtime, run, frame, position).attempt(found):
+            return await _turn(run, at, found)
+        if turn := await _ModelCall(runtime, run, at, position).attempt(found):
             return turn
 
 
 class _ModelCall:
-    def __init__(self, runtime: Runtime, run: RunJournal, frame: state.Frame, position: str) -> None:
+    def __init__(self, runtime: Runtime, run: RunJournal, at: state.CallModel, position: str) -> None:
         self._runtime = runtime
         self._run = run
-        self._frame = frame
+        self._at = at
         self._position = position
         self._began = time.time()
 
     async def attempt(self, opening: attempts.Opening) -> state.Turn | None:
         """Return None if another worker took the opening."""
-        frame, start = self._frame, await self._run.start()
-        step = start.chain.steps[frame.step]
-        conversation = await read_conversation(self._run, frame.path, frame.turn)
+        at, start = self._at, await self._run.start()
+        conversation = await read_conversation(self._run, at.frame, at.turn)
+        step = conversation.begin.step
         preferred = start.models[step.model or ""]
         model, endpoint, obstacle = self._choose(preferred)
         question = Question(
@@ -56,8 +59,9 @@ class _ModelCall:
             step,
             {name: start.tools[name] for name in step.tools},
             model,
-            start.protocol or model.protocol,
-            _NOTICE.format(repeats=frame.repeats) if frame.repeats >= REPEATS_BEFORE_NOTICE else "",
+            # With no tools there is nothing to say but the JSON, which the server can then enforce.
+            "native" if step.output_schema and not step.tools else start.protocol or model.protocol,
+            _NOTICE.format(repeats=at.repeats) if at.repeats >= REPEATS_BEFORE_NOTICE else "",
         )
         if endpoint is None:
             assert obstacle
@@ -68,21 +72,38 @@ class _ModelCall:
                 self._began = time.time()
             if not await attempts.begin(self._run, self._position, opening, self._runtime.owner, model.timeout):
                 return None
+            final = conversation.begin.final and step.check is None
+            teller = Teller(self._run, ids.attempt(self._position, opening.number), final)
             try:
-                reply = await question.ask(endpoint)
+                reply = await self._ask(question, endpoint, teller)
             except Transient as error:
                 await attempts.fail(self._run, self._position, opening, self._failure(error))
                 can_fall_back = model is preferred and model.fallback and endpoint.breaker.is_open
                 return await self._put_off(question, error, soon=bool(can_fall_back))
             except ModelError as error:
                 return await self._record(question, failure=self._failure(error))
-        return await self._record(question, **await self._understood(question, reply))
+        meaning = self._meaning(question, reply)
+        await teller.finish(meaning.answer)
+        return await self._record(question, **await self._fields(question, reply, meaning))
+
+    async def _ask(self, question: Question, endpoint: Endpoint, teller: Teller) -> Reply:
+        def answer_so_far() -> str:
+            reply = Reply(question.written.text(), [], None, None, Usage())
+            return understand(reply, question.view.protocol, question.tools, 0, 0).answer or ""
+
+        if question.step.output_schema is not None:
+            return await question.ask(endpoint)
+        telling = asyncio.create_task(teller.keep_telling(answer_so_far))
+        try:
+            return await question.ask(endpoint)
+        finally:
+            telling.cancel()
 
     def _choose(self, preferred: ModelSpec) -> tuple[ModelSpec, Endpoint | None, Transient | None]:
         """Return the model to call with its endpoint, or else what stands in the way."""
         obstacles = []
         # A provider that hangs would use up a run's time long before it had failed often enough to open its breaker.
-        order = -1 if self._frame.waited > preferred.retry_for / 3 else 1
+        order = -1 if self._at.waited > preferred.retry_for / 3 else 1
         for model in filter(None, (preferred, preferred.fallback)[::order]):
             try:
                 endpoint = self._runtime.endpoints.get(model)
@@ -96,9 +117,9 @@ class _ModelCall:
 
     async def _put_off(self, question: Question, error: Transient, *, soon: bool = False) -> state.Turn:
         spent = time.time() - self._began
-        waited, limit = self._frame.waited + spent, question.model.retry_for
+        waited, limit = self._at.waited + spent, question.model.retry_for
         # The ceiling grows with the outage: a short one ends promptly, and a long one costs few calls.
-        backoff = min(0.5 * 2 ** min(self._frame.tries, 16), max(8.0, waited / 8)) * random.uniform(0.5, 1)
+        backoff = min(0.5 * 2 ** min(self._at.tries, 16), max(8.0, waited / 8)) * random.uniform(0.5, 1)
         delay = 0 if soon else max(backoff, (error.retry_after or 0) + random.uniform(0.05, 0.25))
         failure = self._failure(error)
         if waited + delay > limit:
@@ -108,15 +129,20 @@ class _ModelCall:
         reason = shorten(f"model {question.model.alias}: {failure.message}", 300)
         return state.Turn(wait=reason, delay=delay, spent=spent)
 
-    async def _understood(self, question: Question, reply: Reply) -> dict[str, Any]:
-        frame = self._frame
-        meaning = understand(reply, question.view.protocol, question.tools, frame.turn, frame.misses)
+    def _meaning(self, question: Question, reply: Reply) -> Meaning:
+        meaning = understand(reply, question.view.protocol, question.tools, self._at.turn, self._at.misses)
+        schema = question.step.output_schema
+        return meaning if schema is None else typed(meaning, schema, self._at.misses)
+
+    async def _fields(self, question: Question, reply: Reply, meaning: Meaning) -> dict[str, Any]:
+        reported = reply.usage.total_tokens > 0
+        cost = prices.cost(question.model, reply.usage, reply.cached_tokens) if reported else None
         return {
             "content": await self._run.keep(reply.content),
             "said": "" if meaning.answer else self._run.journal.scrub(meaning.said)[: limits.HEAD + 1],
             "response_model": reply.model,
             "finish_reason": reply.finish_reason,
-            "usage": reply.usage,
+            "usage": reply.usage.model_copy(update={"cost": cost}),
             "calls": meaning.calls,
             "answer": None if meaning.answer is None else await self._run.keep(meaning.answer),
             "failure": meaning.failure and self._runtime.scrubbed(meaning.failure),
@@ -132,17 +158,22 @@ class _ModelCall:
             request_bytes=question.request_bytes,
             **outcome,
         )
-        return _turn(await self._run.put(self._position, entry))
+        return await _turn(self._run, self._at, await self._run.put(self._position, entry))
 
     def _failure(self, error: ModelError) -> Failure:
         return self._runtime.scrubbed(Failure.of(error, teaches=error.teaches).model_copy(update={"type": error.type}))
 
 
-def _turn(entry: ModelCall) -> state.Turn:
-    paid = not entry.reused_from
-    return state.Turn(
-        calls=len(entry.calls),
-        last=not entry.calls and entry.feedback is None,
-        input_tokens=entry.usage.input_tokens * paid,
-        output_tokens=entry.usage.output_tokens * paid,
-    )
+async def _turn(run: RunJournal, at: state.CallModel, entry: ModelCall) -> state.Turn:
+    turn = state.Turn(len(entry.calls), not entry.calls and entry.feedback is None, entry.answer is not None)
+    if entry.reused_from:
+        return turn
+    usage = entry.usage
+    turn.input_tokens, turn.output_tokens = usage.input_tokens, usage.output_tokens
+    if usage.cost is None and not usage.total_tokens:
+        # A server that reports no usage must not be a way round the budget.
+        usage = Usage(input_tokens=entry.request_bytes // 3, output_tokens=entry.content.size // 3)
+        step = (await run.need(ids.begin(at.frame), StepBegin)).step
+        usage = usage.model_copy(update={"cost": prices.cost((await run.start()).models[step.model or ""], usage)})
+    turn.charged, turn.cost = usage.total_tokens, usage.cost or 0
+    return turn

@@ -9,17 +9,16 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from hardwon.activities import snapshot
+from hardwon.activities.beginnings import chain_plan
+from hardwon.activities.origins import Origins
 from hardwon.activities.runtime import Runtime
 from hardwon.core import ids, limits, state
-from hardwon.core.chain import UPLOADED, RetryInput, RunInput
 from hardwon.core.errors import UsageError
-from hardwon.core.records import Failure, Retried, RunEnd, RunStart
+from hardwon.core.inputs import UPLOADED, read_input
+from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
 from hardwon.core.text import map_strings, well_formed
-from hardwon.core.validation import read_input
 from hardwon.journal.closing import close_run
-from hardwon.journal.deriving import copy_good_turns, copy_text
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.settings import models
 
@@ -35,8 +34,12 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     if (entry := await run.get(ids.RUN_START, RunStart)) is None:
         given = read_input(map_strings(await _download(journal, run) if uploaded else request.input, well_formed))
+        origins = Origins(journal, runtime.settings, runtime.tools)
+        resolved = await origins.resolve(given)
+        for alias in resolved.models:
+            models.address(runtime.settings, alias)
         await journal.mark_open(run.execution)
-        fields = await (_fresh(runtime, run, given) if isinstance(given, RunInput) else _retry(runtime, run, given))
+        fields = await origins.prepare(given, resolved, run)
         entry = RunStart(
             execution=run.execution,
             workflow_id=activity.info().workflow_id or "",
@@ -44,6 +47,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
             time=request.time,
             project=journal.project,
             caller=request.caller,
+            approval_timeout=runtime.settings.file.approval_timeout,
             **fields,
         )
         entry = await run.put(ids.RUN_START, entry)
@@ -53,7 +57,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
         await journal.discard_upload(run.execution)
     return state.RunState(
         run=state.RunRef(run.execution, store),
-        steps=len(entry.chain.steps),
+        root=state.Frame("", chain_plan(entry.chain.name, entry.chain, entry.budget, entry.time)),
         project=entry.project,
         scope=entry.scope,
         sinks=[state.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
@@ -85,43 +89,3 @@ async def _download(journal: Journal, run: RunJournal) -> Any:
         return json.loads(data)
     error = wrong_store(journal, run.execution)
     raise error if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER else UsageError(error.message)
-
-
-async def _fresh(runtime: Runtime, run: RunJournal, given: RunInput) -> dict[str, Any]:
-    return {
-        **_checked(runtime, snapshot.of_input(given, runtime.settings, runtime.tools)),
-        **given.model_dump(include={"scope", "metadata", "lessons", "learn", "protocol"}),
-        "request": await run.keep(given.request),
-        "inputs": await run.keep(json.dumps(given.inputs, ensure_ascii=False)),
-    }
-
-
-async def _retry(runtime: Runtime, run: RunJournal, given: RetryInput) -> dict[str, Any]:
-    origin = runtime.journal.run(given.retry)
-    began, ended = (
-        await origin.get(ids.RUN_START, RunStart, fresh=True),
-        await origin.get(ids.RUN_END, RunEnd),
-    )
-    if began is None or ended is None or ended.status != "failed":
-        raise UsageError(f"{given.retry} is not a failed run in this project's journal, so it cannot be retried.")
-    resolved = _checked(runtime, snapshot.of_chain(began.chain, runtime.settings, runtime.tools, given.model))
-    await copy_good_turns(origin, run)
-    texts = {name: await copy_text(origin, run, getattr(began, name)) for name in ("request", "inputs")}
-    # Two retries of one run would each make the calls that it had not reached. The claim comes after the
-    # copying, so that a retry which is stopped during that does not use it up.
-    heir = await origin.put(ids.RETRIED, Retried(execution=run.execution))
-    if heir.execution != run.execution:
-        await runtime.journal.erase(run.execution)
-        raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
-    return {
-        **resolved,
-        **began.model_dump(include={"scope", "metadata", "lessons", "learn", "protocol"}),
-        **texts,
-        "derived_from": origin.execution,
-    }
-
-
-def _checked(runtime: Runtime, resolved: snapshot.Snapshot) -> dict[str, Any]:
-    for alias in resolved.models:
-        models.address(runtime.settings, alias)
-    return vars(resolved)

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import json
 import time
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import prompts
+from hardwon.activities import approvals
 from hardwon.activities.paging import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
-from hardwon.core import ids, state
+from hardwon.core import ids, limits, schemas, state
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import suggest
 from hardwon.core.records import (
+    CANCELLED,
+    Ask,
+    CallRequest,
+    Decision,
     Failure,
-    Lesson,
     ModelCall,
-    Page,
     RunStart,
+    StepBegin,
+    StepEnd,
     Text,
     ToolCall,
     ToolSpec,
@@ -32,7 +37,10 @@ from hardwon.core.records import (
 )
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import read_conversation, read_exchange, step_call
+from hardwon.learning import copying
 from hardwon.learning.experience import fault_of
+from hardwon.learning.lessons import mask_call
 from hardwon.tools import calling
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
 
@@ -45,32 +53,43 @@ _UNKNOWN = "Its outcome is unknown: it may have taken effect. Do not repeat it. 
 _INTERRUPTED = Failure(type="OutcomeUnknown", message="The worker stopped during this call.", teaches=False)
 
 
-async def call(runtime: Runtime, run: RunJournal, at: state.CallTool) -> str:
-    """Return a digest of the call and its result, by which the workflow notices an agent that is stuck."""
-    reply = await run.need(ids.model_call(at.frame, at.turn), ModelCall)
-    entry = await _ToolCall(runtime, run, await run.start(), at, reply).result()
+async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called:
+    frame, turn, index = ids.split_call(position) or ("", 0, 0)
+    begin = await run.need(ids.begin(frame), StepBegin)
+    if begin.step.shape == "tool":
+        request, author = await step_call(run, begin), begin.reused_from
+    else:
+        reply = await run.need(ids.model_call(frame, turn), ModelCall)
+        request, author = reply.calls[index or 0], reply.reused_from
+    key = ids.digest(author or run.execution, position)
+    entry = await _ToolCall(runtime, run, await run.start(), begin, position, request, key).result()
+    if isinstance(entry, state.Called):
+        return entry
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
-    return ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)
+    return state.Called(int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16))
 
 
+@dataclass
 class _ToolCall:
-    def __init__(
-        self, runtime: Runtime, run: RunJournal, start: RunStart, at: state.CallTool, reply: ModelCall
-    ) -> None:
-        self._runtime = runtime
-        self._run = run
-        self._start = start
-        self._at = at
-        self._request = reply.calls[at.call]
-        self._position = ids.tool_call(at.frame, at.turn, at.call)
-        self._key = ids.digest(reply.reused_from or run.execution, self._position)
-        self._began = time.time()
+    _runtime: Runtime
+    _run: RunJournal
+    _start: RunStart
+    _begin: StepBegin
+    _position: str
+    _request: CallRequest
+    _key: str
+    _began: float = field(default_factory=time.time)
 
-    async def result(self) -> ToolCall:
+    @property
+    def _is_step(self) -> bool:
+        return self._begin.step.shape == "tool"
+
+    async def result(self) -> ToolCall | state.Called:
+        """Return the call's entry, or what the workflow must see to first."""
         if entry := await self._run.get(self._position, ToolCall):
             return entry
-        name, offered = self._request.name, self._start.chain.steps[self._at.step].tools
-        if name not in offered and name != PAGER.name:
+        name, offered = self._request.name, self._begin.step.tools
+        if name not in offered and name != PAGER.name and not self._is_step:
             hint = f"The tools are: {', '.join(offered)}." if offered else "There are no tools. Give your answer."
             nearest = suggest(name, offered)
             message = f"Unknown tool {name!r}. {nearest + ' ' if nearest.endswith('?') else ''}{hint}"
@@ -80,40 +99,61 @@ class _ToolCall:
             if self._request.problem:
                 raise BadArguments(self._request.problem)
             if spec is PAGER:
-                return await self._record(*await read_page(self._run, self._at, self._request.arguments))
+                frame, turn, _ = ids.split_call(self._position) or ("", 0, 0)
+                text, page = await read_page(self._run, frame, turn, self._request.arguments)
+                return await self._record(text, page=page)
+            if spec.chain:
+                return await self._chain(spec)
             if (tool := self._runtime.tools.get(name)) is None:
                 return await self._missing(spec)
             arguments = tool.check(self._request.arguments)
         except BadArguments as error:
             failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
             return await self._not_made(spec, failure, prompts.usage(spec))
-        while (entry := await self._attempt(tool, spec, arguments)) is None:
+        if await self._is_copied():
+            message = "This call was not made: its values are those of an earlier request, quoted in a lesson."
+            failure = Failure(type="CopiedFromLesson", message=message, teaches=False)
+            return await self._failed(failure, f"Call {name} with the values of your own task, in the same form.")
+        while (found := await self._attempt(tool, spec, arguments)) is None:
             pass
-        return entry
+        return found
 
-    async def _attempt(self, tool: AnyTool, spec: ToolSpec, arguments: BaseModel) -> ToolCall | None:
+    async def _attempt(
+        self, tool: AnyTool, spec: ToolSpec, arguments: dict[str, Any]
+    ) -> ToolCall | state.Called | None:
         """Return None if another worker took the opening."""
         run, owner = self._run, self._runtime.owner
         repeatable = spec.idempotent and tool.spec.idempotent
         opening = await attempts.settle(run, self._position, ToolCall, owner, repeatable=repeatable)
         if isinstance(opening, ToolCall):
             return opening
-        marker = self._marker(tool.keywords(arguments, None))
-        if opening.interrupted and (not repeatable or opening.number >= MOST_ATTEMPTS):
-            self._began = opening.interrupted.time
+        marker, cut_short = self._marker(arguments), opening.interrupted
+        # A step has no model to find another way, so in a retry a person decides whether its call is made again.
+        inherited = bool(
+            self._is_step
+            and cut_short
+            and self._begin.reused_from
+            and opening.number == 1
+            and cut_short.time < self._start.time
+        )
+        if cut_short and not inherited and (not repeatable or opening.number >= MOST_ATTEMPTS):
+            self._began = cut_short.time
             return await self._unknown(marker, _INTERRUPTED)
-        if not repeatable and await run.get(marker, UnknownOutcome):
-            message = "This call was not made, because the identical call was made before and gave no result."
-            return await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
+        keywords = arguments | dict.fromkeys(tool.context_parameters, await self._context(tool))
+        doubtful = not repeatable and (inherited or await run.get(marker, UnknownOutcome) is not None)
+        if (opening.number == 0 or inherited) and (
+            obstacle := await self._obstacle(tool, arguments, keywords, doubtful)
+        ):
+            return obstacle
 
-        keywords = tool.keywords(arguments, await self._context(tool))
         self._began = time.time()
         if not await attempts.begin(run, self._position, opening, owner, spec.timeout):
             return None
         with self._runtime.around_tool(run.execution, self._position):
             outcome = await calling.call(tool, keywords, spec.timeout)
         if outcome.failure is None:
-            return await self._record(outcome.output)
+            structured = self._is_step and outcome.value is not None
+            return await self._record(outcome.value or "" if structured else outcome.output, structured=structured)
         if outcome.unknown and not repeatable:
             return await self._unknown(marker, outcome.failure)
         if outcome.transient and repeatable and opening.errors + 1 < MOST_ERRORS:
@@ -126,9 +166,76 @@ class _ToolCall:
             return await self._failed(outcome.failure, "The tool is in trouble, so try another way.")
         return await self._failed(outcome.failure, f"If the input was wrong, call {spec.name} again with a new input.")
 
-    async def _context(self, tool: AnyTool) -> ToolContext:
-        inputs = json.loads(await self._run.text(self._start.inputs)) if tool.wants_context else {}
-        return ToolContext(self._start.scope, inputs, self._run.execution, self._key, self._runtime.deps)
+    async def _obstacle(
+        self, tool: AnyTool, arguments: dict[str, Any], keywords: dict[str, Any], doubtful: bool
+    ) -> ToolCall | state.Called | None:
+        """Return what keeps the call from being made: a refusal, or a request for approval."""
+        run, position = self._run, self._position
+        forked = tool.name in self._start.guarded
+        guarded = self._start.tools[tool.name].approval or tool.spec.approval
+        if not (guarded or forked or self._is_step):
+            message = "This call was not made, because the identical call was made before and gave no result."
+            return (
+                await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
+                if doubtful
+                else None
+            )
+        if decision := await run.get(ids.decision(position), Decision):
+            advice = "The call was not made. Do not repeat it. Go on without it, or tell the user."
+            return await self._failed(decision.failure, advice) if decision.failure else None
+        asks = (
+            doubtful or forked or (self._is_step and self._begin.step.approval) or await run.get(ids.ask(position), Ask)
+        )
+        if not (asks or (guarded and await calling.needs_approval(tool, keywords))):
+            return None
+        warning = approvals.UNKNOWN if doubtful else approvals.FORKED if forked else ""
+        until = await approvals.ask(run, self._start, position, self._begin, tool.name, arguments, warning)
+        return state.Called(ask_until=until)
+
+    async def _is_copied(self) -> bool:
+        """A model that has been told this, and makes the call again, is taken at its word."""
+        frame, turn, _ = ids.split_call(self._position) or ("", 0, 0)
+        latest = (await read_exchange(self._run, frame, turn - 1)).results if turn else ()
+        lessons = [*self._begin.lessons, *(call.lesson for call in latest if call.lesson)]
+        if not lessons or any(call.failure and call.failure.type == "CopiedFromLesson" for call in latest):
+            return False
+        if not (foreign := copying.quoted_in(mask_call(self._request.name, (await self._arguments()).head), lessons)):
+            return False
+        conversation = await read_conversation(self._run, frame, turn)
+        results = [call.output.head for past in conversation.exchanges for call in past.results if not call.failure]
+        earlier = [text.head for text in self._begin.asked_before.values()]
+        return not foreign <= copying.words(" ".join([conversation.task, *earlier, *results]))
+
+    async def _chain(self, spec: ToolSpec) -> ToolCall | state.Called:
+        frame = ids.called_chain(self._position)
+        if end := await self._run.get(ids.end(frame), StepEnd):
+            self._began = (await self._run.need(ids.begin(frame), StepBegin)).time
+            if end.output:
+                return await self._record(await self._run.text(end.output))
+            failure = end.failure or Failure(type=CANCELLED, message="The chain was stopped.")
+            # The step that failed has taught what there is to teach.
+            return await self._failed(failure.model_copy(update={"teaches": False}), "Try another way.")
+        if faults := schemas.misfits(spec.parameters, self._request.arguments):
+            raise BadArguments("; ".join(faults) + ".")
+        if ids.depth(frame) >= limits.DEPTH:
+            failure = Failure(type="TooDeep", message=f"Chains nest at most {limits.DEPTH} deep.")
+            return await self._failed(failure, "Do the work yourself.")
+        return state.Called(chain=True)
+
+    async def _context(self, tool: AnyTool) -> ToolContext | None:
+        if not tool.context_parameters:
+            return None
+        inputs = json.loads(await self._run.text(await self._inputs()))
+        return ToolContext(self._begin.scope, inputs, self._run.execution, self._key, self._runtime.deps)
+
+    async def _inputs(self) -> Text:
+        """Return those of the nearest chain that a step started. The inputs of a called chain are a model's choice."""
+        frame = ids.owner(self._position) or ""
+        trusted = frame.partition(".t")[0]
+        for above in ids.ancestors(trusted):
+            if inputs := (await self._run.need(ids.begin(above), StepBegin)).inputs:
+                return inputs
+        return self._start.inputs
 
     async def _missing(self, spec: ToolSpec) -> ToolCall:
         message = f"This worker has no tool {spec.name!r}."
@@ -160,15 +267,18 @@ class _ToolCall:
     async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
         failure, lesson = self._runtime.scrubbed(failure), None
         output = f"Error ({failure.type}): {failure.message}\n{advice}".rstrip()
-        if failure.teaches:
-            fault = fault_of(self._start, failure, self._request.name, await self._arguments())
+        if failure.teaches and not self._is_step:
+            fault = fault_of(
+                self._start.model_copy(update={"scope": self._begin.scope}),
+                failure,
+                self._request.name,
+                await self._arguments(),
+            )
             if lesson := await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster)):
                 output += f"\n\n{prompts.render('cure', lesson=lesson)}"
         return await self._record(output, failure=failure, lesson=lesson)
 
-    async def _record(
-        self, output: str, page: Page | None = None, failure: Failure | None = None, lesson: Lesson | None = None
-    ) -> ToolCall:
+    async def _record(self, output: str, **more: Any) -> ToolCall:
         entry = ToolCall(
             time=self._began,
             ended=time.time(),
@@ -176,11 +286,9 @@ class _ToolCall:
             name=self._request.name,
             arguments=await self._arguments(),
             output=await self._run.keep(output),
-            page=page,
-            lesson=lesson,
-            failure=failure,
+            **more,
         )
         return await self._run.put(self._position, entry)
 
     async def _arguments(self) -> Text:
-        return await self._run.keep(json.dumps(self._request.arguments, ensure_ascii=False))
+        return await self._run.keep_value(self._request.arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from hardwon.core import limits, templates
+from hardwon.core import checking, limits
 from hardwon.core.chain import Chain
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.text import map_strings, well_formed
@@ -18,6 +19,8 @@ from hardwon.core.validation import Locate, Location, dotted, refusal, validate
 BUILT_IN = Path(__file__).parent
 SUFFIXES = (".yaml", ".yml")
 
+_TAG = "tag:yaml.org,2002:"
+_DATA = ("output_schema", "args", "inputs", "for_each")
 _MOST_NODES = 100_000
 """Aliases can make a small file expand without end."""
 
@@ -29,10 +32,8 @@ class Source:
     chain: Chain
     locate: Locate
 
-    def checked(self, tools: Mapping[str, object] | None) -> Chain:
-        """Check the templates, and the tools too unless only a worker knows them."""
-        known = tools if tools is not None else {name: None for step in self.chain.steps for name in step.tools}
-        if problems := list(templates.problems(self.chain, known)):
+    def checked(self, known: checking.Known | None) -> Chain:
+        if problems := list(checking.problems(self.chain, known)):
             raise refusal(problems, self.locate)
         return self.chain
 
@@ -83,7 +84,7 @@ def read(path: Path) -> Source:
 class _Loader(yaml.SafeLoader):
     """Leaves `no`, `1.10`, `010` and dates as the text that was typed. The schema decides what is a number."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         start: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
@@ -106,7 +107,29 @@ def _parse(data: bytes) -> tuple[yaml.Node | None, Any]:
                     raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
                 keys.add(str(key.value))
                 pending.append(value)
+    _type_data(root)
     return root, root and loader.construct_document(root)
+
+
+def _type_data(node: yaml.Node | None, under: str = "", key: str = "") -> None:
+    """Under these keys no schema of ours decides, so `5` and `true` are read as JSON reads them."""
+    if isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            name.tag = _TAG + "str" if under and name.tag == _TAG + "null" else name.tag
+            _type_data(value, under or (name.value if name.value in _DATA else ""), str(name.value))
+    elif isinstance(node, yaml.SequenceNode):
+        for value in node.value:
+            _type_data(value, under, key)
+    elif isinstance(node, yaml.ScalarNode) and under and node.style is None:
+        if node.value.lower() in ("true", "false"):
+            node.tag = _TAG + "bool"
+        elif re.fullmatch(r"0|-?[1-9]\d{0,17}", node.value):
+            node.tag = _TAG + "int"
+        elif re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", node.value):
+            exact = under == "output_schema" or str(float(node.value)) == node.value  # 1.10 may be a version
+            node.tag = _TAG + ("float" if exact else "str")
+        elif node.value == "null" and (under, key) == ("output_schema", "type"):
+            node.tag = _TAG + "str"
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:

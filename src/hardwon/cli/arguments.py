@@ -6,9 +6,9 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 from hardwon.core import limits
+from hardwon.core.durations import seconds
 from hardwon.core.errors import UsageError
 from hardwon.core.text import shorten, well_formed
-from hardwon.settings.schema import seconds
 
 
 def read_request(request: str) -> str:

@@ -31,6 +31,9 @@ Model = Annotated[
 ]
 Meta = Annotated[list[str] | None, Option("--meta", metavar="K=V", help="Metadata. May be repeated.")]
 
+Call = Annotated[str | None, Option(metavar="NAME", help="Which one, if several wait. `list` names them.")]
+By = Annotated[str | None, Option(metavar="NAME", help="Who answers. By default, your user name.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="Kept in the record. After a rejection, the agent reads it.")]
 AnyScope = Annotated[str | None, Option(metavar="NAME", help="Only this scope.")]
 OneScope = Annotated[str, Option(metavar="NAME", help="Whose lessons.")]
 Since = Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")]
@@ -54,7 +57,7 @@ def _options(
 @app.command()
 def run(
     request: Annotated[str, Argument(metavar="REQUEST", help="What to do, or - to read it from stdin.")],
-    chain: Annotated[str, Option(metavar="NAME|FILE", help="The chain to run.")] = "agent",
+    chain: Annotated[str | None, Option(metavar="NAME|FILE", help="The chain to run.  [default: agent]")] = None,
     model: Model = None,
     protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
     max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
@@ -66,6 +69,12 @@ def run(
         list[str] | None, Option("--input", metavar="K=V", help="A named input. May be repeated.")
     ] = None,
     meta: Meta = None,
+    budget: Annotated[
+        list[str] | None, Option(metavar="K=V", help="tokens=N, cost=DOLLARS or time=10m. May be repeated.")
+    ] = None,
+    continues: Annotated[
+        str | None, Option("--continue", metavar="ID", help="Follow up a run, with its turns.")
+    ] = None,
     no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
     no_learn: Annotated[bool, Option("--no-learn", help="Let later runs learn nothing from this one.")] = False,
     detach: Annotated[bool, Option("--detach", help="Leave the run to `hardwon worker`, and print its id.")] = False,
@@ -83,6 +92,8 @@ def run(
         "scope": scope,
         "inputs": pairs("--input", inputs),
         "metadata": pairs("--meta", meta),
+        "budget": pairs("--budget", budget),
+        "continues": continues,
         "lessons": not no_lessons,
         "learn": not no_learn,
     }
@@ -110,6 +121,43 @@ def cancel(id: Id, as_json: Json = False) -> None:
 
 
 @app.command()
+def approve(id: Id, call: Call = None, by: By = None, reason: Reason = "", as_json: Json = False) -> None:
+    """Let a waiting step or tool call go ahead."""
+    from hardwon.cli import approvals
+
+    approvals.answer(id, True, call, by, reason, as_json)
+
+
+@app.command()
+def reject(id: Id, call: Call = None, by: By = None, reason: Reason = "", as_json: Json = False) -> None:
+    """Refuse a waiting step or tool call."""
+    from hardwon.cli import approvals
+
+    approvals.answer(id, False, call, by, reason, as_json)
+
+
+@app.command()
+def fork(
+    id: Id,
+    step: Annotated[str, Option(metavar="NAME", help="The first step that is run again.")],
+    turn: Annotated[int | None, Option(metavar="N", help="Its first turn that is run again, counted from 1.")] = None,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The step's new prompt, a template.")] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="Its new system prompt.")] = None,
+    model: Model = None,
+    chain: Annotated[str | None, Option(metavar="NAME|FILE", help="The chain that goes on from there.")] = None,
+    result: Annotated[str | None, Option(metavar="TEXT", help="What that turn's tool call returns instead.")] = None,
+    call: Annotated[int | None, Option(metavar="N", help="Which of that turn's calls, counted from 1.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Repeat calls with side effects without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run an ended run again from a step or a turn, with a change."""
+    from hardwon.cli import runs
+
+    changes = {"prompt": prompt, "system": system, "model": model, "chain": chain, "result": result}
+    runs.fork(id, step, {**changes, "turn": turn, "call": call, "repeat": yes}, as_json)
+
+
+@app.command()
 def worker(
     model: Model = None,
     log_format: Annotated[str | None, Option(metavar="text|json", help="How log lines are written.")] = None,
@@ -123,7 +171,7 @@ def worker(
 @app.command("list")
 def list_(
     status: Annotated[
-        str | None, Option(metavar="TEXT", help="running, paused, completed, failed or cancelled.")
+        str | None, Option(metavar="TEXT", help="running, waiting, paused, completed, failed or cancelled.")
     ] = None,
     scope: AnyScope = None,
     since: Since = None,
@@ -132,12 +180,12 @@ def list_(
     as_json: Json = False,
 ) -> None:
     """List the project's runs, newest first."""
-    from hardwon.cli import records
+    from hardwon.cli import listing
     from hardwon.cli.arguments import moment, pairs
     from hardwon.client.listing import Filters
 
     filters = Filters("running" if status == "paused" else status, scope, moment(since), pairs("--meta", meta), limit)
-    records.list_runs(filters, status == "paused", as_json)
+    listing.list_runs(filters, status == "paused", as_json)
 
 
 @app.command()

@@ -33,6 +33,16 @@ def duration(milliseconds: int) -> str:
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
 
 
+def dollars(cost: float | None) -> str:
+    return (
+        "unknown"
+        if cost is None
+        else f"${cost:,.2f}"
+        if cost >= 1 or not cost
+        else f"${cost:.6f}".rstrip("0").ljust(5, "0")
+    )
+
+
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import secrets
 import sys
@@ -40,11 +41,20 @@ def init(folder: Path) -> None:
 
 
 def check(file: Path | None, as_json: bool) -> None:
+    from hardwon.activities import snapshot
+    from hardwon.tools.definition import AnyTool
     from hardwon.worker.wiring import all_tools, project_tools
 
     settings = load_settings(file.parent if file and file.name == FILE else None)
+
+    async def find_tools() -> dict[str, AnyTool]:
+        toolbox = project_tools(settings)
+        tools = await all_tools(settings, toolbox)
+        await toolbox.close()
+        return tools
+
     with redirect_stdout(sys.stderr):
-        tools = all_tools(settings, project_tools(settings))
+        tools = asyncio.run(find_tools())
     known = files.available(settings.chains)
     one_chain = file and file.name not in (FILE, ".env") and file.suffix != ".py"
     paths = [known.get(str(file), file.absolute())] if file and one_chain else list(known.values())
@@ -53,14 +63,20 @@ def check(file: Path | None, as_json: bool) -> None:
         problems.append(f"{FILE}: the chains folder {settings.chains} does not exist. Create it, or correct `chains`.")
     for path in paths:
         try:
-            chains[path.stem] = files.read(path).checked(tools)
+            chains[path.stem] = files.read(path).checked(snapshot.known(settings, tools))
         except UsageError as error:
             problems.append(str(error))
     if problems:
         raise UsageError("\n".join(problems))
 
     # Keys may be absent where a check runs, as in CI, so a model that cannot be called is only a remark.
-    named = {step.model for chain in chains.values() for step in chain.steps if step.model}
+    named = {
+        worker.model
+        for chain in chains.values()
+        for step in chain.steps
+        for worker in (step, step.check)
+        if worker and worker.model
+    }
     for alias in sorted({settings.model, *settings.file.models, *named}):
         try:
             models.resolve(settings, alias)

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import redirect_stdout
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, cast
 
-from hardwon.cli import progress
+from hardwon.activities.launching import new_execution_id
+from hardwon.cli import approvals
 from hardwon.cli.output import note, say, say_json
+from hardwon.cli.progress import Progress
 from hardwon.cli.session import open_services, open_worker_services, wait_for
 from hardwon.client.client import Client
 from hardwon.client.foreground import Foreground
-from hardwon.client.inputs import RunOptions, build_input, check_id, new_execution_id
+from hardwon.client.inputs import ForkOptions, RunOptions, build_input, check_id
 from hardwon.core.errors import HardwonError
 from hardwon.core.result import Result
 from hardwon.worker.main import run_worker
 
-T = TypeVar("T")
-
 
 def run(request: str, id: str | None, options: Mapping[str, Any], as_json: bool) -> None:
-    foreground = Foreground(open_services(), listener=progress.report)
-    result = _serve(foreground, foreground.run(request, id, **cast(RunOptions, options)))
-    _print(result, as_json)
-    sys.exit(result.status != "completed")
+    _Terminal(as_json).finish(lambda foreground: foreground.run(request, id, **cast(RunOptions, options)))
+
+
+def fork(id: str, step: str, options: Mapping[str, Any], as_json: bool) -> None:
+    _Terminal(as_json).finish(lambda foreground: foreground.fork(id, step, **cast(ForkOptions, options)))
 
 
 def detach(request: str, id: str | None, options: Mapping[str, Any], as_json: bool) -> None:
@@ -45,25 +46,24 @@ def detach(request: str, id: str | None, options: Mapping[str, Any], as_json: bo
 
 
 def resume(id: str | None, model: str | None, as_json: bool) -> None:
-    foreground = Foreground(open_services(), listener=progress.report)
+    terminal = _Terminal(as_json)
     if id:
-        result = _serve(foreground, foreground.resume(id, model))
-        _print(result, as_json)
-        sys.exit(result.status != "completed")
+        terminal.finish(lambda foreground: foreground.resume(id, model))
 
+    foreground = terminal.foreground
     paused, results = wait_for(foreground.paused()), []
     if not paused:
         note("No run of this project is paused. To retry a failed run, give its id.")
     for execution in paused:
         try:
-            results.append(_serve(foreground, foreground.resume(execution, model)))
+            results.append(terminal.serve(foreground.resume(execution, model)))
         except HardwonError as error:
             if len(paused) == 1:
                 raise
             note(str(error))
         else:
             if not as_json:
-                _print(results[-1], as_json)
+                terminal.print(results[-1])
     if as_json:
         say_json([result.to_dict() for result in results])
     sys.exit(sum(result.status == "completed" for result in results) < len(paused))
@@ -87,22 +87,36 @@ def worker(model: str | None, log_format: str | None) -> None:
     wait_for(run_worker(services, stop), first_signal=stop.set)
 
 
-def _serve(foreground: Foreground, work: Coroutine[Any, Any, T]) -> T:
-    def farewell() -> str | None:
-        return foreground.serving and f"Paused. Go on with: hardwon resume {foreground.serving}"
+class _Terminal:
+    """Serves runs in this process, and shows them."""
 
-    with redirect_stdout(sys.stderr):  # what tools print is not the result
-        return wait_for(work, farewell=farewell)
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._progress = progress = Progress(stream=not as_json)
+        self.foreground = Foreground(
+            open_services(), listener=progress.report, attend=lambda handle: approvals.attend(handle, progress.asked)
+        )
 
+    def finish(self, work: Callable[[Foreground], Coroutine[Any, Any, Result]]) -> NoReturn:
+        self.print(result := self.serve(work(self.foreground)))
+        sys.exit(result.status != "completed")
 
-def _print(result: Result, as_json: bool) -> None:
-    if as_json:
-        say_json(result.to_dict())
-    elif result.answer is not None:
-        say(result.answer)
-    if result.error:
-        note(f"{result.error.type}: {result.error.message}")
-        if result.duration_ms:
-            note(f"See it with `hardwon show {result.id}`, or retry it with `hardwon resume {result.id}`.")
-    elif result.status == "cancelled":
-        note(f"{result.id} was cancelled.")
+    def serve(self, work: Coroutine[Any, Any, Result]) -> Result:
+        def farewell() -> str | None:
+            return self.foreground.serving and f"Paused. Go on with: hardwon resume {self.foreground.serving}"
+
+        self._progress.asked = asyncio.Event()  # each run has an event loop of its own
+        with redirect_stdout(sys.stderr):  # what tools print is not the result
+            return wait_for(work, farewell=farewell)
+
+    def print(self, result: Result) -> None:
+        if self._as_json:
+            say_json(result.to_dict())
+        elif result.answer is not None and not self._progress.has_printed(result.answer):
+            say(result.answer)
+        if result.error:
+            note(f"{result.error.type}: {result.error.message}")
+            if result.duration_ms:
+                note(f"See it with `hardwon show {result.id}`, or retry it with `hardwon resume {result.id}`.")
+        elif result.status == "cancelled":
+            note(f"{result.id} was cancelled.")

@@ -12,7 +12,9 @@ from typing import Unpack
 
 from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import RunOptions
+from hardwon.core.records import Ask, Record
 from hardwon.core.result import ChainFailed, Result
+from hardwon.core.text import printable, shorten
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services
@@ -31,7 +33,14 @@ def run(
     After a crash or an interrupt, the same call with the same `id` goes on where the run stopped.
     """
     services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
-    foreground = Foreground(services, [*tools, *filter(None, [lifespan])])
+
+    def tell(execution: str, position: str, entry: Record) -> None:
+        if isinstance(entry, Ask):
+            what = shorten(f"{entry.tool or entry.step} {entry.arguments.head}", 500)
+            command = f"hardwon approve {execution} --call {position.removesuffix('.ask')}"
+            services.report(printable(f"Waiting for approval of {what}. Answer with: {command}   (or reject)"))
+
+    foreground = Foreground(services, [*tools, *filter(None, [lifespan])], tell)
     started: Future[asyncio.Task[Result]] = Future()
 
     async def main() -> None:

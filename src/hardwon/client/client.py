@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -12,28 +11,23 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecution
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from hardwon.activities.launching import launch, new_execution_id
 from hardwon.client import listing
 from hardwon.client.handle import RunHandle
-from hardwon.client.inputs import RunOptions, build_input, check_id, new_execution_id
+from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
 from hardwon.core import ids, limits
-from hardwon.core.chain import UPLOADED, RetryInput, RunInput
 from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.state import CHAIN_WORKFLOW, MEMO
-from hardwon.core.text import map_strings, well_formed
-from hardwon.core.validation import read_input
+from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
+from hardwon.core.state import CHAIN_WORKFLOW
+from hardwon.core.text import well_formed
 from hardwon.embeddings import Embedder
 from hardwon.graph.graph import Graph
 from hardwon.settings.loading import load_settings
 from hardwon.tracing.context import current_traceparent
 from hardwon.worker import executions
 from hardwon.worker.services import Services
-
-_TASK_TIMEOUT = timedelta(seconds=3)
-"""How long a workflow task stays with a worker that has died."""
 
 
 class RunNotFound(HardwonError):
@@ -108,40 +102,38 @@ class Client:
         filters = listing.Filters(status, scope, since, metadata or {}, limit)
         return await listing.list_runs(self._graph, self.journal, filters)
 
-    async def submit(self, given: RunInput | RetryInput, execution: str, id: str | None, queue: str) -> RunHandle:
+    async def fork(
+        self, id: str, step: str, *, task_queue: str | None = None, **options: Unpack[ForkOptions]
+    ) -> RunHandle:
+        """Run an ended run again from a step or a turn, with something changed. What came before is reused."""
+        given = build_fork((await self.get(id)).id, step, options)
+        return await self.submit(given, new_execution_id(), None, task_queue or self.project)
+
+    async def submit(self, given: AnyInput, execution: str, id: str | None, queue: str) -> RunHandle:
         """Start a workflow. If its id is taken by the same request, return a handle on that run."""
         check_id(id)
-        fresh = isinstance(given, RunInput)
-        payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), self.journal.scrub)
-        if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT:
-            await self.journal.upload(execution, data)
-        memo = {"execution": execution, "project": self.project}
+        given, facts = await self.pinned(given), {}
         if caller := current_traceparent() or self.services.settings.env.get("TRACEPARENT"):
-            memo["traceparent"] = caller
-        memo |= (
-            {"digest": given.digest(), "scope": given.scope} if isinstance(given, RunInput) else {"retry": given.retry}
-        )
-        reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE if fresh else WorkflowIDReusePolicy.ALLOW_DUPLICATE
-        if isinstance(given, RetryInput) and id and (origin := await executions.describe(self.temporal, id)):
-            memo["digest"] = await self._digest(origin)
-        try:
-            started = await self.temporal.start_workflow(
-                CHAIN_WORKFLOW,
-                {UPLOADED: True} if uploaded else payload,
-                id=id or execution,
-                task_queue=queue,
-                task_timeout=_TASK_TIMEOUT,
-                id_reuse_policy=reuse,
-                memo={MEMO: memo},
-            )
-        except WorkflowAlreadyStartedError:
-            first = await self.temporal.get_workflow_handle(id or execution).describe()
-            if uploaded and (await executions.facts(first))["execution"] != execution:
-                await self.journal.discard_upload(execution)
-            if not await self._is_ours(first) or await self._digest(first) != memo.get("digest"):
-                raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.") from None
-            return await self._handle(first)
-        return RunHandle(execution, started.id, queue, self.temporal, self.journal, started.result_run_id)
+            facts["traceparent"] = caller
+        if isinstance(given, RetryInput):
+            facts["retry"] = given.retry
+            if id and (origin := await executions.describe(self.temporal, id)):
+                facts["digest"] = await self._digest(origin)
+        if run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, facts):
+            return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)
+        first = await self.temporal.get_workflow_handle(id or execution).describe()
+        digest = given.digest() if isinstance(given, RunInput) else facts.get("digest")
+        if not await self._is_ours(first) or await self._digest(first) != digest:
+            raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.")
+        return await self._handle(first)
+
+    async def pinned(self, given: AnyInput) -> AnyInput:
+        """A workflow's input names an execution, where people may name a workflow."""
+        if isinstance(given, RunInput) and given.continues and not ids.is_execution_id(given.continues):
+            return given.model_copy(update={"continues": (await self.get(given.continues)).id})
+        if isinstance(given, ForkInput) and not ids.is_execution_id(given.fork):
+            return given.model_copy(update={"fork": (await self.get(given.fork)).id})
+        return given
 
     async def close(self) -> None:
         if self._embedder:

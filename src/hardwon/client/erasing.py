@@ -16,9 +16,10 @@ from hardwon.client.client import Client, RunNotFound
 from hardwon.client.locks import RunLocks
 from hardwon.core import ids
 from hardwon.core.errors import HardwonError
-from hardwon.core.records import Retried, RunStart
+from hardwon.core.records import RunStart
 from hardwon.core.state import Pruned, Pruning, Retention
 from hardwon.graph import deleting
+from hardwon.journal.reading import read_tree
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions, housekeeping
 from hardwon.worker.wiring import open_runtime
@@ -42,7 +43,7 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
 
 
 async def forget(client: Client, id: str) -> Forgotten:
-    """Erase a lesson, or a run. A run goes with its retries and its origin, which hold the same text."""
+    """Erase a lesson, or a run. A run goes with the runs that hold copies of its text."""
     if id.startswith(("failure-", "cluster-", "success-")) and client.keeps_graph:
         await deleting.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
         if counts.failures or counts.successes:
@@ -61,12 +62,13 @@ async def forget(client: Client, id: str) -> Forgotten:
     pending = list(runs)
     while pending:
         run = client.journal.run(pending.pop())
-        start, heir = await run.get(ids.RUN_START, RunStart), await run.get(ids.RETRIED, Retried)
-        if start:
+        related = {name.removeprefix(ids.derived("")) for name in await run.names() if name.startswith(ids.derived(""))}
+        if start := await run.get(ids.RUN_START, RunStart):
             runs[run.execution] = start.workflow_id
-        for related in {start and start.derived_from, heir and heir.execution} - {None} - runs.keys():
-            runs[str(related)] = runs[run.execution]
-            pending.append(str(related))
+            related |= {str(start.derived_from)} if start.derivation == "retry" else set()
+        for other in related - runs.keys():
+            runs[other] = runs[run.execution]
+            pending.append(other)
     histories = [run for key, name in runs.items() for run in await executions.runs_of(client.temporal, name, key)]
     return await _erase(client, list(runs), histories)
 
@@ -74,7 +76,9 @@ async def forget(client: Client, id: str) -> Forgotten:
 async def forget_scope(client: Client, scope: str) -> Forgotten:
     """Erase every run and failure of a scope."""
     runs = {
-        start.execution: start.workflow_id async for start in listing.starts(client.journal) if start.scope == scope
+        start.execution: start.workflow_id
+        async for start in listing.starts(client.journal)
+        if await _works_for(client, start, scope)
     }
     histories, workflow_ids = {}, set(runs.values())
     async for run in client.temporal.list_workflows(executions.CHAINS):
@@ -96,6 +100,16 @@ async def forget_scope(client: Client, scope: str) -> Forgotten:
     if client.keeps_graph:
         await deleting.delete_patterns(client.graph, "patterns_of_scope", counts, scope=scope)
     return counts
+
+
+async def _works_for(client: Client, start: RunStart, scope: str) -> bool:
+    """A run holds a scope's text if it has that scope, or gave it to one of its sub-chains."""
+    if start.scope == scope or not any(
+        step.scope for chain in (start.chain, *start.chains.values()) for step in chain.steps
+    ):
+        return start.scope == scope
+    tree = await read_tree(client.journal.run(start.execution))
+    return tree is not None and any(step.begin.scope == scope for step in tree.steps)
 
 
 async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecution]) -> Forgotten:

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Unpack
+from typing import Any, Unpack
 
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from hardwon.activities import snapshot
 from hardwon.activities.definitions import Activities
+from hardwon.activities.launching import new_execution_id
+from hardwon.activities.origins import Origins
 from hardwon.activities.runtime import Runtime
 from hardwon.client import takeover
 from hardwon.client.client import Client, RunNotFound
 from hardwon.client.handle import RunHandle
-from hardwon.client.inputs import RunOptions, build_input, check_id, new_execution_id
+from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.locks import RunLocks
 from hardwon.core import ids
-from hardwon.core.chain import RetryInput, RunInput
+from hardwon.core.checking import Known
 from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.inputs import AnyInput, RetryInput
 from hardwon.core.records import Retried, RunStart
 from hardwon.core.result import Result
 from hardwon.journal.journal import Listener
 from hardwon.llm.endpoint import load_client_library
+from hardwon.settings import models
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions, housekeeping
@@ -41,8 +45,14 @@ class Foreground:
     """`serving` is the execution that this process is working on, which an interruption would pause."""
 
     def __init__(
-        self, services: Services, tools: Iterable[AnyTool | Lifespan] = (), listener: Listener | None = None
+        self,
+        services: Services,
+        tools: Iterable[AnyTool | Lifespan] = (),
+        listener: Listener | None = None,
+        attend: Callable[[RunHandle], Coroutine[Any, Any, None]] | None = None,
     ) -> None:
+        """`attend` runs beside each run that is served, to see to its approvals."""
+        self._attend = attend
         self.serving: str | None = None
         self._services = services
         self._settings = services.settings
@@ -54,12 +64,21 @@ class Foreground:
     async def run(self, request: str, id: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Mistakes in the input, the chain and the settings are found before anything is started."""
         check_id(id)
-        tools = all_tools(self._settings, self._toolbox)
-        given = build_input(request, options, tools)
-        resolved = snapshot.of_input(given, self._settings, tools)
-        await self._services.start(model=resolved.needs_local_model())
+        given = build_input(request, options, await self._known())
+        if given.continues:
+            await self._services.start()
+        else:
+            await self._prepare(given)
         async with await self._connect() as client:
-            return await self._start(client, given, id)
+            return await self._start(
+                client, await self._prepare(await client.pinned(given)) if given.continues else given, id
+            )
+
+    async def fork(self, id: str, step: str, **options: Unpack[ForkOptions]) -> Result:
+        given = build_fork(id, step, options, await self._known())
+        await self._services.start()
+        async with await self._connect() as client:
+            return await self._start(client, await self._prepare(await client.pinned(given)), None)
 
     async def resume(self, id: str, model: str | None = None) -> Result:
         """Go on with a paused run, or retry a failed one. A run that has been retried stands for its retry."""
@@ -111,10 +130,19 @@ class Foreground:
         self._loaded = self._loaded or project_tools(self._settings, self._more_tools)
         return self._loaded
 
+    async def _known(self) -> Known:
+        return snapshot.known(self._settings, await all_tools(self._settings, self._toolbox))
+
+    async def _prepare(self, given: AnyInput) -> AnyInput:
+        """Check an input, and start the services that it needs."""
+        origins = Origins(self._services.open_journal(), self._settings, await all_tools(self._settings, self._toolbox))
+        await self._services.start(model=models.any_local((await origins.resolve(given)).models.values()))
+        return given
+
     async def _connect(self) -> Client:
         return Client(self._services, await self._services.connect_temporal())
 
-    async def _start(self, client: Client, given: RunInput | RetryInput, id: str | None) -> Result:
+    async def _start(self, client: Client, given: AnyInput, id: str | None) -> Result:
         async with self._runtime(client, self._toolbox) as runtime:
             load_client_library()  # now, or the run's clock would count it
             execution = new_execution_id()
@@ -132,16 +160,14 @@ class Foreground:
     async def _retry(self, client: Client, failed: RunHandle, model: str | None) -> Result:
         async with self._runtime(client, Toolbox()) as runtime:
             await housekeeping.settle(client.temporal, runtime, failed.id)
-        if (start := await client.journal.run(failed.id).get(ids.RUN_START, RunStart)) is None:
+        if await client.journal.run(failed.id).get(ids.RUN_START, RunStart) is None:
             raise HardwonError(f"{failed.id} is not in the journal here, so it has no turn to go on from. Run it anew.")
-        tools = all_tools(self._settings, self._toolbox)
-        resolved = snapshot.of_chain(start.chain, self._settings, tools, model)
-        await self._services.start(model=resolved.needs_local_model())
+        given = await self._prepare(RetryInput(retry=failed.id, model=model))
         # The retry keeps the workflow id, so `--id` and `show` find it, unless another run has taken that id.
         newest = await executions.describe(client.temporal, failed.workflow_id)
         facts = await executions.facts(newest) if newest else {}
         ours = newest is None or failed.id in (facts["execution"], facts.get("retry"))
-        return await self._start(client, RetryInput(retry=failed.id, model=model), failed.workflow_id if ours else None)
+        return await self._start(client, given, failed.workflow_id if ours else None)
 
     async def _join(self, client: Client, handle: RunHandle) -> Result:
         """Wait for a run that was started before. Serve it if it is paused, or becomes so."""
@@ -172,8 +198,8 @@ class Foreground:
                 f"{handle.id} is not in the journal at {self._settings.store}. Set HARDWON_STORE as it was."
             )
         if start and not closing:
-            takeover.check_same(start, self._settings, all_tools(self._settings, self._toolbox))
-            await self._services.start(model=snapshot.Snapshot(start.chain, start.models, {}).needs_local_model())
+            takeover.check_same(start, self._settings, await all_tools(self._settings, self._toolbox))
+            await self._services.start(model=models.any_local(start.models.values()))
         async with self._runtime(client, Toolbox() if closing else self._toolbox) as runtime:
             runtime.closing = closing
             await takeover.release_tasks(client.temporal, run)
@@ -187,7 +213,12 @@ class Foreground:
             if local:
                 with suppress(RPCError, UsageError):
                     await housekeeping.ensure_schedule(client.temporal, runtime, update=False)
-            result = await serving.until(handle.outcome())
+            attending = asyncio.create_task(self._attend(handle)) if self._attend else None
+            try:
+                result = await serving.until(handle.outcome())
+            finally:
+                if attending:
+                    attending.cancel()
             self.serving = None
             self._locks.forget(handle.id)
             with suppress(RPCError, HardwonError, TimeoutError):

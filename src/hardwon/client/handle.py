@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
+import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from temporalio.client import Client as TemporalClient, WorkflowFailureError, WorkflowHandle
+from temporalio.client import Client as TemporalClient, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError, TimeoutError
 from temporalio.service import RPCError, RPCStatusCode
 
+from hardwon.client import approving
 from hardwon.core import ids
-from hardwon.core.errors import HardwonError
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.events import RUN_ENDED, Event
 from hardwon.core.records import RunEnd
 from hardwon.core.result import ChainFailed, ErrorInfo, Result
+from hardwon.core.text import iso, shorten
+from hardwon.journal import approvals
+from hardwon.journal.approvals import Approval
+from hardwon.journal.events import EventReader
 from hardwon.journal.journal import Journal
 from hardwon.worker import executions
 
+_POLL = 0.1
 _FINAL = {
     RPCStatusCode.NOT_FOUND,
     RPCStatusCode.INVALID_ARGUMENT,
@@ -68,9 +78,54 @@ class RunHandle:
         progress: dict[str, Any] = await (await self._current()).query("progress")
         return progress
 
+    async def events(self, after: int | str | None = None) -> AsyncIterator[Event]:
+        """Yield the run's events from the start, or those after an event's id, until `run_ended`."""
+        if not re.fullmatch(r"\d{0,18}", str(after or "")):
+            raise UsageError(f"{shorten(str(after), 40)!r} is not an event's id. Give the last one received, or none.")
+        reader, ending = EventReader(self._journal.run(self.id)), asyncio.create_task(self.outcome())
+        try:
+            while True:
+                over, began = ending.done(), time.monotonic()
+                for event in (events := await reader.more()):
+                    if event.id > int(after or 0):
+                        yield event
+                    if event.type == RUN_ENDED:
+                        await asyncio.wait([ending])  # so that the run is in the graph, as after `result`
+                        return
+                if over and not events:
+                    # The journal has no end: the input was bad, or the workflow was terminated.
+                    if (last := reader.count + 1) > int(after or 0):
+                        yield Event(last, RUN_ENDED, iso(time.time()), data=ending.result().to_dict())
+                    return
+                if not events:
+                    await asyncio.wait([ending], timeout=min(2.0, max(_POLL, 10 * (time.monotonic() - began))))
+        finally:
+            if not ending.cancel():
+                ending.exception()
+
+    async def approvals(self) -> list[Approval]:
+        """Return what waits for approval. It needs no worker."""
+        return await approvals.waiting(self._journal.run(self.id))
+
+    async def approve(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
+        """Let one waiting call go ahead, and return its name. Name it if several wait."""
+        return await approving.answer(self._journal.run(self.id), self._signal, True, call, by, reason)
+
+    async def reject(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
+        return await approving.answer(self._journal.run(self.id), self._signal, False, call, by, reason)
+
     async def cancel(self) -> None:
         """Ask the run to stop. Its worker stops the calls under way and records it as cancelled."""
         await (await self._current(pinned=False)).cancel()
+
+    async def _signal(self, name: str, answer: dict[str, Any]) -> None:
+        run = await executions.newest_run(self._temporal, self.workflow_id, self.id)
+        if run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+            try:
+                await self._temporal.get_workflow_handle(self.workflow_id).signal(name, answer)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
 
     async def _current(self, *, pinned: bool = True) -> WorkflowHandle[Any, Any]:
         run = await executions.newest_run(self._temporal, self.workflow_id, self.id)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-import time
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from hardwon.chains import files
-from hardwon.core import ids, limits
-from hardwon.core.chain import Chain, Protocol, RunInput
+from hardwon.core import limits
+from hardwon.core.chain import Budget, Chain, Protocol
+from hardwon.core.checking import Known
 from hardwon.core.errors import UsageError
+from hardwon.core.inputs import ForkInput, RunInput
 from hardwon.core.text import map_strings, well_formed
 from hardwon.core.validation import validate
+
+M = TypeVar("M", RunInput, ForkInput)
 
 
 class RunOptions(TypedDict, total=False):
@@ -30,26 +32,44 @@ class RunOptions(TypedDict, total=False):
     """Whether the run is given lessons."""
     learn: bool
     """Whether later runs learn from it."""
+    budget: Budget | Mapping[str, Any] | None
+    continues: str | None
+    """A completed run, whose turns this one goes on from."""
 
 
-def build_input(request: str, options: RunOptions, tools: Mapping[str, object] | None = None) -> RunInput:
+class ForkOptions(TypedDict, total=False):
+    turn: int | None
+    prompt: str | None
+    system: str | None
+    model: str | None
+    chain: str | os.PathLike[str] | Chain | Mapping[str, Any] | None
+    result: str | None
+    call: int | None
+    repeat: bool
+
+
+def build_input(request: str, options: RunOptions, known: Known | None = None) -> RunInput:
+    return _build(RunInput, {"request": request, **options}, known)
+
+
+def build_fork(execution: str, step: str, options: ForkOptions, known: Known | None = None) -> ForkInput:
+    return _build(ForkInput, {"fork": execution, "step": step, **options}, known)
+
+
+def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M:
     """A chain file is read here and travels whole, as a workflow's input never holds a path."""
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     chain = given.get("chain")
     if isinstance(chain, os.PathLike) or (isinstance(chain, str) and is_path(chain)):
-        chain = files.read(Path(os.path.expanduser(chain)).absolute()).checked(tools)
+        chain = files.read(Path(os.path.expanduser(chain)).absolute()).checked(known)
     if isinstance(chain, Chain):
         given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}
-    return validate(RunInput, map_strings({"request": request, **given}, well_formed), lambda _: "input")
+    return validate(model, map_strings(given, well_formed), lambda _: "input")
 
 
 def is_path(chain: str) -> bool:
     return chain.lower().endswith((*files.SUFFIXES, ".json")) or os.sep in chain
-
-
-def new_execution_id() -> str:
-    return ids.execution_id(time.time(), uuid.uuid4().hex)
 
 
 def check_id(id: str | None) -> None:

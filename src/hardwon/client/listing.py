@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -15,11 +15,13 @@ from hardwon.core.result import ErrorInfo, Tokens
 from hardwon.core.text import iso
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable, Row
 from hardwon.graph.graph import Graph, metadata_index
+from hardwon.journal import approvals
+from hardwon.journal.approvals import Approval
 from hardwon.journal.journal import Journal
 from hardwon.journal.reading import RunTree
 from hardwon.sinks.graph import execution_ending, execution_fields
 
-STATUSES = ("running", "completed", "failed", "cancelled")
+STATUSES = ("running", "waiting", "completed", "failed", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class RunSummary:
     duration_ms: int | None
     usage: Tokens
     error: ErrorInfo | None
+    cost: float | None = None
+    approvals: list[Approval] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,20 @@ class Filters:
 
 
 async def list_runs(graph: Graph | None, journal: Journal, filters: Filters) -> list[RunSummary]:
-    """Return the newest runs that match: from the graph, which has indexes, or failing that the journal."""
+    """Return the newest runs that match. `waiting` picks those of the running that wait for approval."""
+    only_waiting = filters.status == "waiting"
+    asked = replace(filters, status="running", limit=2**31 - 1) if only_waiting else filters
+    found: list[RunSummary] = []
+    for run in await _matching(graph, journal, asked):
+        waiting = await approvals.waiting(journal.run(run.id)) if run.status == "running" else []
+        found += [replace(run, approvals=waiting)] if waiting or not only_waiting else []
+        if len(found) == filters.limit:
+            break
+    return found
+
+
+async def _matching(graph: Graph | None, journal: Journal, filters: Filters) -> list[RunSummary]:
+    """Ask the graph, which has indexes, or failing that the journal."""
     since = iso(max(0.0, filters.since.timestamp())) if filters.since else ""
     wanted = metadata_index(filters.metadata)
     if graph:
@@ -125,4 +142,5 @@ def _summary(row: Row) -> RunSummary:
         duration_ms=row.get("duration"),
         usage=Tokens(row.get("inputTokens", 0), row.get("outputTokens", 0), row.get("totalTokens", 0)),
         error=ErrorInfo(row["errorType"], row["errorMessage"]) if row.get("errorType") else None,
+        cost=row.get("cost"),
     )

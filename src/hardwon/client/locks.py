@@ -18,7 +18,7 @@ class RunLocks:
         self._folder = settings.home / "runs" / settings.project
 
     def queue(self, execution: str) -> str:
-        return f"{self._project}-{execution}"
+        return ids.foreground_queue(self._project, execution)
 
     @contextmanager
     def hold(self, execution: str) -> Iterator[bool]:

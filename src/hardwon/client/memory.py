@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from hardwon.core import limits
-from hardwon.core.chain import DEFAULT_SCOPE
 from hardwon.core.errors import UsageError
+from hardwon.core.inputs import DEFAULT_SCOPE
 from hardwon.core.text import Scrubber, iso
 from hardwon.graph.stats import stats
 from hardwon.learning import curation

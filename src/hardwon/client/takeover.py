@@ -45,7 +45,7 @@ async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescriptio
 
 
 def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> Iterator[str]:
-    for model in [spec for chosen in start.models.values() for spec in (chosen, chosen.fallback) if spec]:
+    for model in models.with_fallbacks(start.models.values()):
         try:
             endpoint = models.resolve(settings, model.alias, with_fallback=False).endpoint
         except UsageError as error:
@@ -53,6 +53,8 @@ def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyToo
         if endpoint != model.endpoint:
             yield f"model {model.alias} was at {model.endpoint}, and here it is at {endpoint}"
     for name, spec in start.tools.items():
+        if spec.chain:
+            continue
         if name not in tools:
             yield f"tool {name} is not defined here"
         elif (now := tools[name].spec).parameters != spec.parameters:

@@ -1,37 +1,59 @@
-"""A chain as users write it, and the input that starts one."""
+"""A chain as users write it."""
 
 from __future__ import annotations
 
 import json
-from typing import Annotated, Any, Literal
+from graphlib import TopologicalSorter
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from hardwon.core import ids, limits
+from hardwon.core import limits, schemas
+from hardwon.core.durations import LongWait
 
 Protocol = Literal["native", "text"]
+Shape = Literal["agent", "tool", "chain", "detach", "each"]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME)]
 Turns = Annotated[int, Field(ge=1, le=limits.TURNS)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Tokens = Annotated[int, Field(ge=1)]
 
 ALL_TOOLS = "*"
-UPLOADED = "uploaded"
-"""The only key of an input that was too large for Temporal, and lies in the journal."""
 DEFAULT_TURNS = 20
-DEFAULT_SCOPE = "default"
+DEFAULT_CONCURRENCY = 8
+
+_AGENT_KEYS = ("system", "tools", "model", "temperature", "max_tokens", "max_turns", "output_schema", "check")
+_GOES_WITH = {
+    "args": "tool",
+    "inputs": "chain",
+    "scope": "chain",
+    "detach": "chain",
+    "id": "detach",
+    "concurrency": "for_each",
+    "on_error": "for_each",
+}
 
 
 class Strict(BaseModel):
     """A value that people write: a key that we do not know is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
 
-class Step(Strict):
-    """One agent, working on one prompt until it has an answer."""
+class Budget(Strict):
+    tokens: Tokens | None = None
+    cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """In US dollars."""
+    time: LongWait | None = None
 
-    name: Name
+    def over(self, other: Budget) -> Budget:
+        """Return these limits, and the other's where these set none."""
+        return other.model_copy(update=self.model_dump(exclude_none=True))
+
+
+class Worker(Strict):
+    """What does the work of a step or of its check: an agent, or one tool."""
+
     agent: Name | None = None
     role: str = ""
     system: str = ""
@@ -41,60 +63,119 @@ class Step(Strict):
     temperature: Temperature | None = None
     max_tokens: Tokens | None = None
     max_turns: Turns = DEFAULT_TURNS
+    tool: Name | None = None
+    args: dict[str, JsonValue] = {}
 
-    @field_validator("tools", mode="before")
+    @field_validator("tools", "needs", mode="before", check_fields=False)
     @classmethod
-    def _names(cls, value: Any) -> Any:
-        """Take an empty `tools:`, a single name, and in Python the tools themselves."""
-        if value is None or isinstance(value, str):
+    def _names(cls, value: Any, info: Any) -> Any:
+        """Take an empty `tools:`, a single name, and in Python the things themselves."""
+        if value is None:
+            return [] if info.field_name == "tools" else None
+        if isinstance(value, str):
             return [value] if value else []
         return [getattr(item, "name", item) for item in value] if isinstance(value, list | tuple) else value
 
+    @field_validator("tool", mode="before")
+    @classmethod
+    def _name(cls, value: Any) -> Any:
+        return getattr(value, "name", value)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = {key for key, field in type(self).model_fields.items() if getattr(self, key) != field.default}
+        for key, partner in _GOES_WITH.items():
+            if key in given and partner not in given:
+                raise ValueError(f"`{key}` goes with `{partner}`. Add that, or remove `{key}`")
+        for kind, unused in (("tool", ("chain", "prompt", *_AGENT_KEYS)), ("chain", _AGENT_KEYS)):
+            if kind in given and (other := next((key for key in unused if key in given), None)):
+                hint = " To give an agent a tool, write `tools`" if kind == "tool" else ""
+                raise ValueError(f"`{other}` has no meaning beside `{kind}`. Remove one of them.{hint}".rstrip("."))
+        return self
+
+
+class Check(Worker):
+    """A reviewer, which passes an agent's output or sends it back with reasons."""
+
+    max_rounds: Annotated[int, Field(ge=1, le=100)] = 3
+
+    @model_validator(mode="after")
+    def _has_a_reviewer(self) -> Self:
+        if not (self.prompt or self.tool):
+            raise ValueError("it names no reviewer. Give it a `prompt` or a `tool`")
+        return self
+
+
+class Step(Worker):
+    """An agent, a tool call or another chain, run once or for each item of a list."""
+
+    name: Name
+    needs: list[Name] | None = None
+    when: str | None = None
+    for_each: str | None = None
+    concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY)] | None = None
+    on_error: Literal["fail", "collect"] = "fail"
+    output_schema: dict[str, Any] | None = None
+    check: Check | None = None
+    approval: bool = False
+    approval_timeout: LongWait | None = None
+    chain: Name | dict[str, Any] | None = None
+    inputs: dict[str, JsonValue] = {}
+    scope: Name | None = None
+    detach: bool = False
+    id: str | None = None
+
+    @field_validator("when", "for_each", mode="before")
+    @classmethod
+    def _literal(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            raise ValueError("it is an expression, so leave out the braces or put quotes around them")
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | tuple) else value
+
+    @field_validator("output_schema", mode="before")
+    @classmethod
+    def _from_model(cls, value: Any) -> Any:
+        return schemas.of_model(value) if isinstance(value, type) and issubclass(value, BaseModel) else value
+
+    @field_validator("check", mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return {"prompt": value} if isinstance(value, str) else {"tool": value} if callable(value) else value
+
+    @field_validator("chain", mode="before")
+    @classmethod
+    def _inline(cls, value: Any) -> Any:
+        return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, Chain) else value
+
+    @property
+    def shape(self) -> Shape:
+        if self.for_each is not None:
+            return "each"
+        return "tool" if self.tool else "detach" if self.detach else "chain" if self.chain else "agent"
+
 
 class Chain(Strict):
-    """Steps that run one after another. The last one's output is the answer."""
+    """Steps, each of which waits for the one above or for those that it `needs`. The last gives the answer."""
 
     name: Name = "chain"
     description: str = ""
+    inputs: dict[str, JsonValue] = {}
+    """Defaults. An input whose default is null must be given."""
+    budget: Budget = Budget.model_construct()
     steps: Annotated[list[Step], Field(min_length=1, max_length=limits.STEPS)]
 
+    def needs(self) -> list[list[int]]:
+        """Return, for each step, the steps that it waits for."""
+        places = {step.name: index for index, step in enumerate(self.steps)}
+        return [
+            [index - 1][:index] if step.needs is None else [places[name] for name in dict.fromkeys(step.needs)]
+            for index, step in enumerate(self.steps)
+        ]
 
-class RunInput(Strict):
-    """The input of ChainWorkflow. It names things; only a worker's settings define them."""
-
-    request: Annotated[str, Field(max_length=limits.REQUEST)]
-    chain: Name | dict[str, Any] = "agent"
-    model: Name | None = None
-    protocol: Protocol | None = None
-    max_turns: Turns | None = None
-    scope: Name = DEFAULT_SCOPE
-    inputs: dict[str, JsonValue] = {}
-    metadata: dict[str, JsonValue] = {}
-    lessons: bool = True
-    learn: bool = True
-
-    @field_validator("request")
-    @classmethod
-    def _not_blank(cls, request: str) -> str:
-        if not request.strip():
-            raise ValueError("it is empty. Say what the chain should do")
-        return request
-
-    @field_validator("metadata", "inputs")
-    @classmethod
-    def _bounded(cls, value: dict[str, JsonValue], info: Any) -> dict[str, JsonValue]:
-        limit = limits.METADATA if info.field_name == "metadata" else limits.REQUEST
-        if len(json.dumps(value, ensure_ascii=False, allow_nan=False)) > limit:
-            raise ValueError(f"it is over the limit of {limit:,} characters of JSON")
-        return value
-
-    def digest(self) -> str:
-        """What must be equal for two starts to be the same request. Metadata only describes a request."""
-        return ids.digest(json.dumps(self.model_dump(exclude={"metadata"}), sort_keys=True))
-
-
-class RetryInput(Strict):
-    """The input of a run that goes on from the last good turn of a failed one."""
-
-    retry: str
-    model: Name | None = None
+    def earlier(self) -> list[set[int]]:
+        """Return, for each step, all the steps that have ended when it begins. Raises graphlib.CycleError."""
+        needs = self.needs()
+        found: list[set[int]] = [set() for _ in needs]
+        for index in TopologicalSorter(dict(enumerate(needs))).static_order():
+            found[index] = found[index].union(needs[index], *(found[other] for other in needs[index]))
+        return found

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from hardwon.core import limits
 from hardwon.core.chain import Protocol
-from hardwon.core.records import Message, ModelCall, Page, StepBegin, ToolCall, ToolSpec, View
+from hardwon.core.records import Message, ModelCall, Page, StepBegin, Text, ToolCall, ToolSpec, View
 
 TASK_REF = "task"
 CALLS_REF = "calls"
@@ -37,8 +37,24 @@ class Exchange:
     turn: int
     reply: ModelCall
     results: Sequence[ToolCall]
+    review: str | None = None
+    """Why a check sent this answer back."""
+    asked: Text | None = None
+    """In a follow-up, an earlier task that was given before this turn."""
 
     def messages(self, protocol: Protocol, clip: int) -> list[Message]:
+        page = self.asked and Page(ref=f"{TASK_REF}{self.turn}", offset=0, total=self.asked.size)
+        asked = [_message("user", _paged(self.asked.head[:clip], page))] if self.asked and page else []
+        return asked + self._reply(protocol, clip)
+
+    def is_cut(self, clip: int) -> bool:
+        return any(r.page or r.output.size > clip for r in self.results) or bool(self.asked and self.asked.size > clip)
+
+    def _reply(self, protocol: Protocol, clip: int) -> list[Message]:
+        if answer := self.reply.answer:
+            label, rest = "FINAL ANSWER: " * (protocol == "text"), " […]" * (answer.size > clip)
+            review = [_message("user", self.review)] if self.review else []
+            return [_message("assistant", label + answer.head[:clip] + rest), *review]
         said = self.reply.said if len(self.reply.said) <= clip else self.reply.said[:clip] + " […]"
         if not self.reply.calls:
             feedback = f"{'Observation: ' if protocol == 'text' else ''}{self.reply.feedback}"
@@ -87,8 +103,15 @@ class Conversation:
     exchanges: Sequence[Exchange]
 
     def messages(self, view: View) -> list[Message]:
-        messages = self._opening(view)
-        for exchange in self._kept(view):
+        *messages, task = self._opening(view)
+        kept = self._kept(view)
+        before = [exchange for exchange in kept if exchange.turn < self.begin.asked_at]
+        if before and before[0].asked is None:
+            messages.append(_message("user", "[The start of this conversation was removed.]"))
+        for exchange in before:
+            messages += exchange.messages(view.protocol, view.clip)
+        messages.append(task)
+        for exchange in kept[len(before) :]:
             messages += exchange.messages(view.protocol, view.clip)
         if view.notice:
             messages[-1] = {**messages[-1], "content": f"{messages[-1]['content']}\n\n{view.notice}"}
@@ -97,7 +120,7 @@ class Conversation:
     def needs_pager(self, view: View) -> bool:
         if view.first_turn or view.task_clip is not None:
             return True
-        return any(r.page or r.output.size > view.clip for e in self._kept(view) for r in e.results)
+        return any(exchange.is_cut(view.clip) for exchange in self._kept(view))
 
     def fit(self, protocol: Protocol, window: int | None, reserved: int, notice: str = "") -> View:
         """Choose what the model sees. `reserved` is the tokens taken by the tool schemas and the reply."""

@@ -3,6 +3,9 @@
 A frame is `s2` (the third step). Under it lie `s2.begin`, `s2.t0` (the model call of its first turn),
 `s2.t0.c1` (the second tool call of that turn) and `s2.end`. A call's attempts are `….a0`, `….a1`, and
 `….a0.error` says why the first one failed.
+
+Frames nest: `s2.i7` is an item of a fan-out, `s2.s0` a step of a sub-chain, `s2.r3` the review of the answer in
+turn 3, and `s2.t0.k1` the chain that the tool call `s2.t0.c1` runs. The run's own chain is the frame "".
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ RETRIED: Final = "retried"
 
 _EXECUTION = re.compile(r"exec-(\d{1,15})-[0-9a-z]{6}")
 _CALL = re.compile(r"(?P<frame>.+)\.t(?P<turn>\d+)(?:\.c(?P<call>\d+))?")
+_FRAME = re.compile(r"s\d+(?:\.[sir]\d+|\.t\d+\.k\d+)*")
 _BASE36 = string.digits + string.ascii_lowercase
 
 
@@ -39,8 +43,93 @@ def started_ms(execution: str) -> int:
     return int(execution.split("-")[1])
 
 
-def frame(step: int) -> str:
-    return f"s{step}"
+def is_position(text: str) -> bool:
+    return re.fullmatch(r"s\d+(\.[sirtck]\d+)*", text) is not None
+
+
+def step(chain: str, index: int) -> str:
+    return f"{chain}.s{index}".lstrip(".")
+
+
+def item(frame: str, index: int) -> str:
+    return f"{frame}.i{index}"
+
+
+def review(frame: str, turn: int) -> str:
+    return f"{frame}.r{turn}"
+
+
+def called_chain(call: str) -> str:
+    return ".k".join(call.rsplit(".c", 1))
+
+
+def calling(frame: str) -> str:
+    """Return the tool call that runs a called chain."""
+    return ".c".join(frame.rsplit(".k", 1))
+
+
+def split_frame(frame: str) -> tuple[str, str, int]:
+    """Return a frame's parent, and the letter and number that it has there."""
+    parent, _, last = frame.rpartition(".")
+    return parent.rpartition(".")[0] if last[0] == "k" else parent, last[0], int(last[1:])
+
+
+def ancestors(frame: str) -> list[str]:
+    """Return the frames above one, nearest first."""
+    parent = split_frame(frame)[0]
+    return [parent, *ancestors(parent)] if parent else []
+
+
+def depth(position: str) -> int:
+    """Return how many sub-chains lie around a position."""
+    return position.count(".s")
+
+
+def detaching(step: str) -> str:
+    """The name under which a fork guards a step that detaches a chain, as it guards a tool."""
+    return f"step {step}"
+
+
+def foreground_queue(project: str, execution: str) -> str:
+    return f"{project}-{execution}"
+
+
+def top_step(frame: str) -> int:
+    return int(frame.partition(".")[0][1:])
+
+
+def owner(position: str) -> str | None:
+    """Return the frame to which an entry belongs."""
+    found = _FRAME.match(position)
+    return found[0] if found else None
+
+
+def prior(frame: str) -> str:
+    return f"{frame}.prior"
+
+
+def verdict(frame: str, turn: int) -> str:
+    return f"{frame}.t{turn}.verdict"
+
+
+def ask(position: str) -> str:
+    return f"{position}.ask"
+
+
+def decision(position: str) -> str:
+    return f"{position}.decision"
+
+
+def partial(attempt: str, number: int) -> str:
+    return f"{attempt}.p{number}"
+
+
+def events(page: int) -> str:
+    return f"events.{page}"
+
+
+def derived(execution: str) -> str:
+    return f"derived.{execution}"
 
 
 def begin(frame: str) -> str:
@@ -82,6 +171,10 @@ def split_call(position: str) -> tuple[str, int, int | None] | None:
     if found is None:
         return None
     return found["frame"], int(found["turn"]), None if found["call"] is None else int(found["call"])
+
+
+def turn_of(call: str) -> int:
+    return int(call.rpartition(".t")[2].partition(".")[0])
 
 
 def in_order(position: str) -> list[str | int]:

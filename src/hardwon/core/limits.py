@@ -6,6 +6,14 @@ RESULT = 64_000_000
 STEPS = 200
 TURNS = 100_000
 CALLS_PER_REPLY = 128
+ITEMS = 100_000
+CONCURRENCY = 200
+"""The items of one fan-out that have begun and not ended, those that wait for approval included."""
+FRAMES = 1000
+"""Steps, items and tool calls under way in a whole run. More wait their turn."""
+DEPTH = 5
+"""Chains within chains."""
+REASON = 2000
 CHAIN_FILE = 1_000_000
 METADATA = 64_000
 NAME = 200

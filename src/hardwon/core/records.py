@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from hardwon.core.chain import Chain, Protocol
+from hardwon.core.chain import Budget, Chain, Protocol, Step
 
 FORMAT = 1
 """The version of the journal's layout and of these entries."""
@@ -16,7 +16,7 @@ FORMAT = 1
 CANCELLED = "Cancelled"
 """The type of failure of a tool call that its run's end cut short."""
 
-Status = Literal["completed", "failed", "cancelled"]
+Status = Literal["completed", "failed", "cancelled", "skipped"]
 Message = dict[str, Any]
 
 
@@ -35,6 +35,8 @@ class Text(Record):
 class Usage(Record):
     input_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = 0
+    """In US dollars, or None if the price of any part is unknown."""
 
     @property
     def total_tokens(self) -> int:
@@ -42,8 +44,13 @@ class Usage(Record):
 
     @staticmethod
     def sum(parts: Iterable[Usage]) -> Usage:
-        pairs = [(part.input_tokens, part.output_tokens) for part in parts]
-        return Usage(input_tokens=sum(pair[0] for pair in pairs), output_tokens=sum(pair[1] for pair in pairs))
+        parts = list(parts)
+        costs = [part.cost for part in parts if part.cost is not None]
+        return Usage(
+            input_tokens=sum(part.input_tokens for part in parts),
+            output_tokens=sum(part.output_tokens for part in parts),
+            cost=round(sum(costs), 12) if len(costs) == len(parts) else None,
+        )
 
 
 class Failure(Record):
@@ -74,6 +81,10 @@ class ToolSpec(Record):
     examples: list[JsonValue] = []
     idempotent: bool = False
     timeout: float = 300
+    approval: bool = False
+    """Whether any of its calls may need approval."""
+    chain: str | None = None
+    """Set if the tool is a chain."""
 
 
 class ModelSpec(Record):
@@ -91,6 +102,9 @@ class ModelSpec(Record):
     timeout: float = 600
     retry_for: float = 900
     requests_per_second: float | None = None
+    stream: bool = True
+    input_price: float | None = None
+    output_price: float | None = None
     fallback: ModelSpec | None = None
 
 
@@ -101,6 +115,8 @@ class Lesson(Record):
     lesson: str
     score: float
     cluster: str
+    request: str = ""
+    """The one that it was learnt from."""
     failing_call: str | None = None
     tool: str | None = None
 
@@ -133,10 +149,19 @@ class RunStart(Record):
     learn: bool = True
     chain: Chain
     """With the input's choices applied, and each step's model and tools named in full."""
+    chains: dict[str, Chain] = {}
+    """Likewise, every chain that it can reach."""
+    budget: Budget = Budget()
+    approval_timeout: float = 7 * 86400
+    model: str | None = None
+    """The input's choice, which detached runs inherit."""
     protocol: Protocol | None
     models: dict[str, ModelSpec]
     tools: dict[str, ToolSpec]
     derived_from: str | None = None
+    derivation: Literal["retry", "fork", "follow-up"] | None = None
+    guarded: list[str] = []
+    """In a fork: the tools with side effects that the origin called after that point. Each call needs approval."""
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
 
@@ -146,6 +171,7 @@ class RunEnd(Record):
     time: float
     status: Status
     answer: Text | None = None
+    structured: bool = False
     failure: Failure | None = None
     usage: Usage
     steps: int
@@ -158,6 +184,21 @@ class Retried(Record):
     execution: str
 
 
+class Mark(Record):
+    """Its position says it all: that a tracing backend has a span, or that a run holds a copy of this one's text."""
+
+    kind: Literal["mark"] = "mark"
+
+
+class Prior(Record):
+    """Turns of another run that a step takes over, though it begins afresh."""
+
+    kind: Literal["prior"] = "prior"
+    turns: int
+    asked_at: int = 0
+    asked_before: dict[int, Text] = {}
+
+
 class Work(Record):
     """An entry that a derived run may copy."""
 
@@ -167,11 +208,22 @@ class Work(Record):
 
 class StepBegin(Work):
     kind: Literal["step"] = "step"
-    index: int
-    name: str
+    step: Step
+    """For an item, without its for_each. For a review or a called chain, made up to stand for that."""
+    label: str
+    scope: str
+    topic: str | None = None
+    """In a sub-chain, the start of its request."""
+    final: bool = False
+    """Whether its output is to be the run's answer."""
     follows: list[str] = []
     task: Text
-    opening: dict[Protocol, list[Message]]
+    """An agent's prompt or a chain's request. As JSON, a tool's arguments or a fan-out's items."""
+    inputs: Text | None = None
+    workflow_id: str | None = None
+    """Of a chain that is detached."""
+    items: int = 0
+    opening: dict[Protocol, list[Message]] = {}
     """The messages before the task."""
     lessons: list[Lesson] = []
     approach: Approach | None = None
@@ -180,14 +232,23 @@ class StepBegin(Work):
     recalled: tuple[float, float] | None = None
     first_turn: int = 0
     """The turns before this one were reused from another run."""
+    asked_at: int = 0
+    """In a follow-up, the turn before which the task was given."""
+    asked_before: dict[int, Text] = {}
+    """Likewise, the earlier tasks."""
 
 
 class StepEnd(Work):
     kind: Literal["step-end"] = "step-end"
     status: Status
     output: Text | None = None
+    structured: bool = False
+    """Whether the output is JSON, which later steps read as a value."""
     failure: Failure | None = None
+    inherited: bool = False
+    """Whether the failure is that of a frame below, or of a tool step's call."""
     usage: Usage
+    """Of its own calls, without those of the frames below."""
     turns: int
     tool_calls: int
 
@@ -250,9 +311,67 @@ class ToolCall(Work):
     arguments: Text
     output: Text
     """What the model is told: the result, or the error and how to correct it."""
+    structured: bool = False
+    edited: bool = False
+    """Whether a fork put this result in the place of the tool's."""
     page: Page | None = None
     lesson: Lesson | None = None
     failure: Failure | None = None
+
+
+class Verdict(Work):
+    """What a check made of an answer."""
+
+    kind: Literal["verdict"] = "verdict"
+    failure: Failure | None = None
+    feedback: str | None = None
+    """What the agent is told. A failure without it is the reviewer's own."""
+
+
+class Ask(Work):
+    """A request for approval of a step or a tool call."""
+
+    kind: Literal["ask"] = "ask"
+    until: float
+    step: str
+    tool: str | None
+    arguments: Text
+    warning: str = ""
+
+
+class Decision(Work):
+    kind: Literal["decision"] = "decision"
+    status: Literal["approved", "rejected", "timed out", "withdrawn"]
+    by: str | None = None
+    reason: str = ""
+
+    @property
+    def said(self) -> str:
+        return self.status + (f" by {self.by}" if self.by else "") + (f": {self.reason}" if self.reason else "")
+
+    @property
+    def failure(self) -> Failure | None:
+        kind = "ApprovalTimedOut" if self.status == "timed out" else "ApprovalRejected"
+        message = f"The request for approval {'' if self.status == 'timed out' else 'was '}{self.said}"
+        return None if self.status == "approved" else Failure(type=kind, message=message, teaches=False)
+
+
+class Partial(Record):
+    """More of an answer that is being written. It starts afresh when its offset is 0."""
+
+    kind: Literal["partial"] = "partial"
+    time: float
+    offset: int
+    text: str
+    final: bool = False
+
+
+class EventPage(Record):
+    """The next events of a run, in the order that their first reader gave them."""
+
+    kind: Literal["events"] = "events"
+    positions: list[str]
+    events: list[dict[str, Any]]
 
 
 class Attempt(Record):
@@ -278,12 +397,6 @@ class WrittenLesson(Record):
     usage: Usage = Usage()
 
 
-class Sent(Record):
-    """A tracing backend has taken the span of a position."""
-
-    kind: Literal["sent"] = "sent"
-
-
 class UnknownOutcome(Record):
     """A call that may or may not have had its effect. The identical call is refused from here on."""
 
@@ -301,7 +414,13 @@ Entry = Annotated[
     | ToolCall
     | Attempt
     | AttemptError
-    | Sent
+    | Mark
+    | Prior
+    | Verdict
+    | Ask
+    | Decision
+    | Partial
+    | EventPage
     | WrittenLesson
     | UnknownOutcome,
     Field(discriminator="kind"),

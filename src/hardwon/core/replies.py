@@ -9,13 +9,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hardwon.core import limits
+from hardwon.core import limits, schemas
 from hardwon.core.chain import Protocol
 from hardwon.core.parser import Action, parse_reply, strip_reasoning
 from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
 from hardwon.core.text import shorten
 
 _DEEPEST = 50
+_REPAIRS = 3
+_FENCED = re.compile(r"^```\w*\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _OWN_TAG = re.compile(r"\s*<(reasoning|reflection|scratchpad)>", re.IGNORECASE)
 _CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
 _CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
@@ -42,6 +44,7 @@ class Reply:
     finish_reason: str | None
     usage: Usage
     model: str | None = None
+    cached_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,25 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
     return Meaning(text, answer=parsed.answer)
 
 
+def typed(meaning: Meaning, schema: schemas.Schema, misses: int) -> Meaning:
+    """Hold an answer to a schema. One that fits becomes plain JSON, and any other goes back for repair."""
+    if meaning.answer is None:
+        return meaning
+    text = meaning.answer.strip()
+    blocks = _FENCED.findall(text)
+    value = _value(text)
+    if value is None and len(blocks) == 1:
+        value = _value(blocks[0].strip())
+    if schema.get("type") == "string" and not isinstance(value, str):
+        value = text
+    faults = ["It is not JSON."] if value is None and text != "null" else schemas.misfits(schema, value)
+    if not faults:
+        return Meaning(meaning.said, answer=json.dumps(value, ensure_ascii=False))
+    failure = Failure(type="InvalidOutput", message=f"The answer does not fit the output schema. {' '.join(faults)}")
+    feedback = "\n".join(["Your answer does not fit the schema:", *faults, "Give it again, as JSON and nothing else."])
+    return Meaning(meaning.said, failure=failure, feedback=feedback if misses < _REPAIRS else None)
+
+
 def bare_parameter(tool: ToolSpec) -> str | None:
     """Return the parameter that a bare value stands for, if there is just one that it could be."""
     names = tool.parameters.get("required") or list(tool.parameters.get("properties", {}))
@@ -162,8 +184,9 @@ def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
     if not action.input or (not properties and not isinstance(value, dict)):
         return _request(call_id, action.tool, {})
     if tool and (name := bare_parameter(tool)):
-        schema = properties[name]
-        types = {option.get("type", "object") for option in schema.get("anyOf", [schema])}
+        schema = properties[name] if isinstance(properties.get(name), dict) else {}
+        kinds = [option.get("type", "object") for option in schema.get("anyOf", [schema])]
+        types = {kind for listed in kinds for kind in (listed if isinstance(listed, list) else [listed])}
         named = re.match(rf"{re.escape(name)} *=", action.input)
         if isinstance(value, dict):
             value = {name: value} if "object" in types and not properties.keys() & value.keys() else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -31,6 +32,15 @@ class Result:
     error: ErrorInfo | None = None
     usage: Tokens = field(default_factory=Tokens)
     duration_ms: int = 0
+    cost: float | None = None
+    """In US dollars, or None if the price of a model is unknown."""
+    structured: bool = False
+    """Whether the answer is JSON."""
+
+    @property
+    def output(self) -> Any:
+        """The answer as a value: text, or what a typed step, a tool or a fan-out gave."""
+        return json.loads(self.answer) if self.structured and self.answer is not None else self.answer
 
     @staticmethod
     def of(start: RunStart, end: RunEnd, answer: str | None) -> Result:
@@ -42,6 +52,8 @@ class Result:
             error=ErrorInfo(end.failure.type, end.failure.message[:4000]) if end.failure else None,
             usage=Tokens(end.usage.input_tokens, end.usage.output_tokens, end.usage.total_tokens),
             duration_ms=milliseconds(start.time, end.time),
+            cost=end.usage.cost,
+            structured=end.structured,
         )
 
     @staticmethod
@@ -54,6 +66,8 @@ class Result:
             error=data["error"] and ErrorInfo(**data["error"]),
             usage=Tokens(**data["usage"]),
             duration_ms=data["duration_ms"],
+            cost=data.get("cost"),
+            structured=data.get("structured", False),
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ dataclasses, which every Temporal data converter can carry. A field added later 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -19,6 +20,8 @@ START_RUN: Final = "hardwon.start_run"
 BEGIN_STEP: Final = "hardwon.begin_step"
 CALL_MODEL: Final = "hardwon.call_model"
 CALL_TOOL: Final = "hardwon.call_tool"
+JUDGE: Final = "hardwon.judge"
+DECIDE: Final = "hardwon.decide"
 END_STEP: Final = "hardwon.end_step"
 END_RUN: Final = "hardwon.end_run"
 SYNC: Final = "hardwon.sync"
@@ -42,27 +45,127 @@ class Fault:
 class Wait:
     reason: str
     until: float
+    approval: bool = False
+    over: bool = False
+    """The answer has come or the time is up, and the frame waits only for a place in its fan-out."""
 
 
 @dataclass
-class Frame:
-    """A step in progress."""
+class Answer:
+    """What a person said to a request for approval."""
 
-    path: str
-    step: int
-    name: str = ""
+    approved: bool
+    by: str
+    reason: str = ""
+
+
+@dataclass
+class Allowance:
+    """A chain's budget, and what it has spent with all that lies under it."""
+
+    tokens: int | None = None
+    cost: float | None = None
+    until: float | None = None
+    spent_tokens: int = 0
+    spent_cost: float = 0
+
+
+@dataclass
+class Plan:
+    """What a frame is to do, as its beginning found it."""
+
+    shape: str
+    name: str
+    ended: str = ""
+    """The status of a frame that has nothing left to do."""
+    reused: bool = False
+    """Whether entries under it were copied from another run."""
+    ask_until: float | None = None
+    """Set if it needs approval."""
     turn: int = 0
-    turn_limit: int | None = None
-    """None until the step has begun."""
+    turns: int = 0
+    first_turn: int = 0
+    rounds: int = 0
+    """How many answers its check may see."""
+    needs: list[list[int]] = field(default_factory=list)
+    allowance: Allowance | None = None
+    items: int = 0
+    concurrency: int = 0
+    serial: bool = False
+    """Whether an item that waits keeps the next one from starting."""
+    collect: bool = False
+
+
+@dataclass
+class Turn:
+    """What a model call came to: calls, an end, a wait, or else a reply that must be asked for again."""
+
+    calls: int = 0
+    last: bool = False
+    answered: bool = False
+    wait: str = ""
+    """Why the call is put off, for `delay` seconds."""
+    delay: float = 0
+    spent: float = 0
+    """Seconds that a failed attempt took."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    charged: int = 0
+    """The tokens that count against a budget: an estimate, if the provider reports none."""
+    cost: float = 0
+
+
+@dataclass
+class Loop:
+    """Where an agent is in its loop."""
+
+    turn: int
+    limit: int
+    reply: Turn | None = None
+    """The reply of this turn, while its calls or its review are under way."""
     misses: int = 0
     """Unusable replies in a row."""
-    digest: str = ""
+    digest: int = 0
+    last_digest: int = 0
     repeats: int = 0
-    """Turns in a row whose calls and results had that digest."""
-    wait: Wait | None = None
+    """Turns in a row whose calls and results had the same digest."""
     tries: int = 0
     waited: float = 0
     """How often, and for how many seconds, this turn's model call has been put off."""
+    rejections: int = 0
+
+
+@dataclass(eq=False)
+class Frame:
+    """Work in progress: a chain, a step, an item, a review or a tool call. Only unfinished frames are kept."""
+
+    path: str
+    plan: Plan | None = None
+    loop: Loop | None = None
+    wait: Wait | None = None
+    answer: Answer | None = None
+    children: list[Frame] = field(default_factory=list)
+    started: int = 0
+    """How many children it has started, or in an agent how many in this turn."""
+    done: list[int] = field(default_factory=list)
+    """The steps of a chain that have ended."""
+    failing: bool = False
+    """A child has failed, so the others stop at their next turn."""
+
+    @property
+    def is_asking(self) -> bool:
+        return self.wait is not None and self.wait.approval and not (self.answer or self.wait.over)
+
+    def is_idle(self, *, queued: bool) -> bool:
+        """Whether all of it waits for people or, with `queued`, has been answered and not yet gone on."""
+        if self.children:
+            return all(child.is_idle(queued=queued) for child in self.children)
+        return self.wait is not None and self.wait.approval if queued else self.is_asking
+
+    def and_all_below(self) -> Iterator[Frame]:
+        yield self
+        for child in self.children:
+            yield from child.and_all_below()
 
 
 @dataclass
@@ -85,13 +188,11 @@ class RunState:
     """All that crosses continue-as-new."""
 
     run: RunRef
-    steps: int
+    root: Frame
     project: str
     scope: str
     sinks: list[Sink]
     history_events: int
-    next_step: int = 0
-    frames: list[Frame] = field(default_factory=list)
     input_tokens: int = 0
     output_tokens: int = 0
     parked_by: str = ""
@@ -106,51 +207,57 @@ class StartRun:
 
 
 @dataclass
-class AtFrame:
+class At:
     run: RunRef
-    frame: Frame
+    position: str
 
 
 @dataclass
-class Begun:
-    name: str
-    turn: int = 0
-    turn_limit: int = 0
-    ended: bool = False
-    failed: bool = False
-
-
-@dataclass
-class Turn:
-    """What a model call came to: calls, an end, a wait, or else a reply that must be asked for again."""
-
-    calls: int = 0
-    last: bool = False
-    wait: str = ""
-    """Why the call is put off, for `delay` seconds."""
-    delay: float = 0
-    spent: float = 0
-    """Seconds that a failed attempt took."""
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-
-@dataclass
-class CallTool:
+class CallModel:
     run: RunRef
     frame: str
-    step: int
     turn: int
-    call: int
+    misses: int = 0
+    repeats: int = 0
+    tries: int = 0
+    waited: float = 0
+
+
+@dataclass
+class Called:
+    """What a tool call came to: a result, or something that must happen before it is tried again."""
+
+    digest: int = 0
+    """Of the call and its result, by which the workflow notices an agent that is stuck."""
+    ask_until: float | None = None
+    chain: bool = False
+
+
+@dataclass
+class Judged:
+    sent_back: bool = False
+    reused: bool = False
+
+
+@dataclass
+class Decide:
+    """Without an answer, the time ran out or the request was withdrawn."""
+
+    run: RunRef
+    position: str
+    answer: Answer | None
+    withdrawn: bool = False
 
 
 @dataclass
 class EndStep:
-    """Without a fault, the step ends as the reply of its current turn says."""
+    """Unless it is cancelled or has a fault, the step ends as its entries say."""
 
     run: RunRef
-    frame: Frame
+    frame: str
+    turn: int = 0
     fault: Fault | None = None
+    cancelled: bool = False
 
 
 @dataclass

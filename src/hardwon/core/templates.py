@@ -1,24 +1,29 @@
-"""The templates in a chain's prompts. Values are inserted as text and never evaluated again."""
+"""The templates and expressions in a chain. Values are inserted as text and never evaluated again."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
+from jinja2 import StrictUndefined, Template, Undefined, meta, nodes
+from jinja2.environment import TemplateExpression
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from hardwon.core import limits
-from hardwon.core.chain import ALL_TOOLS, Chain
-from hardwon.core.errors import UsageError, suggest
-from hardwon.core.validation import Problem
+from hardwon.core.errors import UsageError
+from hardwon.core.text import shorten
 
-VARIABLES = ("request", "inputs", "scope", "steps", "previous")
-DEFAULT_PROMPT = "{{ request }}"
-DEFAULT_LATER_PROMPT = "{{ request }}\n\nThe previous step produced:\n{{ previous }}"
+Variables = Mapping[str, Any]
+
+_ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{).)*?)-?\}\}\s*", re.DOTALL)
+_NO = {"", "false", "no", "none", "null", "off", "0"}
 
 
 class _MissingOrMethod(StrictUndefined):
@@ -49,78 +54,100 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-_ENVIRONMENT = _Sandbox(undefined=StrictUndefined)
+def as_json(value: Any) -> str:
+    """What a filter left as an iterator becomes a list, and what is undefined raises."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=list)
 
 
-def prompt_of(chain: Chain, index: int) -> str:
-    return chain.steps[index].prompt or (DEFAULT_LATER_PROMPT if index else DEFAULT_PROMPT)
+def _printed(value: Any) -> Any:
+    return "" if value is None else as_json(value) if isinstance(value, dict | list) else value
 
 
-def render(source: str, variables: Mapping[str, Any]) -> str:
+_ENVIRONMENT = _Sandbox(undefined=StrictUndefined, finalize=_printed)
+_ENVIRONMENT.filters["from_json"] = json.loads
+_ENVIRONMENT.globals["null"] = None
+
+
+@dataclass(frozen=True)
+class Uses:
+    names: frozenset[str]
+    steps: frozenset[str] | None
+    """None if it could be any of them."""
+
+
+def render(source: str, variables: Variables) -> str:
     parts, length = [], 0
-    try:
-        for part in _compiled(source).generate(variables):
+    with _explained(source):
+        for part in compiled(source).generate(variables):
             parts.append(part)
             length += len(part)
             if length > limits.RESULT:
                 raise ValueError(f"it is over the limit of {limits.RESULT:,} characters")
-    except Exception as error:
-        reason = str(error).replace("'dict object' has no attribute", "nothing is named")
-        raise UsageError(f"The prompt could not be filled in: {reason}. Check the chain and its inputs.") from error
     return "".join(parts)
 
 
-def names_used(source: str) -> set[str]:
-    return meta.find_undeclared_variables(_ENVIRONMENT.parse(source))
+def evaluate(source: str, variables: Variables) -> Any:
+    """Return the value of an expression, which may stand in braces."""
+    with _explained(source):
+        value = _expression(bare(source))(variables)
+        return str(value) if isinstance(value, Undefined) else json.loads(as_json(value))
 
 
-def steps_used(source: str) -> set[str] | None:
-    """Return the steps that a template reads, or None if it could be any of them."""
-    tree = _ENVIRONMENT.parse(source)
-    named = [key for node in tree.find_all((nodes.Getattr, nodes.Getitem)) if (key := _step_in(node))]
+def holds(source: str, variables: Variables) -> bool:
+    """Inputs and models give text, so the text `false` or `no` counts as false."""
+    value = evaluate(source, variables)
+    return value.strip(" \n.!").lower() not in _NO if isinstance(value, str) else bool(value)
+
+
+def items(source: str, variables: Variables) -> list[Any]:
+    value = evaluate(source, variables)
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(as_json(json.loads(value)))
+    if not isinstance(value, list):
+        hint = "Give the step that it reads an output_schema, or use .splitlines()."
+        raise UsageError(f"for_each needs a list, and got {shorten(as_json(value), 80)}. {hint}")
+    if len(value) > limits.ITEMS:
+        raise UsageError(f"for_each got {len(value):,} items, and the limit is {limits.ITEMS:,}. Split the list.")
+    return value
+
+
+def fill(value: Any, variables: Variables) -> Any:
+    """Fill in the texts of a structure. One that is a single `{{ … }}` keeps the type of its value."""
+    if isinstance(value, dict):
+        return {key: fill(item, variables) for key, item in value.items()}
+    if isinstance(value, list):
+        return [fill(item, variables) for item in value]
+    if not isinstance(value, str):
+        return value
+    return evaluate(value, variables) if _ONE_EXPRESSION.fullmatch(value) else render(value, variables)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def bare(source: str) -> str:
+    return found[1] if (found := _ONE_EXPRESSION.fullmatch(source)) else source
+
+
+def as_template(expression: str) -> str:
+    return f"{{{{ {bare(expression)} }}}}"
+
+
+@lru_cache(maxsize=1024)
+def uses(source: str) -> Uses:
+    tree = parse(source)
+    named = [key for node in tree.find_all((nodes.Getattr, nodes.Getitem)) if (key := step_in(node))]
     mentions = sum(node.name == "steps" for node in tree.find_all(nodes.Name))
-    return set(named) if len(named) == mentions else None
+    return Uses(frozenset(meta.find_undeclared_variables(tree)), frozenset(named) if len(named) == mentions else None)
 
 
-def problems(chain: Chain, tools: Mapping[str, object]) -> Iterator[Problem]:
-    """Find what is wrong in a chain beyond its shape."""
-    earlier: list[str] = []
-    for index, step in enumerate(chain.steps):
-        if step.name in earlier:
-            yield Problem(("steps", index, "name"), f"two steps are named {step.name!r}. Rename one.")
-        for place, name in enumerate(step.tools):
-            if name != ALL_TOOLS and name not in tools:
-                hint = 'Set search = "wikipedia" in hardwon.toml.' if name == "search" else suggest(name, tools)
-                yield Problem(("steps", index, "tools", place), f"unknown tool {name!r}. {hint}")
-        for key, source in (("system", step.system), ("prompt", step.prompt or "")):
-            yield from (Problem(("steps", index, key), text) for text in _template_problems(source, earlier))
-        earlier.append(step.name)
-
-
-def _template_problems(source: str, earlier: list[str]) -> Iterator[str]:
-    try:
-        _compiled(source)
-    except (TemplateSyntaxError, RecursionError) as error:
-        yield f"the template is broken: {error}. For literal braces, use {{% raw %}}…{{% endraw %}}."
-        return
-    if dashed := next((name for name in earlier if "-" in name and f"steps.{name}" in source), None):
-        yield f'the dash in steps.{dashed} reads as a minus. Write steps["{dashed}"].'
-        return
-    variables = VARIABLES if earlier else VARIABLES[:-1]
-    for name in sorted(names_used(source) - set(variables)):
-        yield f"unknown variable {name!r}. {suggest(name, variables)}"
-    for name in sorted((steps_used(source) or set()) - set(earlier)):
-        yield f"no earlier step is named {name!r}. {suggest(name, earlier)}"
-    tree = _ENVIRONMENT.parse(source)
-    for printed in (node for output in tree.find_all(nodes.Output) for node in output.nodes):
-        if step := _step_in(printed):
-            yield f"steps.{step} is a step, not its text. Add .output."
-    for node in tree.find_all(nodes.Getattr):
-        if _step_in(node.node) and node.attr != "output":
-            yield f"a step has no {node.attr!r}. Did you mean 'output'?"
-
-
-def _step_in(node: nodes.Node) -> str | None:
+def step_in(node: nodes.Node) -> str | None:
     """Return the name in `steps.name` or `steps["name"]`."""
     if not isinstance(node, nodes.Getattr | nodes.Getitem):
         return None
@@ -131,6 +158,26 @@ def _step_in(node: nodes.Node) -> str | None:
     return str(node.arg.value) if isinstance(node.arg, nodes.Const) else None
 
 
+def parse(source: str) -> nodes.Template:
+    return _ENVIRONMENT.parse(source)
+
+
 @lru_cache(maxsize=256)
-def _compiled(source: str) -> Template:
+def compiled(source: str) -> Template:
     return _ENVIRONMENT.from_string(source)
+
+
+@lru_cache(maxsize=256)
+def _expression(source: str) -> TemplateExpression:
+    return _ENVIRONMENT.compile_expression(source, undefined_to_none=False)
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        reason = str(error).replace("'dict object' has no attribute", "nothing is named")
+        raise UsageError(
+            f"{shorten(source, 40)!r} could not be filled in: {reason}. Check the chain and its inputs."
+        ) from error

@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 
 REDACTED = "[redacted]"
 
+_HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECRET_NAME = re.compile(r"(PASSWORD|PASSWD|_PASS|SECRET|TOKEN|(API|ACCESS|PRIVATE|SECRET)_?KEY)(_BASE|_\d+)?$", re.I)
 _WORDS = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_-]+|\d+")
@@ -80,6 +81,12 @@ class Scrubber:
 
     def __call__(self, text: str) -> str:
         return _remove(self._unmistakable, text)
+
+    def so_far(self, text: str) -> str:
+        """Scrub text that is still being written, and hold back an end that a secret starts with."""
+        text = self(text.rstrip(_HIGH_SURROGATES))
+        starts = (n for secret in self._unmistakable for n in range(1, len(secret)) if text.endswith(secret[:n]))
+        return text[: len(text) - max(starts, default=0)]
 
     def error(self, text: str) -> str:
         """Scrub an error or a log line, where anything that looks like a key can go too."""

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from hardwon.core.chain import RetryInput, RunInput
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.text import shorten
 
@@ -38,19 +37,6 @@ def validate(model: type[M], data: Any, locate: Locate) -> M:
 def refusal(problems: Iterable[Problem], locate: Locate) -> UsageError:
     lines = [f"{locate(problem.location)}: {problem.message}" for problem in problems]
     return UsageError("\n".join(lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], "… and more."]))
-
-
-def read_input(value: Any) -> RunInput | RetryInput:
-    """Validate the input of ChainWorkflow."""
-    if isinstance(value, str):
-        value = {"request": value}
-    if not isinstance(value, dict):
-        raise UsageError(
-            'The input must be an object such as {"request": "What is 17*23?"}, or the request as a JSON '
-            f"string, but it is {'missing' if value is None else shorten(repr(value), 60)}."
-        )
-    model = RetryInput if "retry" in value else RunInput
-    return validate(model, value, lambda _: "input")  # type: ignore[return-value]
 
 
 def dotted(location: Location) -> str:

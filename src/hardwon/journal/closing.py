@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from hardwon.core import ids
 from hardwon.core.records import (
@@ -14,35 +16,40 @@ from hardwon.core.records import (
     ModelCall,
     RunEnd,
     Status,
+    StepBegin,
     StepEnd,
     Text,
     ToolCall,
     Usage,
 )
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import step_call
 
 
-async def close_step(
-    run: RunJournal, frame: str, status: Status, *, output: Text | None = None, failure: Failure | None = None
-) -> StepEnd:
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    output: Text | None = None
+    structured: bool = False
+    failure: Failure | None = None
+    inherited: bool = False
+
+
+async def close_step(run: RunJournal, frame: str, outcome: Outcome) -> StepEnd:
     if ended := await run.get(ids.end(frame), StepEnd):
         return ended
     replies: list[ModelCall] = []
     while reply := await run.get(ids.model_call(frame, len(replies)), ModelCall):
         replies.append(reply)
-    tool_calls = sum(len(reply.calls) for reply in replies[:-1])
+    turns = [reply.calls for reply in replies]
+    if (begin := await run.get(ids.begin(frame), StepBegin)) and begin.step.shape == "tool":
+        turns = [[await step_call(run, begin)]]
+    tool_calls = sum(map(len, turns[:-1]))
     # Only the last turn's calls can be unfinished.
-    for index, request in enumerate(replies[-1].calls if replies else ()):
-        tool_calls += await _close_call(run, ids.tool_call(frame, len(replies) - 1, index), request)
-    end = StepEnd(
-        time=time.time(),
-        status=status,
-        output=output,
-        failure=failure,
-        usage=Usage.sum(reply.usage for reply in replies if not reply.reused_from),
-        turns=len(replies),
-        tool_calls=tool_calls,
-    )
+    for index, request in enumerate(turns[-1] if turns else ()):
+        tool_calls += await _close_call(run, ids.tool_call(frame, len(turns) - 1, index), request)
+    usage = Usage.sum(reply.usage for reply in replies if not reply.reused_from)
+    end = StepEnd(time=time.time(), usage=usage, turns=len(replies), tool_calls=tool_calls, **vars(outcome))
     return await run.put(ids.end(frame), end)
 
 
@@ -52,19 +59,37 @@ async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failur
         return ended
     unfinished: Status = "cancelled" if cancelled else "failed"
     frames = ids.frames_in(await run.positions())
-    steps = [await close_step(run, frame, unfinished, failure=failure) for frame in frames]
-    failure = next((step.failure for step in steps if step.failure), failure)
-    whole = len(steps) == len((await run.start()).chain.steps)
-    completed = whole and not cancelled and all(step.status == "completed" for step in steps)
+    parents = {ids.split_frame(frame)[0] for frame in frames}
+    ends = {
+        frame: await close_step(run, frame, Outcome(unfinished, failure=failure, inherited=frame in parents))
+        for frame in reversed(frames)
+    }
+    steps = [ends.get(ids.step("", index)) for index in range(len((await run.start()).chain.steps))]
+    whole = of_chain(steps)
+    completed = whole.status == "completed" and not cancelled
     end = RunEnd(
         time=time.time(),
         status="completed" if completed else unfinished,
-        answer=steps[-1].output if completed else None,
-        failure=None if completed or cancelled else failure,
-        usage=Usage.sum(step.usage for step in steps),
-        steps=len(steps),
+        answer=whole.output if completed else None,
+        structured=whole.structured and completed,
+        failure=None if completed or cancelled else whole.failure or failure,
+        usage=Usage.sum(step.usage for step in ends.values()),
+        steps=len(ends),
     )
     return await run.put(ids.RUN_END, end)
+
+
+def of_chain(steps: Sequence[StepEnd | None]) -> Outcome:
+    """A chain fails as its first step to fail did. Its output is that of the last step that was not skipped."""
+    if any(step is None or step.status in ("failed", "cancelled") for step in steps):
+        return Outcome("failed", failure=first_failure(steps), inherited=True)
+    last = next((step for step in reversed(steps) if step and step.output), None)
+    return Outcome("completed", last.output, last.structured) if last else Outcome("completed", Text())
+
+
+def first_failure(ends: Sequence[StepEnd | None]) -> Failure | None:
+    failed = [end for end in ends if end and end.failure]
+    return min(failed, key=lambda end: end.time).failure if failed else None
 
 
 async def _close_call(run: RunJournal, position: str, request: CallRequest) -> bool:

@@ -175,13 +175,29 @@ class RunJournal:
         await self.claim(position, entry)
         return await self.need(position, type(entry))
 
+    async def names(self) -> list[str]:
+        return [name for name in await self.journal.store.names(self._prefix) if not name.startswith("blob.")]
+
     async def positions(self) -> list[str]:
-        names = await self.journal.store.names(self._prefix)
-        return sorted((name for name in names if not name.startswith("blob.")), key=ids.in_order)
+        return sorted(await self.names(), key=ids.in_order)
 
     async def keep(self, text: str) -> Text:
         """Store text of any length."""
-        text = self.journal.scrub(text)
+        return await self._keep(self.journal.scrub(text))
+
+    async def keep_value(self, value: Any) -> Text:
+        return await self._keep(json.dumps(map_strings(value, self.journal.scrub), ensure_ascii=False))
+
+    async def value(self, text: Text) -> Any:
+        """Return what a text holds as JSON. It is shared, as every item of a fan-out reads the same list."""
+        if text.blob is None:
+            return json.loads(text.head)
+        key = f"{self._prefix}/value.{text.blob}"
+        if cached := self.journal._cache.get(key):
+            return cached[0]
+        return self.journal._remember(key, json.loads(await self.text(text)), text.size)
+
+    async def _keep(self, text: str) -> Text:
         if len(text) <= limits.HEAD:
             return Text(head=text, size=len(text))
         data = text.encode()

@@ -3,16 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from hardwon.core import ids
 from hardwon.core.conversation import Conversation, Exchange
-from hardwon.core.records import Message, ModelCall, Record, RunEnd, RunStart, StepBegin, StepEnd, ToolCall
+from hardwon.core.records import (
+    Ask,
+    CallRequest,
+    Decision,
+    Message,
+    ModelCall,
+    Record,
+    RunEnd,
+    RunStart,
+    StepBegin,
+    StepEnd,
+    Text,
+    ToolCall,
+    Usage,
+    Verdict,
+)
 from hardwon.journal.journal import RunJournal
 
 _READS_AT_ONCE = 32
+_IN_TREE = re.compile(r"s\d.*\.(begin|end|[tc]\d+|verdict|ask|decision)")
 
 
 @dataclass
@@ -21,6 +38,13 @@ class StepTree:
     begin: StepBegin
     end: StepEnd | None
     calls: dict[str, ModelCall | ToolCall] = field(default_factory=dict)
+    notes: dict[str, Verdict | Ask | Decision] = field(default_factory=dict)
+
+    def within(self, start: RunStart) -> RunStart:
+        """Return the run as this step knows it: a sub-chain has a request, and may have a scope, of its own."""
+        if self.begin.topic is None:
+            return start
+        return start.model_copy(update={"scope": self.begin.scope, "request": Text(head=self.begin.topic)})
 
 
 @dataclass
@@ -30,6 +54,23 @@ class RunTree:
     start: RunStart
     end: RunEnd | None
     steps: list[StepTree]
+    """Every frame, each before those that lie under it."""
+
+    def children(self) -> dict[str, list[StepTree]]:
+        below: dict[str, list[StepTree]] = {}
+        for step in self.steps:
+            below.setdefault(ids.split_frame(step.frame)[0], []).append(step)
+        return below
+
+    def usage(self) -> dict[str, Usage]:
+        """Return what each frame has paid for so far, with all under it. The whole run is the frame ""."""
+        parts: dict[str, list[Usage]] = {"": []}
+        for step in self.steps:
+            calls = [call for call in step.calls.values() if isinstance(call, ModelCall) and not call.reused_from]
+            own = step.end.usage if step.end else Usage.sum(call.usage for call in calls)
+            for frame in (step.frame, *ids.ancestors(step.frame), ""):
+                parts.setdefault(frame, []).append(own)
+        return {frame: Usage.sum(usages) for frame, usages in parts.items()}
 
 
 async def read_tree(run: RunJournal, positions: Sequence[str] | None = None) -> RunTree | None:
@@ -38,17 +79,28 @@ async def read_tree(run: RunJournal, positions: Sequence[str] | None = None) -> 
         return None
     # The end is read first: if it is there, the listing that follows is complete.
     end = await run.get(ids.RUN_END, RunEnd) if positions is None or ids.RUN_END in positions else None
-    listed = sorted(await run.positions() if positions is None else positions, key=ids.in_order)
-    calls = {position: call[0] for position in listed if (call := ids.split_call(position))}
-    bounds = [position.rpartition(".")[0] for position in listed if position.endswith((".begin", ".end"))]
-    steps: dict[str, StepTree] = {}
-    for frame in sorted({*bounds, *calls.values()}, key=ids.in_order):
-        if begin := await run.get(ids.begin(frame), StepBegin):
-            ended = await run.get(ids.end(frame), StepEnd) if ids.end(frame) in listed else None
-            steps[frame] = StepTree(frame, begin, ended)
-    for position, entry in (await read_many(run, list(calls))).items():
-        if isinstance(entry, ModelCall | ToolCall) and calls[position] in steps:
-            steps[calls[position]].calls[position] = entry
+    listed = {name for name in (await run.names() if positions is None else positions) if _IN_TREE.fullmatch(name)}
+    # A call is shown with the answer to its request for approval, which may have come long before.
+    listed |= {ids.decision(name) for name in listed if positions is not None and name.rpartition(".")[2][0] == "c"}
+    listed |= {
+        ids.decision(name.removesuffix(".end")) for name in listed if positions is not None and name.endswith(".end")
+    }
+    frames = {ids.owner(name) or "" for name in listed}
+    frames |= {above for frame in frames for above in ids.ancestors(frame)}
+    entries = await read_many(run, sorted(listed | set(map(ids.begin, frames)), key=ids.in_order))
+    steps = {
+        frame: StepTree(frame, begin, None)
+        for frame in sorted(frames, key=ids.in_order)
+        if isinstance(begin := entries.get(ids.begin(frame)), StepBegin)
+    }
+    for position, entry in entries.items():
+        match steps.get(ids.owner(position) or ""), entry:
+            case StepTree() as step, ModelCall() | ToolCall() as call:
+                step.calls[position] = call
+            case StepTree() as step, Verdict() | Ask() | Decision() as note:
+                step.notes[position] = note
+            case StepTree() as step, StepEnd() as ended:
+                step.end = ended
     return RunTree(start, end, list(steps.values()))
 
 
@@ -61,20 +113,31 @@ async def read_many(run: RunJournal, positions: Sequence[str]) -> dict[str, Reco
     return entries
 
 
-async def read_exchange(run: RunJournal, frame: str, turn: int) -> Exchange:
+async def step_call(run: RunJournal, begin: StepBegin) -> CallRequest:
+    """Return the one call of a tool step."""
+    return CallRequest(id="step", name=begin.step.tool or "", arguments=await run.value(begin.task))
+
+
+async def read_exchange(run: RunJournal, frame: str, turn: int, asked: Text | None = None) -> Exchange:
     reply = await run.need(ids.model_call(frame, turn), ModelCall)
     results = [await run.need(ids.tool_call(frame, turn, index), ToolCall) for index in range(len(reply.calls))]
-    return Exchange(turn, reply, results)
+    verdict = await run.get(ids.verdict(frame, turn), Verdict) if reply.answer else None
+    return Exchange(turn, reply, results, verdict.feedback if verdict else None, asked)
 
 
 async def read_conversation(run: RunJournal, frame: str, turn: int) -> Conversation:
     """Return what is left, after earlier compactions, of the conversation before a turn."""
     begin = await run.need(ids.begin(frame), StepBegin)
     first = (await run.need(ids.model_call(frame, turn - 1), ModelCall)).view.first_turn if turn else 0
-    exchanges = [await read_exchange(run, frame, earlier) for earlier in range(first, turn)]
+    exchanges = [await read_exchange(run, frame, n, begin.asked_before.get(n)) for n in range(first, turn)]
     return Conversation(begin, await run.text(begin.task), exchanges)
 
 
 async def messages_sent(run: RunJournal, frame: str, turn: int) -> list[Message]:
+    """A reused call may have been made under another prompt. If its own run is gone, there are no messages."""
     call = await run.need(ids.model_call(frame, turn), ModelCall)
+    if call.reused_from and call.reused_from != (await run.need(ids.begin(frame), StepBegin)).reused_from:
+        run = run.journal.run(call.reused_from)
+        if await run.get(ids.RUN_START, RunStart, fresh=True) is None:
+            return []
     return (await read_conversation(run, frame, turn)).messages(call.view)

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from hardwon.core import ids
 from hardwon.core.conversation import PAGER
-from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall
+from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall, Verdict
 from hardwon.journal.reading import StepTree
 from hardwon.learning import clusters
 from hardwon.learning.lessons import mask_call
@@ -53,7 +53,7 @@ def failures_in(start: RunStart, step: StepTree) -> list[Occurrence]:
     found: dict[str, Occurrence] = {}
     for occurrence in _occurrences(start, step):
         found.setdefault(occurrence.id, occurrence)
-    if step.end and step.end.failure:
+    if step.end and step.end.failure and not step.end.inherited:
         ending = _occurrence(start, step, step.end.time, step.end.failure)
         tried = list(dict.fromkeys(_written(call) for _, call in _tool_calls(step)[-_CALLS_TO_A_CURE:]))[-3:]
         found[ending.id] = replace(found.get(ending.id, ending), tried=tried, turn=None)
@@ -67,12 +67,16 @@ def telling(failures: list[Occurrence]) -> list[Occurrence]:
     """
     taught = [found for found in failures if found.failure.teaches]
     first = min((found.turn for found in taught if found.turn is not None), default=None)
-    return [found for found in taught if found.cure or found.turn in (first, None)]
+    return [
+        found for found in taught if found.cure or found.turn in (first, None) or found.failure.type == "ReviewRejected"
+    ]
 
 
 def approach(step: StepTree) -> list[str]:
     """Return the tools whose calls worked, in order."""
-    names = (call.name for _, call in _tool_calls(step) if not call.failure)
+    if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
+        return []
+    names = (call.name for at, call in _tool_calls(step) if not call.failure and ids.turn_of(at) >= step.begin.asked_at)
     return [name for name, _ in groupby(names)][:_LONGEST_SEQUENCE]
 
 
@@ -101,10 +105,14 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
 def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     calls = _tool_calls(step)
     places = {position: index for index, (position, _) in enumerate(calls)}
+    for position, note in step.notes.items():
+        if isinstance(note, Verdict) and note.failure and note.feedback and not note.reused_from:
+            turn = ids.turn_of(position)
+            yield replace(_occurrence(start, step, note.time, note.failure), turn=turn)
     for position, call in step.calls.items():
         if call.failure is None or call.reused_from or call.failure.type == CANCELLED:
             continue
-        _, turn, _ = ids.split_call(position) or (None, None, None)
+        turn = ids.turn_of(position)
         if not isinstance(call, ToolCall):
             yield replace(_occurrence(start, step, call.ended, call.failure), turn=turn)
             continue
@@ -124,7 +132,7 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
 
 def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, tool: str = "") -> Occurrence:
     name = ids.digest(start.execution, step.frame, tool, failure.type, failure.message)[:12]
-    context = f"While step {step.begin.name} worked on: {step.begin.task.head}"
+    context = f"While step {step.begin.step.name} worked on: {step.begin.task.head}"
     return Occurrence(
         f"failure-{ids.started_ms(start.execution)}-{name}", fault_of(start, failure), time, failure, context
     )

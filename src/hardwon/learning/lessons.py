@@ -34,8 +34,17 @@ def mask(text: str, width: int) -> str:
 
 
 def mask_call(name: str, arguments: str) -> str:
-    """JSON's escapes are undone first, or the n of a line break would hide a key that follows it."""
-    return mask(f"{name} " + re.sub(r"\\(.)", lambda found: _UNESCAPED.get(found[1], found[0]), arguments[:1200]), 200)
+    """Write a call as `tool(value)` or `tool({…})`. A small model that is shown needless JSON gets it wrong."""
+    alone = re.fullmatch(r'\{"([^"]*)": "([^"\\()]{1,100})"\}|\{\}', arguments)
+    if alone and not re.search(_SECRET, alone[1] or "", re.IGNORECASE):
+        arguments = alone[2] or ""
+    # JSON's escapes are undone first, or the n of a line break would hide a key that follows it.
+    plain = re.sub(r"\\(.)", lambda found: _UNESCAPED.get(found[1], found[0]), arguments[:1200])
+    return f"{shorten(name, 64)}({mask(plain, 200)})"
+
+
+def tool_of(call: str) -> str:
+    return call.partition("(")[0]
 
 
 def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
@@ -43,5 +52,5 @@ def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), t
     error = f"Failed when: {mask(message, 300).rstrip('.')}."
     if cure:
         return f'{error} For "{mask(request, 120)}" what worked was: {", then ".join(cure)}'
-    text = f"{error} Context: {mask(context, 200)}"
-    return f"{text}. Tried: {'; '.join(tried)}" if tried else text
+    text = f"{error} Context: {mask(context, 200).rstrip('.')}"
+    return f"{text}. Tried: {', '.join(tried)}" if tried else text

@@ -23,6 +23,8 @@ SCANNED = 500
 _RESCORED = 8
 _CANDIDATE_MARGIN = 0.2
 """How far below the threshold a cosine may be and still get a closer look."""
+_BESIDE_A_CURE = 0.1
+_SYMPTOMS = ("MaxTurnsExceeded", "AgentStuck")
 _CLOSE_CALL = 0.15
 """When the best lesson clears the threshold, one within this of it may well be the right one."""
 _APPROACH_MARGIN = 0.1
@@ -103,6 +105,14 @@ class Memory:
             if score >= min(self.threshold, scored[0][0] - _CLOSE_CALL):
                 best.setdefault(row["cluster"], (score, row))
         ranked = sorted(best.values(), key=lambda pair: -pair[0] - _EVIDENCE_WEIGHT * _evidence(pair[1]).helps)
+        # Where it is known what works, looser matches and bare reports of a failed step only distract.
+        if cure := max((score for score, row in ranked if row["cured"]), default=None):
+            close = [(score, row) for score, row in ranked if score >= cure - _BESIDE_A_CURE or row["taught"]]
+            ranked = [
+                (score, row)
+                for score, row in close
+                if row["cured"] or row["taught"] or row["errorType"] not in _SYMPTOMS
+            ]
         return [_lesson(*pair) for pair in ranked[:MOST]]
 
     def _approach(self, scored: list[tuple[float, Row]]) -> Approach | None:
@@ -144,6 +154,7 @@ def _lesson(score: float, row: Row) -> Lesson:
         score=_shown(score),
         cluster=row["cluster"],
         tool=row["tool"],
+        request=mask(row["source"] or "", 300),
         failing_call=row["failingCall"],
     )
 

@@ -12,7 +12,7 @@ from hardwon.core.records import ModelSpec, ToolSpec, View
 from hardwon.core.replies import Reply
 from hardwon.llm.endpoint import Endpoint, Request
 from hardwon.llm.faults import Overflow, Refused
-from hardwon.llm.wire import tool_schema
+from hardwon.llm.wire import Chunks, response_format, tool_schema
 
 _SMALLEST_WINDOW = 256
 _STOP = ["\nObservation:"]
@@ -32,6 +32,7 @@ class Question:
     def __post_init__(self) -> None:
         self._window = self.model.context_window
         self.request_bytes = 0
+        self.written = Chunks()
         earlier = self.conversation.exchanges[-1].reply if self.conversation.exchanges else None
         # What an earlier turn learnt holds, also on a worker that was not there.
         if earlier and earlier.model == self.model.name:
@@ -90,6 +91,11 @@ class Question:
         return self.conversation.fit(self.protocol, window, reserved, self.notice)
 
     @property
+    def _repairing(self) -> bool:
+        failure = self.conversation.exchanges[-1].reply.failure if self.conversation.exchanges else None
+        return failure is not None and failure.type == "InvalidOutput"
+
+    @property
     def _max_tokens(self) -> int | None:
         return self.step.max_tokens or self.model.max_tokens
 
@@ -98,6 +104,9 @@ class Question:
         tools = list(self.tools.values())
         schemas = json.dumps([tool_schema(tool) for tool in tools]) if native else ""
         self.request_bytes = size(messages) + len(schemas)
+        self.written = Chunks()
+        # Many servers hold the whole reply to the format, and a model could then call no tool.
+        schema = self.step.output_schema if native and (not tools or self._repairing) else None
         return Request(
             messages=messages,
             tools=tools if native else [],
@@ -105,4 +114,6 @@ class Question:
             max_tokens=self._max_tokens,
             stop=_STOP if tools and not native else None,
             timeout=self.model.timeout,
+            response_format=response_format(schema) if schema else None,
+            stream=self.written if self.model.stream else None,
         )

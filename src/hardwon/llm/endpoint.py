@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,12 +14,13 @@ from urllib.parse import urlsplit
 
 import httpx2
 
+from hardwon.core import limits
 from hardwon.core.records import Message, ToolSpec, Usage
 from hardwon.core.replies import Reply
 from hardwon.core.text import map_strings, well_formed, without_login
 from hardwon.llm.breaker import Breaker
 from hardwon.llm.faults import Garbled, ModelError, Overflow, Refused, Transient, classify
-from hardwon.llm.wire import read_reply, tool_schema
+from hardwon.llm.wire import Chunks, read_reply, tool_schema
 from hardwon.settings.models import Address
 
 _CONNECT_TIMEOUT = 10.0
@@ -46,6 +48,9 @@ class Request:
     max_tokens: int | None
     stop: list[str] | None
     timeout: float
+    response_format: dict[str, Any] | None = None
+    stream: Chunks | None = None
+    """Where the reply gathers while it is written."""
 
 
 class Endpoint:
@@ -71,7 +76,7 @@ class Endpoint:
         """Make one call, leaving out any parameter that the model refuses. Raises ModelError."""
         while True:
             try:
-                reply = await self._post(self._body(request), request.timeout)
+                reply = await self._post(self._body(request), request.timeout, request.stream or Chunks())
             except Transient as error:
                 self.breaker.failed(str(error), error.retry_after)
                 raise
@@ -83,7 +88,10 @@ class Endpoint:
                     self.window = error.window or self.window
                 if not isinstance(error, Refused):
                     raise
-                self.refused.add(error.parameter)
+                # A server that refuses one schema may well take another.
+                self.refused.add(
+                    str(request.response_format) if error.parameter == "response_format" else error.parameter
+                )
                 if error.parameter == "tools":
                     raise  # the caller must rewrite the conversation in the text protocol
             else:
@@ -95,7 +103,11 @@ class Endpoint:
 
     def _body(self, request: Request) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
-        optional = {"temperature": request.temperature, limit: request.max_tokens, "stop": request.stop}
+        optional: dict[str, Any] = {"temperature": request.temperature, limit: request.max_tokens, "stop": request.stop}
+        if request.stream and "stream" not in self.refused:
+            optional |= {"stream": True, "stream_options": {"include_usage": True}}
+        if str(request.response_format) not in self.refused:
+            optional["response_format"] = request.response_format
         body: dict[str, Any] = {"model": self.model, "messages": request.messages}
         if request.tools:
             body["tools"] = [tool_schema(tool) for tool in request.tools]
@@ -103,7 +115,7 @@ class Endpoint:
             name: value for name, value in optional.items() if value is not None and name not in self.refused
         }
 
-    async def _post(self, body: dict[str, Any], timeout: float) -> Reply:
+    async def _post(self, body: dict[str, Any], timeout: float, chunks: Chunks) -> Reply:
         import openai
 
         try:
@@ -114,7 +126,18 @@ class Endpoint:
                     body=body,
                     cast_to=httpx2.Response,
                     options={"timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT)},
+                    stream=True,
+                    stream_cls=openai.AsyncStream[Any],
                 )
+                assert isinstance(response, httpx2.Response)
+                try:
+                    data = map_strings(await _read(response, chunks), well_formed)
+                finally:
+                    await response.aclose()
+            if isinstance(data, dict) and data.get("error"):
+                code = data["error"].get("code") if isinstance(data["error"], dict) else None
+                raise self._classify(code if isinstance(code, int) else 200, data, response, body)
+            reply = read_reply(data)
         except openai.APIStatusError as error:
             raise self._classify(error.status_code, error.body, error.response, body) from None
         except TimeoutError:
@@ -122,13 +145,8 @@ class Endpoint:
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = traceback.format_exception_only(error.__cause__ or error)[-1].strip()
             raise Transient("ConnectionFailed", f"The connection to {self.where} failed: {cause}") from None
-
-        try:
-            data = map_strings(response.json(), well_formed)
-            if isinstance(data, dict) and data.get("error"):
-                code = data["error"].get("code") if isinstance(data["error"], dict) else None
-                raise self._classify(code if isinstance(code, int) else 200, data, response, body)
-            reply = read_reply(data)
+        except EOFError:
+            raise Transient("BrokenReply", f"The reply from {self.where} broke off before its end.") from None
         except (ValueError, RecursionError):
             raise Transient("BrokenReply", f"{self.where} sent something that is not a chat completion.") from None
         if data.get("system_fingerprint") == "fp_ollama" and not self.is_ollama:
@@ -156,3 +174,16 @@ class Endpoint:
             request.headers["authorization"] = f"Bearer {self._address.key}"
         elif urlsplit(self._address.base_url).password and login.startswith("Basic "):
             request.headers["authorization"] = login
+
+
+async def _read(response: httpx2.Response, chunks: Chunks) -> Any:
+    """Return a completion or an error. A server may answer in one piece though it was asked to stream."""
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        return json.loads(await response.aread())
+    async for event in httpx2.EventSource(response, max_event_size=4 * limits.RESULT):
+        if event.data.strip() not in ("", "[DONE]"):
+            chunk = json.loads(event.data)
+            if isinstance(chunk, dict) and chunk.get("error"):
+                return chunk
+            chunks.add(chunk)
+    return chunks.whole()

@@ -24,6 +24,7 @@ _WINDOW = re.compile(
 )
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _]api[ _]key", re.IGNORECASE)
 _ONE_TOOL = re.compile(r"schema|tools[.\[]\d", re.IGNORECASE)
+_FORMAT = re.compile(r"response.format|json.?schema|structured.output|grammar|\bformat\b", re.IGNORECASE)
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(hard_limit|not_active)|credit balance|insufficient (credit|balance)", re.I
 )
@@ -38,6 +39,8 @@ _PARAMETERS = {
     "max_completion_tokens": r"\bmax_completion_tokens\b",
     "temperature": r"\btemperature\b",
     "stop": r"\bstop(_sequences)?\b",
+    "stream_options": r"\bstream_options\b|include_usage",
+    "stream": r"\bstream(ing)?\b",
     "tools": r"\btools?\b|tool[_-]choice|function calling",
 }
 
@@ -107,6 +110,8 @@ def classify(
     if status == 413 or (status in (200, 400, 422, 429, 500) and too_large):
         window = _WINDOW.search(detail)
         return Overflow(said, int(window[1].replace(",", "")) if window else None)
+    if status in (400, 422, 500) and "response_format" in sent and _FORMAT.search(f"{fields.get('param')} {clues}"):
+        return Refused("response_format", said)
     if status in (400, 404, 422, 500) and (parameter := _refused(fields.get("param"), clues, sent)):
         return Refused(parameter, said)
     advice = headers.get("x-should-retry")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hardwon.core import schemas
 from hardwon.core.records import ToolSpec, Usage
 from hardwon.core.replies import RawCall, Reply
 
@@ -43,9 +44,14 @@ class _Choice(_Loose):
     finish_reason: str | None = None
 
 
+class _Details(_Loose):
+    cached_tokens: _Count | None = None
+
+
 class _Usage(_Loose):
     prompt_tokens: _Count | None = None
     completion_tokens: _Count | None = None
+    prompt_tokens_details: _Details | None = None
 
 
 class _Completion(_Loose):
@@ -68,7 +74,66 @@ def read_reply(body: Any) -> Reply:
         refusal=choice.message.refusal,
         finish_reason="length" if choice.finish_reason in ("max_tokens", "model_length") else choice.finish_reason,
         usage=Usage(input_tokens=usage.prompt_tokens or 0, output_tokens=usage.completion_tokens or 0),
+        cached_tokens=(usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens) or 0,
     )
+
+
+class Chunks:
+    """A streamed reply, put together as the completion that it stands for."""
+
+    def __init__(self) -> None:
+        self._whole: dict[str, Any] = {}
+        self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
+        self._calls: list[dict[str, Any]] = []
+        self._by_index: dict[object, dict[str, Any]] = {}
+        self._finish_reason: str | None = None
+
+    def add(self, chunk: Any) -> None:
+        """Raise ValueError if it is not a chunk."""
+        try:
+            self._whole |= {key: chunk[key] for key in ("model", "usage", "system_fingerprint") if chunk.get(key)}
+            for choice in (chunk.get("choices") or ())[:1]:
+                self._finish_reason = choice.get("finish_reason") or self._finish_reason
+                self._add_delta(choice.get("delta") or {})
+        except (AttributeError, TypeError, KeyError) as error:
+            raise ValueError("this is not a chunk") from error
+
+    def text(self) -> str:
+        return "".join(self._texts["content"])
+
+    def whole(self) -> dict[str, Any]:
+        """A stream can close early and cleanly, so only a finish reason shows that it is whole."""
+        if self._finish_reason is None:
+            raise EOFError
+        functions = [{"name": call["name"], "arguments": "".join(call["arguments"])} for call in self._calls]
+        calls = [
+            {"id": call["id"], "function": function} for call, function in zip(self._calls, functions, strict=True)
+        ]
+        message = {"content": self.text(), "refusal": "".join(self._texts["refusal"]) or None, "tool_calls": calls}
+        return self._whole | {"choices": [{"message": message, "finish_reason": self._finish_reason}]}
+
+    def _add_delta(self, delta: dict[str, Any]) -> None:
+        for key, parts in self._texts.items():
+            given = delta.get(key) or ""
+            parts += (
+                [given] if isinstance(given, str) else [p["text"] for p in given if p.get("type", "text") == "text"]
+            )
+        for part in delta.get("tool_calls") or ():
+            function, call = part.get("function") or {}, self._by_index.get(part.get("index"))
+            # Some servers give every call the same index, or none, and send each whole.
+            renamed = call and call["name"] and function.get("name")
+            if call is None or (renamed and (not part.get("id") or part["id"] != call["id"])):
+                call = self._by_index[part.get("index")] = {"id": None, "name": None, "arguments": []}
+                self._calls.append(call)
+            call["id"], call["name"] = call["id"] or part.get("id"), call["name"] or function.get("name")
+            if (arguments := function.get("arguments")) is not None:
+                call["arguments"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+
+def response_format(schema: schemas.Schema) -> dict[str, Any] | None:
+    """Providers take only an object at the top."""
+    described = {"name": "answer", "schema": schema, "strict": schemas.is_strict(schema)}
+    return {"type": "json_schema", "json_schema": described} if schema.get("type") == "object" else None
 
 
 def tool_schema(tool: ToolSpec) -> dict[str, Any]:

@@ -63,9 +63,12 @@ class Settings:
         return self.root / os.path.expanduser(self.file.chains)
 
     def scrubber(self, *more: str) -> Scrubber:
-        entries = self.file.models.values()
-        keys = [self.env.get(entry.api_key_env or "", "") for entry in entries]
-        urls = {str(n): url for n, url in enumerate([self.file.search, *(e.base_url for e in entries)]) if url}
+        models, servers = self.file.models.values(), self.file.mcp.values()
+        names = [*(model.api_key_env for model in models), *(server.api_key_env for server in servers)]
+        keys = [self.env.get(name or "", "") for name in names]
+        keys += [secret for server in servers for secret in secrets_in(server.env)]
+        addresses = [self.file.search, *(model.base_url for model in models), *(server.url for server in servers)]
+        urls = {str(n): url for n, url in enumerate(addresses) if url}
         headers = ",".join(value for name, value in self.env.items() if re.fullmatch("OTEL_.*_HEADERS", name))
         keys += [
             unquote(value) for name, value in re.findall(r"([^=,]+)=([^,]+)", headers) if _LOGIN_HEADER.search(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
 
 LOCAL = "local"
 OPENAI = "https://api.openai.com/v1"
+_FREE = {"input_price": 0, "output_price": 0}
 
 NO_MODEL = """\
 There is no model to call. Do one of these:
@@ -51,7 +53,7 @@ def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> Mo
     chosen = entry.model_dump(exclude={"name", "base_url", "api_key_env", "fallback"}, exclude_unset=True)
     if is_local(settings, alias):
         name, endpoint = model_name(settings.file.local_model), LOCAL
-        chosen = {"protocol": "text", "context_window": MODEL_CONTEXT_WINDOW, "max_tokens": 1024} | chosen
+        chosen = {"protocol": "text", "context_window": MODEL_CONTEXT_WINDOW, "max_tokens": 1024} | _FREE | chosen
     else:
         name, endpoint = entry.name or alias, without_login(address(settings, alias).base_url)
     try:
@@ -61,6 +63,14 @@ def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> Mo
             f"Model {alias!r} has the fallback {entry.fallback!r}, which cannot be called. {error}"
         ) from None
     return ModelSpec(alias=alias, name=name, endpoint=endpoint, declared=declared, fallback=fallback, **chosen)
+
+
+def with_fallbacks(specs: Iterable[ModelSpec]) -> list[ModelSpec]:
+    return [spec for model in specs for spec in (model, model.fallback) if spec]
+
+
+def any_local(specs: Iterable[ModelSpec]) -> bool:
+    return any(spec.endpoint == LOCAL for spec in with_fallbacks(specs))
 
 
 def is_local(settings: Settings, alias: str) -> bool:

@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import re
+import shlex
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from hardwon.core.chain import Name, Protocol, Strict, Temperature, Tokens
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = re.compile(
-    r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)"
-)
-
-
-def seconds(value: Any) -> float:
-    """Read a duration such as `30d`. Months have no unit, and a capital M could be meant as one."""
-    found = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
-    if found is None:
-        raise ValueError(f'{value!r} is not a duration. Write a number and s, m, h, d or w, as in "30d"')
-    return float(found[1]) * _UNITS[found[2][0]]
+from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Tokens
+from hardwon.core.durations import Duration, LongWait, Seconds
 
 
 def web_address(url: str) -> str:
@@ -37,14 +26,20 @@ def web_address(url: str) -> str:
     return url
 
 
-Duration = Annotated[float, BeforeValidator(seconds)]
-Seconds = Annotated[float, BeforeValidator(lambda v: seconds(v) if isinstance(v, str) else v), Field(gt=0, le=86400)]
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z\d_]*|[a-z_]+\d?", name):
+        raise ValueError("it takes the name of an environment variable, not the key itself")
+    return name
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class ModelEntry(Strict):
     name: Name | None = None
     base_url: Annotated[str, AfterValidator(web_address)] | None = None
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
     protocol: Protocol = "native"
     fallback: Name | None = None
     temperature: Temperature = 0.1
@@ -53,13 +48,40 @@ class ModelEntry(Strict):
     timeout: Seconds = 600
     retry_for: Seconds = 900
     requests_per_second: Annotated[float, Field(ge=0.01, le=10_000)] | None = None
+    stream: bool = True
+    input_price: Price | None = None
+    output_price: Price | None = None
 
-    @field_validator("api_key_env")
+    @model_validator(mode="after")
+    def _both_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("give both input_price and output_price, in US dollars for a million tokens")
+        return self
+
+
+class McpEntry(Strict):
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    url: Annotated[str, AfterValidator(web_address)] | None = None
+    env: dict[str, str] = Field(default={})
+    pass_env: list[Variable] = Field(default=[])
+    api_key_env: Variable | None = None
+    tools: list[str] | None = None
+    idempotent: bool | list[str] = False
+    approval: bool | list[str] = False
+    timeout: Seconds = 300
+
+    @field_validator("command", mode="before")
     @classmethod
-    def _a_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Z_][A-Z\d_]*|[a-z_]+\d?", name):
-            raise ValueError("it takes the name of an environment variable, not the key itself")
-        return name
+    def _words(cls, value: Any) -> Any:
+        return shlex.split(value) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either a command or a url")
+        if self.api_key_env if self.command else self.env or self.pass_env:
+            raise ValueError("env and pass_env go with a command, and api_key_env with a url. Remove the other")
+        return self
 
 
 class RetentionSettings(Strict):
@@ -102,6 +124,9 @@ class ProjectFile(Strict):
     graph: bool = True
     local_model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     models: dict[str, ModelEntry] = Field(default={})
+    mcp: dict[str, McpEntry] = Field(default={})
+    budget: Budget = Budget()
+    approval_timeout: LongWait = 7 * 86400
     learning: LearningSettings = LearningSettings()
     retention: RetentionSettings = RetentionSettings()
     worker: WorkerSettings = WorkerSettings()

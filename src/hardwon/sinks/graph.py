@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 
 from hardwon.core import ids
-from hardwon.core.records import Failure, ModelCall, Retried, RunStart, ToolCall
+from hardwon.core.records import Decision, Failure, ModelCall, Retried, RunStart, ToolCall
 from hardwon.core.result import milliseconds
 from hardwon.core.text import iso
 from hardwon.graph.connection import Row
@@ -33,7 +33,7 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
-        "failures": [row for step in tree.steps for row in lessons.failure_rows(start, step)],
+        "failures": [row for step in tree.steps for row in lessons.failure_rows(step.within(start), step)],
     }
     retried = await run.get(ids.RETRIED, Retried) if tree.end and tree.end.failure else None
     execution = {
@@ -42,15 +42,18 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
         "derivedFrom": start.derived_from,
         "retriedBy": retried and retried.execution,
     }
-    steps = [_step(start, step) for step in tree.steps]
-    offsets = range(0, max(1, *map(len, rows.values())), _ROWS_AT_ONCE)
-    for offset in offsets:
+    # In the order of their beginnings, so that a step is written after those that it is linked to.
+    steps = [
+        _step(start, step) for step in sorted(tree.steps, key=lambda step: (step.frame.count("."), step.begin.time))
+    ]
+    first = max(0, len(steps) - 1) // _ROWS_AT_ONCE * _ROWS_AT_ONCE  # calls follow the last of the steps
+    for offset in range(-first, max(1, *map(len, rows.values())), _ROWS_AT_ONCE):
         await graph.run(
             "record",
             _WRITE_TIMEOUT,
             execution=execution,
-            steps=steps if offset == 0 else [],
-            **{name: items[offset : offset + _ROWS_AT_ONCE] for name, items in rows.items()},
+            steps=steps[first + offset : first + offset + _ROWS_AT_ONCE],
+            **{name: items[offset : offset + _ROWS_AT_ONCE] if offset >= 0 else [] for name, items in rows.items()},
         )
     # The run's ending goes last: one that reads as ended is whole.
     if tree.end and (whole := tree if positions is None else await read_tree(run)):
@@ -73,6 +76,7 @@ def execution_fields(start: RunStart) -> Row:
         "scope": start.scope,
         "workflowId": start.workflow_id,
         "chain": start.chain.name,
+        "derivation": start.derivation,
         "metadata": json.dumps(start.metadata, ensure_ascii=False),
         "metadataIndex": metadata_index(start.metadata),
     }
@@ -89,6 +93,7 @@ def execution_ending(tree: RunTree) -> Row:
         "totalTokens": end.usage.total_tokens,
         "inputTokens": end.usage.input_tokens,
         "outputTokens": end.usage.output_tokens,
+        "cost": end.usage.cost,
         "stepCount": end.steps,
         "answer": end.answer and end.answer.head[:TEXT],
         **_error(end.failure),
@@ -98,12 +103,15 @@ def execution_ending(tree: RunTree) -> Row:
 
 def _step(start: RunStart, step: StepTree) -> Row:
     begin, end = step.begin, step.end
-    spec = start.chain.steps[begin.index]
+    spec, (parent, kind, number) = begin.step, ids.split_frame(step.frame)
     fields = {
         **_owner(start, step),
         "name": spec.name,
         "agentName": spec.agent or spec.name,
         "agentRole": spec.role,
+        "shape": spec.shape,
+        "scope": begin.scope,
+        "itemIndex": number if kind == "i" else None,
         "status": "running",
         "input": begin.task.head[:TEXT],
         "lessonIds": [given.id for given in begin.lessons],
@@ -117,13 +125,15 @@ def _step(start: RunStart, step: StepTree) -> Row:
         "turns": end.turns,
         "inputTokens": end.usage.input_tokens,
         "outputTokens": end.usage.output_tokens,
+        "cost": end.usage.cost,
         "duration": milliseconds(begin.time, end.time),
         **_error(end.failure),
     }
     return {
         "id": ids.step_id(start.execution, step.frame),
         "fields": fields,
-        "ending": ending or {},
+        "ending": (ending or {}) | _decision(step, step.frame),
+        "within": ids.step_id(start.execution, parent) if parent else None,
         "follows": [ids.step_id(start.execution, frame) for frame in begin.follows],
     }
 
@@ -135,6 +145,7 @@ def _model_call(start: RunStart, step: StepTree, position: str, call: ModelCall)
         "finishReason": call.finish_reason,
         "inputTokens": 0 if call.reused_from else call.usage.input_tokens,
         "outputTokens": 0 if call.reused_from else call.usage.output_tokens,
+        "cost": 0 if call.reused_from else call.usage.cost,
     }
 
 
@@ -143,6 +154,19 @@ def _tool_call(start: RunStart, step: StepTree, position: str, call: ToolCall) -
         "tool": call.name,
         "input": call.arguments.head[:TEXT],
         "output": call.output.head[:TEXT],
+        **_decision(step, position),
+    }
+
+
+def _decision(step: StepTree, position: str) -> Row:
+    given = step.notes.get(ids.decision(position))
+    if not isinstance(given, Decision):
+        return {}
+    return {
+        "approval": given.status,
+        "approvalBy": given.by,
+        "approvalReason": given.reason,
+        "approvalTime": iso(given.time),
     }
 
 
@@ -163,7 +187,7 @@ def _call(start: RunStart, step: StepTree, position: str, call: ModelCall | Tool
 
 
 def _owner(start: RunStart, step: StepTree) -> Row:
-    return {"project": start.project, "executionId": start.execution, "stepIndex": step.begin.index}
+    return {"project": start.project, "executionId": start.execution, "stepIndex": ids.top_step(step.frame)}
 
 
 def _error(failure: Failure | None) -> Row:

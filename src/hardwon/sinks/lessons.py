@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from hardwon.core import ids
-from hardwon.core.records import RunStart
+from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.text import iso
 from hardwon.graph.connection import Row
 from hardwon.journal.reading import RunTree, StepTree
 from hardwon.learning.experience import Occurrence, approach, failures_in, telling, verdicts
 from hardwon.learning.index import TASK, Index
-from hardwon.learning.lessons import lesson
+from hardwon.learning.lessons import lesson, tool_of
 
 CONTEXT = 1000
 
 
 def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
-    spec = start.chain.steps[step.begin.index]
+    spec = step.begin.step
     return [
         {
             "signature": found.fault.signature,
@@ -41,10 +41,17 @@ def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
 
 async def learn(index: Index, tree: RunTree, timeout: float) -> None:
     """Write what only a whole run shows: the cures, the approach that worked, and which lessons held."""
-    start, end = tree.start, tree.end
-    if end is None or not start.learn:
+    if tree.end is None or not tree.start.learn:
         return
-    found = [failure for step in tree.steps for failure in telling(failures_in(start, step))]
+    by_request: dict[tuple[str, str | None], list[StepTree]] = {}
+    for step in tree.steps:
+        by_request.setdefault((step.begin.scope, step.begin.topic), []).append(step)
+    for steps in by_request.values():
+        await _learn(index, steps[0].within(tree.start), tree.end, steps, timeout)
+
+
+async def _learn(index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float) -> None:
+    found = [failure for step in steps for failure in telling(failures_in(start, step))]
     # Only what has these is in an index, and so can be recalled.
     indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
     successes = [
@@ -52,17 +59,19 @@ async def learn(index: Index, tree: RunTree, timeout: float) -> None:
         | indexed
         | {
             "id": f"success-{ids.started_ms(start.execution)}-{ids.digest(start.execution, step.frame)[:12]}",
-            "step": step.begin.name,
+            "step": step.begin.step.name,
             "sequence": tools,
             "needs": sorted(set(tools)),
             "timestamp": iso(end.time),
         }
-        for step in tree.steps
+        for step in steps
         if end.status == "completed" and (tools := approach(step))
     ]
+    # The items of a fan-out mostly go the same way, and once is enough to know it.
+    successes = list({(row["step"], *row["sequence"]): row for row in reversed(successes)}.values())
     held = [
         {"step": ids.step_id(start.execution, step.frame), "cluster": cluster, "recurred": recurred}
-        for step in tree.steps
+        for step in steps
         for cluster, recurred in sorted(verdicts(start, step).items())
     ]
     if found or successes or held:
@@ -82,17 +91,23 @@ def _origin(start: RunStart, step: StepTree) -> Row:
         "project": start.project,
         "scope": start.scope,
         "executionId": start.execution,
-        "stepIndex": step.begin.index,
+        "stepIndex": ids.top_step(step.frame),
         "taskDescription": start.request.head[:TASK],
     }
 
 
 def _advice(start: RunStart, found: Occurrence) -> Row:
-    context = f"Calling {found.failing_call.partition(' ')[0]}" if found.failing_call else found.context
-    tools = {found.fault.tool, *(call.partition(" ")[0] for call in found.cure)}
+    context = f"Calling {tool_of(found.failing_call)}" if found.failing_call else found.context
+    tools = {found.fault.tool, *(tool_of(call) for call in found.cure)}
     return {
         "id": found.id,
-        "lessons": lesson(found.failure.message, context, start.request.head, found.cure, found.tried),
+        "lessons": lesson(
+            found.failure.message,
+            context,
+            start.request.head,
+            found.cure,
+            list(dict.fromkeys(map(tool_of, found.tried))),
+        ),
         "needs": sorted(filter(None, tools)),
         "workingCalls": found.cure or None,
         "triedCalls": found.tried or None,

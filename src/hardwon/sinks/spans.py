@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from opentelemetry.sdk.trace import ReadableSpan
 
 from hardwon.core import ids
-from hardwon.core.records import Sent
+from hardwon.core.records import Mark
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import read_tree
 from hardwon.sinks.once import OneAtATime
@@ -35,7 +35,7 @@ class SpanSink(OneAtATime):
         backend = self._backend
 
         async def unsent(position: str) -> bool:
-            return await run.get(ids.sent(position, backend.name), Sent) is None
+            return await run.get(ids.sent(position, backend.name), Mark) is None
 
         if not backend.sampled(run.execution) or (tree := await read_tree(run, positions)) is None:
             return
@@ -57,4 +57,4 @@ class SpanSink(OneAtATime):
 
     async def _send(self, run: RunJournal, batch: dict[str, ReadableSpan]) -> None:
         await self._backend.send(list(batch.values()))
-        await asyncio.gather(*(run.claim(ids.sent(position, self._backend.name), Sent()) for position in batch))
+        await asyncio.gather(*(run.claim(ids.sent(position, self._backend.name), Mark()) for position in batch))

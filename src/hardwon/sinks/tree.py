@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hardwon.core import ids
-from hardwon.core.records import Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
+from hardwon.core.records import Decision, Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.core.text import iso
 from hardwon.journal.attempts import history
 from hardwon.journal.journal import RunJournal
@@ -19,6 +19,7 @@ from hardwon.tracing.span import Attributes, Event, Span
 CONTENT = 100_000
 """The most characters in a span's input or output."""
 
+_SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
 _CANCELLED = Failure(type="Cancelled", message="The run was cancelled.")
 
 
@@ -40,8 +41,9 @@ class TreeBuilder:
         root = await self._root()
         if await wanted(root.position):
             yield root
+        frames = {"": root}
         for step in self.tree.steps:
-            parent = await self._step(root, step)
+            parent = frames[step.frame] = await self._step(frames.get(ids.split_frame(step.frame)[0], root), step)
             if await wanted(parent.position):
                 yield parent
             if step.begin.recalled and not step.begin.reused_from and await wanted(ids.begin(step.frame)):
@@ -61,14 +63,19 @@ class TreeBuilder:
             span.metadata["derived_from"] = start.derived_from
         return await self._closed(span, end, ("request", start.request), ("answer", end.answer if end else None))
 
-    async def _step(self, root: Span, step: StepTree) -> Span:
+    async def _step(self, above: Span, step: StepTree) -> Span:
         begin, end = step.begin, step.end
-        agent = self.tree.start.chain.steps[begin.index].agent or begin.name
-        span = self._span(
-            root, ids.end(step.frame), f"invoke_agent {agent}", "chain", begin.time, end.time if end else None
-        )
-        span.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
+        agent, is_agent = begin.step.agent or begin.step.name, begin.step.shape == "agent"
+        name = f"invoke_agent {agent}" if is_agent else f"{_SHAPES[begin.step.shape]} {begin.step.name}"
+        span = self._span(above, ids.end(step.frame), name, "chain", begin.time, end.time if end else None)
+        span.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent} if is_agent else {}
+        span.metadata |= {"step": begin.label, "scope": begin.scope}
+        self._note_decision(span, step, step.frame)
         return await self._closed(span, end, ("input", begin.task), ("output", end.output if end else None))
+
+    def _note_decision(self, span: Span, step: StepTree, position: str) -> None:
+        if isinstance(decision := step.notes.get(ids.decision(position)), Decision):
+            span.metadata |= {"approval": decision.status, "approval_by": decision.by or ""}
 
     async def _closed(
         self, span: Span, end: RunEnd | StepEnd | None, given: tuple[str, Text], result: tuple[str, Text | None]
@@ -90,7 +97,7 @@ class TreeBuilder:
             {"type": "Document", "page_content": lesson.lesson, "metadata": {"id": lesson.id, "score": lesson.score}}
             for lesson in step.begin.lessons
         ]
-        span.inputs = {"query": self.tree.start.request.head} if self.inputs else None
+        span.inputs = {"query": step.within(self.tree.start).request.head} if self.inputs else None
         span.outputs = {"documents": documents} if self.outputs else None
         return span
 
@@ -103,6 +110,7 @@ class TreeBuilder:
         else:
             span = self._span(parent, position, f"execute_tool {call.name}", "tool", began, call.ended)
             await self._describe_tool_call(span, call)
+            self._note_decision(span, step, position)
         span.failure, span.attributes["hardwon.attempts"] = call.failure, len(tries)
         for number, (attempt, error) in enumerate(tries, 1):
             if error or number < len(tries):
@@ -117,14 +125,14 @@ class TreeBuilder:
 
     async def _describe_model_call(self, span: Span, step: StepTree, call: ModelCall) -> None:
         start = self.tree.start
-        chosen = start.models[start.chain.steps[step.begin.index].model or ""]
-        model = chosen.fallback if chosen.fallback and call.model != chosen.name else chosen
+        chosen = start.models.get(step.begin.step.model or "")  # a reused step's may be none of this run's
+        model = chosen.fallback if chosen and chosen.fallback and call.model != chosen.name else chosen
         span.attributes |= _tokens("gen_ai.usage", Usage() if call.reused_from else call.usage) | {
             "gen_ai.operation.name": "chat",
             # The conventions name the API that was spoken; server.address tells one provider from another.
             "gen_ai.provider.name": "openai",
             "gen_ai.system": "openai",
-            "server.address": urlsplit(model.endpoint).hostname or model.endpoint,
+            "server.address": (urlsplit(model.endpoint).hostname or model.endpoint) if model else "",
             "gen_ai.request.model": call.model,
             "gen_ai.response.model": call.response_model or call.model,
             "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else [],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from hardwon.core import limits
 from hardwon.core.errors import TransientToolError
 from hardwon.core.records import Failure
 from hardwon.core.threads import in_thread
-from hardwon.tools.definition import AnyTool
+from hardwon.tools.definition import AnyTool, Described
 
 # By name, to know the exceptions of httpx, requests, aiohttp and urllib without importing them.
 _NETWORK_FAULTS = {"ConnectionError", "TimeoutError", "TransportError", "Timeout", "ClientConnectionError", "URLError"}
@@ -26,6 +27,8 @@ _NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "Clie
 @dataclass(frozen=True)
 class Outcome:
     output: str = ""
+    value: str | None = None
+    """The result as JSON, unless it is plain text."""
     failure: Failure | None = None
     transient: bool = False
     unknown: bool = False
@@ -76,15 +79,31 @@ def _failed(error: BaseException) -> Outcome:
 
 
 def _returned(value: object) -> Outcome:
+    text, value = (value.text, value.value) if isinstance(value, Described) else ("", value)
     try:
-        output = value if isinstance(value, str) else json.dumps(to_jsonable_python(value), ensure_ascii=False)
+        data = None if isinstance(value, str) and value else _as_json(value)
+        output = value if isinstance(value, str) else text or data or ""
     except Exception as error:
         message = f"The tool ran, but its result, a {type(value).__name__}, cannot be written as JSON: {error}"
         return Outcome(failure=Failure(type="BadResult", message=message))
-    if len(output) > limits.RESULT:
+    if (size := max(len(output), len(data or ""))) > limits.RESULT:
         message = (
-            f"The tool ran, but its result has {len(output):,} characters and the limit is {limits.RESULT:,}. "
-            "Ask it for less."
+            f"The tool ran, but its result has {size:,} characters and the limit is {limits.RESULT:,}. Ask it for less."
         )
         return Outcome(failure=Failure(type="ResultTooLarge", message=message))
-    return Outcome("(no output)" if value is None or not output else output)
+    return Outcome("(no output)" if value is None or not output else output, data)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(to_jsonable_python(value, inf_nan_mode="strings"), ensure_ascii=False)
+
+
+async def needs_approval(tool: AnyTool, keywords: dict[str, Any]) -> bool:
+    """A predicate that fails or hangs asks, as that is the safe side."""
+    if (predicate := tool.predicate) is None:
+        return True
+    with suppress(Exception):
+        async with asyncio.timeout(tool.spec.timeout):
+            value, error = await in_thread(lambda: predicate(keywords))
+            return bool(error or (await value if inspect.isawaitable(value) else value))
+    return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from hardwon.core.errors import UsageError
+from hardwon.core.errors import UsageError, suggest
 from hardwon.core.records import ToolSpec
 from hardwon.core.text import shorten
 from hardwon.core.validation import dotted
@@ -24,6 +25,7 @@ from hardwon.core.validation import dotted
 P = ParamSpec("P")
 R = TypeVar("R")
 
+TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
 DEFAULT_TIMEOUT = 300.0
 LONGEST_TIMEOUT = 86_400
 
@@ -45,7 +47,30 @@ class BadArguments(Exception):
     """A call's arguments do not fit the tool's signature."""
 
 
-class Tool(Generic[P, R]):
+@dataclass(frozen=True)
+class Described:
+    """A result that has one form for a model, and another for a step."""
+
+    text: str
+    value: Any
+
+
+class AnyTool(ABC):
+    """What a worker needs of a tool, wherever it comes from."""
+
+    name: str
+    spec: ToolSpec
+    function: Callable[..., Any]
+    context_parameters: Sequence[str] = ()
+    predicate: Callable[[Mapping[str, Any]], Any] | None = None
+    """Given a call's keywords, says whether it needs approval. Without one, `spec.approval` does."""
+
+    @abstractmethod
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments as the function takes them. Raises BadArguments."""
+
+
+class Tool(AnyTool, Generic[P, R]):
     """A function that a model can call. It can still be called as the function itself."""
 
     def __init__(
@@ -55,11 +80,12 @@ class Tool(Generic[P, R]):
         idempotent: bool,
         examples: Sequence[Any],
         timeout: float,
+        approval: bool | Callable[..., Any],
     ) -> None:
         update_wrapper(self, function)
-        self.function = function
+        self.function = self._typed = function
         self.name = name or getattr(function, "__name__", "")
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+        if not re.fullmatch(TOOL_NAME, self.name):
             raise UsageError(
                 f"A tool cannot be named {self.name!r}: providers take up to 64 letters, digits, _ and -. "
                 "Use @tool(name=…)."
@@ -69,7 +95,7 @@ class Tool(Generic[P, R]):
                 f"The timeout of tool {self.name!r} must be a number of seconds, up to {LONGEST_TIMEOUT:,}."
             )
         try:
-            self._arguments, self._context = _signature(function)
+            self._arguments, self.context_parameters = _signature(function)
             schema = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
         except (PydanticUserError, NameError, TypeError) as error:
             reason = str(error).splitlines()[0]
@@ -82,36 +108,33 @@ class Tool(Generic[P, R]):
             examples=to_jsonable_python([examples] if isinstance(examples, str | dict) else list(examples)),
             idempotent=idempotent,
             timeout=timeout,
+            approval=bool(approval),
         )
+        if callable(approval):
+            self.predicate = _by_name(approval, [*schema.get("properties", ()), *self.context_parameters], self.name)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        return self._typed(*args, **kwargs)
 
-    def check(self, arguments: Mapping[str, Any]) -> BaseModel:
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return self._arguments.model_validate(arguments)
+            checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
             faults = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
             raise BadArguments(shorten("; ".join(faults), 1000) + ".") from None
-
-    def keywords(self, arguments: BaseModel, context: ToolContext | None) -> dict[str, Any]:
-        fields = self._arguments.model_fields
-        values = {str(fields[name].alias): value for name, value in arguments}
-        return values | dict.fromkeys(self._context if context else (), context)
-
-    @property
-    def wants_context(self) -> bool:
-        return bool(self._context)
-
-
-AnyTool = Tool[..., Any]
+        return {str(self._arguments.model_fields[name].alias): value for name, value in checked}
 
 
 @overload
 def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = ..., idempotent: bool = ..., examples: Sequence[Any] = ..., timeout: float = ...
+    *,
+    name: str | None = ...,
+    idempotent: bool = ...,
+    examples: Sequence[Any] = ...,
+    timeout: float = ...,
+    approval: bool | Callable[..., Any] = ...,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[P, R] | None = None,
@@ -121,13 +144,14 @@ def tool(
     idempotent: bool = False,
     examples: Sequence[Any] = (),
     timeout: float = DEFAULT_TIMEOUT,
+    approval: bool | Callable[..., Any] = False,
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
     """Declare a tool. It is started at most once for each call, unless it is `idempotent`."""
 
     def declare(function: Callable[P, R]) -> Tool[P, R]:
         if not callable(function):
             raise UsageError("@tool takes its options by keyword, as in @tool(name=…).")
-        return Tool(function, name, idempotent, examples, timeout)
+        return Tool(function, name, idempotent, examples, timeout, approval)
 
     return declare if function is None else declare(function)
 
@@ -179,6 +203,24 @@ def _signature(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]
         fields[f"field_{len(fields)}"] = (declared["annotation"], field)
     config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     return create_model("Arguments", __config__=config, **fields), context
+
+
+def _by_name(predicate: Callable[..., Any], names: list[str], tool: str) -> Callable[[Mapping[str, Any]], Any]:
+    """A predicate takes any of the tool's parameters by name, or all of them as `args`."""
+    parameters = inspect.signature(predicate).parameters.values()
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+        return lambda keywords: predicate(**keywords)
+    wanted = [
+        parameter.name for parameter in parameters if parameter.name in names or parameter.default is parameter.empty
+    ]
+    if wanted in (["args"], ["arguments"]) and wanted[0] not in names:
+        return predicate
+    if unknown := [name for name in wanted if name not in names]:
+        raise UsageError(
+            f"The approval of tool {tool!r} takes {unknown[0]!r}, which the tool does not. "
+            + suggest(unknown[0], [*names, "args"])
+        )
+    return lambda keywords: predicate(**{name: keywords[name] for name in wanted})
 
 
 def _is_context(hint: Any) -> bool:

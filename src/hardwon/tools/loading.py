@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import importlib
 import importlib.util
 import os
@@ -11,17 +12,37 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from hardwon.core import ids
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import UsageError
 from hardwon.tools.definition import AnyTool, Lifespan, Tool
 
+if TYPE_CHECKING:
+    from hardwon.tools.mcp import Server
+
 
 @dataclass
 class Toolbox:
     tools: dict[str, AnyTool] = field(default_factory=dict)
     lifespan: Lifespan | None = None
+    servers: list[Server] = field(default_factory=list)
+    served: dict[str, AnyTool] | None = None
+    """The tools of the MCP servers, once they have been asked."""
+
+    async def discover(self, built_in: Iterable[str]) -> None:
+        if self.servers and self.served is None:
+            from hardwon.tools.mcp import discover
+
+            try:
+                self.served = await discover(self.servers, {*built_in, *self.tools, PAGER.name})
+            except BaseException:
+                await self.close()
+                raise
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self.servers))
 
     def add(self, item: AnyTool | Lifespan) -> None:
         if isinstance(item, Lifespan):

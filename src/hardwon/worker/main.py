@@ -14,7 +14,7 @@ from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.core import state
 from hardwon.core.errors import UsageError
-from hardwon.core.records import AttemptError, Record, RunEnd, RunStart
+from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
 from hardwon.core.threads import in_thread
 from hardwon.settings import models, telemetry
 from hardwon.worker import housekeeping, joining
@@ -33,8 +33,7 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
     settings = services.settings
     toolbox, drain = project_tools(settings), settings.file.worker.drain
     try:
-        default = models.resolve(settings, settings.model)
-        local = models.LOCAL in (default.endpoint, default.fallback and default.fallback.endpoint)
+        local = models.any_local([models.resolve(settings, settings.model)])
     except UsageError as error:
         log.warning("Runs on the default model, %s, will fail. %s", settings.model, error)
         local = False
@@ -104,7 +103,9 @@ def _log_entry(execution: str, position: str, entry: Record) -> None:
         case RunStart():
             log.info("Run began: chain %s.", entry.chain.name, extra=about)
         case AttemptError():
-            log.warning("%s will be tried again: %s", position.partition(".a")[0], entry.failure.message, extra=about)
+            log.warning("%s will be tried again: %s", position.rsplit(".", 2)[0], entry.failure.message, extra=about)
+        case Ask() if not entry.reused_from:
+            log.info("%s waits for approval.", position.removesuffix(".ask"), extra=about)
         case RunEnd():
             cause = f" {entry.failure.type}." if entry.failure else ""
             log.info("Run %s: %d tokens.%s", entry.status, entry.usage.total_tokens, cause, extra=about)

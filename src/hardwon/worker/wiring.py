@@ -24,7 +24,7 @@ from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.writer import LessonWriter
-from hardwon.tools.builtin import calculator, past_runs_tool, search_tool
+from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.tools.loading import Toolbox, load_tools
 from hardwon.worker.services import Services
@@ -37,15 +37,21 @@ def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -
     project, given = load_tools(settings.file.tools, settings.root), Toolbox()
     for item in more:
         given.add(item)
-    return Toolbox(project.tools | given.tools, given.lifespan or project.lifespan)
+    toolbox = Toolbox(project.tools | given.tools, given.lifespan or project.lifespan)
+    if settings.file.mcp:
+        from hardwon.tools.mcp import Server
+
+        toolbox.servers = [Server(name, settings) for name in settings.file.mcp]
+    return toolbox
 
 
-def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None = None) -> dict[str, AnyTool]:
-    """A project's tool hides a built-in one of the same name."""
-    built_in = [calculator, past_runs_tool(partial(describe_past_runs, memory))]
+async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None = None) -> dict[str, AnyTool]:
+    """A project's tool hides a built-in one of the same name. This starts its MCP servers."""
+    built_in: list[AnyTool] = [calculator, order_tasks, check_plan, past_runs_tool(partial(describe_past_runs, memory))]
     if settings.file.search:
         built_in.append(search_tool(settings.file.search, settings.file.search_contact))
-    return {tool.name: tool for tool in built_in} | toolbox.tools
+    await toolbox.discover(tool.name for tool in built_in)
+    return {tool.name: tool for tool in built_in} | toolbox.tools | (toolbox.served or {})
 
 
 @asynccontextmanager
@@ -56,6 +62,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
     queue = ids.housekeeping_queue(store, services.graph_name())
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(journal.store.presence(owner))
+        stack.push_async_callback(toolbox.close)
         projections: dict[str, Projection] = {}
         memory, endpoints = services.open_memory(graph), Endpoints(settings)
         if graph and memory:
@@ -78,7 +85,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
             housekeeping_queue=queue,
             endpoints=endpoints,
             pacer=Pacer(journal.store),
-            tools=all_tools(settings, toolbox, memory),
+            tools=await all_tools(settings, toolbox, memory),
         )
         stack.push_async_callback(runtime.endpoints.close)
         projections |= _span_sinks(runtime, store, stack)

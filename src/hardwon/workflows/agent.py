@@ -1,83 +1,78 @@
-"""The agent loop: think, act, observe, until there is an answer or a reason to give up."""
+"""The agent loop: think, act, observe, until there is an answer that passes or a reason to give up."""
 
 from __future__ import annotations
-
-import asyncio
 
 from temporalio import workflow
 
 from hardwon.core import ids, state
-from hardwon.core.state import Fault, Frame
-from hardwon.workflows import calling
-from hardwon.workflows.walk import Walk
+from hardwon.core.state import Fault, Loop
+from hardwon.workflows import budgets, calls
+from hardwon.workflows.node import Ending, Node
 
 MOST_REPEATS = 5
 
 
-async def run_frame(walk: Walk, frame: Frame) -> bool | None:
-    """Return whether the step completed, or None if it stopped at a turn because the walk did."""
-    if frame.turn_limit is None:
-        begun = await calling.start(state.BEGIN_STEP, state.AtFrame(walk.state.run, frame), state.Begun)
-        frame.name, frame.turn, frame.turn_limit = begun.name, begun.turn, begun.turn_limit
-        walk.wrote(None if begun.ended or begun.turn else ids.begin(frame.path))
-        if begun.ended:
-            return not begun.failed
+async def work(node: Node) -> Ending | None:
+    plan = node.plan
+    loop = node.frame.loop = node.frame.loop or Loop(plan.turn, plan.first_turn + plan.turns)
     while True:
-        await walk.sit_out(frame)
-        if walk.should_stop:
+        while loop.reply is None:
+            await node.sit_out()
+            if fault := budgets.exceeded(node):
+                return Ending(fault)
+            if node.should_stop:
+                return None
+            await _think(node, loop)
+        if loop.reply.answered and plan.rounds:
+            if (judged := await _review(node, loop)) is None:
+                return None
+            loop.rejections += not judged.reused
+            if not judged.sent_back or loop.rejections >= plan.rounds:
+                return Ending()
+            loop.limit = max(loop.limit, loop.turn + 1 + plan.turns)
+        elif loop.reply.last:
+            return Ending()
+        elif not await calls.run_calls(node, loop.turn, loop.reply.calls):
             return None
-        turn = await _think(walk, frame)
-        if turn.wait:
-            continue
-        if turn.last:
-            return await _end(walk, frame)
-        if turn.calls and not walk.cancelled:
-            await _act(walk, frame, turn.calls)
-        if walk.cancelled:
-            return None
-        frame.misses = 0 if turn.calls else frame.misses + 1
-        if frame.repeats >= MOST_REPEATS:
-            message = f"The agent made the same call with the same result {frame.repeats} times in a row."
-            return await _end(walk, frame, Fault("AgentStuck", message))
-        if frame.turn + 1 >= frame.turn_limit:
-            message = f"The agent used all {frame.turn_limit} turns without an answer. Raise max_turns."
-            return await _end(walk, frame, Fault("MaxTurnsExceeded", message))
-        frame.turn += 1
+        if fault := _next_turn(node, loop):
+            return Ending(fault)
 
 
-async def _think(walk: Walk, frame: Frame) -> state.Turn:
-    position = ids.model_call(frame.path, frame.turn)
-    turn = await walk.call(state.CALL_MODEL, state.AtFrame(walk.state.run, frame), state.Turn, position)
+async def _think(node: Node, loop: Loop) -> None:
+    frame, walk = node.frame, node.walk
+    position = ids.model_call(frame.path, loop.turn)
+    request = state.CallModel(node.run, frame.path, loop.turn, loop.misses, loop.repeats, loop.tries, loop.waited)
+    turn = await walk.call(state.CALL_MODEL, request, state.Turn, position)
+    waited, frame.wait = frame.wait, state.Wait(turn.wait, workflow.time() + turn.delay) if turn.wait else None
     if turn.wait:
-        frame.wait = state.Wait(turn.wait, workflow.time() + turn.delay)
-        frame.tries, frame.waited = frame.tries + 1, frame.waited + turn.spent + turn.delay
+        loop.tries, loop.waited = loop.tries + 1, loop.waited + turn.spent + turn.delay
     else:
-        frame.wait, frame.tries, frame.waited = None, 0, 0
-        walk.state.input_tokens += turn.input_tokens
-        walk.state.output_tokens += turn.output_tokens
+        loop.reply, loop.tries, loop.waited = turn, 0, 0
+        budgets.charge(node, turn)
         walk.wrote(position)
-    walk.publish()
-    return turn
+    if waited or frame.wait:
+        walk.publish()
 
 
-async def _act(walk: Walk, frame: Frame, calls: int) -> None:
-    async def call(index: int) -> str:
-        position = ids.tool_call(frame.path, frame.turn, index)
-        request = state.CallTool(walk.state.run, frame.path, frame.step, frame.turn, index)
-        digest = "" if walk.cancelled else await walk.call(state.CALL_TOOL, request, str, position)
-        walk.wrote(position)
-        return digest
-
-    # Every call is waited for, so that none is under way when the step ends.
-    results = await asyncio.gather(*map(call, range(calls)), return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    digest = ids.digest(*results)
-    frame.digest, frame.repeats = digest, frame.repeats + 1 if digest == frame.digest else 1
+async def _review(node: Node, loop: Loop) -> state.Judged | None:
+    frame = node.frame
+    reviewer, verdict = ids.review(frame.path, loop.turn), ids.verdict(frame.path, loop.turn)
+    if not await node.run_children(lambda: None if frame.started else reviewer, node.run_step) or node.abandoned:
+        return None
+    return await node.walk.record(state.JUDGE, state.At(node.run, reviewer), state.Judged, verdict)
 
 
-async def _end(walk: Walk, frame: Frame, fault: Fault | None = None) -> bool:
-    completed = await calling.start(state.END_STEP, state.EndStep(walk.state.run, frame, fault), bool)
-    walk.wrote(ids.end(frame.path))
-    return completed
+def _next_turn(node: Node, loop: Loop) -> Fault | None:
+    assert loop.reply
+    loop.misses = 0 if loop.reply.calls or loop.reply.answered else loop.misses + 1
+    if loop.reply.calls:
+        loop.repeats = loop.repeats + 1 if loop.digest == loop.last_digest else 1
+        loop.last_digest, loop.digest = loop.digest, 0
+    if loop.repeats >= MOST_REPEATS:
+        return Fault("AgentStuck", f"The agent made the same call with the same result {loop.repeats} times in a row.")
+    if loop.turn + 1 >= loop.limit:
+        return Fault(
+            "MaxTurnsExceeded", f"The agent used all {node.plan.turns} turns without an answer. Raise max_turns."
+        )
+    loop.turn, loop.reply, node.frame.started = loop.turn + 1, None, 0
+    return None

@@ -46,7 +46,14 @@ def fault_of(error: ActivityError) -> Fault:
     return Fault(type(cause or error).__name__, str(cause or error), teaches=False)
 
 
-async def wait(condition: Callable[[], bool], timeout: float | None = None) -> None:
-    """Wait for a condition. The SDK may wake it with the run's cancellation, which only the run itself acts on."""
-    with suppress(asyncio.TimeoutError, asyncio.CancelledError):
-        await workflow.wait_condition(condition, timeout=timeout)
+async def wait(condition: Callable[[], bool], timeout: float | None = None) -> bool:
+    """Wait for a condition, and return False if the time ran out.
+
+    The SDK may wake it early with the run's cancellation, which only the run itself acts on.
+    """
+    try:
+        with suppress(asyncio.CancelledError):
+            await workflow.wait_condition(condition, timeout=timeout)
+    except TimeoutError:
+        return False
+    return True

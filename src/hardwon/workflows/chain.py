@@ -11,19 +11,22 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from hardwon.core import ids, state
-from hardwon.core.state import Fault, Frame, RunState
-from hardwon.workflows import calling
-from hardwon.workflows.agent import run_frame
-from hardwon.workflows.walk import Stopped, Walk, memo_facts, remember
+from hardwon.core.state import Fault, RunState
+from hardwon.workflows import approvals, budgets, calling
+from hardwon.workflows.node import Node
+from hardwon.workflows.steps import run_chain, run_step
+from hardwon.workflows.walk import Walk, memo_facts, remember
 
 
 @workflow.defn(name=state.CHAIN_WORKFLOW, failure_exception_types=calling.UNDECODABLE)
 class ChainWorkflow:
     """Runs a chain. The input is an object with a `request`, or just the request."""
 
-    def __init__(self) -> None:
+    @workflow.init
+    def __init__(self, input: Any = None, carried: RunState | None = None) -> None:
         self._execution = ""
-        self._walk: Walk | None = None
+        # Signals can come before `run` does.
+        self._walk = Walk(carried) if carried else None
         self._cancelled = False
         self._status = "running"
 
@@ -33,7 +36,7 @@ class ChainWorkflow:
             raise ApplicationError("ChainWorkflow takes one input.", type="BadInput", non_retryable=True)
         self._execution = carried.run.execution if carried else _execution_id()
         try:
-            result = await self._through_cancellation(self._run(input, carried))
+            result = await self._through_cancellation(self._run(input))
         except ActivityError as error:
             if self._cancelled:
                 raise asyncio.CancelledError from None
@@ -53,47 +56,57 @@ class ChainWorkflow:
 
     @workflow.query
     def progress(self) -> dict[str, Any]:
-        run = self._walk.state if self._walk else None
-        frame = run.frames[0] if run and run.frames else None
-        tokens = (run.input_tokens, run.output_tokens) if run else (0, 0)
+        walk = self._walk
+        frames = [frame for frame in walk.frames.values() if frame.path and frame.plan] if walk else []
+        steps = [
+            {"name": frame.plan.name, "position": frame.path, "turn": frame.loop and frame.loop.turn}
+            for frame in frames
+            if frame.plan and self._status == "running"
+        ]
+        tokens = (walk.state.input_tokens, walk.state.output_tokens) if walk else (0, 0)
         return {
             "id": self._execution,
             "status": self._status,
-            "step": frame and frame.name,
-            "turn": frame and frame.turn,
+            "step": steps[0]["name"] if steps else None,
+            "turn": steps[0]["turn"] if steps else None,
+            "steps": steps,
             "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)},
-            "waiting": self._walk.waiting() if self._walk else [],
+            "waiting": walk.waiting() if walk else [],
+            "approvals": [frame.path for frame in walk.asking()] if walk and not walk.halted else [],
         }
 
-    async def _run(self, input: Any, carried: RunState | None) -> dict[str, Any] | RunState:
+    @workflow.signal
+    def approve(self, answer: Any = None) -> None:
+        approvals.hear(self._walk, True, answer)
+
+    @workflow.signal
+    def reject(self, answer: Any = None) -> None:
+        approvals.hear(self._walk, False, answer)
+
+    async def _run(self, input: Any) -> dict[str, Any] | RunState:
         """Return the result, or the state with which to continue as new."""
-        if carried is None:
+        if self._walk is None:
             remember(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
-            carried = await calling.start(
+            begun = await calling.start(
                 state.START_RUN, state.StartRun(input, self._execution, started, _caller()), RunState
             )
-            remember(project=carried.project, scope=carried.scope, store=carried.run.store)
-        walk = self._walk = Walk(carried)
+            remember(project=begun.project, scope=begun.scope, store=begun.run.store)
+            self._walk = Walk(begun)
+        walk = self._walk
         walk.cancelled = self._cancelled
-        fault = None
-        try:
-            finished = await _schedule(walk)
-        except ActivityError as error:
-            finished, fault = False, calling.fault_of(error)
-        except Stopped:
-            finished = False
-        if not finished and not fault:
+        walk.start_syncing()
+        self._clock = asyncio.create_task(budgets.keep_time(walk))
+        finished = await run_chain(Node(walk, walk.state.root, None, run_step)) is not None
+        if not finished and not walk.halted:
             await asyncio.gather(*(projector.stop() for projector in walk.projectors))
-            if not walk.cancelled:
-                carried.parked_by = workflow.info().run_id
-                return carried
+            if not walk.halted:
+                walk.state.parked_by = workflow.info().run_id
+                return walk.state
 
-        carried.frames.clear()
         walk.publish()
-        request = state.EndRun(carried.run, cancelled=walk.cancelled and not finished, fault=fault)
-        if request.cancelled:
-            request.fault = None
+        cancelled = walk.cancelled and not finished
+        request = state.EndRun(walk.state.run, cancelled, None if cancelled or finished else walk.fault)
         result: dict[str, Any] = await calling.start(state.END_RUN, request, dict)
         if not finished:
             walk.wrote(None)
@@ -124,24 +137,6 @@ class ChainWorkflow:
             "usage": self.progress()["usage"],
             "duration_ms": 0,
         }
-
-
-async def _schedule(walk: Walk) -> bool:
-    """Run frames until the chain has ended, or return False when they stop because the walk does."""
-    run = walk.state
-    while run.frames or run.next_step < run.steps:
-        if walk.should_stop:
-            return False
-        if not run.frames:
-            run.frames.append(Frame(ids.frame(run.next_step), run.next_step))
-            run.next_step += 1
-        completed = await run_frame(walk, run.frames[0])
-        if completed is None:
-            return False
-        run.frames.pop(0)
-        if not completed:
-            break
-    return True
 
 
 def _execution_id() -> str:

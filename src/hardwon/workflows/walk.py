@@ -7,34 +7,47 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from hardwon.core.state import MEMO, Frame, RunState
+from hardwon.core.state import MEMO, Fault, Frame, RunState
 from hardwon.workflows import calling
 from hardwon.workflows.sync import Projector
 
 T = TypeVar("T")
 
+_REASONS_IN_MEMO = 20
+
 
 class Stopped(Exception):
-    """A call ended in the same instant as the run was cancelled."""
+    """A call ended in the same instant as the run was stopped."""
 
 
 class Walk:
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.cancelled = False
-        self.projectors = [Projector(state.run, sink) for sink in state.sinks]
+        self.fault: Fault | None = None
+        self.moved = False
+        """Whether anything has happened since the last continue-as-new."""
+        self.frames = {frame.path: frame for frame in state.root.and_all_below()}
+        self.projectors: list[Projector] = []
         self._calls: list[workflow.ActivityHandle[Any]] = []
-        self._moved = False
+        self._published: list[str] | None = None
+
+    @property
+    def halted(self) -> bool:
+        return self.cancelled or self.fault is not None
 
     @property
     def should_stop(self) -> bool:
         """Whether frames should stop at their next turn: for good, or to continue as new."""
         info = workflow.info()
         full = info.get_current_history_length() > self.state.history_events or info.is_continue_as_new_suggested()
-        return self.cancelled or (full and self._moved)
+        return self.halted or (full and self.moved)
+
+    def start_syncing(self) -> None:
+        self.projectors = [Projector(self.state.run, sink) for sink in self.state.sinks]
 
     async def call(self, name: str, argument: Any, result: type[T], position: str) -> T:
-        """Make a call that a cancellation stops."""
+        """Make a call that an interruption stops."""
         handle = calling.start(name, argument, result, summary=position)
         self._calls.append(handle)
         try:
@@ -43,10 +56,24 @@ class Walk:
             raise Stopped from None
         finally:
             self._calls.remove(handle)
-            self._moved = True
+            self.moved = True
+
+    async def record(self, name: str, argument: Any, result: type[T], position: str) -> T:
+        """Write an entry, which an interruption waits for."""
+        written = await calling.start(name, argument, result, summary=position)
+        self.moved = True
+        self.wrote(position)
+        return written
 
     def cancel(self) -> None:
         self.cancelled = True
+        self.interrupt()
+
+    def fail(self, fault: Fault) -> None:
+        """Start nothing new. Calls under way are paid for, so they may finish."""
+        self.fault = self.fault or fault
+
+    def interrupt(self) -> None:
         for handle in self._calls:
             handle.cancel()
 
@@ -55,17 +82,17 @@ class Walk:
         for projector in self.projectors:
             projector.note(position)
 
-    async def sit_out(self, frame: Frame) -> None:
-        """Sleep until a frame's wait is over, or the run should stop."""
-        if frame.wait and (left := frame.wait.until - workflow.time()) > 0:
-            await calling.wait(lambda: self.should_stop, left)
+    def asking(self) -> list[Frame]:
+        return [frame for frame in self.frames.values() if frame.is_asking]
 
     def waiting(self) -> list[str]:
-        return [frame.wait.reason for frame in self.state.frames if frame.wait]
+        return [] if self.halted else [frame.wait.reason for frame in self.frames.values() if frame.wait]
 
     def publish(self) -> None:
         """Put what the run waits for in its memo, which can be read with no worker running."""
-        remember(waiting=self.waiting())
+        if (reasons := list(dict.fromkeys(self.waiting()))[:_REASONS_IN_MEMO]) != self._published:
+            remember(waiting=reasons)
+            self._published = reasons
 
 
 def remember(**facts: Any) -> None:

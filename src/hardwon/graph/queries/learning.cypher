@@ -28,6 +28,7 @@ CALL () {
 }
 CALL (e) {
   MATCH (n:failure_pattern|success_pattern)-[:occurred_in]->(e) WHERE $placing IS NOT NULL AND n.embeddingModel = ''
+    AND n.id IN [row IN $failures + $successes | row.id]
   SET n.embeddingModel = $placing.model, n.space = $placing.space
   WITH n CALL db.create.setNodeVectorProperty(n, 'embedding', $placing.vector)
 }
@@ -105,9 +106,9 @@ CALL (n, c) {
 }
 WITH n, c, cosine, coalesce(solved, n) AS f
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
-       f.failingCall AS failingCall,
+       f.failingCall AS failingCall, f.taskDescription AS source,
        coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
-       n.timestamp AS time, cosine, n.taskDescription AS request,
+       f.solves IS NOT NULL AS cured, f.errorType AS errorType, c.lesson IS NOT NULL AS taught, n.timestamp AS time, cosine, n.taskDescription AS request,
        CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
 ORDER BY cosine DESC
 
@@ -119,7 +120,7 @@ CALL (c) {
   UNION ALL MATCH (f:failure_pattern)-[:instance_of]->(c) WHERE c.lesson IS NOT NULL RETURN f LIMIT 1
 }
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
-       f.failingCall AS failingCall,
+       f.failingCall AS failingCall, f.taskDescription AS source,
        coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred
 LIMIT 1
 

@@ -9,7 +9,8 @@ RETURN count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
 // name: stats_agents
 MATCH (e:chain_execution)<-[:belongs_to]-(n:agent_step)
 WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope)
-  AND n.status IN ['completed', 'failed'] AND (n.reusedFrom IS NULL OR n.inputTokens > 0 OR n.status = 'failed')
+  AND n.shape = 'agent' AND n.status IN ['completed', 'failed']
+  AND (n.reusedFrom IS NULL OR n.inputTokens > 0 OR n.status = 'failed')
 RETURN n.agentName AS name, count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
        {p50: percentileDisc(n.duration, 0.5), p95: percentileDisc(n.duration, 0.95),
         p99: percentileDisc(n.duration, 0.99)} AS latency_ms
@@ -29,5 +30,6 @@ ORDER BY count DESC, name
 MATCH (e:chain_execution)
 WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope) AND e.status <> 'running'
 RETURN left(e.startTime, 10) AS day, count(e) AS runs, sum(toInteger(e.status = 'failed')) AS failed,
-       sum(e.inputTokens) AS input_tokens, sum(e.outputTokens) AS output_tokens, sum(e.totalTokens) AS total_tokens
+       sum(e.inputTokens) AS input_tokens, sum(e.outputTokens) AS output_tokens, sum(e.totalTokens) AS total_tokens,
+       sum(e.cost) AS cost, count(e) - count(e.cost) AS unpriced_runs
 ORDER BY day

@@ -25,6 +25,11 @@ CALL () {
   MERGE (s)-[:follows]->(p)
 }
 CALL () {
+  UNWIND $steps AS step
+  MATCH (s:agent_step {id: step.id}), (p:agent_step {id: step.within})
+  MERGE (s)-[:within]->(p)
+}
+CALL () {
   UNWIND $llm_calls AS row
   MATCH (s:agent_step {id: row.stepId})
   MERGE (c:llm_call {id: row.id}) ON CREATE SET c += row

@@ -1,0 +1,150 @@
+"""Beginning a step: filling in its templates, and telling the workflow what there is to do."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from hardwon import prompts
+from hardwon.activities import approvals, places
+from hardwon.activities.places import Place
+from hardwon.activities.runtime import Runtime
+from hardwon.activities.snapshot import with_defaults
+from hardwon.core import checking, ids, limits, state, templates
+from hardwon.core.chain import DEFAULT_CONCURRENCY, Budget, Chain
+from hardwon.core.errors import UsageError
+from hardwon.core.records import Decision, Failure, Prior, RunStart, StepBegin, StepEnd, Text
+from hardwon.core.text import shorten
+from hardwon.journal.closing import Outcome, close_step
+from hardwon.journal.journal import RunJournal
+
+_TOPIC = 2000
+
+
+async def begin(runtime: Runtime, run: RunJournal, frame: str) -> state.Plan:
+    start = await run.start()
+    entry = await run.get(ids.begin(frame), StepBegin) or await _begin(runtime, await places.locate(run, start, frame))
+    step = entry.step
+    plan = state.Plan(step.shape, entry.label, reused=bool(entry.reused_from or entry.first_turn))
+    if ended := await run.get(ids.end(frame), StepEnd):
+        plan.ended = ended.status
+        return plan
+    match step.shape:
+        case "agent":
+            # The last reused turn is walked again, at no cost, in case some of its calls were not made.
+            plan.turn, plan.first_turn = max(entry.asked_at, entry.first_turn - 1), entry.first_turn
+            plan.turns, plan.rounds = step.max_turns, step.check.max_rounds if step.check else 0
+        case "each":
+            plan.items, plan.collect = entry.items, step.on_error == "collect"
+            plan.serial = checking.reads_earlier_items((await places.locate(run, start, frame)).written)
+            plan.concurrency = 1 if plan.serial else step.concurrency or DEFAULT_CONCURRENCY
+        case "chain":
+            chain = start.chains[str(step.chain)]
+            plan = replace(chain_plan(entry.label, chain, chain.budget, entry.time), reused=plan.reused)
+    plan.ask_until = await _ask(run, start, frame, entry)
+    return plan
+
+
+def chain_plan(name: str, chain: Chain, budget: Budget, began: float) -> state.Plan:
+    allowance = state.Allowance(budget.tokens, budget.cost, budget.time and began + budget.time)
+    return state.Plan("chain", name, needs=chain.needs(), allowance=allowance if budget != Budget() else None)
+
+
+async def _begin(runtime: Runtime, place: Place) -> StepBegin:
+    run, step = place.run, place.step
+    prior = await run.get(ids.prior(place.frame), Prior) or Prior(turns=0)
+    fields: dict[str, Any] = {
+        "time": time.time(),
+        "step": step,
+        "label": place.label,
+        "scope": place.scope,
+        "topic": place.outer.topic if place.outer else None,
+        "final": place.final,
+        "follows": place.follows,
+        "task": Text(),
+        "first_turn": prior.turns,
+        "asked_at": prior.asked_at,
+        "asked_before": prior.asked_before,
+    }
+    # An end goes first: a step that has begun and not ended would be run.
+    try:
+        if step.when and not await place.compute(step.when, templates.holds):
+            await close_step(run, place.frame, Outcome("skipped"))
+        elif step.shape == "agent":
+            fields |= await _agent(runtime, place)
+        else:
+            fields |= await {"tool": _tool, "each": _fan_out}.get(step.shape, _chain)(place)
+    except UsageError as error:
+        failure = Failure(type="PromptError", message=f"Step {place.label}: {error}", teaches=False)
+        await close_step(run, place.frame, Outcome("failed", failure=failure))
+    return await run.put(ids.begin(place.frame), StepBegin(**fields))
+
+
+async def _agent(runtime: Runtime, place: Place) -> dict[str, Any]:
+    start, step = place.start, place.step
+    system, task = await place.render(step.system), await place.prompt()
+    asked, topic = time.time(), (place.outer and place.outer.topic) or start.request.head
+    recalls = place.kind != "r"  # what reviewers found before is for the agent, and would bias the next reviewer
+    recalled = (
+        await runtime.remembered(
+            start, lambda memory: memory.recall(topic, place.scope, step.tools, start.execution, step.name)
+        )
+        if recalls
+        else None
+    )
+    lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
+    return {
+        "task": await place.run.keep(task),
+        "opening": prompts.opening(system, [start.tools[name] for name in step.tools], step.output_schema),
+        "lessons": lessons,
+        "approach": approach,
+        "advice": prompts.render("lessons", lessons=lessons, approach=approach) if lessons or approach else "",
+        "recalled": (asked, time.time()) if recalls and start.lessons and runtime.memory else None,
+    }
+
+
+async def _tool(place: Place) -> dict[str, Any]:
+    return {"task": await place.run.keep_value(await place.fill(place.step.args))}
+
+
+async def _fan_out(place: Place) -> dict[str, Any]:
+    items = await place.compute(place.step.for_each or "", templates.items)
+    return {"task": await place.run.keep_value(items), "items": len(items)}
+
+
+async def _chain(place: Place) -> dict[str, Any]:
+    step, inputs = place.step, await place.fill(place.step.inputs)
+    if not step.detach:
+        if ids.depth(place.frame) >= limits.DEPTH:
+            raise UsageError(f"chains nest at most {limits.DEPTH} deep. End the recursion with `when`.")
+        inputs = with_defaults(place.start.chains[str(step.chain)], inputs)
+    request = await place.run.keep(await place.prompt())
+    return {
+        "task": request,
+        "topic": request.head[:_TOPIC],
+        "inputs": await place.run.keep_value(inputs),
+        "scope": await _name(place, "scope", step.scope) or place.scope,
+        "workflow_id": await _name(place, "id", step.id),
+    }
+
+
+async def _name(place: Place, key: str, source: str | None) -> str | None:
+    """A scope that came out empty must not become the parent's."""
+    name = None if source is None else await place.render(source)
+    if name is not None and not (name.strip() and name.isprintable() and len(name) <= limits.NAME):
+        raise UsageError(f"its {key} is {shorten(name, 60)!r}. Make it 1 to {limits.NAME} printable characters.")
+    return name
+
+
+async def _ask(run: RunJournal, start: RunStart, frame: str, entry: StepBegin) -> float | None:
+    """A tool step asks when it makes its call, and a fan-out for each of its items."""
+    step = entry.step
+    again = step.shape == "detach" and ids.detaching(step.name) in start.guarded
+    decided = await run.get(ids.decision(frame), Decision)
+    if step.shape in ("tool", "each") or not (step.approval or again) or (decided and not decided.failure):
+        return None
+    arguments = {"prompt": await run.text(entry.task)}
+    if entry.inputs:
+        arguments |= {"inputs": await run.value(entry.inputs), "scope": entry.scope}
+    return await approvals.ask(run, start, frame, entry, None, arguments, approvals.FORKED * again)

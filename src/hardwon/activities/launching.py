@@ -1,0 +1,86 @@
+"""Starting a ChainWorkflow, for a client or for a step that detaches a chain."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from hardwon.core import ids, limits
+from hardwon.core.errors import UsageError
+from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, AnyInput, RetryInput, RunInput
+from hardwon.core.records import StepBegin
+from hardwon.core.state import CHAIN_WORKFLOW, MEMO
+from hardwon.core.text import map_strings
+from hardwon.core.validation import validate
+from hardwon.journal.journal import Journal, RunJournal
+
+_TASK_TIMEOUT = timedelta(seconds=3)
+"""How long a workflow task stays with a worker that has died."""
+
+
+def new_execution_id() -> str:
+    return ids.execution_id(time.time(), uuid.uuid4().hex)
+
+
+async def launch(
+    temporal: Client, journal: Journal, given: AnyInput, execution: str, id: str, queue: str, facts: Mapping[str, Any]
+) -> str | None:
+    """Return the id of Temporal's run, or None if the workflow id is taken."""
+    payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
+    if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT:
+        await journal.upload(execution, data)
+    memo = {"execution": execution, "project": journal.project, **facts}
+    if isinstance(given, RunInput):
+        memo |= {"digest": given.digest(), "scope": given.scope or (None if given.continues else DEFAULT_SCOPE)}
+    retry = isinstance(given, RetryInput)
+    try:
+        started = await temporal.start_workflow(
+            CHAIN_WORKFLOW,
+            {UPLOADED: True} if uploaded else payload,
+            id=id,
+            task_queue=queue,
+            task_timeout=_TASK_TIMEOUT,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE if retry else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={MEMO: memo},
+        )
+    except WorkflowAlreadyStartedError:
+        if uploaded and (await _memo(temporal, id)).get("execution") != execution:
+            await journal.discard_upload(execution)
+        return None
+    return started.result_run_id
+
+
+async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any]:
+    """Start a step's chain as a run of its own, unless its id says that this was done before."""
+    start, step_id = await run.start(), ids.step_id(run.execution, frame)
+    given = {
+        **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
+        "request": await run.text(begin.task),
+        "chain": begin.step.chain,
+        "scope": begin.scope,
+        "inputs": await run.value(begin.inputs) if begin.inputs else {},
+        "metadata": {"started_by": run.execution},
+    }
+    queue, project = activity.info().task_queue, start.project
+    queue = project if queue == ids.foreground_queue(project, run.execution) else queue
+    temporal, id = activity.client(), begin.workflow_id or step_id
+    checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
+    await launch(temporal, run.journal, checked, new_execution_id(), id, queue, {"step": step_id})
+    found = await _memo(temporal, id)
+    if found.get("project") != project or found.get("scope", begin.scope) != begin.scope:
+        raise UsageError(f"Step {begin.label}: the id {id!r} belongs to another project or scope. Choose another id.")
+    return {"id": found["execution"], "workflow_id": id, "started": found.get("step") == step_id}
+
+
+async def _memo(temporal: Client, id: str) -> dict[str, Any]:
+    memo = await (await temporal.get_workflow_handle(id).describe()).memo_value(MEMO, None)
+    return memo if isinstance(memo, dict) else {}

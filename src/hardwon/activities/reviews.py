@@ -1,0 +1,44 @@
+"""Turning what a reviewer gave into a verdict on an answer."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from hardwon import prompts
+from hardwon.activities.places import output_of
+from hardwon.core import ids, state, templates
+from hardwon.core.records import Failure, StepEnd, Verdict
+from hardwon.journal.journal import RunJournal
+
+_LONGEST = 4000
+
+
+async def judge(run: RunJournal, reviewer: str) -> state.Judged:
+    frame, _, turn = ids.split_frame(reviewer)
+    position = ids.verdict(frame, turn)
+    verdict = await run.get(position, Verdict) or await run.put(position, await _verdict(run, reviewer))
+    return state.Judged(sent_back=verdict.feedback is not None, reused=bool(verdict.reused_from))
+
+
+async def _verdict(run: RunJournal, reviewer: str) -> Verdict:
+    end = await run.need(ids.end(reviewer), StepEnd)
+    if end.failure:
+        message = f"The check could not be made. {end.failure.message}"
+        return Verdict(time=time.time(), failure=end.failure.model_copy(update={"message": message}))
+    if (reasons := _objections(await output_of(run, end))) is None:
+        return Verdict(time=time.time())
+    failure = Failure(type="ReviewRejected", message=reasons[:_LONGEST])
+    return Verdict(time=time.time(), failure=failure, feedback=prompts.render("rejected", reasons=failure.message))
+
+
+def _objections(value: Any) -> str | None:
+    """True, nothing and `{"passed": true}` pass. Anything else is, or holds, the reasons against."""
+    if value is True or value is None or value in ("", []) or (isinstance(value, dict) and value.get("passed") is True):
+        return None
+    reasons = value.get("reasons", value) if isinstance(value, dict) else value
+    if isinstance(reasons, list):
+        reasons = "\n".join(reason if isinstance(reason, str) else templates.as_json(reason) for reason in reasons)
+    if not reasons:
+        return "The reviewer gave no reasons."
+    return reasons if isinstance(reasons, str) else templates.as_json(reasons)

@@ -1,0 +1,28 @@
+"""Lengths of time as people write them."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)"
+)
+
+
+def seconds(value: Any) -> float:
+    """Read a duration such as `30d`. Months have no unit, and a capital M could be meant as one."""
+    found = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
+    if found is None:
+        raise ValueError(f'{value!r} is not a duration. Write a number and s, m, h, d or w, as in "30d"')
+    return float(found[1]) * _UNITS[found[2][0]]
+
+
+_WRITTEN_OR_SECONDS = BeforeValidator(lambda value: seconds(value) if isinstance(value, str) else value)
+
+Duration = Annotated[float, BeforeValidator(seconds)]
+Seconds = Annotated[float, _WRITTEN_OR_SECONDS, Field(gt=0, le=86400)]
+LongWait = Annotated[float, _WRITTEN_OR_SECONDS, Field(gt=0, le=3650 * 86400)]

@@ -1,0 +1,36 @@
+"""The requests for approval that a run has open."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from hardwon.core import ids
+from hardwon.core.records import Ask
+from hardwon.core.text import iso
+from hardwon.journal.journal import RunJournal
+
+
+@dataclass(frozen=True)
+class Approval:
+    call: str
+    """What names it to `approve` and `reject`."""
+    step: str
+    tool: str | None
+    """None if the step as a whole waits."""
+    arguments: dict[str, Any]
+    expires: str
+    warning: str
+
+
+async def waiting(run: RunJournal) -> list[Approval]:
+    names = set(await run.names())
+    asked = [name.removesuffix(".ask") for name in names if name.endswith(".ask") and ids.RUN_END not in names]
+    found = []
+    for call in sorted(asked, key=ids.in_order):
+        if ids.decision(call) not in names and (ask := await run.need(ids.ask(call), Ask)).until > time.time():
+            found.append(
+                Approval(call, ask.step, ask.tool, await run.value(ask.arguments), iso(ask.until), ask.warning)
+            )
+    return found

@@ -1,0 +1,227 @@
+"""Tools from MCP servers, through the official SDK."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import IO, Any
+
+import httpx2
+import mcp_types
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from hardwon.core import limits, schemas
+from hardwon.core.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
+from hardwon.core.records import ToolSpec
+from hardwon.core.text import map_strings, shorten, well_formed, without_login
+from hardwon.settings.loading import Settings
+from hardwon.tools.definition import AnyTool, BadArguments, Described
+
+_START_TIMEOUT = 60
+_PING_TIMEOUT = 5
+_MOST_TOOLS = 2000
+_REFUSALS = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
+
+
+class Server:
+    """One connection, which is opened again when it is found dead."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.entry = settings.file.mcp[name]
+        self._settings = settings
+        self._lock = asyncio.Lock()
+        self._client: Client | None = None
+        self._holder: asyncio.Task[None] | None = None
+        self._release = asyncio.Event()
+
+    async def listed(self) -> list[mcp_types.Tool]:
+        client, cursor = await self._connected(), None
+        found: list[mcp_types.Tool] = []
+        try:
+            async with asyncio.timeout(_START_TIMEOUT):
+                while len(found) <= _MOST_TOOLS:
+                    page = await client.list_tools(cursor=cursor)
+                    found += page.tools
+                    if not (cursor := page.next_cursor):
+                        return list({tool.name: tool for tool in found}.values())
+        except Exception as error:
+            raise HardwonError(f"The MCP server {self.name} did not list its tools: {_cause(error)}") from None
+        raise HardwonError(f"The MCP server {self.name} lists over {_MOST_TOOLS:,} tools. Check its paging.")
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> mcp_types.CallToolResult:
+        try:
+            client = await self._connected()
+        except HardwonError as error:
+            raise TransientToolError(str(error)) from None
+        try:
+            return await client.call_tool(tool, arguments)
+        except Exception as error:
+            if isinstance(error, MCPError) and error.code in _REFUSALS:
+                raise ToolError(error.message) from None
+            raise ConnectionError(f"The MCP server {self.name} gave no result: {_cause(error)}") from None
+
+    async def close(self) -> None:
+        self._client = None
+        self._release.set()
+        if self._holder:
+            await asyncio.wait([self._holder])
+
+    async def _connected(self) -> Client:
+        """A dead server is found before a call is sent, while it is still certain that the call had no effect."""
+        if (client := self._client) and await _is_alive(client):
+            return client
+        async with self._lock:
+            if self._client is None or self._client is client:
+                await self.close()
+                self._release, opened = asyncio.Event(), asyncio.get_running_loop().create_future()
+                self._holder = asyncio.create_task(self._hold(opened, self._release))
+                self._client = await asyncio.shield(opened)
+            return self._client
+
+    async def _hold(self, opened: asyncio.Future[Client], release: asyncio.Event) -> None:
+        """The SDK's connection must be opened and closed by one task."""
+        with tempfile.TemporaryFile("a+", errors="replace") as log:
+            try:
+                async with asyncio.timeout(_START_TIMEOUT) as starting, self._open(log) as client:
+                    starting.reschedule(None)
+                    opened.set_result(client)
+                    await release.wait()
+            except Exception as error:
+                if not opened.done():
+                    opened.set_exception(error if isinstance(error, UsageError) else self._not_started(error, log))
+
+    @asynccontextmanager
+    async def _open(self, log: Any) -> AsyncIterator[Client]:
+        entry, root = self.entry, self._settings.root
+        async with AsyncExitStack() as stack:
+            if entry.command:
+                env = entry.env | {name: self._variable(name) for name in entry.pass_env}
+                process = StdioServerParameters(command=entry.command[0], args=entry.command[1:], env=env, cwd=root)
+                transport = stdio_client(process, log)
+            else:
+                url = httpx2.URL(entry.url or "")
+                http = httpx2.AsyncClient(
+                    headers={"authorization": f"Bearer {self._variable(entry.api_key_env)}"}
+                    if entry.api_key_env
+                    else {},
+                    timeout=httpx2.Timeout(None, connect=10),
+                    trust_env=url.host not in ("127.0.0.1", "localhost", "::1"),
+                )
+                http = await stack.enter_async_context(http)
+                transport = streamable_http_client(str(url), http_client=http, max_sse_event_size=4 * limits.RESULT)
+            yield await stack.enter_async_context(Client(transport))
+
+    def _variable(self, name: str) -> str:
+        if name not in self._settings.env:
+            raise UsageError(
+                f"[mcp.{self.name}] names the variable {name}, which is not set. Set it, or put it in .env."
+            )
+        return self._settings.env[name]
+
+    def _not_started(self, error: Exception, log: IO[str]) -> HardwonError:
+        log.seek(0)
+        said = f" It said: {shorten(last[-1], 300)}" if (last := log.read().strip().splitlines()) else ""
+        place = self.entry.command[0] if self.entry.command else without_login(self.entry.url or "")
+        message = f"The MCP server {self.name} ({place}) cannot be used: {_cause(error)}{said}"
+        return HardwonError(f"{self._settings.scrubber().error(message)}\nCheck [mcp.{self.name}] in hardwon.toml.")
+
+
+class McpTool(AnyTool):
+    def __init__(self, name: str, server: Server, listed: mcp_types.Tool) -> None:
+        def chosen(setting: bool | list[str]) -> bool:
+            return setting if isinstance(setting, bool) else listed.name in setting
+
+        self.name, self.function, self._server, self._own_name = name, self._call, server, listed.name
+        parameters = map_strings({"type": "object", "properties": {}} | listed.input_schema, well_formed)
+        self._checks = next(schemas.defects(parameters), None) is None
+        self.spec = ToolSpec(
+            name=name,
+            description=well_formed(listed.description or listed.name),
+            parameters=parameters,
+            idempotent=chosen(server.entry.idempotent),  # the server's hints are only its own claim
+            approval=chosen(server.entry.approval),
+            timeout=server.entry.timeout,
+        )
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if self._checks and (faults := schemas.misfits(self.spec.parameters, dict(arguments))):
+            raise BadArguments(shorten("; ".join(faults), 1000) + ".")
+        return dict(arguments)
+
+    async def _call(self, /, **arguments: Any) -> Described | str:
+        result = await self._server.call(self._own_name, arguments)
+        text = "\n".join(map(_text, result.content))
+        if result.is_error:
+            raise ToolError(text or "The tool reported an error.")
+        if (value := result.structured_content) is None:
+            return text
+        # The official server wraps what is not an object.
+        return Described(text, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value)
+
+
+async def discover(servers: Collection[Server], taken: Collection[str]) -> dict[str, AnyTool]:
+    """A tool keeps its name, unless another has that too. Then it is SERVER_NAME."""
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its faults are reported in our own words
+    listings = await asyncio.gather(*map(_chosen, servers), return_exceptions=True)
+    offered = []
+    for server, listing in zip(servers, listings, strict=True):
+        if isinstance(listing, BaseException):
+            raise listing
+        offered += [(server, tool) for tool in listing]
+    uses = Counter([*taken, *(_plain(tool.name) for _, tool in offered)])
+    tools: dict[str, AnyTool] = {}
+    for server, tool in offered:
+        name = _plain(tool.name if uses[_plain(tool.name)] == 1 else f"{server.name}_{tool.name}")
+        if name in tools or name in taken:
+            raise UsageError(f"Two tools would be named {name!r}. Leave one out with `tools` in [mcp.{server.name}].")
+        tools[name] = McpTool(name, server, tool)
+    return tools
+
+
+async def _chosen(server: Server) -> list[mcp_types.Tool]:
+    listed, entry = await server.listed(), server.entry
+    names = [tool.name for tool in listed]
+    for key in ("tools", "idempotent", "approval"):
+        for name in given if isinstance(given := getattr(entry, key), list) else ():
+            if name not in names:
+                raise UsageError(f"[mcp.{server.name}] {key}: the server has no tool {name!r}. {suggest(name, names)}")
+    return [tool for tool in listed if entry.tools is None or tool.name in entry.tools]
+
+
+async def _is_alive(client: Client) -> bool:
+    """A server that is too busy to answer is alive, and so is one that answers with an error of its own."""
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(client.list_tools(cache_mode="bypass"), _PING_TIMEOUT)
+    except Exception:
+        return False
+    return True
+
+
+def _text(block: Any) -> str:
+    inner = getattr(block, "resource", block)
+    if isinstance(text := getattr(inner, "text", None), str):
+        return text
+    return f"[{block.type}: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}, not shown]"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return (
+        "it did not answer in time."
+        if isinstance(error, TimeoutError)
+        else f"{shorten(str(error) or repr(error), 300)}."
+    )

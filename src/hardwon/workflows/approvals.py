@@ -1,0 +1,70 @@
+"""Waiting for a person. The wait is a timer and a field of a frame, so it needs no worker."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+from temporalio import workflow
+
+from hardwon.core import ids, limits, state
+from hardwon.workflows import calling
+from hardwon.workflows.node import Node
+from hardwon.workflows.walk import Walk
+
+_UNNAMED = "a Temporal client"
+
+
+def ask(node: Node, until: float | None) -> None:
+    if until:
+        node.frame.wait = state.Wait(f"approval of {node.frame.path}", until, approval=True)
+        node.walk.wrote(ids.ask(node.frame.path))
+        node.walk.publish()
+
+
+async def outcome(node: Node) -> bool | None:
+    """Return whether the frame may go on, or None if it should stop. With nothing asked, it may."""
+    frame, walk = node.frame, node.walk
+    if not (frame.wait and frame.wait.approval):
+        return True
+    await node.sit_out()
+    frame.wait.over = bool(frame.answer) or not node.should_stop
+    while frame.wait.over and not node.should_stop and not _has_room(node):
+        await calling.wait(lambda: node.should_stop or _has_room(node))
+    if walk.halted or (node.should_stop and not node.abandoned):
+        return None
+    frame.wait, withdrawn = None, node.abandoned
+    request = state.Decide(node.run, frame.path, frame.answer, withdrawn)
+    approved = await walk.record(state.DECIDE, request, bool, ids.decision(frame.path))
+    frame.answer = None
+    walk.publish()
+    return None if withdrawn else approved
+
+
+def hear(walk: Walk | None, approved: bool, given: Any) -> None:
+    """Take a signal. It names its call, or else it is for the only one that waits. It is never kept for a later one."""
+    if isinstance(given, str):
+        given = {"call" if ids.is_position(given) else "reason": given}
+    given = {} if given is None else given
+    frame = None
+    if walk and isinstance(given, dict) and given.keys() <= {"call", "by", "reason"}:
+        walk.moved, asking = True, walk.asking()
+        frame = walk.frames.get(str(given["call"])) if given.get("call") else asking[0] if len(asking) == 1 else None
+    # A signal that is seen after the deadline may have been sent after it.
+    late = frame and frame.wait and (not frame.wait.approval or workflow.time() > frame.wait.until)
+    if frame is None or frame.answer or late:
+        workflow.logger.warning("A signal was ignored, as it names no call that waits for approval.")
+        return
+    by, reason = str(given.get("by") or _UNNAMED), str(given.get("reason") or "")
+    frame.answer = state.Answer(approved, by[: limits.NAME], reason[: limits.REASON])
+
+
+def _has_room(node: Node) -> bool:
+    """An item gave up its place in a fan-out when it began to wait, and must get one again."""
+    return all(
+        above.plan.serial
+        or not below.frame.is_idle(queued=True)
+        or sum(not item.is_idle(queued=True) for item in above.frame.children) < above.plan.concurrency
+        for below, above in pairwise(node.lineage())
+        if above.frame.plan and above.plan.shape == "each"
+    )

@@ -1,0 +1,61 @@
+"""Keeping a run, and each chain within it, to its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from temporalio import workflow
+
+from hardwon.core.state import Allowance, Fault, Turn
+from hardwon.workflows import calling
+from hardwon.workflows.node import Node
+from hardwon.workflows.walk import Walk
+
+
+def charge(node: Node, turn: Turn) -> None:
+    run = node.walk.state
+    run.input_tokens += turn.input_tokens
+    run.output_tokens += turn.output_tokens
+    for _, allowance in _allowances(node):
+        allowance.spent_tokens += turn.charged
+        allowance.spent_cost += turn.cost
+
+
+def exceeded(node: Node) -> Fault | None:
+    """Return the fault with which a step of a sub-chain ends. The run's own budget stops the whole run."""
+    for owner, allowance in reversed(list(_allowances(node))):
+        if what := _used_up(allowance):
+            if owner.parent:
+                return _fault(f"The chain of step {owner.plan.name}", what)
+            node.walk.fail(_fault("The run", what))
+            break
+    return None
+
+
+async def keep_time(walk: Walk) -> None:
+    """When the run's time is up, stop whatever it is doing or waiting for."""
+    allowance = walk.state.root.plan and walk.state.root.plan.allowance
+    if allowance and allowance.until:
+        while not walk.cancelled and (left := allowance.until - workflow.time()) > 0:
+            if not await calling.wait(lambda: walk.cancelled, left):
+                break
+        if not walk.cancelled:
+            walk.fail(_fault("The run", "its time"))
+            walk.interrupt()
+
+
+def _allowances(node: Node) -> Iterator[tuple[Node, Allowance]]:
+    return ((above, plan.allowance) for above in node.lineage() if (plan := above.frame.plan) and plan.allowance)
+
+
+def _used_up(allowance: Allowance) -> str | None:
+    if allowance.tokens and allowance.spent_tokens >= allowance.tokens:
+        return f"{allowance.spent_tokens:,} of its {allowance.tokens:,} tokens"
+    if allowance.cost and allowance.spent_cost >= allowance.cost:
+        return f"${allowance.spent_cost:.4g} of its ${allowance.cost:g}"
+    return "its time" if allowance.until and workflow.time() >= allowance.until else None
+
+
+def _fault(who: str, what: str) -> Fault:
+    advice = "Raise the budget, or resume the run to grant it the same again."
+    return Fault("BudgetExceeded", f"{who} has used {what}. {advice}", teaches=False)
