@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning
+.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning bench bench-alone
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -40,6 +40,12 @@ bench-recall: install
 
 bench-learning: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/learning.py --data $(DATA) $(ARGS)
+
+bench: install
+	PYTHONPATH=tests:benchmarks $(BIN)/python -m peers $(ARGS)
+
+bench-alone: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/alone.py $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing hardwon and its Python packages into .venv (about 100 MB)."

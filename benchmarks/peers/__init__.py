@@ -1,0 +1,1 @@
+"""The same scripted agent on hardwon and on its peers."""
