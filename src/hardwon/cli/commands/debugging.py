@@ -1,0 +1,7 @@
+"""Commands for looking into runs."""
+
+from __future__ import annotations
+
+from typer import Typer
+
+app = Typer()
