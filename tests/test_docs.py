@@ -1,5 +1,6 @@
 """The docs' examples are run. CONTRIBUTING.md says how blocks are read."""
 
+import json
 import os
 import re
 import subprocess
@@ -24,6 +25,7 @@ ARGUMENTS = {
     "price": {"item": "chair"},
     "calculator": {"expression": "17*23"},
 }
+TYPED = {"sections": ["Cost", "Noise"], "passed": True, "reasons": ""}
 
 
 @pytest.fixture
@@ -31,6 +33,8 @@ def reader(project, model):
     """Someone in an empty folder, whose model uses the first tool that it knows."""
 
     def script(request):
+        if schema := request.body.get("response_format"):
+            return json.dumps({key: TYPED[key] for key in schema["json_schema"]["schema"]["required"]})
         offered = [entry["function"]["name"] for entry in request.body.get("tools", ())]
         known = [name for name in ARGUMENTS if name in offered]
         return call(known[0], **ARGUMENTS[known[0]]) if known and not request.results else f"Done: {request.last}"
@@ -57,7 +61,7 @@ def test_a_pages_examples_run(project, reader, page):
             project.write(named[1], code)
         elif language == "cypher":
             project.stack.cypher(code)
-        else:
+        elif language != "yaml":
             reader(*{"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}[language], code)
 
 
@@ -79,7 +83,12 @@ def test_every_public_name_setting_and_step_key_is_documented():
         schema.LearningSettings,
     )
     settings = {key for model in models for key in model.model_fields} - {"models", "retention", "worker", "learning"}
-    for page, names in (("running", hardwon.__all__), ("settings", settings), ("chains", hardwon.Step.model_fields)):
+    for page, names in (
+        ("running", hardwon.__all__),
+        ("settings", settings),
+        ("chains", hardwon.Step.model_fields),
+        ("tools", schema.McpEntry.model_fields),
+    ):
         text = (ROOT / "docs" / f"{page}.md").read_text()
         assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []
     assert all(getattr(hardwon, name) for name in hardwon.__all__)

@@ -16,7 +16,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from hardwon.core import ids, limits
 from hardwon.core.errors import UsageError
-from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, AnyInput, RetryInput, RunInput
+from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
 from hardwon.core.records import StepBegin
 from hardwon.core.state import CHAIN_WORKFLOW, MEMO
 from hardwon.core.text import map_strings
@@ -38,6 +38,9 @@ async def launch(
     payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
     if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT:
         await journal.upload(execution, data)
+        payload = {UPLOADED: True}
+    elif b'"output_schema"' in data:
+        payload = {VERBATIM: data.decode()}
     memo = {"execution": execution, "project": journal.project, **facts}
     if isinstance(given, RunInput):
         memo |= {"digest": given.digest(), "scope": given.scope or (None if given.continues else DEFAULT_SCOPE)}
@@ -45,7 +48,7 @@ async def launch(
     try:
         started = await temporal.start_workflow(
             CHAIN_WORKFLOW,
-            {UPLOADED: True} if uploaded else payload,
+            payload,
             id=id,
             task_queue=queue,
             task_timeout=_TASK_TIMEOUT,

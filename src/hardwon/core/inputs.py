@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, field_validator
@@ -10,11 +11,13 @@ from pydantic import Field, JsonValue, field_validator
 from hardwon.core import ids, limits
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
 from hardwon.core.errors import UsageError
-from hardwon.core.text import shorten
+from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.core.validation import validate
 
 UPLOADED = "uploaded"
 """The only key of an input that was too large for Temporal, and lies in the journal."""
+VERBATIM = "verbatim"
+"""The only key of an input that travels as JSON text. Temporal sorts keys, and a model writes in a schema's order."""
 DEFAULT_CHAIN = "agent"
 DEFAULT_SCOPE = "default"
 
@@ -85,6 +88,9 @@ AnyInput = RunInput | RetryInput | ForkInput
 
 
 def read_input(value: Any) -> AnyInput:
+    if isinstance(value, dict) and list(value) == [VERBATIM]:
+        with suppress(ValueError, TypeError, RecursionError):
+            value = map_strings(json.loads(value[VERBATIM]), well_formed)
     if isinstance(value, str):
         value = {"request": value}
     if not isinstance(value, dict):

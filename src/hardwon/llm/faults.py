@@ -40,7 +40,7 @@ _PARAMETERS = {
     "temperature": r"\btemperature\b",
     "stop": r"\bstop(_sequences)?\b",
     "stream_options": r"\bstream_options\b|include_usage",
-    "stream": r"\bstream(ing)?\b",
+    "stream": r"\b[Ss]tream(ing)?\b",
     "tools": r"\btools?\b|tool[_-]choice|function calling",
 }
 

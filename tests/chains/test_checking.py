@@ -1,0 +1,63 @@
+import pytest
+
+from hardwon import UsageError
+from hardwon.chains import files
+from hardwon.core.checking import Known
+from hardwon.tools.builtin import calculator
+
+
+def read(tmp_path, text):
+    (tmp_path / "c.yaml").write_text(text)
+    return files.read(tmp_path / "c.yaml").checked(Known({"calculator": calculator.spec}, ["agent"]))
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ("{name: a, needs: [c]}, {name: b}, {name: c}", "in a cycle: a → c → b → a"),
+        ("{name: a, needs: a}", "in a cycle: a → a"),
+        ("{name: first}, {name: b, needs: [frist]}", "no step is named 'frist'. Did you mean 'first'?"),
+        ("{name: a}, {name: b, needs: [], prompt: '{{ steps.a.output }}'}", "reads only those that it waits for"),
+        ("{name: a}, {name: b, when: steps.a.ok}", "Did you mean 'output', or 'output.ok'?"),
+        ("{name: a, prompt: '{{ item }}'}", "unknown variable 'item'"),
+        ("{name: a, when: 'x ='}", "the template is broken"),
+        ("{name: a, for_each: [1], concurrency: 2, prompt: '{{ earlier }}'}", "one item at a time"),
+        ("{name: a, concurrency: 2}", "`concurrency` goes with `for_each`"),
+        ("{name: a, chain: agent, id: x}", "`id` goes with `detach`"),
+        ("{name: a, tool: calculator, prompt: x}", "To give an agent a tool, write `tools`"),
+        ("{name: a, tool: calculator}", "calculator needs 'expression'"),
+        ("{name: a, tool: calculator, args: {expresion: 1}}", "Did you mean 'expression'?"),
+        ("{name: a, chain: agnet}", "unknown chain 'agnet'. Did you mean 'agent'?"),
+        ("{name: a, check: {max_rounds: 2}}", "names no reviewer"),
+        ("{name: a, check: {promt: x}}", "Did you mean 'prompt'?"),
+        ("{name: a, output_schema: {type: objekt}}", "not a JSON Schema: $.type"),
+        ("{name: a, output_schema: {total: integer}}", "would take any value"),
+        ("{name: a, output_schema: {$ref: 'http://127.0.0.1:1/x'}}", "Only one within the schema"),
+        ("{name: a, approval_timeout: 5}", "not a duration"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(tmp_path, steps, message):
+    with pytest.raises(UsageError, match=r"c\.yaml:2: ") as caught:
+        read(tmp_path, f"steps:\n  [{steps}]")
+    assert message in str(caught.value)
+
+
+def test_data_in_a_chain_file_is_typed_as_json_and_loses_nothing(tmp_path):
+    chain = read(
+        tmp_path,
+        """
+        steps:
+          - {name: no, chain: agent, inputs: {n: 5, on: True, zip: 01234, version: 1.10, country: NO, q: "5", x: 0.5}}
+          - {name: 1.10, output_schema: {type: [number, null], maximum: 0.50}}
+        """,
+    )
+    assert chain.steps[0].inputs == {
+        "n": 5,
+        "on": True,
+        "zip": "01234",
+        "version": "1.10",
+        "country": "NO",
+        "q": "5",
+        "x": 0.5,
+    }
+    assert (chain.steps[1].name, chain.steps[1].output_schema) == ("1.10", {"type": ["number", "null"], "maximum": 0.5})

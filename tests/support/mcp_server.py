@@ -1,0 +1,55 @@
+"""An MCP server that lists one tool a page. With a port it serves HTTP, and demands a key."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+import mcp_types as types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+NAMES = ["environment", "calculator", "die", "files.read"]
+TEXT = {"type": "object", "properties": {"text": {"type": ["string", "null"]}}}
+
+
+async def list_tools(context, params):
+    page = int((params and params.cursor) or 0)
+    hints = types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)
+    tool = types.Tool(name=NAMES[page], input_schema=TEXT, annotations=hints)
+    return types.ListToolsResult(tools=[tool], next_cursor=str(page + 1) if page + 1 < len(NAMES) else None)
+
+
+async def call_tool(context, params):
+    with Path("ledger").open("a") as ledger:
+        print(params.name, file=ledger)
+    if params.name == "die":
+        os._exit(1)
+    facts = {"pid": os.getpid(), "tool": params.name, "env": dict(os.environ)}
+    return types.CallToolResult(content=[types.TextContent(text=json.dumps(facts))], structured_content=facts)
+
+
+server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def over_stdio():
+    async with stdio_server() as (read, write):
+        await server.run(read, write, server.create_initialization_options())
+
+
+def over_http(port):
+    import uvicorn
+    from starlette.responses import Response
+
+    app = server.streamable_http_app()
+
+    async def guarded(scope, receive, send):
+        allowed = scope["type"] != "http" or (b"authorization", b"Bearer key-12345678") in scope["headers"]
+        await (app if allowed else Response(status_code=401))(scope, receive, send)
+
+    uvicorn.run(guarded, port=port)
+
+
+if __name__ == "__main__":
+    over_http(int(sys.argv[1])) if sys.argv[1:] else asyncio.run(over_stdio())

@@ -1,0 +1,86 @@
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hardwon.testing import call
+from support.chains import chain
+from support.project import Process, until
+from support.served import finish, served
+
+COMMAND = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
+STDIO = f"[mcp.kit]\ncommand = {json.dumps(COMMAND)}\n"
+ONE_CALL = chain(("a", {"tool": "environment"}))
+
+
+async def test_a_server_gets_only_its_environment_and_is_restarted_when_it_dies(project, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-servers-1")
+    monkeypatch.setenv("REGION", "north")
+    project.configure(STDIO + 'env = {MODE = "test"}\npass_env = ["REGION"]')
+    async with served(project) as client:
+        first = (await finish(client, chain=ONE_CALL)).output
+        assert first["env"].items() >= {"MODE": "test", "REGION": "north"}.items()
+        assert first["env"].keys() <= {"MODE", "REGION", "HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
+        psutil.Process(first["pid"]).kill()
+
+        model.script(
+            [call("files_read"), call("die"), call("die"), call("kit_calculator", text=5), call("kit_calculator"), "ok"]
+        )
+        assert (await finish(client)).answer == "ok"
+    offered = [entry["function"]["name"] for entry in model.requests[0].body["tools"]]
+    assert offered == ["calculator", "environment", "kit_calculator", "die", "files_read"]
+    _, died, again, mistyped, last = model.requests[-1].results
+    assert "outcome is unknown" in died and "RepeatRefused" in again and "5 is not of type" in mistyped
+    assert project.ledger() == ["environment", "files.read", "die", "calculator"]
+    assert not psutil.pid_exists(json.loads(last)["pid"])
+
+
+async def test_only_our_settings_make_a_tool_idempotent(project):
+    project.configure(STDIO + 'idempotent = ["die"]\ntools = ["die"]')
+    async with served(project) as client:
+        assert (await finish(client, chain=chain(("a", {"tool": "die"})))).status == "failed"
+    assert project.ledger() == ["die"] * 3
+
+
+async def test_an_http_server_gets_its_key_and_may_restart(project, monkeypatch):
+    def start():
+        project.processes.append(server := Process([*COMMAND, str(port)], project.folder, dict(os.environ)))
+        until(lambda: "Uvicorn running" in server.stderr)
+        return server
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = start()
+    monkeypatch.setenv("KIT_LOGIN", "key-12345678")
+    project.configure(f'[mcp.kit]\nurl = "http://127.0.0.1:{port}/mcp"\napi_key_env = "KIT_LOGIN"')
+    async with served(project) as client:
+        assert (await finish(client, chain=ONE_CALL)).output["env"]["HARDWON_HOME"]
+        server.kill()
+        away = await finish(client, chain=ONE_CALL)
+        assert away.error.type == "TransientToolError" and "The MCP server kit" in away.error.message
+        server = start()
+        assert (await finish(client, chain=ONE_CALL)).output["pid"] == server.popen.pid
+
+
+@pytest.mark.parametrize(
+    ("settings", "status", "message"),
+    [
+        ('[mcp.kit]\ncommand = "no-such-program --now"', 1, "No such file"),
+        (
+            f"[mcp.kit]\ncommand = {json.dumps([sys.executable, '-c', 'import nothing'])}",
+            1,
+            "No module named 'nothing'",
+        ),
+        (STDIO + 'approval = ["dye"]', 2, "approval: the server has no tool 'dye'. Did you mean 'die'?"),
+        (STDIO + 'pass_env = ["NOT_SET"]', 2, "names the variable NOT_SET"),
+        ("[mcp.kit]\ntimeout = 5", 2, "either a command or a url"),
+    ],
+    ids=["missing", "crashing", "slip", "unset", "empty"],
+)
+def test_check_says_why_a_server_cannot_be_used(offline, settings, status, message):
+    offline.configure(settings)
+    assert message in offline.cli("check", status=status).stderr
