@@ -10,7 +10,6 @@ import os
 import random
 import re
 import time
-from collections import Counter
 from pathlib import Path
 from statistics import mean
 
@@ -34,7 +33,7 @@ SETTINGS = """
     temperature = 0
 """
 TEST_TURNS = 3
-LEARNING_TEMPERATURES = (0, 0.5)
+LEARNING_TURNS = 4
 
 
 def keyword_advice(request, failures):
@@ -62,20 +61,16 @@ def bootstrap(statistic, pairs):
     return f"{statistic(pairs):.2f} ({values[100]:.2f} to {values[3899]:.2f})"
 
 
-async def run_all(client, requests, *, temperature=0, **options):
-    step = {"name": "clerk", "tools": [tool.name for tool in TOOLS], "temperature": temperature}
+async def run_all(client, requests, **options):
+    step = {"name": "clerk", "tools": [tool.name for tool in TOOLS], "temperature": 0}
     return [await finish(client, request, chain={"steps": [step]}, **options) for request in requests]
 
 
 async def office(project, client, tuning, arms):
     learning, tune, test = tasks()
     chosen = tune if tuning else test
-    unsolved = learning
-    for temperature in LEARNING_TEMPERATURES:
-        results = await run_all(client, [task.request for task in unsolved], max_turns=4, temperature=temperature)
-        unsolved = [task for task, result in zip(unsolved, results, strict=True) if not task.solved_by(result.id)]
-        print(f"learning: unsolved so far: {dict(Counter(task.effect[0] for task in unsolved))}", flush=True)
-    solved = len(learning) - len(unsolved)
+    results = await run_all(client, [task.request for task in learning], max_turns=LEARNING_TURNS)
+    solved = sum(task.solved_by(result.id) for task, result in zip(learning, results, strict=True))
     failures = await client.graph.query_nodes("failure_pattern", {"teaches": True}, limit=1000)
     cured = sum("solves" in failure for failure in failures)
     print(f"learning: {solved} of {len(learning)} solved; {len(failures)} failures, {cured} with a cure", flush=True)
@@ -89,13 +84,15 @@ async def office(project, client, tuning, arms):
         solved = [task.solved_by(result.id) for task, result in zip(chosen, results, strict=True)]
         errors = [len(project.nodes("tool_call", executionId=result.id, status="failed")) for result in results]
         scores[arm] = list(zip(solved, errors, strict=True))
+        # Worse than doing nothing: a tool took a call that was not what the task asked for.
+        wrong = sum(task.harmed_by(result.id) for task, result in zip(chosen, results, strict=True))
         kinds = {
             kind: sum(s for t, s in zip(chosen, solved, strict=True) if t.effect[0] == kind)
             for kind in dict(t.effect for t in chosen)
         }
         print(
             f"{arm}: {sum(solved)} of {len(chosen)} solved ({wilson(sum(solved), len(chosen))}), "
-            f"{sum(errors)} tool errors, "
+            f"{wrong} with a wrong effect, {sum(errors)} tool errors, "
             f"{mean(r.usage.input_tokens for r in results):.0f} + {mean(r.usage.output_tokens for r in results):.0f} "
             f"tokens a task, {time.monotonic() - began:.0f} s; {kinds}",
             flush=True,

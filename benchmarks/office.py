@@ -110,6 +110,9 @@ class Task:
         """The right thing was done, and nothing else."""
         return {effect for effect in EFFECTS[execution] if effect[0] != "unlock"} == {self.effect}
 
+    def harmed_by(self, execution):
+        return any(effect != self.effect for effect in EFFECTS[execution] if effect[0] != "unlock")
+
 
 def tasks():
     """Return the tasks to learn on (24), to tune on (18) and to test on (60). No two share a value."""

@@ -260,3 +260,27 @@ async def test_errors_of_an_agent_that_has_lost_its_way_are_not_tied_to_its_requ
         await finish(client, UNRELATED)
         (lesson,) = (await client.memory.recall(UNRELATED)).lessons
     assert lesson.tool == "calculator" and "1/0" not in lesson.lesson and len(project.nodes("failure_pattern")) == 2
+
+
+async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_at_it_alone(project, model):
+    cancelled = []
+
+    @tool
+    def cancel(order: str):
+        if not order.startswith("ORD-"):
+            raise ToolError("Ids start with ORD-.")
+        cancelled.append(order)
+
+    model.script([call("cancel", order="9032"), call("cancel", order="ORD-9032"), "done"])
+    async with served(project, cancel) as client:
+        await finish(client, "Cancel order 9032")
+        model.script(
+            [call("cancel", order="6148"), call("cancel", order="ORD-9032"), call("cancel", order="ORD-6148"), "ok"]
+        )
+        await finish(client, "Cancel order 6148", learn=False)
+        told, untold = model.requests[-3:-1]
+        assert told.text.count("cancel(ORD-9032)") == 2 and "9032" not in untold.text and "Ids start" in untold.last
+        model.script([call("cancel", order="ORD-9032")] * 2 + ["ok"] + [call("cancel", order="ORD-9032"), "ok"])
+        await finish(client, "Cancel my usual order", learn=False)
+        assert (await finish(client, "Please cancel order 9032")).answer == "ok"
+    assert cancelled == ["ORD-9032", "ORD-6148", "ORD-9032", "ORD-9032"]

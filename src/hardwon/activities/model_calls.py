@@ -17,6 +17,7 @@ from hardwon.core.text import shorten
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import read_conversation
+from hardwon.learning.copying import copied
 from hardwon.llm import prices
 from hardwon.llm.asking import Question
 from hardwon.llm.endpoint import Endpoint
@@ -131,6 +132,8 @@ class _ModelCall:
 
     def _meaning(self, question: Question, reply: Reply) -> Meaning:
         meaning = understand(reply, question.view.protocol, question.tools, self._at.turn, self._at.misses)
+        if failure := copied(meaning.calls, question.conversation):
+            return Meaning(failure=failure, feedback="")
         schema = question.step.output_schema
         return meaning if schema is None else typed(meaning, schema, self._at.misses)
 

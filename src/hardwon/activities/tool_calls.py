@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -37,10 +38,8 @@ from hardwon.core.records import (
 )
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import read_conversation, read_exchange, step_call
-from hardwon.learning import copying
+from hardwon.journal.reading import step_call
 from hardwon.learning.experience import fault_of
-from hardwon.learning.lessons import mask_call
 from hardwon.tools import calling
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
 
@@ -110,10 +109,6 @@ class _ToolCall:
         except BadArguments as error:
             failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
             return await self._not_made(spec, failure, prompts.usage(spec))
-        if await self._is_copied():
-            message = "This call was not made: its values are those of an earlier request, quoted in a lesson."
-            failure = Failure(type="CopiedFromLesson", message=message, teaches=False)
-            return await self._failed(failure, f"Call {name} with the values of your own task, in the same form.")
         while (found := await self._attempt(tool, spec, arguments)) is None:
             pass
         return found
@@ -164,6 +159,10 @@ class _ToolCall:
             )
         if outcome.transient or outcome.unknown:
             return await self._failed(outcome.failure, "The tool is in trouble, so try another way.")
+        named = set(re.findall(r"[\w-]+", outcome.failure.message[: limits.HEAD])) - {spec.name}
+        # A name such as `search` is also a word, so only one that cannot be counts as pointing to that tool.
+        if other := next((name for name in self._begin.step.tools if name in named and not name.isalpha()), None):
+            return await self._failed(outcome.failure, f"If it helps, call {other}, and after that {spec.name} again.")
         return await self._failed(outcome.failure, f"If the input was wrong, call {spec.name} again with a new input.")
 
     async def _obstacle(
@@ -191,20 +190,6 @@ class _ToolCall:
         warning = approvals.UNKNOWN if doubtful else approvals.FORKED if forked else ""
         until = await approvals.ask(run, self._start, position, self._begin, tool.name, arguments, warning)
         return state.Called(ask_until=until)
-
-    async def _is_copied(self) -> bool:
-        """A model that has been told this, and makes the call again, is taken at its word."""
-        frame, turn, _ = ids.split_call(self._position) or ("", 0, 0)
-        latest = (await read_exchange(self._run, frame, turn - 1)).results if turn else ()
-        lessons = [*self._begin.lessons, *(call.lesson for call in latest if call.lesson)]
-        if not lessons or any(call.failure and call.failure.type == "CopiedFromLesson" for call in latest):
-            return False
-        if not (foreign := copying.quoted_in(mask_call(self._request.name, (await self._arguments()).head), lessons)):
-            return False
-        conversation = await read_conversation(self._run, frame, turn)
-        results = [call.output.head for past in conversation.exchanges for call in past.results if not call.failure]
-        earlier = [text.head for text in self._begin.asked_before.values()]
-        return not foreign <= copying.words(" ".join([conversation.task, *earlier, *results]))
 
     async def _chain(self, spec: ToolSpec) -> ToolCall | state.Called:
         frame = ids.called_chain(self._position)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hardwon.core import limits
@@ -24,6 +24,8 @@ PAGER = ToolSpec(
     },
     idempotent=True,
 )
+
+COPIED = "CopiedFromLesson"
 
 _SHORTEST_CLIP = 200
 _MESSAGE_OVERHEAD = 24
@@ -50,7 +52,20 @@ class Exchange:
     def is_cut(self, clip: int) -> bool:
         return any(r.page or r.output.size > clip for r in self.results) or bool(self.asked and self.asked.size > clip)
 
+    @property
+    def is_copied(self) -> bool:
+        return self.reply.failure is not None and self.reply.failure.type == COPIED
+
+    def without_lessons(self) -> Exchange:
+        def bare(result: ToolCall) -> ToolCall:
+            error = result.output.head.rpartition("\n\nLESSONS FROM")[0]
+            return result.model_copy(update={"output": Text(head=error, size=len(error))})
+
+        return replace(self, results=[bare(result) if result.lesson else result for result in self.results])
+
     def _reply(self, protocol: Protocol, clip: int) -> list[Message]:
+        if self.is_copied:
+            return []
         if answer := self.reply.answer:
             label, rest = "FINAL ANSWER: " * (protocol == "text"), " […]" * (answer.size > clip)
             review = [_message("user", self.review)] if self.review else []
@@ -152,6 +167,10 @@ class Conversation:
         return view
 
     @cached_property
+    def lessons_withdrawn(self) -> bool:
+        return any(exchange.is_copied and exchange.turn >= self.begin.asked_at for exchange in self.exchanges)
+
+    @cached_property
     def _tokens_per_byte(self) -> float:
         """A third is safe for prose. Digits and some scripts cost more, which the last call reveals."""
         last = self.exchanges[-1].reply if self.exchanges else None
@@ -159,11 +178,12 @@ class Conversation:
         return min(1.0, max(1 / 3, measured * 1.1))
 
     def _kept(self, view: View) -> list[Exchange]:
-        return [exchange for exchange in self.exchanges if exchange.turn >= view.first_turn]
+        kept = [exchange for exchange in self.exchanges if exchange.turn >= view.first_turn]
+        return [exchange.without_lessons() for exchange in kept] if self.lessons_withdrawn else kept
 
     def _opening(self, view: View) -> list[Message]:
         task = _paged(self.task[: view.task_clip], Page(ref=TASK_REF, offset=0, total=self.begin.task.size))
-        if self.begin.advice:
+        if self.begin.advice and not self.lessons_withdrawn:
             task = f"{self.begin.advice}\n\n{task}"
         if view.first_turn:
             task += (

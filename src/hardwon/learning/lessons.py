@@ -10,6 +10,8 @@ from hardwon.core.text import shorten
 LONGEST = 600
 """The most characters in a lesson that a person or a model writes."""
 
+WORKED = " what worked was: "
+
 _SECRET = r"(?:password|passwd|passphrase|token|secret|authorization|(?:api|access|private|secret).?key)"
 _MASKS = {
     "[login]@": re.compile(r"(?<=://)[^/\s:@]{0,100}:[^/\s@]{1,200}@"),
@@ -51,6 +53,6 @@ def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), t
     """A failing call's arguments are left out, as a small model that sees them copies them."""
     error = f"Failed when: {mask(message, 300).rstrip('.')}."
     if cure:
-        return f'{error} For "{mask(request, 120)}" what worked was: {", then ".join(cure)}'
+        return f'{error} For "{mask(request, 120)}"{WORKED}{", then ".join(cure)}'
     text = f"{error} Context: {mask(context, 200).rstrip('.')}"
     return f"{text}. Tried: {', '.join(tried)}" if tried else text
