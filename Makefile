@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning bench bench-alone
+.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning bench-eval bench bench-alone
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -40,6 +40,9 @@ bench-recall: install
 
 bench-learning: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/learning.py --data $(DATA) $(ARGS)
+
+bench-eval: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/evals.py --data $(DATA) $(ARGS)
 
 bench: install
 	PYTHONPATH=tests:benchmarks $(BIN)/python -m peers $(ARGS)

@@ -5,7 +5,6 @@ make bench-learning DATA=folder
 
 import argparse
 import asyncio
-import math
 import os
 import random
 import re
@@ -18,6 +17,7 @@ from office import TOOLS, tasks
 from recall import read
 
 from hardwon.cli import logs
+from hardwon.core import intervals
 from hardwon.core.text import Scrubber
 from support.project import scratch_project
 from support.served import finish, served
@@ -50,9 +50,7 @@ def keyword_advice(request, failures):
 
 
 def wilson(successes, n):
-    rate, z = successes / n, 1.96
-    margin = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
-    return "{:.0%} to {:.0%}".format(*((rate + z * z / (2 * n) + sign * margin) / (1 + z * z / n) for sign in (-1, 1)))
+    return "{:.0%} to {:.0%}".format(*intervals.wilson(successes, n))
 
 
 def bootstrap(statistic, pairs):

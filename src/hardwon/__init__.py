@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from hardwon.core.events import Event as Event
     from hardwon.core.parser import parse_reply as parse_reply
     from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
+    from hardwon.evals.blocking import evaluate as evaluate
+    from hardwon.evals.cases import Case as Case
+    from hardwon.evals.report import EvalReport as EvalReport
+    from hardwon.evals.running import EvalPaused as EvalPaused
     from hardwon.journal.approvals import Approval as Approval
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
     from hardwon.worker.plugin import HardwonPlugin as HardwonPlugin
@@ -38,6 +42,10 @@ _MODULES = {
     "core.errors": ["HardwonError", "ToolError", "TransientToolError", "UsageError"],
     "core.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],
+    "evals.blocking": ["evaluate"],
+    "evals.cases": ["Case"],
+    "evals.report": ["EvalReport"],
+    "evals.running": ["EvalPaused"],
     "tools.definition": ["ToolContext", "lifespan", "tool"],
     "worker.plugin": ["HardwonPlugin"],
 }

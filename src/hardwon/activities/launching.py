@@ -14,7 +14,7 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from hardwon.core import ids, limits
+from hardwon.core import evals, ids, limits
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
 from hardwon.core.records import StepBegin
@@ -32,11 +32,19 @@ def new_execution_id() -> str:
 
 
 async def launch(
-    temporal: Client, journal: Journal, given: AnyInput, execution: str, id: str, queue: str, facts: Mapping[str, Any]
+    temporal: Client,
+    journal: Journal,
+    given: AnyInput,
+    execution: str,
+    id: str,
+    queue: str,
+    facts: Mapping[str, Any],
+    *,
+    by_journal: bool = False,
 ) -> str | None:
-    """Return the id of Temporal's run, or None if the workflow id is taken."""
+    """Return the id of Temporal's run, or None if the workflow id is taken. `by_journal` keeps the input out of it."""
     payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
-    if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT:
+    if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT or by_journal:
         await journal.upload(execution, data)
         payload = {UPLOADED: True}
     elif b'"output_schema"' in data:
@@ -74,7 +82,8 @@ async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any
         "metadata": {"started_by": run.execution},
     }
     queue, project = activity.info().task_queue, start.project
-    queue = project if queue == ids.foreground_queue(project, run.execution) else queue
+    if queue == ids.foreground_queue(project, run.execution) or evals.is_runs_queue(project, queue):
+        queue = project
     temporal, id = activity.client(), begin.workflow_id or step_id
     checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
     await launch(temporal, run.journal, checked, new_execution_id(), id, queue, {"step": step_id})

@@ -12,6 +12,7 @@ from hardwon.core.state import Pruned, Pruning
 from hardwon.core.text import iso
 from hardwon.graph import deleting
 from hardwon.graph.graph import Graph
+from hardwon.journal import evals
 from hardwon.journal.journal import Journal
 
 EXECUTIONS_AT_ONCE = 500
@@ -50,6 +51,7 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
             for execution in await journal.uploads():
                 if ids.started_ms(execution) / 1000 < min(before, progress.now - _UPLOAD_PATIENCE):
                     await journal.discard_upload(execution)
+            await evals.prune(journal, before, progress.now)
             await journal.store.sweep()
             return replace(progress, counts=counts, done=True)
     return replace(progress, counts=counts)

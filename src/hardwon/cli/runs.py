@@ -16,7 +16,8 @@ from hardwon.cli.session import open_services, open_worker_services, wait_for
 from hardwon.client.client import Client
 from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import ForkOptions, RunOptions, build_input, check_id
-from hardwon.core.errors import HardwonError
+from hardwon.core import evals
+from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.result import Result
 from hardwon.worker.main import run_worker
 
@@ -46,6 +47,8 @@ def detach(request: str, id: str | None, options: Mapping[str, Any], as_json: bo
 
 
 def resume(id: str | None, model: str | None, as_json: bool) -> None:
+    if id and evals.is_id(id):
+        raise UsageError("An eval needs its data set, so run the same `hardwon eval` command again to go on.")
     terminal = _Terminal(as_json)
     if id:
         terminal.finish(lambda foreground: foreground.resume(id, model))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Unpack
+from typing import Any, TypeVar, Unpack
 
 from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import RunOptions
@@ -18,6 +18,8 @@ from hardwon.core.text import printable, shorten
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services
+
+T = TypeVar("T")
 
 
 def run(
@@ -41,10 +43,16 @@ def run(
             services.report(printable(f"Waiting for approval of {what}. Answer with: {command}   (or reject)"))
 
     foreground = Foreground(services, [*tools, *filter(None, [lifespan])], tell)
-    started: Future[asyncio.Task[Result]] = Future()
+    if (result := wait_in_thread(foreground.run(request, id, **options))).status != "completed":
+        raise ChainFailed(result)
+    return result
+
+
+def wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
+    started: Future[asyncio.Task[T]] = Future()
 
     async def main() -> None:
-        started.set_result(task := asyncio.create_task(foreground.run(request, id, **options)))
+        started.set_result(task := asyncio.create_task(work))
         await asyncio.wait([task])
 
     # A thread of its own, because a notebook's thread already runs an event loop.
@@ -59,6 +67,4 @@ def run(
             task.get_loop().call_soon_threadsafe(task.cancel)
         thread.join(2)
         raise
-    if (result := task.result()).status != "completed":
-        raise ChainFailed(result)
-    return result
+    return task.result()

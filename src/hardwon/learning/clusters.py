@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hardwon.core import ids
+from hardwon.core.intervals import wilson
 from hardwon.core.records import Failure
 from hardwon.learning.lessons import mask
 
@@ -52,8 +52,4 @@ class Evidence:
     @property
     def retired(self) -> bool:
         """Whether the failure comes back over four times in five, at 95% confidence (Wilson). That takes 16 steps."""
-        if not self.tested:
-            return False
-        n, rate, z = self.tested, self.recurred / self.tested, 1.96
-        margin = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
-        return (rate + z * z / (2 * n) - margin) / (1 + z * z / n) > _RETIRED_ABOVE
+        return wilson(self.recurred, self.tested)[0] > _RETIRED_ABOVE

@@ -58,7 +58,7 @@ class Toolbox:
 def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
     toolbox = Toolbox()
     for source in sources:
-        found = [item for item in vars(_import(source, root)).values() if isinstance(item, Tool | Lifespan)]
+        found = [item for item in vars(import_source(source, root)).values() if isinstance(item, Tool | Lifespan)]
         if not found:
             raise UsageError(f"{source} has no tools. Put @hardwon.tool above a function in it.")
         for item in found:
@@ -66,7 +66,7 @@ def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
     return toolbox
 
 
-def _import(source: str, root: Path) -> ModuleType:
+def import_source(source: str, root: Path, what: str = "the tools") -> ModuleType:
     path = (root / os.path.expanduser(source)).resolve()
     is_file = source.endswith(".py")
     if is_file and not path.is_file():
@@ -83,7 +83,7 @@ def _import(source: str, root: Path) -> ModuleType:
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         if isinstance(error, KeyError):
             reason += ". If that is a variable in .env, export it: tools do not see that file."
-        raise UsageError(f"{where}: the tools could not be loaded. {reason}") from error
+        raise UsageError(f"{where}: {what} could not be loaded. {reason}") from error
 
 
 def _import_file(path: Path) -> ModuleType:

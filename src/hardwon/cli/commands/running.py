@@ -71,10 +71,11 @@ def resume(
 
 @app.command()
 def cancel(id: Id, as_json: Json = False) -> None:
-    """Stop a run."""
-    from hardwon.cli import runs
+    """Stop a run or an eval."""
+    from hardwon.cli import evals, runs
+    from hardwon.core.evals import is_id
 
-    runs.cancel(id, as_json)
+    (evals.cancel if is_id(id) else runs.cancel)(id, as_json)
 
 
 @app.command()

@@ -1,0 +1,102 @@
+"""Compare two prompts on GSM8K with the local model, and kill the eval midway. docs/evals.md has the method.
+
+make bench-eval DATA=folder
+"""
+
+import argparse
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+from support.project import scratch_project
+
+PROMPTS = {
+    "at-once": "Reply with only the final number. Do not explain.",
+    "step-by-step": "Work it out step by step, in a few short lines. End with: The answer is <number>.",
+}
+PROGRESS = re.compile(r"^([\d,]+) of [\d,]+ runs finished", re.MULTILINE)
+
+
+def write_chains(project):
+    for name, instruction in PROMPTS.items():
+        prompt = "{{ request }}\n\n" + instruction
+        step = {"name": "solve", "prompt": prompt, "temperature": 0, "max_tokens": 256, "max_turns": 1}
+        project.write(f"chains/{name}.yaml", json.dumps({"steps": [step]}))
+
+
+def follow(process, stop=lambda finished: False):
+    """Pass on a command's progress until it ends, or `stop` holds of the number of finished runs."""
+    shown = 0
+    while True:
+        ended, text = process.popen.poll() is not None, process.stderr
+        print(text[shown:], end="", file=sys.stderr, flush=True)
+        shown = len(text)
+        if ended or any(stop(int(count.replace(",", ""))) for count in PROGRESS.findall(text)):
+            return
+        time.sleep(0.5)
+
+
+def finished_runs(project):
+    """Return each ended run's attempts at model calls, and their replies, with the times when they were written."""
+    return {
+        run.name: {entry.name: entry.stat().st_mtime_ns for entry in run.glob("s0.t*")}
+        for run in project.journal.iterdir()
+        if (run / "end").exists()
+    }
+
+
+def requests_served(project):
+    """Count in the model server's own log, which also has a request whose client died."""
+    logs = project.stack.home.glob("*/output.log")
+    return sum(len(re.findall(r'POST +"/v1/chat/completions"', log.read_text(errors="replace"))) for log in logs)
+
+
+def measure(project, data, problems):
+    runs = problems * len(PROMPTS)
+    command = ["eval", str(data), "--limit", str(problems), "--scorer", "number", "--model", "local", "--no-lessons"]
+    command += ["--protocol", "native", *(word for name in PROMPTS for word in ("--chain", name))]
+    began, served = time.monotonic(), requests_served(project)
+
+    follow(first := project.spawn(*command), lambda finished: finished >= runs // 2)
+    if first.popen.poll() is not None:
+        sys.exit("The eval ended before it could be killed.")
+    time.sleep(1)  # into the next model call
+    first.kill()
+    before, (paused,) = finished_runs(project), project.json("evals")
+    print(f"Killed with SIGKILL: {paused['status']}, at {paused['finished']} of {runs} runs.", file=sys.stderr)
+
+    follow(second := project.spawn(*command))
+    after, evals = finished_runs(project), project.json("evals")
+    redone = [run for run, calls in before.items() if after[run] != calls]
+    served = requests_served(project) - served
+    print(second.stdout)
+    print(
+        f"Killed at {paused['finished']} of {runs} runs. Finished runs that were redone: {len(redone)}. "
+        f"Runs in the journal: {len(after)}. Requests in the model server's log: {served}. "
+        f"Time in all: {time.monotonic() - began:.0f} s."
+    )
+    whole = [(one["id"], one["status"]) for one in evals] == [(paused["id"], "completed")]
+    # Each run is one call, and only the one that the kill cut short may be made twice.
+    if redone or not whole or len(after) != runs or not runs <= served <= runs + 1:
+        sys.exit("The eval did not go on from where it was killed.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of gsm8k.jsonl")
+    parser.add_argument("--problems", type=int, default=50)
+    options = parser.parse_args()
+    if not (data := (options.data / "gsm8k.jsonl").resolve()).is_file():
+        parser.error(f"{data} does not exist. docs/learning.md says where it comes from.")
+    if not 1 <= options.problems <= (available := len(data.read_bytes().splitlines())):
+        parser.error(f"--problems takes 1 to {available}.")
+    with scratch_project("") as project:
+        project.stack.start_model()
+        write_chains(project)
+        measure(project, data, options.problems)
+
+
+if __name__ == "__main__":
+    main()

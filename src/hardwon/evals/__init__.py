@@ -1,0 +1,1 @@
+"""Running a data set through variants of a chain, and comparing them."""

@@ -1,0 +1,35 @@
+"""`hardwon.evaluate`, for scripts, tests and notebooks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Unpack
+
+from hardwon.client.blocking import wait_in_thread
+from hardwon.evals.datasets import Data
+from hardwon.evals.design import EvalOptions
+from hardwon.evals.progress import Progress
+from hardwon.evals.report import EvalReport
+from hardwon.evals.running import Evaluation
+from hardwon.settings.loading import load_settings
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.worker.services import Services
+
+
+def evaluate(
+    data: Data,
+    *,
+    tools: Iterable[AnyTool] = (),
+    lifespan: Lifespan | None = None,
+    fresh: bool = False,
+    **options: Unpack[EvalOptions],
+) -> EvalReport:
+    """Run a file's cases, or a list of them, through each variant in this process, and compare the variants.
+
+    After a crash, an interrupt or EvalPaused, the same call goes on where the eval stopped.
+    """
+    with Progress() as progress:
+        services = Services(load_settings(), progress.note)
+        again = "make the same call again to go on."
+        evaluation = Evaluation(services, again, progress.show, [*tools, *filter(None, [lifespan])])
+        return wait_in_thread(evaluation.run(data, options, fresh=fresh))

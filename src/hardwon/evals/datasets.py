@@ -1,0 +1,159 @@
+"""Reading a data set from JSON Lines, CSV or Python values."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hardwon.core.errors import UsageError
+from hardwon.core.text import map_strings, shorten, well_formed
+from hardwon.evals import cells
+from hardwon.evals.cases import Case, Columns, column_name, read_case
+
+MOST_CASES = 20_000
+MOST_BYTES = 100_000_000
+
+_DELIMITERS = ",;\t|"
+_ROWS_ABOVE_HEADER = 20
+
+Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+Row = tuple[str, Iterable[tuple[str, Any]]]
+"""Where it was written, and its fields."""
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    cases: list[Case]
+    decimal_commas: bool = False
+    """Whether it may have them: a spreadsheet saves with semicolons where the comma is the decimal mark."""
+
+
+def read(data: Data, columns: Columns, limit: int | None = None) -> DataSet:
+    """Return the cases, or the first `limit` of them."""
+    if not isinstance(data, str | os.PathLike):
+        return DataSet("data", _cases("The data", _given_rows(data), columns, limit))
+    path, shown = Path(os.path.expanduser(data)), well_formed(os.fspath(data))
+    name, suffix = well_formed(path.name), path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UsageError(f"{shown} is a workbook. Save its sheet as CSV UTF-8.")
+    text = _text(path, shown)
+    if suffix in (".jsonl", ".ndjson", ".json") or (suffix not in (".csv", ".tsv") and text.lstrip().startswith("{")):
+        return DataSet(name, _cases(shown, _json_rows(text, shown), columns, limit))
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
+    delimiter, above = _find_header(text, shown, columns)
+    return DataSet(name, _cases(shown, _csv_rows(text, shown, delimiter, above), columns, limit), delimiter == ";")
+
+
+def _text(path: Path, shown: str) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise UsageError(f"{shown} is over the limit of {MOST_BYTES:,} bytes. Split it.")
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{shown}:{line} is not UTF-8 text. Save it as UTF-8, which in Excel is CSV UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"The data set {shown} cannot be read: {error.strerror}. Check its path.") from None
+
+
+def _cases(shown: str, rows: Iterator[Row], columns: Columns, limit: int | None) -> list[Case]:
+    found: dict[str, Case] = {}
+    for number, (where, row) in enumerate(islice(rows, limit), 1):
+        if number > MOST_CASES:
+            raise UsageError(f"{shown} is over the limit of {MOST_CASES:,} cases. Split it, or use --limit.")
+        case = read_case(row, number, where, columns)
+        if (first := found.setdefault(case.id, case)) is not case:
+            raise UsageError(f"{where} has the id {case.id!r}, and so has {first.where}. Change one.")
+    if not found:
+        raise UsageError(f"{shown} has no cases. Add a row with a `request` and what is `expected`.")
+    return list(found.values())
+
+
+def _given_rows(data: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
+    for number, row in enumerate(data, 1):
+        try:
+            plain = json.loads(json.dumps(dict(row), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Case {number} should be a mapping of JSON values: {error}.") from None
+        yield f"Case {number}", map_strings(plain, well_formed).items()
+
+
+def _json_rows(text: str, shown: str) -> Iterator[Row]:
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
+        where = f"{shown}:{number}"
+        try:
+            row = map_strings(json.loads(line, object_pairs_hook=_once, parse_constant=lambda _: None), well_formed)
+        except json.JSONDecodeError as error:
+            raise UsageError(
+                f"{where} is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}. "
+                "Write one whole object on each line, with no brackets around the lines and no commas between them."
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{where}: {error}. Correct that line.") from None
+        if not isinstance(row, dict):
+            raise UsageError(f'{where} is not an object. Write one on each line, as {{"request": …, "expected": …}}.')
+        yield where, row.items()
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise ValueError(f"{shorten(max(found, key=names.count), 60)!r} is given twice")
+    return found
+
+
+def _find_header(text: str, shown: str, columns: Columns) -> tuple[str, int]:
+    """Return the delimiter, and how many rows lie above the header, which is the first to name the request."""
+    headers = []
+    for delimiter in _DELIMITERS:
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):
+            for above, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER + 1)):
+                if any(column_name(cell) in columns.request_names for cell in row):
+                    headers.append((above, -len(row), _DELIMITERS.index(delimiter)))
+                    break
+    if not headers:
+        if not text.strip():
+            raise UsageError(f"{shown} is empty. Add a header such as request,expected and a row for each case.")
+        raise UsageError(
+            f"{shown} has no header with a column named {columns.request_names[0]!r}. It starts with "
+            f"{shorten(text.strip().splitlines()[0], 100)!r}. Add or rename that column, or use --request-column."
+        )
+    above, _, chosen = min(headers)
+    return _DELIMITERS[chosen], above
+
+
+def _csv_rows(text: str, shown: str, delimiter: str, above: int) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        header = [column_name(cell) for cell in next(islice(reader, above, None))]
+        line = reader.line_num + 1
+        for row in reader:
+            where, line = f"{shown}:{line}", reader.line_num + 1
+            if not any(map(str.strip, row)) or [column_name(cell[:200]) for cell in row] == header:
+                continue
+            if any(map(str.strip, row[len(header) :])):
+                raise UsageError(
+                    f"{where} has {len(row)} cells, and the header has {len(header)}. "
+                    f"Put double quotes around text that holds {delimiter!r}."
+                )
+            row += [""] * (len(header) - len(row))
+            yield where, [(name, cells.unguard(cell)) for name, cell in zip(header, row, strict=False) if name]
+    except csv.Error as error:
+        raise UsageError(
+            f"{shown}:{line}: {error}. Close each quote right before a delimiter, and double a quote within text."
+        ) from None

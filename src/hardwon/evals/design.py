@@ -1,0 +1,164 @@
+"""What an eval runs: its cases, its variants and its scorer, checked before anything is paid for."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from pathlib import Path
+from typing import Annotated, Any, TypedDict, cast
+
+from pydantic import Field, TypeAdapter
+
+from hardwon.activities import snapshot
+from hardwon.activities.snapshot import Snapshot
+from hardwon.chains import files
+from hardwon.client.inputs import RunOptions, build_input
+from hardwon.core import evals, ids, limits
+from hardwon.core.chain import Budget, Chain, Protocol, Strict
+from hardwon.core.errors import UsageError
+from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
+from hardwon.core.text import shorten
+from hardwon.core.validation import validate
+from hardwon.evals import datasets, scorers
+from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
+from hardwon.settings import models
+from hardwon.settings.loading import Settings
+from hardwon.tools.definition import AnyTool
+
+MOST_VARIANTS = 8
+SHOWN = 2000
+"""The characters of a request, an expected value or an answer that a report keeps."""
+
+_CONCURRENCY = 4
+_SHARED = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
+
+AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
+
+
+class EvalOptions(TypedDict, total=False):
+    chains: Sequence[AnyChain]
+    models: Sequence[str]
+    """Each chain runs with each model. The first pair is the baseline."""
+    scorer: str | scorers.Function
+    request_column: str | None
+    expected_column: str | None
+    limit: int | None
+    concurrency: int | None
+    protocol: Protocol | None
+    max_turns: int | None
+    scope: str | None
+    inputs: Mapping[str, Any] | None
+    budget: Budget | Mapping[str, Any] | None
+    """For each run."""
+    lessons: bool
+    learn: bool
+
+
+class _Own(Strict):
+    """The options that are no run's."""
+
+    chains: list[Any] = []
+    models: list[str] = []
+    scorer: Any = "exact"
+    request_column: str | None = None
+    expected_column: str | None = None
+    limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY)] | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    input: RunInput
+    """That of its runs, less what a case gives."""
+    resolved: Snapshot
+
+    @property
+    def fingerprint(self) -> str:
+        return json.dumps(TypeAdapter(Snapshot).dump_python(self.resolved, mode="json"), sort_keys=True)
+
+    def inputs_for(self, case: Case) -> dict[str, Any]:
+        """A column with the name of one of the chain's inputs is that input."""
+        named = {name: case.fields.get(column_name(name)) for name in self.resolved.chain.inputs}
+        return {**self.input.inputs, **{k: v for k, v in named.items() if not is_blank(v)}, **case.inputs}
+
+
+@dataclass(frozen=True)
+class Design:
+    data: datasets.DataSet
+    variants: list[Variant]
+    scorer: scorers.Scorer
+    concurrency: int | None
+
+    @property
+    def uses_local_model(self) -> bool:
+        return any(models.any_local(variant.resolved.models.values()) for variant in self.variants)
+
+    def plan(self) -> evals.Plan:
+        cases = [(c.id, c.request, c.expected, c.inputs, c.scope, c.fields) for c in self.data.cases]
+        variants = [(variant.input.digest(), variant.fingerprint) for variant in self.variants]
+        return evals.Plan(
+            id=evals.new_id(),
+            time=time.time(),
+            digest=ids.digest(json.dumps(cases, sort_keys=True), variants, self.scorer.name),
+            source=self.data.name,
+            cases=len(cases),
+            variants=[variant.name for variant in self.variants],
+            scorer=self.scorer.name,
+            # The local model answers one call at a time, so more would only add their waiting to the times.
+            concurrency=self.concurrency or (1 if self.uses_local_model else _CONCURRENCY),
+        )
+
+    def input(self, plan: evals.Plan, trial: int) -> tuple[Case, RunInput]:
+        """What a report shows of a case goes with its runs, so that erasing those leaves none of its text."""
+        row, column = plan.place(trial)
+        case, variant = self.data.cases[row], self.variants[column]
+        metadata = {"eval": plan.id, "case": case.id, "variant": plan.variants[column]}
+        metadata |= {} if case.expected is None else {"expected": as_text(case.expected)[:SHOWN]}
+        given = {"request": case.request, "inputs": variant.inputs_for(case), "metadata": metadata}
+        return case, variant.input.model_copy(update=given | {"scope": case.scope or variant.input.scope})
+
+
+def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools: Mapping[str, AnyTool]) -> Design:
+    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    own = validate(_Own, {key: value for key, value in given.items() if key not in _SHARED}, lambda _: "eval")
+    shared = {"learn": False} | {key: given[key] for key in _SHARED if key in given}
+    read = datasets.read(data, Columns(own.request_column, own.expected_column), own.limit)
+    scorer = scorers.choose(own.scorer, read)
+    variants = _variants(own, shared, settings, tools)
+    for case, variant in product(read.cases, variants):
+        inputs = variant.inputs_for(case)
+        try:
+            validate(RunInput, {"request": case.request, "inputs": inputs}, lambda _: "input")
+            snapshot.with_defaults(variant.resolved.chain, inputs)
+        except UsageError as error:
+            raise UsageError(f"{case.where}: {str(error).removeprefix('input: ')}") from None
+    return Design(read, variants, scorer, own.concurrency)
+
+
+def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]) -> list[Variant]:
+    pairs = list(product(own.chains or [DEFAULT_CHAIN], own.models or [settings.model]))
+    if len(pairs) > MOST_VARIANTS:
+        raise UsageError(f"That makes {len(pairs)} variants, and the limit is {MOST_VARIANTS}. Compare fewer at once.")
+    known, variants = snapshot.known(settings, tools), list[Variant]()
+    for chain, model in pairs:
+        # A chain travels whole, so that editing its file does not change an eval that is under way.
+        if isinstance(chain, str) and chain in known.chains:
+            chain = Path(files.available(settings.chains)[chain])
+        given = build_input("-", cast(RunOptions, {**shared, "chain": chain, "model": model}), known)
+        resolved = snapshot.of_input(given, settings, tools)
+        parts = [resolved.chain.name] * (len(own.chains) > 1 or len(own.models) < 2) + [model] * (len(own.models) > 1)
+        name = shorten(" / ".join(parts), 60)
+        taken = any(other.name == name for other in variants)
+        variants.append(Variant(f"{name} #{len(variants) + 1}" if taken else name, given, resolved))
+    for one, other in combinations(variants, 2):
+        if one.input.model != other.input.model and one.fingerprint == other.fingerprint:
+            raise UsageError(
+                f"No step of {one.resolved.chain.name} takes the run's model, so {one.name} and {other.name} would "
+                "be the same. Remove `model` from the steps that you want to compare."
+            )
+    return variants

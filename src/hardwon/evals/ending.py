@@ -1,0 +1,93 @@
+"""Cancelling an eval, which needs no worker, and erasing one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import astuple
+from itertools import islice
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.client import erasing
+from hardwon.client.client import Client, RunNotFound
+from hardwon.client.locks import RunLocks
+from hardwon.core import evals, ids
+from hardwon.core.errors import HardwonError
+from hardwon.core.evals import Ending, Plan
+from hardwon.core.records import RunStart
+from hardwon.evals.report import find_plan
+from hardwon.journal.closing import close_run
+from hardwon.journal.evals import EvalJournal
+from hardwon.tools.loading import Toolbox
+from hardwon.worker import executions, housekeeping
+from hardwon.worker.wiring import open_runtime
+
+
+def under_way(plan: Plan, finished: Container[int]) -> list[str]:
+    """Return the workflow ids of the runs that may have begun and have no score. Trials are taken in order."""
+    unfinished = (number for number in range(plan.trials) if number not in finished)
+    return [plan.workflow_id(number) for number in islice(unfinished, plan.concurrency)]
+
+
+async def cancel(client: Client, id: str) -> None:
+    plan = await find_plan(client.journal, id)
+    if (ended := await EvalJournal(client.journal, id).ending()) and ended.status == "completed":
+        raise HardwonError(f"{id} had already completed, so there was nothing to cancel.")
+    await stop(client, plan)
+
+
+async def stop(client: Client, plan: Plan) -> None:
+    """End an eval and its open runs as cancelled. It can be repeated."""
+    record, journal = EvalJournal(client.journal, plan.id), client.journal
+    await record.end(Ending(time=time.time(), status="cancelled"))
+    await _terminate(client, plan.id)
+    stopped = []
+    for id in under_way(plan, await record.finished()):
+        run = await executions.describe(client.temporal, id)
+        if run and run.status == WorkflowExecutionStatus.RUNNING:
+            stopped.append(execution := (await executions.facts(run))["execution"])
+            await _terminate(client, id)
+            await journal.discard_upload(execution)
+            if await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True):
+                await close_run(journal.run(execution), cancelled=True)
+    if stopped:
+        async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
+            for execution in stopped:
+                await housekeeping.settle(client.temporal, runtime, execution)
+                with suppress(HardwonError):  # a sink that is away hears of it from the next worker
+                    for sink in runtime.projections.values() if execution in await journal.executions() else ():
+                        await sink.project(journal.run(execution), None)
+    RunLocks(client.services.settings).forget(plan.id)
+
+
+async def forget(client: Client, id: str) -> erasing.Forgotten:
+    """Erase an eval with its runs. Its own record goes last, so an erasure that is cut short can be repeated."""
+    plan, record = await find_plan(client.journal, id), EvalJournal(client.journal, id)
+    if not await record.ending():
+        raise HardwonError(f"{id} has not ended, so nothing was erased. Run `hardwon cancel {id}` first.")
+    trials, total = await record.trials(await record.finished()), erasing.Forgotten()
+    for run in [*(trial.execution for trial in trials.values()), *under_way(plan, trials)]:
+        with suppress(RunNotFound):
+            counts = await erasing.forget(client, run)
+            total = erasing.Forgotten(*map(sum, zip(astuple(total), astuple(counts), strict=True)))
+    async for history in client.temporal.list_workflows(f"WorkflowType = '{evals.WORKFLOW}' AND WorkflowId = '{id}'"):
+        workflow = WorkflowExecution(workflow_id=id, run_id=history.run_id)
+        request = DeleteWorkflowExecutionRequest(namespace=client.temporal.namespace, workflow_execution=workflow)
+        with suppress(RPCError):  # it holds nothing but numbers
+            await client.temporal.workflow_service.delete_workflow_execution(request, retry=True)
+            total.histories += 1
+    await record.erase()
+    return total
+
+
+async def _terminate(client: Client, id: str) -> None:
+    try:
+        await client.temporal.get_workflow_handle(id).terminate(reason="The eval was cancelled.")
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

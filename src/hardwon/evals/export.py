@@ -1,0 +1,83 @@
+"""Turning runs into the cases of a data set."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hardwon.client import listing
+from hardwon.client.client import RunNotFound
+from hardwon.core import ids
+from hardwon.core.records import RunEnd, RunStart
+from hardwon.evals import cells
+from hardwon.evals.cases import as_text
+from hardwon.graph.graph import Graph
+from hardwon.journal.journal import Journal
+
+Row = dict[str, Any]
+
+_FIELDS = ("id", "request", "expected", "inputs", "scope", "error")
+
+
+async def matching(graph: Graph | None, journal: Journal, filters: listing.Filters, chain: str | None) -> list[Row]:
+    """Return the newest runs, each request once.
+
+    Follow-ups are left out, as they mean nothing alone, and so are evals' own runs unless the filters name an eval.
+    """
+    rows: dict[str, Row] = {}
+    for found in await listing.list_runs(graph, journal, replace(filters, limit=2**31 - 1)):
+        if chain not in (None, found.chain) or ("eval" in found.metadata and "eval" not in filters.metadata):
+            continue
+        start = await journal.run(found.id).get(ids.RUN_START, RunStart)
+        if start and not await _follows_up(journal, start):
+            row = await _row(journal, start)
+            rows.setdefault(ids.digest(row["request"], row["inputs"], row["scope"]), row)
+        if len(rows) == filters.limit:
+            break
+    return list(rows.values())
+
+
+async def named(graph: Graph | None, journal: Journal, names: Iterable[str]) -> list[Row]:
+    rows = {}
+    for name in names:
+        if (start := await listing.find_start(graph, journal, name)) is None:
+            raise RunNotFound(name)
+        rows[start.execution] = await _row(journal, start)
+    return list(rows.values())
+
+
+def as_jsonl(rows: Sequence[Row]) -> str:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    """The byte order mark makes Excel read it as UTF-8."""
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL)
+    writer.writerow(_FIELDS)
+    writer.writerows([cells.guard(as_text(row[name] or "")) for name in _FIELDS] for row in rows)
+    return "\ufeff" + text.getvalue()
+
+
+async def _follows_up(journal: Journal, start: RunStart | None) -> bool:
+    while start and start.derived_from and start.derivation != "follow-up":
+        start = await journal.run(start.derived_from).get(ids.RUN_START, RunStart)
+    return start is not None and start.derivation == "follow-up"
+
+
+async def _row(journal: Journal, start: RunStart) -> Row:
+    run = journal.run(start.execution)
+    end, defaults = await run.get(ids.RUN_END, RunEnd), start.chain.inputs
+    inputs = await run.value(start.inputs)
+    return {
+        "id": start.execution,
+        "request": await run.text(start.request),
+        "expected": start.metadata.get("expected") if "eval" in start.metadata else None,
+        # A default is the chain's and not the case's, and a variant may well change it.
+        "inputs": {name: value for name, value in inputs.items() if name not in defaults or defaults[name] != value},
+        "scope": start.scope,
+        "error": f"{end.failure.type}: {end.failure.message[:500]}" if end and end.failure else None,
+    }

@@ -1,0 +1,44 @@
+"""How far an eval is: a bar on a terminal, and in a log a line for every twentieth."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from hardwon.core.evals import Plan
+from hardwon.core.text import printable
+
+_LINES = 20
+_BAR = "{percentage:3.0f}% |{bar}| {n_fmt} of {total_fmt} runs{postfix} [{elapsed}, {remaining} left]"
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._bar: tqdm[Any] | None = None
+        self._part = -1
+
+    def show(self, plan: Plan, finished: int, passed: int) -> None:
+        if sys.stderr.isatty():
+            if self._bar is None:
+                self._bar = tqdm(total=plan.trials, initial=finished, bar_format=_BAR, leave=False, dynamic_ncols=True)
+            self._bar.set_postfix_str(f"{passed} passed", refresh=False)
+            self._bar.update(finished - self._bar.n)
+        elif (part := finished * _LINES // plan.trials) != self._part:
+            self._part = part
+            self.note(f"{finished:,} of {plan.trials:,} runs finished, {passed:,} passed")
+
+    def note(self, line: str) -> None:
+        tqdm.write(printable(line), file=sys.stderr)
+        sys.stderr.flush()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

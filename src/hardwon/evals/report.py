@@ -1,0 +1,189 @@
+"""What an eval found. Scores come from its own record, and all text from its runs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from statistics import median
+from typing import Any
+
+from hardwon.client.locks import RunLocks
+from hardwon.core import evals, ids, limits
+from hardwon.core.errors import HardwonError
+from hardwon.core.evals import Plan, Trial
+from hardwon.core.intervals import Interval, paired_difference, wilson
+from hardwon.core.records import RunEnd, RunStart, Usage
+from hardwon.core.result import Tokens
+from hardwon.core.text import iso
+from hardwon.evals.design import SHOWN
+from hardwon.journal.evals import EvalJournal, listed
+from hardwon.journal.journal import Journal
+
+_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One case under one variant."""
+
+    run: str
+    passed: bool
+    answer: str | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    id: str
+    request: str | None
+    """None once the case's runs are erased, when the id is its number."""
+    expected: str | None
+    results: list[Scored]
+    """In the order of the variants."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """How a variant differs from the baseline."""
+
+    difference: float
+    interval: Interval
+    verdict: str
+    """`better` or `worse` if the interval leaves out 0, else `unclear`."""
+    regressions: list[str]
+    fixes: list[str]
+
+
+@dataclass(frozen=True)
+class VariantResult:
+    name: str
+    passed: int
+    cases: int
+    rate: float
+    interval: Interval
+    errors: dict[str, int]
+    """The runs that did not complete, by the type of failure."""
+    usage: Tokens
+    cost: float | None
+    median_ms: int
+    change: Change | None
+
+
+@dataclass(frozen=True)
+class EvalSummary:
+    id: str
+    status: str
+    """running, paused, completed or cancelled."""
+    source: str
+    scorer: str
+    start_time: str
+    runs: int
+    finished: int
+
+
+@dataclass(frozen=True)
+class EvalReport(EvalSummary):
+    variants: list[VariantResult]
+    """The first is the baseline."""
+    cases: list[CaseResult]
+    """Those that every variant has finished."""
+
+    def problems(self, *, min_pass: float | None = None, max_regressions: int | None = None) -> list[str]:
+        """Return why CI should fail. The limits hold for every variant but a baseline that has others beside it."""
+        if self.status != "completed":
+            return [f"{self.id} is {self.status}, with {self.finished:,} of {self.runs:,} runs finished."]
+        found = []
+        for variant in self.variants[1:] or self.variants:
+            name, change = variant.name, variant.change
+            if sum(variant.errors.values()) == variant.cases:
+                found.append(f"No run of {name} completed.")
+            if change and change.verdict == "worse":
+                found.append(f"{name} is worse than {self.variants[0].name}, at 95% confidence.")
+            if min_pass is not None and variant.rate < min_pass:
+                found.append(f"{name} passed {variant.passed} of {variant.cases}, which is below {min_pass:g}.")
+            if change and max_regressions is not None and len(change.regressions) > max_regressions:
+                found.append(f"{name} regressed on {len(change.regressions)}, and the limit is {max_regressions}.")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+async def find_plan(journal: Journal, id: str) -> Plan:
+    if not evals.is_id(id) or (plan := await EvalJournal(journal, id).plan()) is None:
+        raise HardwonError(f"This project has no eval {id[: limits.NAME]!r}. `hardwon evals` lists them.")
+    return plan
+
+
+async def summaries(journal: Journal, locks: RunLocks, limit: int) -> list[EvalSummary]:
+    records = (await listed(journal))[:limit]
+    plans = [(record, await record.plan()) for record in records]
+    return [await _summary(record, plan, locks, len(await record.finished())) for record, plan in plans if plan]
+
+
+async def read_report(journal: Journal, locks: RunLocks, id: str) -> EvalReport:
+    plan, record = await find_plan(journal, id), EvalJournal(journal, id)
+    trials, width = await record.trials(await record.finished()), len(plan.variants)
+    rows = [
+        (case + 1, row)
+        for case in range(plan.cases)
+        if len(row := [trials[n] for n in range(case * width, (case + 1) * width) if n in trials]) == width
+    ]
+    cases: list[CaseResult] = []
+    for offset in range(0, len(rows), _AT_ONCE):
+        cases += await asyncio.gather(*(_case(journal, *row) for row in rows[offset : offset + _AT_ONCE]))
+    variants = [
+        _variant(name, [row[index] for _, row in rows], _change(cases, index) if index else None)
+        for index, name in enumerate(plan.variants)
+    ]
+    return EvalReport(**vars(await _summary(record, plan, locks, len(trials))), variants=variants, cases=cases)
+
+
+async def _summary(record: EvalJournal, plan: Plan, locks: RunLocks, finished: int) -> EvalSummary:
+    ended = await record.ending()
+    status = ended.status if ended else "paused" if locks.is_paused(plan.id) else "running"
+    return EvalSummary(plan.id, status, plan.source, plan.scorer, iso(plan.time), plan.trials, finished)
+
+
+async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseResult:
+    start, results = None, []
+    for trial in trials:
+        run = journal.run(trial.execution)
+        start = start or await run.get(ids.RUN_START, RunStart, fresh=True)
+        end = await run.get(ids.RUN_END, RunEnd, fresh=True)
+        answer = end.answer.head[:SHOWN] if end and end.answer else None
+        results.append(Scored(trial.execution, trial.passed, answer, trial.error))
+    if start is None:
+        return CaseResult(str(number), None, None, results)
+    expected = start.metadata.get("expected")
+    return CaseResult(
+        str(start.metadata["case"]), start.request.head[:SHOWN], None if expected is None else str(expected), results
+    )
+
+
+def _variant(name: str, trials: Sequence[Trial], change: Change | None) -> VariantResult:
+    passed, usage = sum(trial.passed for trial in trials), Usage.sum(trial.usage for trial in trials)
+    return VariantResult(
+        name=name,
+        passed=passed,
+        cases=len(trials),
+        rate=passed / max(1, len(trials)),
+        interval=wilson(passed, len(trials)),
+        errors=dict(Counter(trial.error for trial in trials if trial.error).most_common()),
+        usage=Tokens(usage.input_tokens, usage.output_tokens, usage.total_tokens),
+        cost=usage.cost,
+        median_ms=round(median([trial.duration_ms for trial in trials] or [0])),
+        change=change,
+    )
+
+
+def _change(cases: Sequence[CaseResult], index: int) -> Change:
+    both, lost, gained, neither = (
+        [case.id for case in cases if (case.results[0].passed, case.results[index].passed) == outcome]
+        for outcome in ((True, True), (True, False), (False, True), (False, False))
+    )
+    low, high = paired_difference(len(both), len(lost), len(gained), len(neither))
+    verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+    return Change((len(gained) - len(lost)) / max(1, len(cases)), (low, high), verdict, lost, gained)

@@ -1,0 +1,193 @@
+"""Serving an eval in this process, on task queues of its own. The data set and the scorer never leave it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Worker
+
+from hardwon.activities.definitions import Activities
+from hardwon.activities.runtime import Runtime
+from hardwon.client import takeover
+from hardwon.client.client import Client
+from hardwon.client.locks import RunLocks
+from hardwon.core import evals
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.evals import Ending, Plan, Trial
+from hardwon.core.records import Ask, Record
+from hardwon.core.text import shorten
+from hardwon.evals import ending
+from hardwon.evals.datasets import Data
+from hardwon.evals.design import Design, EvalOptions, design
+from hardwon.evals.report import EvalReport, read_report
+from hardwon.evals.trials import Trials
+from hardwon.journal.evals import EvalJournal, listed
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.worker import executions, housekeeping
+from hardwon.worker.services import Services
+from hardwon.worker.serving import Serving, serve, workflow_runner
+from hardwon.worker.wiring import all_tools, open_runtime, project_tools
+from hardwon.workflows.evals import EvalWorkflow
+
+Watch = Callable[[Plan, int, int], None]
+"""Told how many trials are finished and how many of those passed, at the start and after each."""
+
+_SHUTDOWN = 0.5
+_FINAL = (
+    RPCStatusCode.NOT_FOUND,
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+)
+
+
+class EvalPaused(HardwonError):
+    """Something must be put right before an eval can go on. What it has done is kept."""
+
+
+class Evaluation:
+    """`serving` is the eval that an interruption would pause. `again` tells the user how to go on with one."""
+
+    def __init__(
+        self, services: Services, again: str, watch: Watch | None = None, tools: Iterable[AnyTool | Lifespan] = ()
+    ) -> None:
+        self.serving: str | None = None
+        self._services = services
+        self._again = again
+        self._watch = watch or (lambda plan, finished, passed: None)
+        self._more_tools = tools
+        self._locks = RunLocks(services.settings)
+
+    async def run(self, data: Data, options: EvalOptions, *, fresh: bool = False) -> EvalReport:
+        """Go on with the paused eval that has this design, unless `fresh` cancels it. With none, begin one."""
+        services, toolbox = self._services, project_tools(self._services.settings, self._more_tools)
+        try:
+            chosen = design(data, options, services.settings, await all_tools(services.settings, toolbox))
+            await services.start(model=chosen.uses_local_model)
+            async with (
+                Client(services, await services.connect_temporal()) as client,
+                open_runtime(services, client.temporal, toolbox) as runtime,
+            ):
+                runtime.journal.listeners.append(self._tell_of_approval)
+                with ExitStack() as held:
+                    plan = await self._take(client, chosen, held, fresh)
+                    await self._serve(client, runtime, chosen, plan)
+                    report = await read_report(client.journal, self._locks, plan.id)
+                    self._locks.forget(plan.id)
+                    return report
+        finally:
+            await toolbox.close()
+
+    async def _take(self, client: Client, chosen: Design, held: ExitStack, fresh: bool) -> Plan:
+        new, say = chosen.plan(), self._services.report
+        for record in await listed(client.journal):
+            if not self._locks.is_paused(record.id) or not (plan := await record.plan()) or await record.ending():
+                continue
+            if plan.digest != new.digest:
+                if plan.source == new.source:
+                    say(f"{plan.id} is paused, but has other cases or variants. To drop it: hardwon cancel {plan.id}")
+            elif held.enter_context(self._locks.hold(plan.id)):
+                if not fresh:
+                    kept = chosen.concurrency not in (None, plan.concurrency)
+                    say(f"Going on with {plan.id}." + f" It keeps its concurrency of {plan.concurrency}." * kept)
+                    return plan
+                await ending.cancel(client, plan.id)
+        held.enter_context(self._locks.hold(new.id))
+        await EvalJournal(client.journal, new.id).begin(new)
+        say(f"Eval {new.id}. If it is stopped, {self._again}")
+        return new
+
+    async def _serve(self, client: Client, runtime: Runtime, chosen: Design, plan: Plan) -> None:
+        record, local = EvalJournal(client.journal, plan.id), self._services.temporal_is_local
+        passed = {number: trial.passed for number, trial in (await record.trials(await record.finished())).items()}
+
+        def finished(number: int, trial: Trial) -> None:
+            passed[number] = trial.passed
+            self._watch(plan, len(passed), sum(passed.values()))
+
+        self.serving = plan.id
+        self._watch(plan, len(passed), sum(passed.values()))
+        for id in [plan.id, *ending.under_way(plan, passed)]:
+            if run := await executions.describe(client.temporal, id):
+                await takeover.release_tasks(client.temporal, run)
+        first = next((number for number in range(plan.trials) if number not in passed), plan.trials)
+        cursor = evals.Cursor(plan.trials, plan.concurrency, runtime.settings.file.worker.history_events, first)
+        trials, queue = Trials(client, runtime, chosen, plan, finished), evals.runs_queue(client.project, plan.id)
+        async with (
+            serve(client.temporal, Activities(runtime), queue, keep_house=local) as runs,
+            _serve_trials(client, trials, plan) as serving,
+        ):
+            if local:
+                with suppress(RPCError, UsageError):
+                    await housekeeping.ensure_schedule(client.temporal, runtime, update=False)
+            walking = asyncio.create_task(_walk(client, plan, cursor))
+            try:
+                either: list[asyncio.Future[Any]] = [walking, trials.obstacle]
+                await runs.until(serving.until(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)))
+            finally:
+                walking.cancel()
+            if not await record.ending() and trials.obstacle.done():
+                raise EvalPaused(f"{trials.obstacle.result()}\n{plan.id} is paused. Put that right, then {self._again}")
+            if not await record.ending() and walking.result():
+                await record.end(Ending(time=time.time(), status="completed"))
+            else:
+                await ending.stop(client, plan)
+        self.serving = None
+
+    def _tell_of_approval(self, execution: str, position: str, entry: Record) -> None:
+        if isinstance(entry, Ask):
+            what = shorten(f"{entry.tool or entry.step} {entry.arguments.head}", 500)
+            command = f"hardwon approve {execution} --call {position.removesuffix('.ask')}"
+            self._services.report(f"Waiting for approval of {what}. Answer with: {command}   (or reject)")
+
+
+async def _walk(client: Client, plan: Plan, cursor: evals.Cursor) -> bool:
+    """Start the workflow unless it is open, and wait through any outage. Return False if someone ended it."""
+    while True:
+        try:
+            await client.temporal.execute_workflow(
+                evals.WORKFLOW,
+                cursor,
+                id=plan.id,
+                task_queue=_queue(client, plan),
+                task_timeout=timedelta(seconds=3),
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            )
+            return True
+        except WorkflowFailureError:
+            return False
+        except RPCError as error:
+            if error.status in _FINAL:
+                raise
+            await asyncio.sleep(0.5)
+
+
+@asynccontextmanager
+async def _serve_trials(client: Client, trials: Trials, plan: Plan) -> AsyncIterator[Serving]:
+    worker = Worker(
+        client.temporal,
+        task_queue=_queue(client, plan),
+        workflows=[EvalWorkflow],
+        activities=[trials.run_trial],
+        workflow_runner=workflow_runner(),
+        max_concurrent_activities=10 * plan.concurrency,  # those of an earlier history keep their slots for a moment
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+        max_heartbeat_throttle_interval=timedelta(seconds=1),
+    )
+    try:
+        yield Serving([asyncio.create_task(worker.run())])
+    finally:
+        await asyncio.wait([asyncio.create_task(worker.shutdown())], timeout=_SHUTDOWN)
+        trials.drop()
+
+
+def _queue(client: Client, plan: Plan) -> str:
+    return f"{client.project}-{plan.id}"

@@ -1,0 +1,83 @@
+"""The records of a project's evals, written once as a run's entries are.
+
+<project>/evals/<eval>/plan, end     what is compared; how it ended
+<project>/evals/<eval>/trial.<n>     a finished trial's run and score
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from typing import TypeVar
+
+from hardwon.core import evals, ids
+from hardwon.core.evals import Ending, Plan, Trial
+from hardwon.core.records import Record
+from hardwon.journal.journal import Journal
+
+R = TypeVar("R", bound=Record)
+
+_TRIAL = "trial."
+_AT_ONCE = 64
+_PAUSE_PATIENCE = 30 * 86400
+"""A short retention must not take an eval that can still go on."""
+
+
+class EvalJournal:
+    def __init__(self, journal: Journal, id: str) -> None:
+        assert evals.is_id(id)
+        self.id = id
+        self._journal = journal
+        self._prefix = f"{journal.project}/evals/{id}"
+
+    async def plan(self) -> Plan | None:
+        return await self._read("plan", Plan)
+
+    async def ending(self) -> Ending | None:
+        return await self._read("end", Ending)
+
+    async def finished(self) -> set[int]:
+        names = await self._journal.store.names(self._prefix)
+        return {int(name.removeprefix(_TRIAL)) for name in names if name.startswith(_TRIAL)}
+
+    async def trials(self, numbers: Iterable[int]) -> dict[int, Trial]:
+        wanted, found = sorted(numbers), dict[int, Trial]()
+        for offset in range(0, len(wanted), _AT_ONCE):
+            some = wanted[offset : offset + _AT_ONCE]
+            read = await asyncio.gather(*(self._read(f"{_TRIAL}{number}", Trial) for number in some))
+            found |= {number: trial for number, trial in zip(some, read, strict=True) if trial}
+        return found
+
+    async def begin(self, plan: Plan) -> None:
+        await self._journal.identity()
+        await self._write("plan", plan)
+
+    async def record(self, number: int, trial: Trial) -> None:
+        await self._write(f"{_TRIAL}{number}", trial)
+
+    async def end(self, ending: Ending) -> None:
+        await self._write("end", ending)
+
+    async def erase(self) -> None:
+        await self._journal.store.delete(f"{self._prefix}/plan")
+        await self._journal.store.delete_under(self._prefix)
+
+    async def _read(self, name: str, kind: type[R]) -> R | None:
+        data = await self._journal.store.read(f"{self._prefix}/{name}")
+        return None if data is None else kind.model_validate_json(data)
+
+    async def _write(self, name: str, entry: Record) -> None:
+        await self._journal.store.create(f"{self._prefix}/{name}", entry.model_dump_json().encode())
+
+
+async def listed(journal: Journal) -> list[EvalJournal]:
+    """Return the project's evals, newest first."""
+    names = filter(evals.is_id, await journal.store.names(f"{journal.project}/evals"))
+    return [EvalJournal(journal, name) for name in sorted(names, key=ids.started_ms, reverse=True)]
+
+
+async def prune(journal: Journal, before: float, now: float) -> None:
+    for record in await listed(journal):
+        began = ids.started_ms(record.id) / 1000
+        if began < before and (began < now - _PAUSE_PATIENCE or await record.ending()):
+            await record.erase()
