@@ -48,9 +48,9 @@ def finished_runs(project):
 
 
 def requests_served(project):
-    """Count in the model server's own log, which also has a request whose client died."""
-    logs = project.stack.home.glob("*/output.log")
-    return sum(len(re.findall(r'POST +"/v1/chat/completions"', log.read_text(errors="replace"))) for log in logs)
+    """Count in the model server's own log, which owes nothing to hardwon's record."""
+    log = (project.stack.home / "stack/model/output.log").read_text(errors="replace")
+    return len(re.findall(r'POST +"/v1/chat/completions"', log))
 
 
 def measure(project, data, problems):

@@ -19,23 +19,12 @@ def wilson(successes: int, trials: int) -> Interval:
     return low if successes else 0.0, high if successes < trials else 1.0
 
 
-def paired_difference(both: int, lost: int, gained: int, neither: int) -> Interval:
+def paired_difference(lost: int, gained: int, cases: int) -> Interval:
     """The interval for a new rate less an old one, where both were measured on the same cases.
 
-    This is Newcombe's method 10 for paired data: it joins the two Wilson intervals, and allows for their correlation.
+    This is Bonett and Price's adjusted Wald interval. Unlike the plain one, it does not shrink to a point
+    when the two agree on every case.
     """
-    if not (cases := both + lost + gained + neither):
-        return -1.0, 1.0
-    old, new = both + lost, both + gained
-    spread, agreement = math.sqrt(old * (cases - old) * new * (cases - new)), both * neither - lost * gained
-    correlation = (max(0, agreement - cases / 2) if agreement > 0 else agreement) / spread if spread else 0.0
-
-    def reach(one: float, other: float) -> float:
-        return math.sqrt(max(0.0, one * one - 2 * correlation * one * other + other * other))
-
-    (old_low, old_high), (new_low, new_high) = wilson(old, cases), wilson(new, cases)
-    difference = (new - old) / cases
-    return (
-        difference - reach(new / cases - new_low, old_high - old / cases),
-        difference + reach(new_high - new / cases, old / cases - old_low),
-    )
+    down, up = (lost + 1) / (cases + 2), (gained + 1) / (cases + 2)
+    margin = _Z * math.sqrt((up + down - (up - down) ** 2) / (cases + 2))
+    return max(-1.0, up - down - margin), min(1.0, up - down + margin)

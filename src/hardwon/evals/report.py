@@ -180,10 +180,10 @@ def _variant(name: str, trials: Sequence[Trial], change: Change | None) -> Varia
 
 
 def _change(cases: Sequence[CaseResult], index: int) -> Change:
-    both, lost, gained, neither = (
+    lost, gained = (
         [case.id for case in cases if (case.results[0].passed, case.results[index].passed) == outcome]
-        for outcome in ((True, True), (True, False), (False, True), (False, False))
+        for outcome in ((True, False), (False, True))
     )
-    low, high = paired_difference(len(both), len(lost), len(gained), len(neither))
+    low, high = paired_difference(len(lost), len(gained), len(cases))
     verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
     return Change((len(gained) - len(lost)) / max(1, len(cases)), (low, high), verdict, lost, gained)
