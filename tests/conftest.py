@@ -3,10 +3,11 @@ import os
 import pytest
 from hypothesis import settings
 
-from hardwon.testing import ScriptedModel
 from support.collector import Collector
 from support.project import Project, Stack, clear_environment
 from support.proxy import Proxy
+
+pytest_plugins = ["hardwon.pytest_plugin"]
 
 clear_environment()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -21,9 +22,8 @@ def stack(tmp_path_factory):
 
 
 @pytest.fixture
-def model():
-    with ScriptedModel() as model:
-        yield model
+def model(scripted_model):
+    return scripted_model
 
 
 @pytest.fixture

@@ -1,0 +1,111 @@
+"""A project's own chains and tools, with every model scripted and none of its servers, keys or records."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from hardwon.client.blocking import wait_in_thread
+from hardwon.client.foreground import Foreground
+from hardwon.client.handle import RunHandle
+from hardwon.client.inputs import RunOptions
+from hardwon.core.result import ChainFailed, Result
+from hardwon.evals.datasets import Data
+from hardwon.evals.design import EvalOptions
+from hardwon.evals.report import EvalReport
+from hardwon.evals.running import Evaluation
+from hardwon.journal.approvals import Approval
+from hardwon.settings import models
+from hardwon.settings.loading import Settings, load_settings
+from hardwon.settings.schema import ModelEntry
+from hardwon.testing.model import ScriptedModel
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.worker.services import Services
+
+_OUTSIDE = re.compile(r"(OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|HARDWON(?!_CACHE))_")
+_POLL = 0.05
+
+
+class OfflineProject:
+    """Runs go to a Temporal server in `home`, which the first one starts and its owner must stop.
+
+    The settings are those found from `folder`, by default the current one, when a run begins.
+    """
+
+    def __init__(self, model: ScriptedModel, home: Path, folder: str | Path | None = None) -> None:
+        self.model = model
+        self.folder = folder
+        self._home = home
+        self._name = f"test-{uuid.uuid4().hex[:12]}"
+
+    def run(
+        self,
+        request: str,
+        *,
+        tools: Iterable[AnyTool] = (),
+        lifespan: Lifespan | None = None,
+        approve: bool | Callable[[Approval], bool] = False,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """As `hardwon.run`. `approve` answers each request for approval, so that no test waits for a person."""
+        faults: list[BaseException] = []
+
+        async def attend(handle: RunHandle) -> None:
+            while True:
+                for approval in await handle.approvals():
+                    try:
+                        approved = approve(approval) if callable(approve) else approve
+                    except BaseException as fault:  # pytest's own failures are not Exceptions
+                        faults.append(fault)
+                        approved = False
+                    await (handle.approve if approved else handle.reject)(approval.call, by="test")
+                await asyncio.sleep(_POLL)
+
+        foreground = Foreground(self._services(), [*tools, *filter(None, [lifespan])], attend=attend)
+        result = wait_in_thread(foreground.run(request, None, **options))
+        if faults:
+            raise faults[0]
+        if result.status != "completed":
+            raise ChainFailed(result)
+        return result
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        tools: Iterable[AnyTool] = (),
+        lifespan: Lifespan | None = None,
+        **options: Unpack[EvalOptions],
+    ) -> EvalReport:
+        """As `hardwon.evaluate`."""
+        more: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
+        return wait_in_thread(Evaluation(self._services(), "call it again.", tools=more).run(data, options))
+
+    def _services(self) -> Services:
+        real = load_settings(Path(self.folder) if self.folder else None)
+        entries = {alias: _scripted(real, alias) for alias in {*real.file.models, models.LOCAL}}
+        file = real.file.model_copy(update={"project": self._name, "graph": False, "search": None, "models": entries})
+        env = {name: value for name, value in real.env.items() if not _OUTSIDE.match(name)} | {
+            "HARDWON_HOME": str(self._home),
+            "OPENAI_BASE_URL": self.model.url,
+            "TEMPORAL_CONFIG_FILE": os.devnull,
+        }
+        return Services(replace(real, file=file, env=env))
+
+
+def _scripted(settings: Settings, alias: str) -> ModelEntry:
+    """Keep what shapes a model's requests, and drop where they go."""
+    entry = settings.file.models.get(alias, ModelEntry())
+    kept = entry.model_dump(exclude={"base_url", "api_key_env", "requests_per_second"}, exclude_unset=True)
+    if models.is_local(settings, alias):
+        local = models.resolve(settings, alias, with_fallback=False)
+        kept |= local.model_dump(include=ModelEntry.model_fields.keys() - {"fallback", "requests_per_second"})
+    elif (entry.name or alias) == models.LOCAL:
+        kept["name"] = "scripted"  # without its base_url, that name would start the local model
+    return ModelEntry(**kept)

@@ -1,0 +1,48 @@
+"""The fixtures that users test their chains with. docs/testing.md runs them under a pytest of their own."""
+
+import subprocess
+import sys
+
+import pytest
+
+from hardwon import ChainFailed, tool
+from hardwon.testing import ScriptedModel, call
+
+
+@pytest.fixture
+def hardwon_home(stack):
+    return stack.home
+
+
+def test_loading_the_plugin_imports_nothing_else():
+    code = "import sys, pytest; old = {*sys.modules}; import hardwon.pytest_plugin; print(*{*sys.modules} - old)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert sorted(loaded.split()) == ["hardwon", "hardwon.pytest_plugin"]
+
+
+def test_every_model_is_scripted_and_nothing_reaches_the_projects_servers(hardwon_project, tmp_path, collector):
+    @tool(approval=True)
+    def refund(cents: int) -> str:
+        """Pay back."""
+        return f"paid {cents}"
+
+    hardwon_project.folder, model = tmp_path, hardwon_project.model
+    with ScriptedModel() as real:
+        (tmp_path / "hardwon.toml").write_text(f'[models.own]\nbase_url = "{real.url}"\napi_key_env = "OWN_KEY"')
+        (tmp_path / ".env").write_text(
+            f"OWN_KEY=own-key-12345\nOPENAI_API_KEY=open-key-12345\nOPENAI_BASE_URL={real.url}\n"
+            f"TEMPORAL_ADDRESS={real.url.split('/')[2]}\nHARDWON_STORE=journal\n"
+            f"OTEL_EXPORTER_OTLP_ENDPOINT={collector.url}\n"
+        )
+        steps = [{"name": "a", "model": "own", "tools": ["refund"]}, {"name": "b", "model": "local"}, {"name": "c"}]
+        model.script([call("refund", cents=5), call("refund", cents=900), "one", "FINAL ANSWER: two", "three"])
+        result = hardwon_project.run(
+            "Refund me", chain={"steps": steps}, tools=[refund], approve=lambda asked: asked.arguments["cents"] < 100
+        )
+        with pytest.raises(ChainFailed, match="no reply left"):
+            hardwon_project.run("Again")
+
+    paid, refused = model.requests[2].results
+    assert (result.answer, paid) == ("three", "paid 5") and "paid" not in refused
+    assert not real.requests and not collector.requests and not (tmp_path / "journal").exists()
+    assert not any("key-12345" in str(request.headers) for request in model.requests)
