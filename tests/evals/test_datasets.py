@@ -27,6 +27,7 @@ def read(tmp_path, name, content, **columns):
         ("a.CSV", 'Our cases, March\r\rexpected,request\rtea,"Café, or tea?"\rexpected,request\r007,Why?\r'),
         ("a.tsv", "Expected Output\tprompt\ntea\tCafé, or tea?\n007\tWhy?\n"),
         ("a.jsonl", '\ufeff{"Request": "Café, or tea?", "expected": "tea"}\r\n\r\n{"input": "Why?", "target": "007"}'),
+        ("a.json", '[{"request": "Café, or tea?", "answer": "tea"},\n {"request": "Why?", "answer": "007"}]'),
         ("a.txt", '{"request": "Caf\\u00e9, or tea?", "answer": "tea"}\n{"request": "Why?", "answer": "007"}\n'),
     ],
 )
@@ -54,7 +55,9 @@ def test_the_same_cases_are_read_however_they_were_saved(tmp_path, name, content
         ("a.jsonl", '{"request": "a"}\n{"request": "b",}\n', "a.jsonl:2 is not JSON"),
         ("a.jsonl", '{"request": "a", "request": "b"}\n', "a.jsonl:1: 'request' is given twice"),
         ("a.jsonl", '{"request": [{"role": "user"}]}\n', "should be text"),
-        ("a.json", '[{"request": "a"}]', "a.json:1 is not an object"),
+        ("a.json", '[{"request": "a"}, "b"]', "a.json, item 2 is not an object"),
+        ("a.json", '[\n{"request": "a"}\n{"request": "b"}]', "a.json:3 is not JSON"),
+        ("a.csv", "```csv\nrequest\nWhy?\n```", "Markdown fence"),
     ],
 )
 def test_a_faulty_data_set_is_refused_with_its_line(tmp_path, name, content, message):

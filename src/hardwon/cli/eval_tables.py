@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from hardwon.cli.output import count, dollars, duration, table
 from hardwon.core.text import shorten
-from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult
+from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult, both_ends
 
 _LISTED = 10
 _WIDTH = 100
@@ -76,12 +76,6 @@ def _miss(case: CaseResult, index: int) -> Iterator[str]:
     if result.error:
         yield f"    failed    {shorten(result.error, _WIDTH)}"
     elif result.answer is not None:
-        yield f"    answered  {_both_ends(result.answer)}"
+        yield f"    answered  {both_ends(' '.join(result.answer.split()), _WIDTH)}"
     if case.request is not None:
         yield f"    see       hardwon show {result.run}"
-
-
-def _both_ends(answer: str) -> str:
-    """A long answer's conclusion is at its end."""
-    line = " ".join(answer.split())
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH // 2 - 2]} … {line[1 - _WIDTH // 2 :]}"

@@ -57,6 +57,7 @@ def resume(id: str | None, model: str | None, as_json: bool) -> None:
     paused, results = wait_for(foreground.paused()), []
     if not paused:
         note("No run of this project is paused. To retry a failed run, give its id.")
+        note("A paused eval, which `hardwon evals` shows, goes on with its own `hardwon eval` command.")
     for execution in paused:
         try:
             results.append(terminal.serve(foreground.resume(execution, model)))

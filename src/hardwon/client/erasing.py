@@ -59,6 +59,11 @@ async def forget(client: Client, id: str) -> Forgotten:
         if not left or not ids.is_execution_id(id):
             raise
         runs = {id: id}
+    return await forget_runs(client, runs)
+
+
+async def forget_runs(client: Client, runs: dict[str, str]) -> Forgotten:
+    """Erase executions, given with their workflow ids, and the runs that hold copies of their text."""
     pending = list(runs)
     while pending:
         run = client.journal.run(pending.pop())

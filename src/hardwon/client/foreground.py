@@ -20,7 +20,7 @@ from hardwon.client.client import Client, RunNotFound
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.locks import RunLocks
-from hardwon.core import ids
+from hardwon.core import evals, ids
 from hardwon.core.checking import Known
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.inputs import AnyInput, RetryInput
@@ -185,7 +185,10 @@ class Foreground:
                 told = True
                 await asyncio.wait([waiting], timeout=1)
             if not self._is_foreground(handle) and await self._running(client, handle):
-                self._services.report(f"{handle.id} is on the queue {handle.task_queue}. Waiting for `hardwon worker`.")
+                server = "eval" if evals.is_runs_queue(client.project, handle.task_queue) else "worker"
+                self._services.report(
+                    f"{handle.id} is on the queue {handle.task_queue}. Waiting for `hardwon {server}`."
+                )
             return await waiting
         finally:
             waiting.cancel()

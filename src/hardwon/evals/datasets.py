@@ -46,6 +46,8 @@ def read(data: Data, columns: Columns, limit: int | None = None) -> DataSet:
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{shown} is a workbook. Save its sheet as CSV UTF-8.")
     text = _text(path, shown)
+    if text.lstrip().startswith("```"):
+        raise UsageError(f"{shown} starts with a Markdown fence. Remove the ``` lines around the cases.")
     if suffix in (".jsonl", ".ndjson", ".json") or (suffix not in (".csv", ".tsv") and text.lstrip().startswith("{")):
         return DataSet(name, _cases(shown, _json_rows(text, shown), columns, limit))
     csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
@@ -90,22 +92,29 @@ def _given_rows(data: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
 
 
 def _json_rows(text: str, shown: str) -> Iterator[Row]:
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if not line.strip():
-            continue
-        where = f"{shown}:{number}"
-        try:
-            row = map_strings(json.loads(line, object_pairs_hook=_once, parse_constant=lambda _: None), well_formed)
-        except json.JSONDecodeError as error:
-            raise UsageError(
-                f"{where} is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}. "
-                "Write one whole object on each line, with no brackets around the lines and no commas between them."
-            ) from None
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"{where}: {error}. Correct that line.") from None
+    """Read an object from each line, or all of them from one list."""
+    if text.lstrip().startswith("["):
+        rows = ((f"{shown}, item {number}", row) for number, row in enumerate(_json(text, shown, 1), 1))
+    else:
+        lines = enumerate(io.StringIO(text, newline=None), 1)
+        rows = ((f"{shown}:{number}", _json(line.rstrip(), shown, number)) for number, line in lines if line.strip())
+    for where, row in rows:
         if not isinstance(row, dict):
-            raise UsageError(f'{where} is not an object. Write one on each line, as {{"request": …, "expected": …}}.')
+            raise UsageError(f'{where} is not an object. Write each case as {{"request": …, "expected": …}}.')
         yield where, row.items()
+
+
+def _json(text: str, shown: str, line: int) -> Any:
+    try:
+        return map_strings(json.loads(text, object_pairs_hook=_once, parse_constant=lambda _: None), well_formed)
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"{shown}:{line + error.lineno - 1} is not JSON at column {error.colno}, "
+            f"{shorten(text[max(0, error.pos - 20) : error.pos + 20], 40)!r}: {error.msg.removesuffix(' at')}. "
+            "Write one whole object on each line, with no comments and no commas between them."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{shown}:{line}: {error}. Correct it.") from None
 
 
 def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

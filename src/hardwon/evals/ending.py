@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import astuple
 from itertools import islice
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -14,7 +13,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.client import erasing
-from hardwon.client.client import Client, RunNotFound
+from hardwon.client.client import Client
 from hardwon.client.locks import RunLocks
 from hardwon.core import evals, ids
 from hardwon.core.errors import HardwonError
@@ -50,17 +49,18 @@ async def stop(client: Client, plan: Plan) -> None:
     for id in under_way(plan, await record.finished()):
         run = await executions.describe(client.temporal, id)
         if run and run.status == WorkflowExecutionStatus.RUNNING:
-            stopped.append(execution := (await executions.facts(run))["execution"])
+            execution = (await executions.facts(run))["execution"]
             await _terminate(client, id)
             await journal.discard_upload(execution)
             if await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True):
                 await close_run(journal.run(execution), cancelled=True)
+                stopped.append(execution)
     if stopped:
         async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
             for execution in stopped:
                 await housekeeping.settle(client.temporal, runtime, execution)
-                with suppress(HardwonError):  # a sink that is away hears of it from the next worker
-                    for sink in runtime.projections.values() if execution in await journal.executions() else ():
+                for sink in runtime.projections.values():
+                    with suppress(HardwonError):  # a sink that is away hears of it from the next worker
                         await sink.project(journal.run(execution), None)
     RunLocks(client.services.settings).forget(plan.id)
 
@@ -70,11 +70,12 @@ async def forget(client: Client, id: str) -> erasing.Forgotten:
     plan, record = await find_plan(client.journal, id), EvalJournal(client.journal, id)
     if not await record.ending():
         raise HardwonError(f"{id} has not ended, so nothing was erased. Run `hardwon cancel {id}` first.")
-    trials, total = await record.trials(await record.finished()), erasing.Forgotten()
-    for run in [*(trial.execution for trial in trials.values()), *under_way(plan, trials)]:
-        with suppress(RunNotFound):
-            counts = await erasing.forget(client, run)
-            total = erasing.Forgotten(*map(sum, zip(astuple(total), astuple(counts), strict=True)))
+    trials = await record.trials(await record.finished())
+    runs = {trial.execution: plan.workflow_id(number) for number, trial in trials.items()}
+    for unscored in under_way(plan, trials):
+        if run := await executions.describe(client.temporal, unscored):
+            runs[(await executions.facts(run))["execution"]] = unscored
+    total = await erasing.forget_runs(client, runs)
     async for history in client.temporal.list_workflows(f"WorkflowType = '{evals.WORKFLOW}' AND WorkflowId = '{id}'"):
         workflow = WorkflowExecution(workflow_id=id, run_id=history.run_id)
         request = DeleteWorkflowExecutionRequest(namespace=client.temporal.namespace, workflow_execution=workflow)

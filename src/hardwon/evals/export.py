@@ -15,6 +15,7 @@ from hardwon.core import ids
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.evals import cells
 from hardwon.evals.cases import as_text
+from hardwon.evals.design import SHOWN
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
 
@@ -72,10 +73,11 @@ async def _row(journal: Journal, start: RunStart) -> Row:
     run = journal.run(start.execution)
     end, defaults = await run.get(ids.RUN_END, RunEnd), start.chain.inputs
     inputs = await run.value(start.inputs)
+    expected = start.metadata.get("expected") if "eval" in start.metadata else None
     return {
         "id": start.execution,
         "request": await run.text(start.request),
-        "expected": start.metadata.get("expected") if "eval" in start.metadata else None,
+        "expected": expected if len(as_text(expected)) < SHOWN else None,  # an eval's run keeps only its start
         # A default is the chain's and not the case's, and a variant may well change it.
         "inputs": {name: value for name, value in inputs.items() if name not in defaults or defaults[name] != value},
         "scope": start.scope,

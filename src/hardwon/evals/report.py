@@ -111,6 +111,11 @@ class EvalReport(EvalSummary):
         return asdict(self)
 
 
+def both_ends(answer: str, width: int) -> str:
+    """Cut out the middle of a long answer, as its conclusion is at its end."""
+    return answer if len(answer) <= width else f"{answer[: width // 2 - 2]} … {answer[1 - width // 2 :]}"
+
+
 async def find_plan(journal: Journal, id: str) -> Plan:
     if not evals.is_id(id) or (plan := await EvalJournal(journal, id).plan()) is None:
         raise HardwonError(f"This project has no eval {id[: limits.NAME]!r}. `hardwon evals` lists them.")
@@ -153,7 +158,7 @@ async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseR
         run = journal.run(trial.execution)
         start = start or await run.get(ids.RUN_START, RunStart, fresh=True)
         end = await run.get(ids.RUN_END, RunEnd, fresh=True)
-        answer = end.answer.head[:SHOWN] if end and end.answer else None
+        answer = both_ends(await run.text(end.answer), SHOWN) if end and end.answer else None
         results.append(Scored(trial.execution, trial.passed, answer, trial.error))
     if start is None:
         return CaseResult(str(number), None, None, results)
