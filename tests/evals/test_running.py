@@ -7,15 +7,12 @@ import threading
 from collections import Counter
 
 import pytest
-from temporalio.worker import Replayer
 
 import hardwon
 from hardwon import Chain, Step
 from hardwon.client import erasing
 from hardwon.evals import ending
 from hardwon.testing import call, error
-from hardwon.worker.serving import workflow_runner
-from hardwon.workflows.evals import EvalWorkflow
 from support.project import until
 from support.served import histories, history_bytes
 
@@ -76,8 +73,6 @@ async def test_two_prompts_are_compared_through_a_kill_and_nothing_finished_is_p
     assert len(own) > 1 and max(len(history.events) for history in own) < 60
     assert not any(b"secret" in history_bytes(history) for history in own + of_a_run)
     assert not any(b"secret" in path.read_bytes() for path in evals_folder(project).glob("*/*"))
-    for history in own:
-        await Replayer(workflows=[EvalWorkflow], workflow_runner=workflow_runner()).replay_workflow(history)
 
 
 def test_a_spent_quota_and_a_faulty_scorer_pause_an_eval_and_cost_no_finished_call(project, model):

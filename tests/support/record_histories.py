@@ -26,6 +26,11 @@ def anonymous(value):
     return value
 
 
+def evaluate(project):
+    os.chdir(project.folder)
+    return hardwon.evaluate([{"request": "Go"}] * 20, scorer="completes")
+
+
 async def record(project, model, prefix):
     def save(name, history):
         text = json.dumps(anonymous(history.to_json_dict()), separators=(",", ":"))
@@ -69,6 +74,9 @@ async def record(project, model, prefix):
         sync = client.temporal.get_workflow_handle(ids.sync_workflow(late.id, "graph"))
         await sync.result()
         save("late-sync", await sync.fetch_history())
+        model.script(lambda request: "done")
+        report = await asyncio.to_thread(evaluate, project)
+        await keep("eval", hardwon.Result(report.id, report.id, report.status))
         arguments, queue = [Retention(0, 0), None], (await sync.describe()).task_queue
         cleanup = await client.temporal.start_workflow(
             "CleanupWorkflow", args=arguments, id="cleanup", task_queue=queue

@@ -178,7 +178,7 @@ async def _serve_trials(client: Client, trials: Trials, plan: Plan) -> AsyncIter
         workflows=[EvalWorkflow],
         activities=[trials.run_trial],
         workflow_runner=workflow_runner(),
-        max_concurrent_activities=10 * plan.concurrency,  # those of an earlier history keep their slots for a moment
+        max_concurrent_activities=2 * plan.concurrency,  # an attempt that timed out keeps its slot for a moment
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         max_heartbeat_throttle_interval=timedelta(seconds=1),
     )

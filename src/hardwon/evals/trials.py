@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from hardwon.activities.definitions import HEARTBEAT
@@ -55,11 +55,17 @@ class Trials:
         if (task := self._tasks.get(number)) is None:
             task = self._tasks[number] = asyncio.create_task(self._try(number))
             task.add_done_callback(lambda _: self._tasks.pop(number))
-        while not (await asyncio.wait([task], timeout=HEARTBEAT))[0]:
-            activity.heartbeat()
-        if (passed := task.result()) is None:
+        try:
+            while not (await asyncio.wait([task], timeout=HEARTBEAT))[0]:
+                activity.heartbeat()
+            passed = task.result()
+        except asyncio.CancelledError:
+            if (details := activity.cancellation_details()) and details.cancel_requested:
+                raise
+            passed = None
+        if passed is None:
             # The reason may quote a case, so it stays out of Temporal's history.
-            raise ApplicationError("The trial must wait.", type="Paused")
+            raise ApplicationError("The trial must wait.", type="Paused", category=ApplicationErrorCategory.BENIGN)
         return passed
 
     def drop(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import replace
 
 from temporalio import workflow
@@ -26,5 +27,9 @@ class EvalWorkflow:
             for trial in [trial for trial, handle in running.items() if handle.done()]:
                 await running.pop(trial)
             if upcoming < cursor.trials and workflow.info().get_current_history_length() >= cursor.history_events:
-                # The next history joins the trials under way, so that a slow one does not hold up the rest.
+                # This only stops waiting for the trials under way. The next history joins them, so a slow one
+                # does not hold up the rest.
+                for handle in running.values():
+                    handle.cancel()
+                await asyncio.gather(*running.values(), return_exceptions=True)
                 workflow.continue_as_new(replace(cursor, next=upcoming, under_way=list(running)))
