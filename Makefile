@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning bench bench-alone
+.PHONY: demo install test test-ollama test-large lint format chaos histories bench-durability bench-recall bench-learning bench bench-alone
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -13,6 +13,9 @@ test: lint
 
 test-ollama: install
 	$(BIN)/pytest -m ollama
+
+test-large: install
+	$(BIN)/pytest -m large
 
 lint: install
 	$(BIN)/ruff check .

@@ -69,5 +69,12 @@ ROSTER = [
         "The plain loop as a workflow, with a step for each call, on SQLite, its default database.",
         remedies={"throughput": "`system_database_url` takes Postgres, which DBOS is built for."},
     ),
+    Entry(
+        "temporal-alone",
+        "Temporal alone",
+        OnTemporal,
+        "An activity for each call, and nothing else. The messages stay in memory, so a crash loses the run.",
+        durable=False,
+    ),
     Entry("plain-loop", "Plain loop", Embedded, "`AsyncOpenAI` in a loop. It stores nothing.", durable=False),
 ]

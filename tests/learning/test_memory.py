@@ -284,3 +284,26 @@ async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_a
         await finish(client, "Cancel my usual order", learn=False)
         assert (await finish(client, "Please cancel order 9032")).answer == "ok"
     assert cancelled == ["ORD-9032", "ORD-6148", "ORD-9032", "ORD-9032"]
+
+
+async def test_neither_a_rounded_amount_nor_another_requests_amount_reaches_later_runs(project, model):
+    refunded = []
+
+    @tool
+    def refund(cents: str):
+        if not cents.isdigit():
+            raise ToolError("The amount must be a whole number of cents.")
+        refunded.append(cents)
+
+    async def run(request, *amounts, **options):
+        model.script([*(call("refund", cents=amount) for amount in amounts), "done"])
+        await finish(client, request, **options)
+        return model.requests[-1 - len(amounts)].last
+
+    async with served(project, refund) as client:
+        await run("Refund 67.05 euros", "67.05", "67")
+        told = await run("Refund 74.35 euros", "74.35", "7435")
+        assert "whole number of cents" in told and "67" not in told
+        assert "refund(7435)" in await run("Refund 60.15 euros", "74.35", "6015", learn=False)
+    assert refunded == ["67", "7435", "6015"]
+    assert [node["errorType"] for node in project.nodes("llm_call", status="failed")] == ["CopiedFromLesson"]

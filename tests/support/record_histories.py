@@ -55,6 +55,25 @@ async def record(project, model, prefix):
         )
         await keep("retry", await client.get("retry"))
 
+        model.script(lambda request: '{"passed": true, "reasons": ""}' if "Is it a number?" in request.last else "1")
+        steps = [
+            {
+                "name": "each",
+                "for_each": "[1, 2, 3]",
+                "concurrency": 2,
+                "tool": "calculator",
+                "args": {"expression": "1"},
+            },
+            {"name": "skipped", "needs": [], "when": "false"},
+            {"name": "reviewed", "needs": [], "check": "Is it a number?"},
+            {"name": "approved", "needs": ["each", "reviewed"], "approval": True, "chain": "agent"},
+        ]
+        handle = await client.start("Shapes", chain={"steps": steps, "budget": {"tokens": 100_000, "time": "1h"}})
+        await soon(handle.approvals)
+        await handle.approve(by="test")
+        await handle.result()
+        await keep("shapes", await handle.outcome())
+
         model.requests.clear()
         model.script([say("never").after(60)])
         handle = await client.start("Wait")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import io
 import os
 import sys
@@ -45,6 +46,7 @@ for group in (running, reading, debugging, evaluating, setup):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the usual 700, a fifth of the start-up goes to collections that free nothing
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code: object = 0

@@ -4,8 +4,7 @@ All of it enters Temporal's history, so it is small and holds no text from a run
 dataclasses, which every Temporal data converter can carry. A field added later needs a default.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: Temporal's converter would evaluate them again for every payload.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -144,7 +143,7 @@ class Frame:
     loop: Loop | None = None
     wait: Wait | None = None
     answer: Answer | None = None
-    children: list[Frame] = field(default_factory=list)
+    children: list["Frame"] = field(default_factory=list)
     started: int = 0
     """How many children it has started, or in an agent how many in this turn."""
     done: list[int] = field(default_factory=list)
@@ -162,7 +161,7 @@ class Frame:
             return all(child.is_idle(queued=queued) for child in self.children)
         return self.wait is not None and self.wait.approval if queued else self.is_asking
 
-    def and_all_below(self) -> Iterator[Frame]:
+    def and_all_below(self) -> Iterator["Frame"]:
         yield self
         for child in self.children:
             yield from child.and_all_below()

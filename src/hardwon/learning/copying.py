@@ -1,4 +1,4 @@
-"""Noticing a call that a model took from a lesson, values and all. It would act on another request's order or file."""
+"""Noticing when a model repeats a lesson's values word for word, which would act on another request's."""
 
 from __future__ import annotations
 
@@ -7,31 +7,39 @@ import re
 from collections.abc import Sequence
 
 from hardwon.core.conversation import COPIED, Conversation
-from hardwon.core.records import CallRequest, Failure
-from hardwon.learning.lessons import WORKED, mask_call
+from hardwon.core.records import CallRequest, Failure, Lesson
+from hardwon.learning.lessons import WORKED, leaves, mask_call
 
 
 def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
     """Such a reply is dropped, and the model asked again without lessons. If the call was its own, it comes again."""
     results = [result for exchange in conversation.exchanges for result in exchange.results]
-    lessons = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
-    if not lessons or conversation.lessons_withdrawn:
+    given = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
+    if not (lessons := [lesson for lesson in given if WORKED in lesson.lesson]) or conversation.lessons_withdrawn:
         return None
+    earlier = [text.head for text in conversation.begin.asked_before.values()]
+    seen = " ".join([conversation.task, *earlier, *(result.output.head for result in results if not result.failure)])
     for call in calls:
         written = mask_call(call.name, json.dumps(call.arguments, ensure_ascii=False))
-        # The words that the lesson's request gave to the call, or to the one that failed before it.
-        foreign = {
-            word
-            for lesson in lessons
-            if written in lesson.lesson.partition(WORKED)[2]
-            for word in _words(lesson.request) & (_values(written) | _values(lesson.failing_call or ""))
-        }
-        earlier = [text.head for text in conversation.begin.asked_before.values()]
-        seen = [conversation.task, *earlier, *(result.output.head for result in results if not result.failure)]
-        if foreign and not foreign <= _words(" ".join(seen)):
+        if any(_has_its_call(written, lesson, seen) or _has_its_number(call, lesson, seen) for lesson in lessons):
             message = f"{written} was not made, as it has the values of an earlier request, quoted in a lesson."
             return Failure(type=COPIED, message=message, teaches=False)
     return None
+
+
+def _has_its_call(written: str, lesson: Lesson, seen: str) -> bool:
+    """Whether it is the lesson's call, with words that the lesson's request gave it and this task does not."""
+    if written not in lesson.lesson.partition(WORKED)[2]:
+        return False
+    foreign = _words(lesson.request) & (_values(written) | _values(lesson.failing_call or ""))
+    return bool(foreign) and not foreign <= _words(seen)
+
+
+def _has_its_number(call: CallRequest, lesson: Lesson, seen: str) -> bool:
+    """Whether it has an amount, a date or an id of the lesson's request, however that is punctuated."""
+    numbers = (re.sub(r"\D", "", str(value)) for value in leaves(call.arguments))
+    patterns = (r"(?<!\d)" + r"\W?".join(digits) + r"(?!\d)" for digits in numbers if 3 <= len(digits) <= 30)
+    return any(re.search(pattern, lesson.request) and not re.search(pattern, seen) for pattern in patterns)
 
 
 def _values(call: str) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -12,7 +13,7 @@ from hardwon.core.conversation import PAGER
 from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall, Verdict
 from hardwon.journal.reading import StepTree
 from hardwon.learning import clusters
-from hardwon.learning.lessons import mask_call
+from hardwon.learning.lessons import leaves, mask_call
 
 _CALLS_TO_A_CURE = 10
 _LONGEST_SEQUENCE = 12
@@ -43,8 +44,7 @@ class Occurrence:
 
 def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
     known = tool if tool in start.tools and failure.type != "UnknownTool" else None
-    values = _leaves(json.loads(arguments.head)) if arguments and not arguments.blob else ()
-    signature = clusters.signature(failure.message, values)
+    signature = clusters.signature(failure.message, _values(arguments))
     return Fault(clusters.cluster_id(start.project, start.scope, known, failure, signature), signature, known)
 
 
@@ -126,7 +126,7 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
             turn=turn,
             context=f"Calling {call.name} with {call.arguments.head}",
             failing_call=_written(call),
-            cure=_cure(fault, later),
+            cure=_cure(fault, call, later),
         )
 
 
@@ -138,10 +138,23 @@ def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, 
     )
 
 
-def _cure(fault: Fault, later: list[ToolCall]) -> list[str]:
+def _cure(fault: Fault, failed: ToolCall, later: list[ToolCall]) -> list[str]:
     worked = [call for call in later if not call.failure]
     last = next((n for n, call in enumerate(worked) if fault.tool in (None, call.name)), None)
-    return [] if last is None else [_written(call) for call in worked[: last + 1][-3:]]
+    if last is None or _rounds(failed, worked[last]):
+        return []
+    return [_written(call) for call in worked[: last + 1][-3:]]
+
+
+def _rounds(failed: ToolCall, worked: ToolCall) -> bool:
+    """Rounding a number gets a call past a tool's check by changing the task. Later runs must not learn that."""
+    before, after = ({str(value) for value in _values(call.arguments)} for call in (failed, worked))
+    fractions = (re.fullmatch(r"(\d{1,30})[.,]\d*[1-9]\d*", value[:60]) for value in before - after)
+    return any({found[1], str(int(found[1]) + 1)} & (after - before) for found in fractions if found)
+
+
+def _values(arguments: Text | None) -> list[object]:
+    return list(leaves(json.loads(arguments.head))) if arguments and not arguments.blob else []
 
 
 def _tool_calls(step: StepTree) -> list[tuple[str, ToolCall]]:
@@ -150,11 +163,3 @@ def _tool_calls(step: StepTree) -> list[tuple[str, ToolCall]]:
 
 def _written(call: ToolCall) -> str:
     return mask_call(call.name, call.arguments.head)
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield value

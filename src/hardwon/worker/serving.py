@@ -67,7 +67,8 @@ async def serve(
             workflow_runner=workflow_runner(),
             max_concurrent_activities=slots,
             max_cached_workflows=max(slots, 100),
-            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            # Any shorter, and a busy worker loses its tasks and must read their histories again.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             graceful_shutdown_timeout=timedelta(seconds=drain),
         )

@@ -12,6 +12,9 @@ from hardwon.core import ids, state
 from hardwon.workflows import calling
 
 _PAUSE = 1.0
+_LONGEST_PAUSE_BUSY = 30.0
+_PAUSE_PER_WRITE = 15
+"""A write is slow when the worker or the sink is busy. Pausing in proportion leaves their time to the chains."""
 _SHORTEST_PAUSE_AWAY = 10.0
 _LONGEST_PAUSE = 300.0
 _MOST_PENDING = 2000
@@ -64,10 +67,14 @@ class Projector:
         pause = _PAUSE
         while self._sink.live:
             await calling.wait(lambda: self._stopping or self._sink.pending != [])
+            await calling.wait(lambda: self._stopping, pause)  # entries come in bursts, which one write can carry
             if self._stopping:
                 return
-            pause = _PAUSE if await self._flush() else min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
-            await calling.wait(lambda: self._stopping, pause)
+            began = workflow.time()
+            if await self._flush():
+                pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
+            else:
+                pause = min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
 
     async def _flush(self) -> bool:
         self._sending, self._sink.pending = self._sink.pending, []
