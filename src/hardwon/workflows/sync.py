@@ -67,7 +67,6 @@ class Projector:
         pause = _PAUSE
         while self._sink.live:
             await calling.wait(lambda: self._stopping or self._sink.pending != [])
-            await calling.wait(lambda: self._stopping, pause)  # entries come in bursts, which one write can carry
             if self._stopping:
                 return
             began = workflow.time()
@@ -75,6 +74,7 @@ class Projector:
                 pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
             else:
                 pause = min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
+            await calling.wait(lambda: self._stopping, pause)
 
     async def _flush(self) -> bool:
         self._sending, self._sink.pending = self._sink.pending, []
