@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from hardwon import AlreadyDecided, HardwonError, UsageError, tool
-from hardwon.testing import call, calls, say
+from hardwon.testing import call, calls, error, say
 from support.chains import PARK_OFTEN, Gate, chain, echo
 from support.project import HARDWON, Stack, until
 from support.served import finish, served, soon
@@ -169,3 +169,15 @@ def test_a_terminal_is_asked_and_sees_the_answer_once(project, model):
         os.close(ours)
     assert project.ledger() == ["2"] and "too little" in model.requests[1].last
     assert screen.count("one two \\x1b[2J three four five\r\n") == 1 and "\x1b" not in screen
+
+
+async def test_a_second_approval_does_not_cut_short_the_wait_for_a_provider(project, model):
+    model.script([error(429, headers={"retry-after": "2"}).after(1), "done"])
+    async with served(project) as client:
+        handle = await client.start("Publish", chain=chain(("post", {"approval": True})))
+        (asked,) = await waiting(handle)
+        await handle.approve(asked.call)
+        await soon(lambda: model.requests)
+        await handle.approve(asked.call)
+        await handle.result()
+    assert model.requests[1].time - model.requests[0].time >= 3

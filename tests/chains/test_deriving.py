@@ -2,8 +2,10 @@
 
 import pytest
 
-from hardwon import ChainFailed
+from hardwon import ChainFailed, ToolContext, tool
+from hardwon.activities.launching import new_execution_id
 from hardwon.client import erasing
+from hardwon.core.inputs import RetryInput
 from hardwon.testing import call, error
 from support.chains import Gate, chain, echo
 from support.served import finish, served, soon
@@ -27,6 +29,7 @@ def test_a_follow_up_has_the_earlier_turns_and_pays_only_for_its_own(project, mo
         "Six times seven?", None, "42", "42", "Plus one?", "43", "Again?"
     ]  # fmt: skip
     assert second["usage"]["total_tokens"] == 15 and len(project.nodes("chain_execution", scope="ada")) == 4
+    assert len(project.nodes("llm_call", executionId=second["id"])) == 1
     assert project.json("show", second["id"])["derived_from"] == first["id"]
     assert project.json("show", second["id"], "--call", "1")["messages"] == model.requests[0].messages
     assert project.json("show", second["id"], "--call", "4")["messages"] == model.requests[2].messages
@@ -113,3 +116,71 @@ def test_a_fork_goes_on_with_an_edited_chain_file(project, model):
         "Did you mean 'request'"
         in project.cli("fork", origin, "--step", "b", "--prompt", "{{ requst }}", status=2).stderr
     )
+
+
+async def retry(client, failed):
+    return await client.submit(RetryInput(retry=failed.id), new_execution_id(), None, client.project)
+
+
+async def test_the_same_call_keeps_its_key_in_a_retry_and_in_a_fork(project):
+    keys = []
+
+    @tool(idempotent=True)
+    def pay(cents: int, ctx: ToolContext):
+        keys.append(ctx.idempotency_key)
+        return {}["receipt"] if len(keys) == 1 else "paid"
+
+    def paying(cents):
+        return chain(("pay", {"tool": "pay", "args": {"cents": cents}}))
+
+    async with served(project, pay) as client:
+        run = await (await retry(client, await finish(client, chain=paying(5)))).result()
+        for options in ({}, {}, {"chain": paying(6)}, {"repeat": True}):
+            run = await (await client.fork(run.id, "pay", **options)).result()
+    assert keys[:4] == [keys[0]] * 4 and len(set(keys[3:])) == 3
+
+
+async def test_a_retry_asks_before_it_repeats_a_call_whose_result_was_of_no_use(project):
+    paid = []
+
+    @tool
+    def pay():
+        paid.append(1)
+        return object()
+
+    async with served(project, pay) as client:
+        handle = await retry(client, await finish(client, chain=chain(("pay", {"tool": "pay"}))))
+        (asked,) = await soon(handle.approvals)
+        await handle.cancel()
+    assert "may have taken effect" in asked.warning and paid == [1]
+
+
+async def test_one_scopes_unknown_outcome_does_not_block_anothers_call(project, model):
+    paid = []
+
+    @tool
+    def refund(cents: int, ctx: ToolContext):
+        paid.append(ctx.scope)
+        if ctx.scope == "acme":
+            raise ConnectionResetError("lost")
+
+    model.script(lambda request: "done" if request.results else call("refund", cents=500))
+    each = {"for_each": ["acme", "birch"], "concurrency": 1, "chain": "agent", "scope": "{{ item }}"}
+    async with served(project, refund) as client:
+        await finish(client, chain=chain(("each", each)))
+    assert paid == ["acme", "birch"]
+
+
+async def test_a_branch_that_is_skipped_once_keeps_its_conversation(project, model):
+    model.script(echo)
+    router = chain(
+        *(
+            (name, {"when": f"'{name}' in request", "chain": "agent", "prompt": "{{ request }}"})
+            for name in ("billing", "tech")
+        )
+    )
+    async with served(project) as client:
+        result = await finish(client, "billing 1", chain=router, lessons=False)
+        for request in ("tech 2", "billing 3"):
+            result = await finish(client, request, continues=result.id)
+    assert [content for _, content in said(model.requests[-1])] == ["billing 1", "<billing 1>", "billing 3"]

@@ -83,7 +83,11 @@ async def test_a_reviewer_sends_an_answer_back_and_its_reasons_become_a_lesson(p
     assert "check → rejected: It is in English." in project.cli("show", result.id).stdout
 
 
-@pytest.mark.parametrize("objection", [False, "Too short.", ["Too short."], ToolError("Too short.")], ids=repr)
+class TooShort(ToolError):
+    pass
+
+
+@pytest.mark.parametrize("objection", [False, "Too short.", ["Too short."], TooShort("Too short.")], ids=repr)
 async def test_a_tool_reviews_a_bounded_number_of_times(project, model, objection):
     @tool(idempotent=True)
     def long_enough(text: str):

@@ -7,14 +7,19 @@ import sys
 from pathlib import Path
 
 import mcp_types as types
+from mcp import MCPError
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 NAMES = ["environment", "calculator", "die", "files.read"]
 TEXT = {"type": "object", "properties": {"text": {"type": ["string", "null"]}}}
+trouble = []
+"""Once a call has had a text, the server lists no tools."""
 
 
 async def list_tools(context, params):
+    if trouble:
+        raise MCPError(types.INTERNAL_ERROR, "busy")
     page = int((params and params.cursor) or 0)
     hints = types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)
     tool = types.Tool(name=NAMES[page], input_schema=TEXT, annotations=hints)
@@ -24,6 +29,9 @@ async def list_tools(context, params):
 async def call_tool(context, params):
     with Path("ledger").open("a") as ledger:
         print(params.name, file=ledger)
+    if text := (params.arguments or {}).get("text"):
+        trouble.append(text)
+        await asyncio.sleep(2)
     if params.name == "die":
         os._exit(1)
     facts = {"pid": os.getpid(), "tool": params.name, "env": dict(os.environ)}

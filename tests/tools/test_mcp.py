@@ -10,7 +10,7 @@ import pytest
 from hardwon.testing import call
 from support.chains import chain
 from support.project import Process, until
-from support.served import finish, served
+from support.served import finish, served, soon
 
 COMMAND = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
 STDIO = f"[mcp.kit]\ncommand = {json.dumps(COMMAND)}\n"
@@ -84,3 +84,14 @@ async def test_an_http_server_gets_its_key_and_may_restart(project, monkeypatch)
 def test_check_says_why_a_server_cannot_be_used(offline, settings, status, message):
     offline.configure(settings)
     assert message in offline.cli("check", status=status).stderr
+
+
+async def test_a_server_in_trouble_is_replaced_but_not_under_a_call(project):
+    project.configure(STDIO)
+    async with served(project) as client:
+        slow = await client.start("x", chain=chain(("a", {"tool": "environment", "args": {"text": "slow"}})))
+        await soon(project.ledger)
+        beside = await finish(client, chain=ONE_CALL)
+        first = await slow.result()
+        later = await finish(client, chain=ONE_CALL)
+    assert beside.status == "completed" and later.output["pid"] != first.output["pid"]

@@ -59,7 +59,7 @@ async def _of_tool(run: RunJournal, frame: str) -> Outcome:
     call = await run.need(ids.tool_call(frame, 0, 0), ToolCall)
     if call.failure is None:
         return Outcome("completed", call.output, call.structured)
-    if ids.split_frame(frame)[1] == "r" and call.failure.type == "ToolError":
+    if ids.split_frame(frame)[1] == "r" and call.failure.refusal:
         return Outcome("completed", await run.keep(call.failure.message))  # a reviewer's way to give reasons
     return Outcome("failed", failure=call.failure, inherited=True)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hardwon.activities import snapshot
+from hardwon.activities import keys, snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.core import checking, ids
 from hardwon.core.chain import Chain
@@ -20,7 +20,7 @@ from hardwon.journal.reading import RunTree, StepTree, read_tree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 
-_INHERITED = {"scope", "metadata", "lessons", "learn", "protocol", "model", "guarded"}
+_INHERITED = {"scope", "metadata", "lessons", "learn", "protocol", "model", "guarded", "keys"}
 _NEVER_MADE = ("BadArguments", "ApprovalRejected", "ApprovalTimedOut", "ToolMissing")
 
 
@@ -101,7 +101,12 @@ class Origins:
         done = _side_effects(copier.tree, set(await copier.target.names()))
         inputs = snapshot.with_defaults(point.resolved.chain, await copier.origin.value(copier.tree.start.inputs))
         guarded = [] if given.repeat else sorted({*done, *copier.tree.start.guarded})
-        return {"guarded": guarded, "inputs": await copier.target.keep_value(inputs)}
+        keyed = [name for name, tool in self.tools.items() if tool.spec.idempotent and tool.context_parameters]
+        return {
+            "guarded": guarded,
+            "keys": {} if given.repeat else await keys.used_in(copier.origin, copier.tree, keyed),
+            "inputs": await copier.target.keep_value(inputs),
+        }
 
     async def _fork_point(self, given: ForkInput) -> _ForkPoint:
         began = await self._ended(given.fork, "forked", "completed", "failed", "cancelled")

@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import prompts
-from hardwon.activities import approvals
+from hardwon.activities import approvals, keys
 from hardwon.activities.paging import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
@@ -60,8 +60,9 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
     else:
         reply = await run.need(ids.model_call(frame, turn), ModelCall)
         request, author = reply.calls[index or 0], reply.reused_from
-    key = ids.digest(author or run.execution, position)
-    entry = await _ToolCall(runtime, run, await run.start(), begin, position, request, key).result()
+    start = await run.start()
+    key = keys.of_call(start, author, position, request.name, request.arguments)
+    entry = await _ToolCall(runtime, run, start, begin, position, request, key).result()
     if isinstance(entry, state.Called):
         return entry
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
@@ -122,7 +123,7 @@ class _ToolCall:
         opening = await attempts.settle(run, self._position, ToolCall, owner, repeatable=repeatable)
         if isinstance(opening, ToolCall):
             return opening
-        marker, cut_short = self._marker(arguments), opening.interrupted
+        marker, cut_short = await self._marker(arguments), opening.interrupted
         # A step has no model to find another way, so in a retry a person decides whether its call is made again.
         inherited = bool(
             self._is_step
@@ -151,6 +152,8 @@ class _ToolCall:
             return await self._record(outcome.value or "" if structured else outcome.output, structured=structured)
         if outcome.unknown and not repeatable:
             return await self._unknown(marker, outcome.failure)
+        if outcome.ran and not repeatable:
+            return await self._unknown(marker, outcome.failure, "Do not repeat this call.")
         if outcome.transient and repeatable and opening.errors + 1 < MOST_ERRORS:
             await attempts.fail(run, self._position, opening, self._runtime.scrubbed(outcome.failure))
             delay = timedelta(seconds=0.5 * 2**opening.errors)
@@ -238,16 +241,21 @@ class _ToolCall:
         if isinstance(found, ToolCall):
             return found
         if found.interrupted and not spec.idempotent:
-            return await self._unknown(self._marker(self._request.arguments), _INTERRUPTED)
+            return await self._unknown(await self._marker(self._request.arguments), _INTERRUPTED)
         return await self._failed(failure, advice)
 
-    def _marker(self, arguments: dict[str, Any]) -> str:
+    async def _marker(self, arguments: dict[str, Any]) -> str:
+        """Name what makes two calls identical. For a tool that reads its context, that is part of it."""
         values = json.dumps(to_jsonable_python(arguments, fallback=repr), sort_keys=True)
-        return ids.unknown_outcome(ids.digest(self._request.name, values))
+        tool, context = self._runtime.tools.get(self._request.name), None
+        if tool and tool.context_parameters:
+            inputs = await self._inputs()
+            context = (self._begin.scope, inputs.blob or inputs.head)
+        return ids.unknown_outcome(ids.digest(self._request.name, values, context))
 
-    async def _unknown(self, marker: str, failure: Failure) -> ToolCall:
+    async def _unknown(self, marker: str, failure: Failure, advice: str = _UNKNOWN) -> ToolCall:
         await self._run.claim(marker, UnknownOutcome(position=self._position))
-        return await self._failed(failure, _UNKNOWN)
+        return await self._failed(failure, advice)
 
     async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
         failure, lesson = self._runtime.scrubbed(failure), None

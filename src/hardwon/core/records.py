@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from hardwon.core.chain import Budget, Chain, Protocol, Step
+from hardwon.core.errors import ToolError
 
 FORMAT = 1
 """The version of the journal's layout and of these entries."""
@@ -59,6 +60,8 @@ class Failure(Record):
     stack: str = ""
     teaches: bool = True
     """False for outages, bad keys and the like, which no agent could have avoided."""
+    refusal: bool = False
+    """Whether a tool raised ToolError, and so meant it."""
 
     @property
     def trace(self) -> str:
@@ -71,6 +74,7 @@ class Failure(Record):
             message=str(error) or type(error).__name__,
             stack="".join(traceback.format_exception(error)),
             teaches=teaches,
+            refusal=teaches and isinstance(error, ToolError),
         )
 
 
@@ -162,6 +166,8 @@ class RunStart(Record):
     derivation: Literal["retry", "fork", "follow-up"] | None = None
     guarded: list[str] = []
     """In a fork: the tools with side effects that the origin called after that point. Each call needs approval."""
+    keys: dict[str, str] = {}
+    """In a fork: the idempotency keys of the origin's calls, which the same calls get again."""
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
 

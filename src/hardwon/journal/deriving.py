@@ -57,6 +57,10 @@ class Copier:
                 tasks = begin.asked_before | ({begin.asked_at: begin.task} if turns > begin.asked_at else {})
                 await self._calls(step, turns)
                 await self._write(ids.prior(step.frame), Prior(turns=turns, asked_at=turns, asked_before=tasks))
+        ended = {step.frame for step in self.tree.steps if step.end}
+        for position in await self.origin.positions():
+            if position.endswith(".prior") and ids.owner(position) not in ended:  # its chain was skipped this time
+                await self._prior(position)
 
     async def first_turns(self, step: StepTree, turns: int) -> None:
         """Copy a step's first turns, and leave it to begin afresh."""
@@ -86,8 +90,8 @@ class Copier:
         match step.begin.step.shape:
             case "agent":
                 worth_keeping = turns > step.begin.asked_at
-            case "tool":  # a call whose outcome is in doubt must keep its idempotency key
-                worth_keeping = any(not (call.failure and call.failure.teaches) for call in step.calls.values())
+            case "tool":  # however a call failed, it may have had its effect, and must keep its idempotency key
+                worth_keeping = bool(step.calls)
             case _:
                 worth_keeping = step.frame in self._below
         if not worth_keeping:

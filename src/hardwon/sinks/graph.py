@@ -29,7 +29,13 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
     if (tree := await read_tree(run, positions)) is None:
         return
     start = tree.start
-    calls = [(step, position, call) for step in tree.steps for position, call in step.calls.items()]
+    # A follow-up's earlier turns have their nodes in the runs that it is derived from.
+    calls = [
+        (step, at, call)
+        for step in tree.steps
+        for at, call in step.calls.items()
+        if ids.turn_of(at) >= step.begin.asked_at
+    ]
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],

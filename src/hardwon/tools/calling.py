@@ -33,6 +33,8 @@ class Outcome:
     transient: bool = False
     unknown: bool = False
     """Whether the call may have had its effect though it gave no result."""
+    ran: bool = False
+    """Whether it ran to its end, and only its result is of no use."""
 
 
 async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> Outcome:
@@ -85,12 +87,12 @@ def _returned(value: object) -> Outcome:
         output = value if isinstance(value, str) else text or data or ""
     except Exception as error:
         message = f"The tool ran, but its result, a {type(value).__name__}, cannot be written as JSON: {error}"
-        return Outcome(failure=Failure(type="BadResult", message=message))
+        return Outcome(failure=Failure(type="BadResult", message=message), ran=True)
     if (size := max(len(output), len(data or ""))) > limits.RESULT:
         message = (
             f"The tool ran, but its result has {size:,} characters and the limit is {limits.RESULT:,}. Ask it for less."
         )
-        return Outcome(failure=Failure(type="ResultTooLarge", message=message))
+        return Outcome(failure=Failure(type="ResultTooLarge", message=message), ran=True)
     return Outcome("(no output)" if value is None or not output else output, data)
 
 

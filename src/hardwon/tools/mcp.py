@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import IO, Any
 
 import httpx2
@@ -41,6 +41,7 @@ class Server:
         self._client: Client | None = None
         self._holder: asyncio.Task[None] | None = None
         self._release = asyncio.Event()
+        self._calls = 0
 
     async def listed(self) -> list[mcp_types.Tool]:
         client, cursor = await self._connected(), None
@@ -61,12 +62,15 @@ class Server:
             client = await self._connected()
         except HardwonError as error:
             raise TransientToolError(str(error)) from None
+        self._calls += 1
         try:
             return await client.call_tool(tool, arguments)
         except Exception as error:
             if isinstance(error, MCPError) and error.code in _REFUSALS:
                 raise ToolError(error.message) from None
             raise ConnectionError(f"The MCP server {self.name} gave no result: {_cause(error)}") from None
+        finally:
+            self._calls -= 1
 
     async def close(self) -> None:
         self._client = None
@@ -76,7 +80,7 @@ class Server:
 
     async def _connected(self) -> Client:
         """A dead server is found before a call is sent, while it is still certain that the call had no effect."""
-        if (client := self._client) and await _is_alive(client):
+        if (client := self._client) and await self._is_alive(client):
             return client
         async with self._lock:
             if self._client is None or self._client is client:
@@ -85,6 +89,16 @@ class Server:
                 self._holder = asyncio.create_task(self._hold(opened, self._release))
                 self._client = await asyncio.shield(opened)
             return self._client
+
+    async def _is_alive(self, client: Client) -> bool:
+        """A server that is silent or gives an error is busy if it has calls under way, and otherwise stuck."""
+        try:
+            await asyncio.wait_for(client.list_tools(cache_mode="bypass"), _PING_TIMEOUT)
+        except (TimeoutError, MCPError) as error:
+            return self._calls > 0 and getattr(error, "code", None) != mcp_types.CONNECTION_CLOSED
+        except Exception:
+            return False
+        return True
 
     async def _hold(self, opened: asyncio.Future[Client], release: asyncio.Event) -> None:
         """The SDK's connection must be opened and closed by one task."""
@@ -194,16 +208,6 @@ async def _chosen(server: Server) -> list[mcp_types.Tool]:
             if name not in names:
                 raise UsageError(f"[mcp.{server.name}] {key}: the server has no tool {name!r}. {suggest(name, names)}")
     return [tool for tool in listed if entry.tools is None or tool.name in entry.tools]
-
-
-async def _is_alive(client: Client) -> bool:
-    """A server that is too busy to answer is alive, and so is one that answers with an error of its own."""
-    try:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(client.list_tools(cache_mode="bypass"), _PING_TIMEOUT)
-    except Exception:
-        return False
-    return True
 
 
 def _text(block: Any) -> str:

@@ -108,8 +108,10 @@ class Node:
     async def sit_out(self) -> None:
         """Sleep until the frame's wait is over or answered, or it should stop."""
         frame = self.frame
-        while (
-            frame.wait and not (frame.answer or self.should_stop) and (left := frame.wait.until - workflow.time()) > 0
-        ):
-            if not await calling.wait(lambda: frame.answer is not None or self.should_stop, left):
+
+        def is_cut_short() -> bool:
+            return bool(frame.wait and frame.wait.approval and frame.answer) or self.should_stop
+
+        while frame.wait and not is_cut_short() and (left := frame.wait.until - workflow.time()) > 0:
+            if not await calling.wait(is_cut_short, left):
                 return

@@ -26,9 +26,12 @@ CALL () {
                 c.tested = c.tested + toInteger(row.recurred IS NOT NULL),
                 c.recurred = c.recurred + toInteger(coalesce(row.recurred, false))
 }
-CALL (e) {
-  MATCH (n:failure_pattern|success_pattern)-[:occurred_in]->(e) WHERE $placing IS NOT NULL AND n.embeddingModel = ''
-    AND n.id IN [row IN $failures + $successes | row.id]
+CALL () {
+  CALL () {
+    UNWIND $failures AS row MATCH (n:failure_pattern {id: row.id}) RETURN n
+    UNION ALL UNWIND $successes AS row MATCH (n:success_pattern {id: row.id}) RETURN n
+  }
+  WITH n WHERE $placing IS NOT NULL AND n.embeddingModel = ''
   SET n.embeddingModel = $placing.model, n.space = $placing.space
   WITH n CALL db.create.setNodeVectorProperty(n, 'embedding', $placing.vector)
 }
