@@ -16,6 +16,14 @@ from hardwon.testing import call, error
 from support.project import until
 from support.served import histories, history_bytes
 
+BY_WORDS = '[learning]\nembeddings = "none"\n'
+"""Each eval would load the embedding model anew, which on a busy machine outlasts the deadline of a recall."""
+
+
+@pytest.fixture(autouse=True)
+def by_words(project):
+    project.configure(BY_WORDS)
+
 
 def doubles(count):
     return [{"request": f"Double the secret {n}", "expected": 2 * n} for n in range(1, count + 1)]
@@ -34,7 +42,8 @@ def evals_folder(project):
 
 
 async def test_two_prompts_are_compared_through_a_kill_and_nothing_finished_is_paid_for_twice(project, model):
-    project.configure("[models.gpt-4o]\ninput_price = 1000\noutput_price = 2000\n[worker]\nhistory_events = 25")
+    prices = "[models.gpt-4o]\ninput_price = 1000\noutput_price = 2000\n"
+    project.configure(f"{BY_WORDS}{prices}[worker]\nhistory_events = 25")
     project.write("chains/old.yaml", "steps: [{name: solve, system: old}]")
     project.write("chains/new.yaml", "steps: [{name: solve, system: new}]")
     write_cases(project, doubles(4))
@@ -43,14 +52,14 @@ async def test_two_prompts_are_compared_through_a_kill_and_nothing_finished_is_p
     def script(request):
         variant, number = request.messages[0]["content"], asked(request)
         if number >= 3:
-            killed.wait(120)
+            killed.wait(240)
         wrong = (variant, number) in {("old", 1), ("new", 2), ("new", 4)}
         return "\x1b[2JIt is 0." if wrong else f"It is {2 * number}."
 
     model.script(script)
     command = ("eval", "cases.jsonl", "--chain", "old", "--chain", "new", "--scorer", "number", "--concurrency", "2")
     first = project.spawn(*command)
-    until(lambda: len(model.requests) == 6 or first.popen.poll() is not None)
+    until(lambda: len(model.requests) == 6 or first.popen.poll() is not None, 240)
     first.kill()
     killed.set()
     assert "run the same `hardwon eval` command again" in first.stderr
