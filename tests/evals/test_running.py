@@ -17,7 +17,7 @@ from support.project import until
 from support.served import histories, history_bytes
 
 BY_WORDS = '[learning]\nembeddings = "none"\n'
-"""Each eval would load the embedding model anew, which on a busy machine outlasts the deadline of a recall."""
+"""Or each eval would load the embedding model anew."""
 
 
 @pytest.fixture(autouse=True)
