@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def anonymous(value):
         return {key: anonymous(item) for key, item in value.items() if key not in MACHINE}
     if isinstance(value, list):
         return [anonymous(item) for item in value]
-    return value
+    return re.sub(r"^\d+@.*(-\w{32})$", r"worker\1", value) if isinstance(value, str) else value  # a sticky queue
 
 
 def evaluate(project):

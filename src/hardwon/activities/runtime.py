@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
@@ -24,6 +25,8 @@ T = TypeVar("T")
 RECALL_DEADLINE = 5.0
 CURRENT_RUN: ContextVar[str | None] = ContextVar("hardwon_run", default=None)
 """The execution that this task works for, which marks its log lines."""
+
+log = logging.getLogger("hardwon")
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,11 @@ class Runtime:
     async def remembered(self, start: RunStart, ask: Callable[[Memory], Awaitable[T]]) -> T | None:
         """Ask the memory, if this run may. A run never fails, or waits long, for want of a lesson."""
         if start.lessons and self.memory:
-            with suppress(GraphUnavailable, TimeoutError):
-                return await asyncio.wait_for(ask(self.memory), RECALL_DEADLINE)
+            try:
+                with suppress(GraphUnavailable):  # the sink says so, once
+                    return await asyncio.wait_for(ask(self.memory), RECALL_DEADLINE)
+            except TimeoutError:
+                log.warning("Recall took over %g s, so a step goes on without lessons.", RECALL_DEADLINE)
         return None
 
     def scrubbed(self, failure: Failure) -> Failure:
