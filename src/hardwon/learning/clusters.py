@@ -43,6 +43,8 @@ class Evidence:
 
     tested: int
     recurred: int
+    withdrawn: bool = False
+    """Whether a person has retired the lesson."""
 
     @property
     def helps(self) -> float:
@@ -52,8 +54,8 @@ class Evidence:
     @property
     def retired(self) -> bool:
         """Whether the failure comes back over four times in five, at 95% confidence (Wilson). That takes 16 steps."""
-        if not self.tested:
-            return False
+        if self.withdrawn or not self.tested:
+            return self.withdrawn
         n, rate, z = self.tested, self.recurred / self.tested, 1.96
         margin = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
         return (rate + z * z / (2 * n) - margin) / (1 + z * z / n) > _RETIRED_ABOVE

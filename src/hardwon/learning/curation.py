@@ -38,7 +38,7 @@ async def clusters(graph: Graph, scope: str | None, since: str, limit: int) -> l
     """Return the most frequent faults first."""
     found = []
     for row in await graph.run("clusters", scope=scope, since=since, limit=limit):
-        retired = Evidence(row["tested"], row["recurred"]).retired
+        retired = Evidence(row["tested"], row["recurred"], bool(row.pop("withdrawn"))).retired
         found.append(
             Cluster(status="not taught" if not row.pop("teaches") else "retired" if retired else "active", **row)
         )
@@ -77,6 +77,12 @@ async def add(index: Index, text: str, request: str, scope: str, tool: str | Non
 async def edit(graph: Graph, id: str, text: str) -> None:
     """Replace the lesson of a failure's cluster. Its record starts afresh, so a retired one is given again."""
     if not await graph.run("edit_lesson", id=id, lesson=_checked(text)):
+        raise HardwonError(f"This project has no lesson {id[:80]!r}. `hardwon failures` lists them.")
+
+
+async def retire(graph: Graph, id: str) -> None:
+    """Stop giving the lesson of a failure's cluster, until it is edited. Its failures are still counted."""
+    if not await graph.run("retire_lesson", id=id):
         raise HardwonError(f"This project has no lesson {id[:80]!r}. `hardwon failures` lists them.")
 
 

@@ -142,7 +142,7 @@ async def describe_past_runs(memory: Memory | None, query: str, scope: str) -> s
 
 
 def _evidence(row: Row) -> Evidence:
-    return Evidence(row.get("tested") or 0, row.get("recurred") or 0)
+    return Evidence(row.get("tested") or 0, row.get("recurred") or 0, bool(row.get("withdrawn")))
 
 
 def _lesson(score: float, row: Row) -> Lesson:

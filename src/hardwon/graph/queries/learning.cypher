@@ -108,6 +108,7 @@ WITH n, c, cosine, coalesce(solved, n) AS f
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
        f.failingCall AS failingCall, f.taskDescription AS source,
        coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
+       c.withdrawn AS withdrawn,
        f.solves IS NOT NULL AS cured, f.errorType AS errorType, c.lesson IS NOT NULL AS taught, n.timestamp AS time, cosine, n.taskDescription AS request,
        CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
 ORDER BY cosine DESC
@@ -121,7 +122,8 @@ CALL (c) {
 }
 RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
        f.failingCall AS failingCall, f.taskDescription AS source,
-       coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred
+       coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
+       c.withdrawn AS withdrawn
 LIMIT 1
 
 // name: clusters
@@ -139,7 +141,7 @@ CALL (c) {
 }
 RETURN id, c.scope AS scope, c.errorType AS error_type, c.tool AS tool, c.signature AS signature, count, first_seen,
        last_seen, examples, coalesce(c.lesson, c.written, learnt) AS lesson, c.teaches AS teaches, c.given AS given,
-       c.tested AS tested, c.recurred AS recurred
+       c.tested AS tested, c.recurred AS recurred, c.withdrawn AS withdrawn
 ORDER BY count DESC, last_seen DESC
 
 // name: add_lesson
@@ -151,7 +153,13 @@ MERGE (f)-[:instance_of]->(c)
 // name: edit_lesson
 OPTIONAL MATCH (f:failure_pattern {id: $id})
 MATCH (c:failure_cluster {id: coalesce(f.clusterId, $id)}) WHERE c.project = $project
-SET c.lesson = $lesson, c.given = 0, c.tested = 0, c.recurred = 0
+SET c.lesson = $lesson, c.given = 0, c.tested = 0, c.recurred = 0, c.withdrawn = null
+RETURN c.id AS id
+
+// name: retire_lesson
+OPTIONAL MATCH (f:failure_pattern {id: $id})
+MATCH (c:failure_cluster {id: coalesce(f.clusterId, $id)}) WHERE c.project = $project
+SET c.withdrawn = true
 RETURN c.id AS id
 
 // name: unwritten
