@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning bench bench-alone
+.PHONY: demo install test test-ollama lint format chaos histories bench-durability bench-recall bench-learning bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -46,6 +46,9 @@ bench: install
 
 bench-alone: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/alone.py $(ARGS)
+
+bench-ui: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/dashboard.py $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing hardwon and its Python packages into .venv (about 100 MB)."

@@ -31,5 +31,7 @@ MATCH (e:chain_execution)
 WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope) AND e.status <> 'running'
 RETURN left(e.startTime, 10) AS day, count(e) AS runs, sum(toInteger(e.status = 'failed')) AS failed,
        sum(e.inputTokens) AS input_tokens, sum(e.outputTokens) AS output_tokens, sum(e.totalTokens) AS total_tokens,
-       sum(e.cost) AS cost, count(e) - count(e.cost) AS unpriced_runs
+       CASE WHEN count(e.cost) > 0 THEN sum(e.cost) END AS cost, count(e) - count(e.cost) AS unpriced_runs,
+       sum(toInteger(e.status = 'completed')) AS completed,
+       {p50: percentileDisc(e.duration, 0.5), p95: percentileDisc(e.duration, 0.95)} AS latency_ms
 ORDER BY day

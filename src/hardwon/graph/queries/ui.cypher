@@ -1,0 +1,64 @@
+// name: runs_by_time
+// A page of runs is one `runs_by_` part, `runs_matching`, an ordering, and `runs_as_rows`.
+MATCH (e:chain_execution) WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
+
+// name: runs_by_field
+// KIND is status, scope or chain, each of which has an index in the order of time.
+MATCH (e:chain_execution) USING INDEX e:chain_execution(project, KIND, startTime)
+WHERE e.project = $project AND e.KIND = $KIND AND e.startTime >= $since AND e.startTime <= $until
+
+// name: runs_by_words
+CALL db.index.fulltext.queryNodes('execution_text', $search) YIELD node AS e
+WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
+
+// name: runs_matching
+  AND (e.startTime < $until OR e.id < $until_id)
+  AND ($status IS NULL OR e.status = $status)
+  AND ($scope IS NULL OR e.scope = $scope)
+  AND ($chain IS NULL OR e.chain = $chain)
+  AND all(word IN $words WHERE
+          toLower(e.userRequest + ' ' + coalesce(e.errorMessage, '') + ' ' + coalesce(e.metadata, '')) CONTAINS word)
+
+// name: runs_in_time_order
+// Naming every key of an index lets Neo4j read it backwards and stop at the limit.
+WITH e ORDER BY e.project DESC, e.startTime DESC, e.id DESC LIMIT $limit
+
+// name: runs_in_field_order
+WITH e ORDER BY e.project DESC, e.KIND DESC, e.startTime DESC, e.id DESC LIMIT $limit
+
+// name: runs_as_rows
+RETURN e {.id, .status, .startTime, .duration, .totalTokens, .cost, .chain, .scope, .derivation, .errorType,
+          userRequest: left(e.userRequest, 300), errorMessage: left(e.errorMessage, 300)} AS run
+
+// name: count_word_matches
+CALL db.index.fulltext.queryNodes('execution_text', $search, {limit: $limit}) YIELD node RETURN count(*) AS count
+
+// name: failures_by_day
+MATCH (f:failure_pattern) WHERE f.project = $project AND f.clusterId IS NOT NULL AND f.timestamp >= $since
+  AND ($scope IS NULL OR f.scope = $scope)
+WITH f.clusterId AS id, left(f.timestamp, 10) AS day, count(*) AS count, max(f.timestamp) AS last
+RETURN id, sum(count) AS count, max(last) AS last, collect([day, count]) AS days ORDER BY count DESC, last DESC
+
+// name: cluster_by_day
+MATCH (f:failure_pattern) WHERE f.project = $project AND f.clusterId = $id AND f.timestamp >= $since
+RETURN left(f.timestamp, 10) AS day, count(*) AS count
+
+// name: cluster_lessons
+UNWIND $ids AS id
+MATCH (c:failure_cluster {id: id}) USING INDEX c:failure_cluster(id) WHERE c.project = $project
+CALL (c) {
+  MATCH (f:failure_pattern {solves: c.id}) WHERE f.timestamp IS NOT NULL
+  WITH f ORDER BY f.solves DESC, f.timestamp DESC LIMIT 1 RETURN collect(f.lessons)[0] AS cured
+}
+CALL (c) {
+  MATCH (f:failure_pattern) WHERE f.project = $project AND f.clusterId = c.id AND f.timestamp IS NOT NULL
+  WITH f ORDER BY f.project DESC, f.clusterId DESC, f.timestamp DESC LIMIT 1 RETURN collect(f.lessons)[0] AS latest
+}
+RETURN c {.id, .scope, .errorType, .tool, .signature, .teaches, .given, .tested, .recurred, .withdrawn,
+          lesson: coalesce(c.lesson, c.written, cured, latest), edited: c.lesson IS NOT NULL} AS cluster
+
+// name: cluster_failures
+MATCH (f:failure_pattern) WHERE f.project = $project AND f.clusterId = $id AND f.timestamp IS NOT NULL
+WITH f ORDER BY f.project DESC, f.clusterId DESC, f.timestamp DESC LIMIT $limit
+RETURN f.executionId AS execution, f.timestamp AS time, f.agentName AS agent, f.taskDescription AS request,
+       left(f.errorMessage, 300) AS message, EXISTS { (f)-[:occurred_in]->() } AS kept
