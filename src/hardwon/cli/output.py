@@ -7,7 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from hardwon.core.figures import count, dollars, duration
 from hardwon.core.text import printable
+
+__all__ = ["count", "dollars", "duration", "note", "say", "say_json", "table"]
 
 
 def say(text: str) -> None:
@@ -21,26 +24,6 @@ def note(text: str) -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(value, indent=2), flush=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(milliseconds: int) -> str:
-    if milliseconds < 1000:
-        return f"{milliseconds} ms"
-    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
-
-
-def dollars(cost: float | None) -> str:
-    return (
-        "unknown"
-        if cost is None
-        else f"${cost:,.2f}"
-        if cost >= 1 or not cost
-        else f"${cost:.6f}".rstrip("0").ljust(5, "0")
-    )
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

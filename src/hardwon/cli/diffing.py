@@ -1,0 +1,86 @@
+"""diff. It starts no service, as it reads the journal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from difflib import unified_diff
+from typing import Any
+
+from hardwon.cli.output import say, say_json, table
+from hardwon.cli.session import open_services, wait_for
+from hardwon.client import listing
+from hardwon.client.client import RunNotFound
+from hardwon.client.comparing import Comparison, Outcome, Parting, Place, compare
+from hardwon.core.figures import change, count, dollars, duration
+from hardwon.core.text import shorten, well_formed
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import RunTree, read_tree
+
+
+def diff(a: str, b: str, as_json: bool) -> None:
+    services = open_services()
+    journal, graph = services.open_journal(), services.open_graph()
+
+    async def read(id: str) -> tuple[RunJournal, RunTree]:
+        start = await listing.find_start(graph, journal, well_formed(id))
+        if start is None or (tree := await read_tree(run := journal.run(start.execution))) is None:
+            raise RunNotFound(id)
+        return run, tree
+
+    async def both() -> Comparison:
+        return await compare(await read(a), await read(b))
+
+    found = wait_for(both())
+    if as_json:
+        return say_json(asdict(found))
+    return say("\n\n".join([f"A {found.ids[0]}\nB {found.ids[1]}", _parting(found.parting), *_tables(found)]))
+
+
+def _parting(parting: Parting | None) -> str:
+    if parting is None:
+        return "The runs were given the same and did the same."
+    a, b = parting.a, parting.b
+    if a and b and a.where == b.where:
+        calls = f" (call {a.call} of A, {b.call} of B)" if a.call else ""
+        heading = f"They first part at {a.where}{calls}:"
+    else:
+        heading = f"They first part where A {_has(a)} and B {_has(b)}:"
+    old, new = (side.text.splitlines() if side else [] for side in (a, b))
+    lines = list(unified_diff(old, new, lineterm="", n=2))
+    return "\n".join([heading, *("  …" if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines[3:])])
+
+
+def _has(place: Place | None) -> str:
+    return f"has {place.where}" if place else "has got no further"
+
+
+def _tables(found: Comparison) -> list[str]:
+    a, b = found.a, found.b
+
+    def row(name: str, field: str, write: Callable[[Any], str] = "{:,}".format) -> list[str]:
+        values = getattr(a, field), getattr(b, field)
+        return [name, *("unknown" if value is None else write(value) for value in values), change(*values, write)]
+
+    totals = [
+        ["", "A", "B", "CHANGE"],
+        ["status", a.status, b.status, ""],
+        ["output", shorten(a.output, 40), shorten(b.output, 40), ""],
+        row("tokens", "tokens"),
+        row("cost", "cost", dollars),
+        row("time", "duration_ms", duration),
+        row("model calls", "model_calls"),
+        row("tool calls", "tool_calls"),
+        *[row("reused calls", "reused_calls")] * bool(a.reused_calls or b.reused_calls),
+    ]
+    steps = [
+        [shorten(pair.name, 40), _step(pair.a), _step(pair.b), "same" if pair.same_output else "differs"]
+        for pair in found.steps
+    ]
+    return [table(totals), table([["STEP", "A", "B", "OUTPUT"], *steps])]
+
+
+def _step(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "not run"
+    return "reused" if outcome.is_reused else f"{outcome.status}, {count(outcome.tokens, 'token')}"

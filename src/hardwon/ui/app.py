@@ -1,0 +1,69 @@
+"""The dashboard's routes, and the page for each kind of error."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+from temporalio.service import RPCError
+
+from hardwon.client.client import RunNotFound
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.graph.connection import GraphUnavailable
+from hardwon.journal.store import StoreUnavailable
+from hardwon.ui.guard import Guard
+from hardwon.ui.pages import diff, failures, fork, picture, run, runs, trends
+from hardwon.ui.site import Site
+from hardwon.worker.services import TemporalUnavailable
+
+_ROUTES = (
+    ("GET", "/", runs.page),
+    ("GET", "/runs/{id}", run.page),
+    ("GET", "/runs/{id}/record", run.record),
+    ("POST", "/runs/{id}/answer", run.answer),
+    ("POST", "/runs/{id}/cancel", run.cancel),
+    ("GET", "/runs/{id}/graph", picture.page),
+    ("GET", "/runs/{id}/fork", fork.page),
+    ("POST", "/runs/{id}/fork", fork.start),
+    ("GET", "/failures", failures.page),
+    ("GET", "/failures/{id}", failures.cluster),
+    ("POST", "/failures/{id}/edit", failures.edit),
+    ("POST", "/failures/{id}/retire", failures.retire),
+    ("GET", "/trends", trends.page),
+    ("GET", "/diff", diff.page),
+)
+
+
+def create_app(site: Site, token: str | None) -> ASGIApp:
+    app = Starlette(
+        routes=[
+            *(Route(path, partial(handler, site), methods=[method]) for method, path, handler in _ROUTES),
+            Mount("/static", StaticFiles(packages=[("hardwon.ui", "static")])),
+        ],
+        exception_handlers=dict.fromkeys((HardwonError, RPCError, HTTPException), partial(_problem, site)),
+    )
+    return Guard(app, token, lambda request: site.render(request, "token", 401))
+
+
+async def _problem(site: Site, request: Request, error: Exception) -> Response:
+    message = str(error)
+    match error:
+        case HTTPException():
+            status, title = error.status_code, "Nothing here"
+            message = "There is no such page." if error.detail == "Not Found" else error.detail
+        case RunNotFound():
+            status, title = 404, "No such run"
+        case RPCError():
+            status, title = 503, "Temporal is out of reach"
+            message = f"Temporal failed a request: {error.message}. Check `hardwon status`, then try again."
+        case GraphUnavailable() | StoreUnavailable() | TemporalUnavailable():
+            status, title = 503, "A service is out of reach"
+        case _:
+            status, title = 400 if isinstance(error, UsageError) else 409, "That cannot be done"
+    return site.render(request, "problem", status, title=title, message=message, passing=status == 503)

@@ -1,0 +1,86 @@
+"""Everything about one row of a run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from hardwon.core import ids, limits
+from hardwon.core.records import Decision, Message, Partial, Record, StepBegin, StepEnd
+from hardwon.journal import attempts
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import messages_sent, read_many
+from hardwon.ui import outline
+from hardwon.ui.slow import SlowWork
+
+_FIRST = 3
+_LAST = 20
+_LONGEST = 2 * limits.HEAD
+
+
+@dataclass(frozen=True)
+class Sent:
+    """The two ends of a conversation, numbered. The call's record has all of it."""
+
+    messages: list[tuple[int, Message, int]]
+    """Each with the number of characters that are cut from it."""
+    total: int
+
+
+async def describe(run: RunJournal, names: Collection[str], position: str, slow: SlowWork) -> dict[str, Any]:
+    frame, kind = ids.owner(position) or "", outline.kind_of(position)
+    begin = await run.need(ids.begin(frame), StepBegin)
+    entry = await (run.get(ids.end(frame), StepEnd) if kind == "step" else run.get(position, Record))
+    is_call = kind in ("model", "tool")
+    tries = await attempts.history(run, position) if is_call else []
+    detail = {
+        "position": position,
+        "kind": kind,
+        "begin": begin,
+        "entry": entry,
+        "attempts": tries,
+        "decision": await run.get(ids.decision(position), Decision),
+        "fork": await _fork_point(run, frame, position if is_call else None),
+    }
+    if kind != "model":
+        return detail
+    if entry is None:
+        return detail | {"so_far": await _so_far(run, names, ids.attempt(position, len(tries) - 1))}
+    # A reused call is rebuilt from the run that made it, which may be erased at any time.
+    final = not getattr(entry, "reused_from", None)
+    return detail | {
+        "sent": await slow.get(("sent", run.execution, position), lambda: _sent(run, position), final=final)
+    }
+
+
+async def _sent(run: RunJournal, position: str) -> Sent:
+    messages = await messages_sent(run, ids.owner(position) or "", ids.turn_of(position))
+    shown = [
+        (number, message | {"content": content[:_LONGEST]}, max(0, len(content) - _LONGEST))
+        for number, message in enumerate(messages, 1)
+        if number <= _FIRST or number > len(messages) - _LAST
+        for content in [message["content"] or ""]
+    ]
+    return Sent(shown, len(messages))
+
+
+async def _so_far(run: RunJournal, names: Collection[str], attempt: str) -> str:
+    """Return what a model has written of an answer that it is streaming."""
+    parts = sorted(filter(re.compile(rf"{re.escape(attempt)}\.p\d+").fullmatch, names), key=ids.in_order)
+    text = ""
+    for part in (await read_many(run, parts)).values():
+        if isinstance(part, Partial):
+            text = text[: part.offset] + part.text
+    return text
+
+
+async def _fork_point(run: RunJournal, frame: str, call: str | None) -> dict[str, str | int]:
+    """A fork starts at a step of the run's own chain, or at one of that step's turns."""
+    top = await run.need(ids.begin(ids.step("", ids.top_step(frame))), StepBegin)
+    point: dict[str, str | int] = {"step": top.step.name}
+    if call and "." not in frame and (turn := outline.turn_number(call, top)):
+        _, _, index = ids.split_call(call) or ("", 0, None)
+        point |= {"turn": turn} if index is None else {"turn": turn, "call": index + 1}
+    return point

@@ -1,0 +1,98 @@
+"""Who may use the dashboard, and what a browser may do with its pages."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+import re
+import secrets
+from collections.abc import Callable
+from urllib.parse import quote, urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hardwon.core import ids
+from hardwon.core.errors import UsageError
+
+TOKEN_VARIABLE = "HARDWON_UI_TOKEN"
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+
+
+def choose_token(address: str, given: str | None) -> str | None:
+    """Return the token that visitors need. On loopback they need none, unless one is given."""
+    if given and not re.fullmatch(r"[!-~]{16,}", given):
+        raise UsageError(f"{TOKEN_VARIABLE} takes 16 or more ASCII characters without spaces. Choose another.")
+    return given or (None if _is_loopback(address) else secrets.token_urlsafe(24))
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None, ask_for_token: Callable[[Request], Response]) -> None:
+        self._app = app
+        self._token = token
+        self._ask_for_token = ask_for_token
+        # Cookies ignore ports, so two dashboards on one machine need a name each.
+        self._cookie = f"hardwon-{ids.digest('name', token)[:8]}"
+        self._session = ids.digest("session", token)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers["cache-control"] = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+            await send(message)
+
+        await (self._stop(Request(scope)) or self._app)(scope, receive, send_with_headers)
+
+    def _stop(self, request: Request) -> Response | None:
+        host = request.headers.get("host", "")
+        # Another site can point its own name at this machine. With a token, such a page has no cookie to show.
+        if self._token is None and not _is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
+            return PlainTextResponse(f"Open this dashboard as localhost, or set {TOKEN_VARIABLE}.", 403)
+        if _is_from_elsewhere(request, host):
+            return PlainTextResponse("Another site sent this request, so it was refused.", 403)
+        if self._token is None or request.scope["path"].startswith("/static/"):
+            return None
+        if request.method == "GET" and _same(request.query_params.get("token", ""), self._token):
+            rest = request.url.remove_query_params("token").query
+            welcome = RedirectResponse("/" + quote(request.scope["path"].lstrip("/")) + f"?{rest}" * bool(rest), 303)
+            welcome.set_cookie(self._cookie, self._session, httponly=True, secure=request.url.scheme == "https")
+            return welcome
+        known = _same(request.cookies.get(self._cookie, ""), self._session)
+        if known or _same(request.headers.get("authorization", ""), f"Bearer {self._token}"):
+            return None
+        return self._ask_for_token(request)
+
+
+def _is_from_elsewhere(request: Request, host: str) -> bool:
+    """A link on another site may be followed. Nothing else from there is."""
+    if (origin := request.headers.get("origin")) is not None:
+        try:
+            return urlsplit(origin).netloc.lower() != host.lower()
+        except ValueError:
+            return True
+    site = request.headers.get("sec-fetch-site", "none")
+    return request.method not in ("GET", "HEAD") and site not in ("same-origin", "none")
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return name.lower() == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _same(shown: str, secret: str) -> bool:
+    return hmac.compare_digest(shown.encode(errors="replace"), secret.encode())

@@ -1,0 +1,58 @@
+"""Reading and checking what a browser sends."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+
+from hardwon.core.errors import UsageError, suggest
+from hardwon.core.text import shorten
+
+PERIODS = ("7", "14", "30", "90")
+
+_LARGEST_FORM = 2_000_000
+
+
+@dataclass(frozen=True)
+class Period:
+    """The last few days in UTC, today included, of one scope or of all."""
+
+    days: tuple[str, ...]
+    scope: str | None
+
+    @property
+    def since(self) -> str:
+        return self.days[0]
+
+
+def period(request: Request) -> Period:
+    length, today = int(choice(request.query_params, "days", PERIODS) or 30), datetime.now(UTC).date()
+    days = tuple(str(today - timedelta(days=back)) for back in reversed(range(length)))
+    return Period(days, request.query_params.get("scope", "").strip() or None)
+
+
+def choice(values: Mapping[str, str], name: str, valid: Sequence[str]) -> str | None:
+    if (value := values.get(name)) and value not in valid:
+        raise UsageError(f"The {name} cannot be {shorten(value, 40)!r}. {suggest(value, valid)}")
+    return value or None
+
+
+def number(values: Mapping[str, str], name: str) -> int | None:
+    if (value := values.get(name, "").strip()) and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
+        raise UsageError(f"The {name} cannot be {shorten(value, 40)!r}. Give a whole number from 1 up.")
+    return int(value) if value else None
+
+
+async def form(request: Request) -> dict[str, str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_FORM:
+            raise UsageError(f"The form has over {_LARGEST_FORM:,} bytes. Shorten it, or use the command line.")
+    fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    return {name: value.replace("\r\n", "\n") for name, value in fields}

@@ -1,0 +1,80 @@
+"""Failures by cluster, and their lessons."""
+
+from __future__ import annotations
+
+from functools import partial
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from hardwon.graph.connection import Row
+from hardwon.graph.graph import Graph
+from hardwon.learning import curation
+from hardwon.learning.clusters import Evidence
+from hardwon.learning.lessons import LONGEST
+from hardwon.ui import inputs
+from hardwon.ui.charts import chart
+from hardwon.ui.site import Site
+
+_PAGE = 25
+_EXAMPLES = 20
+
+
+async def page(site: Site, request: Request) -> Response:
+    graph, period = site.need_graph(), inputs.period(request)
+    counting = partial(graph.run, "failures_by_day", scope=period.scope, since=period.since)
+    counted = await site.slow.get(("failures", period), counting)
+    pages = max(1, -(-len(counted or ()) // _PAGE))
+    number = min(pages, inputs.number(request.query_params, "page") or 1)
+    shown = (counted or [])[(number - 1) * _PAGE : number * _PAGE]
+    lessons = await _lessons(graph, [row["id"] for row in shown]) if shown else {}
+    clusters = [
+        row | lessons[row["id"]] | {"trend": [dict(row["days"]).get(day, 0) for day in period.days]}
+        for row in shown
+        if row["id"] in lessons
+    ]
+    values = {"clusters": None if counted is None else clusters, "number": number, "pages": pages}
+    return site.render(request, "failures", period=period, periods=inputs.PERIODS, **values)
+
+
+async def cluster(site: Site, request: Request) -> Response:
+    graph, period, id = site.need_graph(), inputs.period(request), request.path_params["id"]
+    if (found := (await _lessons(graph, [id])).get(id)) is None:
+        raise HTTPException(404, "This project has no such cluster. A cluster is removed with its last failure.")
+    days = {row["day"]: row["count"] for row in await graph.run("cluster_by_day", id=id, since=period.since)}
+    return site.render(
+        request,
+        "cluster",
+        cluster=found,
+        period=period,
+        total=sum(days.values()),
+        trend=chart(period.days, {("Failures", "bad"): days}),
+        failures=await graph.run("cluster_failures", id=id, limit=_EXAMPLES),
+        longest=LONGEST,
+    )
+
+
+async def edit(site: Site, request: Request) -> Response:
+    lesson = (await inputs.form(request)).get("lesson", "")
+    await curation.edit(site.need_graph(), request.path_params["id"], site.journal.scrub(lesson))
+    return _back(request)
+
+
+async def retire(site: Site, request: Request) -> Response:
+    await curation.retire(site.need_graph(), request.path_params["id"])
+    return _back(request)
+
+
+def _back(request: Request) -> Response:
+    return RedirectResponse(f"/failures/{quote(request.path_params['id'], '')}", 303)
+
+
+async def _lessons(graph: Graph, ids: list[str]) -> dict[str, Row]:
+    found = {}
+    for row in await graph.run("cluster_lessons", ids=ids):
+        one = row["cluster"]
+        retired = Evidence(one["tested"], one["recurred"], bool(one["withdrawn"])).retired
+        found[one["id"]] = one | {"status": "not taught" if not one["teaches"] else "retired" if retired else "active"}
+    return found

@@ -1,0 +1,83 @@
+"""The list of runs."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from hardwon.client.listing import STATUSES
+from hardwon.core import ids
+from hardwon.core.durations import seconds
+from hardwon.core.text import iso
+from hardwon.graph.connection import GraphUnavailable, Row
+from hardwon.journal import approvals
+from hardwon.ui import inputs, searching
+from hardwon.ui.searching import Found, Search
+from hardwon.ui.site import Site
+
+_PAGE = 50
+_OPEN_RUNS = 300
+"""The graph does not know which runs wait, so a page of those is picked from this many that are running."""
+_AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+
+
+async def page(site: Site, request: Request) -> Response:
+    query = request.query_params
+    text = query.get("q", "").strip()
+    if ids.is_execution_id(text):
+        return RedirectResponse(f"/runs/{text}", 303)
+    status, age = inputs.choice(query, "status", STATUSES), inputs.choice(query, "age", list(_AGES))
+    only_waiting = status == "waiting"
+    search = Search(
+        text=text,
+        status="running" if only_waiting else status,
+        scope=query.get("scope", "").strip() or None,
+        chain=query.get("chain", "").strip() or None,
+        since=iso(time.time() - seconds(age)) if age else "",
+        before=query.get("before") or None,
+    )
+    found, outage = await _find(site, search, _OPEN_RUNS if only_waiting else _PAGE)
+    runs = await asyncio.gather(*(_as_it_stands(site, run) for run in found.runs))
+    return site.render(
+        request,
+        "runs",
+        runs=[run for run in runs if run["status"] == "waiting" or not only_waiting],
+        named=await _named(site, text) if text and not outage else None,
+        more=found.more,
+        outage=outage,
+        filtered=any(query.get(name) for name in ("q", "status", "scope", "chain", "age", "before")),
+        statuses=STATUSES,
+        ages=_AGES,
+    )
+
+
+async def _find(site: Site, search: Search, limit: int) -> tuple[Found, str | None]:
+    outage = None
+    if site.graph:
+        try:
+            return await searching.in_graph(site.graph, search, limit), None
+        except GraphUnavailable as error:
+            outage = str(error)
+    return await searching.in_journal(site.journal, search, limit), outage
+
+
+async def _named(site: Site, workflow_id: str) -> str | None:
+    with suppress(GraphUnavailable):
+        rows = await site.graph.run("newest_execution", workflow=workflow_id) if site.graph else []
+        return next((str(row["id"]) for row in rows), None)
+    return None
+
+
+async def _as_it_stands(site: Site, run: Row) -> Row:
+    """The journal is ahead of the graph, and knows what an open run waits for."""
+    if run["status"] == "running":
+        run = await searching.read_row(site.journal, run["id"]) or run
+    if run["status"] != "running":
+        return run
+    if await approvals.waiting(site.journal.run(run["id"])):
+        return run | {"status": "waiting"}
+    return run | {"status": "paused"} if site.locks.is_paused(run["id"]) else run

@@ -1,0 +1,67 @@
+"""The templates, and the filters that they use."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+
+from hardwon.core import figures
+from hardwon.core.result import milliseconds
+from hardwon.core.text import iso, printable, shorten
+
+
+def templates() -> Environment:
+    env = Environment(
+        loader=PackageLoader("hardwon.ui"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    env.filters |= {
+        "counted": figures.count,
+        "dollars": figures.dollars,
+        "duration": figures.duration,
+        "number": "{:,}".format,
+        "percent": "{:.0%}".format,
+        "shorten": shorten,
+        "moment": _moment,
+        "pretty": _pretty,
+    }
+    env.globals |= {"change": figures.change, "dollars": figures.dollars, "duration": figures.duration}
+    env.globals |= {"milliseconds": milliseconds, "link": link}
+    return env
+
+
+def link(request: Request, **changes: object) -> str:
+    """Return this page's address with some of its query changed. None removes a key."""
+    query = urlencode({key: value for key, value in {**request.query_params, **changes}.items() if value})
+    return quote(request.scope["path"]) + f"?{query}" * bool(query)
+
+
+def _visible(value: Any) -> Any:
+    """Spell out characters that would hide or reorder text, as in a call that someone is about to approve."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _moment(time: str | float) -> Markup:
+    """In UTC. The page's script puts it in the reader's zone."""
+    stamp = time if isinstance(time, str) else iso(time)
+    shown = f"{datetime.fromisoformat(stamp):%b %d, %H:%M:%S} UTC"
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(stamp, shown)
+
+
+def _pretty(value: Any) -> str:
+    """Indent a value, or text that holds JSON."""
+    try:
+        return json.dumps(json.loads(value) if isinstance(value, str) else value, indent=2, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return str(value)

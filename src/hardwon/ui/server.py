@@ -1,0 +1,51 @@
+"""The socket, and the HTTP server on it."""
+
+from __future__ import annotations
+
+import errno
+import ipaddress
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.text import shorten
+
+USUAL_PORT = 8321
+
+
+def listen(host: str, port: int | None) -> socket.socket:
+    """Without a port, take the usual one if it is free, and otherwise any."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), USUAL_PORT if port is None else port), family=family)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None)
+        if number == errno.EADDRINUSE and port is None:
+            return listen(host, 0)
+        if number in (errno.EADDRINUSE, errno.EACCES):
+            why = "in use" if number == errno.EADDRINUSE else "reserved"
+            raise HardwonError(f"Port {port} is {why}. Choose another with --port.") from None
+        raise UsageError(f"{shorten(host, 80)!r} is not an address of this machine. Check --host.") from None
+
+
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = socket.gethostname()
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+
+async def serve(app: ASGIApp, listener: socket.socket) -> None:
+    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", server_header=False)
+    await _Server(config).serve([listener])
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command line has its own handlers."""
+        yield

@@ -1,0 +1,68 @@
+"""What the pages share."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from hardwon.client import listing
+from hardwon.client.client import RunNotFound
+from hardwon.client.locks import RunLocks
+from hardwon.core import ids
+from hardwon.core.errors import UsageError
+from hardwon.core.records import RunStart
+from hardwon.graph.graph import Graph
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import RunTree, read_tree
+from hardwon.ui.rendering import templates
+from hardwon.ui.slow import SlowWork
+from hardwon.ui.steering import Steering
+from hardwon.worker.services import Services
+
+
+class Site:
+    """Reading needs only the journal and the graph. Temporal is asked when a run is steered."""
+
+    def __init__(self, services: Services, temporal_ui: str | None) -> None:
+        self.project = services.settings.project
+        self.journal = services.open_journal()
+        self.graph = services.open_graph()
+        self.locks = RunLocks(services.settings)
+        self.steering = Steering(services)
+        self.slow = SlowWork()
+        self._templates = templates()
+        local = services.stack.temporal() if services.temporal_is_local else None
+        self._temporal_ui = temporal_ui or (local.ui if local else None)
+        self._namespace = services.temporal_options().get("namespace") or "default"
+
+    def render(self, request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
+        page = self._templates.get_template(f"{template}.html")
+        return HTMLResponse(page.render(request=request, project=self.project, **values), status_code)
+
+    def need_graph(self) -> Graph:
+        if self.graph is None:
+            raise UsageError("This page reads the graph, and the project keeps none. Set graph = true in hardwon.toml.")
+        return self.graph
+
+    async def find(self, id: str) -> tuple[RunJournal, RunStart]:
+        """Find a run by its execution id, or the newest run of a workflow id."""
+        if ids.is_execution_id(id):
+            start = await self.journal.run(id).get(ids.RUN_START, RunStart, fresh=True)
+        else:
+            start = await listing.find_start(self.graph, self.journal, id)
+        if start is None:
+            raise RunNotFound(id)
+        return self.journal.run(start.execution), start
+
+    def workflow_link(self, start: RunStart) -> str | None:
+        path = f"namespaces/{quote(self._namespace, '')}/workflows/{quote(start.workflow_id, '')}"
+        return self._temporal_ui and f"{self._temporal_ui.rstrip('/')}/{path}"
+
+
+async def whole_tree(run: RunJournal) -> RunTree:
+    if (tree := await read_tree(run)) is None:
+        raise RunNotFound(run.execution)
+    return tree

@@ -1,0 +1,91 @@
+"""Who the dashboard answers, and what it does without its services."""
+
+import re
+import signal
+import socket
+
+import httpx2
+import pytest
+
+from hardwon import UsageError
+from hardwon.ui.guard import choose_token
+from support.served import finish, served
+from support.shop import address_of
+
+ALONE = {"HARDWON_LOCAL_STACK": "false"}
+TOKEN = "a-token-of-some-length-1"
+
+
+@pytest.fixture
+def bare(offline):
+    offline.configure("graph = false")
+    yield offline
+    offline.close()
+
+
+def visit(server):
+    return httpx2.Client(base_url=address_of(server), trust_env=False, timeout=60)
+
+
+def test_it_answers_only_its_own_pages_on_loopback(bare):
+    server = bare.spawn("ui", "--port", "0", **ALONE)
+    with visit(server) as web:
+        home = web.get("/")
+        assert home.url.host == "127.0.0.1" and "No runs yet" in home.text
+        assert "default-src 'none'" in home.headers["content-security-policy"]
+        assert "Set graph = true" in web.get("/trends").text
+        assert web.get("/", headers={"host": "localhost:9000"}).status_code == 200
+        for host in ("other.example", "localhost.other.example", "127.0.0.1.other.example:80"):
+            assert web.get("/", headers={"host": host}).status_code == 403
+        own = f"http://127.0.0.1:{home.url.port}"
+        elsewhere = [{"origin": origin} for origin in ("http://other.example", "http://127.0.0.1:1", "null")]
+        for headers in (*elsewhere, {"sec-fetch-site": "same-site"}):
+            assert web.post("/runs/x/cancel", headers=headers).status_code == 403
+        assert web.post("/runs/x/cancel", headers={"origin": own}).status_code == 404
+        assert web.get("/runs/x/cancel").status_code == 405
+    server.popen.send_signal(signal.SIGINT)
+    assert server.wait() == 130 and "Traceback" not in server.stderr
+
+
+def test_with_a_token_it_answers_only_those_who_have_it(bare):
+    server = bare.spawn("ui", "--port", "0", HARDWON_UI_TOKEN=TOKEN, **ALONE)
+    with visit(server) as web:
+        for refused in (web.get("/"), web.get("/?token=wröng"), web.post("/runs/x/cancel")):
+            assert refused.status_code == 401 and bare.name not in refused.text
+        assert web.get("/", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200
+        welcome = web.get(f"/diff?a=1&token={TOKEN}")
+        assert welcome.headers["location"] == "/diff?a=1" and "HttpOnly" in welcome.headers["set-cookie"]
+        assert web.get("/").status_code == 200
+        assert web.post("/runs/x/cancel", headers={"origin": "http://other.example"}).status_code == 403
+    assert TOKEN not in server.stdout + server.stderr + welcome.headers["set-cookie"]
+
+
+def test_beyond_loopback_there_is_always_a_token():
+    assert choose_token("127.0.0.1", None) is choose_token("::1", "") is None
+    assert len({choose_token(address, None) for address in ("0.0.0.0", "::", "192.0.2.1")} - {None}) == 3
+    assert choose_token("0.0.0.0", TOKEN) == TOKEN
+    with pytest.raises(UsageError, match="16 or more"):
+        choose_token("0.0.0.0", "short")
+
+
+def test_a_port_that_is_taken_is_reported(bare):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert "Choose another with --port" in bare.cli("ui", "--port", port, status=1, **ALONE).stderr
+
+
+async def test_while_the_graph_is_away_runs_are_read_from_the_journal(project, model, neo4j_link):
+    model.script(lambda request: "Done")
+    async with served(project) as client:
+        apples, pears = [await finish(client, f"Count the {fruit}", lessons=False) for fruit in ("apples", "pears")]
+    neo4j_link.cut()
+    with visit(project.spawn("ui", "--port", "0")) as web:
+
+        def listed(**query):
+            page = web.get("/", params=query).text
+            assert "read from the journal" in page
+            return re.findall(r'href="/runs/([^"]+)" data-row', page)
+
+        assert listed() == [pears.id, apples.id] and listed(status="failed") == []
+        assert listed(q="APPLE") == listed(before=f"x~{pears.id}") == [apples.id]
+        assert "Count the pears" in web.get(f"/runs/{pears.id}").text
