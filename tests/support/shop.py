@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import hardwon
+from hardwon.core.records import StepBegin
 from hardwon.testing import call, calls, error
 from support.project import until
 
@@ -122,7 +123,11 @@ class Shop:
             "long": run("Take stock", chain=stocktake, **apart),
         }
         found = dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
-        return found | {"taught": await run("Please refund my order 2077, the lamp arrived broken.", chain="support")}
+        for _ in range(10):  # on a busy machine, a step begins without lessons rather than wait for them
+            taught = await run("Please refund my order 2077, the lamp arrived broken.", chain="support")
+            if (await client.journal.run(taught).need("s0.begin", StepBegin)).lessons:
+                return found | {"taught": taught}
+        raise AssertionError("no run was given the lesson")
 
 
 def address_of(server):

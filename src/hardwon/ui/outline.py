@@ -28,6 +28,7 @@ class Line:
     ended: float | None = None
     tokens: int = 0
     reused: bool = False
+    edited: bool = False
 
     @property
     def depth(self) -> int:
@@ -95,7 +96,8 @@ class Outline:
             return _outcome(line, reply)
         call = await self.run.need(position, ToolCall)
         summary = f"{_arguments(call.arguments.head)} → {shorten(call.output.head, 120)}"
-        return _outcome(Line(position, kind, call.name, summary, "completed", call.time, call.ended), call)
+        line = Line(position, kind, call.name, summary, "completed", call.time, call.ended, edited=call.edited)
+        return _outcome(line, call)
 
     async def _step(self, frame: str, begin: StepBegin) -> Line:
         facts = [
