@@ -125,8 +125,8 @@ class Shop:
         found = dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
         for _ in range(10):  # on a busy machine, a step begins without lessons rather than wait for them
             taught = await run("Please refund my order 2077, the lamp arrived broken.", chain="support")
-            if (await client.journal.run(taught).need("s0.begin", StepBegin)).lessons:
-                return found | {"taught": taught}
+            if given := (await client.journal.run(taught).need("s0.begin", StepBegin)).lessons:
+                return found | {"taught": taught, "teacher": given[0].execution_id}
         raise AssertionError("no run was given the lesson")
 
 

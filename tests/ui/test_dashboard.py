@@ -115,13 +115,15 @@ def test_a_call_shows_its_exact_messages_its_parse_and_its_lessons(shop, page):
     expect(detail.get_by_role("heading", name="Step research")).to_be_visible()
     page.keyboard.press("j")
     expect(detail).to_contain_text("A call of order_status")
-    sent = next(request.messages for request in shop.model.requests if re.match("(?s)LESSONS.*2077", request.last))
+    asked = [request for request in shop.model.requests if "2077" in request.last and "You look up" in request.text]
+    sent = [request.messages for request in asked if not request.results][-1]
     assert detail.locator(".message pre").all_text_contents() == [message["content"] for message in sent]
     assert page.request.get(hrefs(detail.get_by_role("link", name="JSON"))[0]).json()["messages"] == sent
     expect(detail.locator(".facts")).to_contain_text(re.compile(r"10 in, 5 out\s*\$0\.000075\s*1 attempt"))
     expect(detail.locator(".lessons")).to_contain_text("Ids start with A-")
     follow(page, "an earlier run")
-    expect(page).to_have_url(f"/runs/{shop.runs['first']}")
+    expect(page).to_have_url(f"/runs/{shop.runs['teacher']}")
+    page.goto("/runs/ticket-1")
     temporal = f"{shop.project.stack.temporal().ui}/namespaces/default/workflows/ticket-1"
     expect(page.get_by_role("link", name="Open in Temporal")).to_have_attribute("href", temporal)
 
@@ -252,7 +254,7 @@ def test_the_graph_has_steps_failures_and_the_runs_that_taught(shop, page):
     page.goto(f"/runs/{shop.runs['taught']}/graph")
     expect(page.locator(".box.step .title")).to_have_text(["research", "settle", "reply"])
     page.locator(".box.lesson").first.click()
-    expect(page).to_have_url(f"/runs/{shop.runs['first']}")
+    expect(page).to_have_url(f"/runs/{shop.runs['teacher']}")
     follow(page, "Graph")
     page.locator(".box.failure").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("There is no order")
@@ -260,7 +262,7 @@ def test_the_graph_has_steps_failures_and_the_runs_that_taught(shop, page):
 
 def test_a_lesson_is_judged_retired_and_edited(shop, page):
     def given():
-        recalled = shop.sdk(lambda client: client.memory.recall("Please refund my order 3, the cup arrived broken."))
+        recalled = shop.sdk(lambda client: client.memory.recall("Please refund my order 3, the lamp arrived broken."))
         return [lesson.lesson for lesson in recalled.lessons]
 
     page.goto("/failures?scope=default")

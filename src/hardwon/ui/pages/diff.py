@@ -34,7 +34,7 @@ async def page(site: Site, request: Request) -> Response:
 
 
 def _marked(a: str, b: str) -> tuple[Marked, Marked]:
-    old, new = (re.findall(r"\w+ ?|\W", text) for text in (a, b))
+    old, new = (re.findall(r" ?\w+|\W", text) for text in (a, b))
     edits = SequenceMatcher(None, old, new).get_opcodes()
     return (
         [("".join(old[start:stop]), edit != "equal") for edit, start, stop, _, _ in edits if stop > start],

@@ -9,6 +9,7 @@ const main = document.getElementById("main");
 const served = new Map(); // each part as the server last sent it
 let timer;
 let latest = 0;
+let pressing = false; // a link that is replaced under the pointer loses its click
 
 const partsOf = (root) => [...root.querySelectorAll("[data-part]")];
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
@@ -53,7 +54,7 @@ async function refresh(asked = false) {
   let behind = false;
   for (const part of parts.filter((part) => part.innerHTML !== served.get(part.id))) {
     const shown = document.getElementById(part.id);
-    if (!asked && isBeingSelected(shown)) behind = true;
+    if (!asked && (pressing || isBeingSelected(shown))) behind = true;
     else update(shown, part);
   }
   main.dataset.live = fresh.dataset.live;
@@ -104,6 +105,10 @@ addEventListener("click", async (event) => {
   const beside = getComputedStyle(detail).position === "sticky";
   (beside ? main.querySelector(".line[aria-current]") : detail)?.scrollIntoView({ block: "nearest" });
 });
+
+for (const name of ["pointerdown", "pointerup", "pointercancel", "pointermove"]) {
+  addEventListener(name, (event) => (pressing = event.buttons === 1));
+}
 
 addEventListener("pageshow", () => {
   for (const form of document.querySelectorAll("[aria-busy]")) form.removeAttribute("aria-busy");
