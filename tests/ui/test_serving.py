@@ -1,5 +1,7 @@
 """Who the dashboard answers, and what it does without its services."""
 
+import html
+import json
 import re
 import signal
 import socket
@@ -8,7 +10,10 @@ import httpx2
 import pytest
 
 from hardwon import UsageError
+from hardwon.testing import call
 from hardwon.ui.guard import choose_token
+from support.chains import chain
+from support.project import until
 from support.served import finish, served
 from support.shop import address_of
 
@@ -89,3 +94,34 @@ async def test_while_the_graph_is_away_runs_are_read_from_the_journal(project, m
         assert listed() == [pears.id, apples.id] and listed(status="failed") == []
         assert listed(q="APPLE") == listed(before=f"x~{pears.id}") == [apples.id]
         assert "Count the pears" in web.get(f"/runs/{pears.id}").text
+
+
+async def test_every_row_of_every_shape_of_step_has_a_page(project, model):
+    project.configure("graph = false")
+    project.write("chains/helper.yaml", "description: Help.\nsteps: [{name: help}]")
+    shapes = chain(
+        ("sum", {"tool": "calculator", "args": {"expression": "6*7"}}),
+        ("never", {"when": False}),
+        ("inner", {"chain": "helper", "needs": ["sum"]}),
+        ("lead", {"prompt": "Lead", "tools": "helper", "check": "Is it right?", "needs": ["sum", "inner"]}),
+    )
+    verdicts = [json.dumps({"passed": passed, "reasons": "Too short"}) for passed in (False, True)]
+    model.script(["Helped", call("helper", request="More"), "Helped", "Draft", verdicts[0], "Final", verdicts[1]])
+    server = project.spawn("ui", "--port", "0")
+    async with served(project) as client:
+        result = await finish(client, chain=shapes)
+    assert result.answer == "Final"
+    with visit(server) as web:
+        home = f"/runs/{result.id}"
+        rows = re.findall(r'\?at=([\w.]+)" data-row', web.get(home).text)
+        assert " ".join(rows) == (
+            "s0 s0.t0.c0 s1 s2 s2.s0 s2.s0.t0 s3 s3.t0 s3.t0.c0 s3.t0.k0 s3.t0.k0.s0 s3.t0.k0.s0.t0 "
+            "s3.t1 s3.r1 s3.r1.t0 s3.t1.verdict s3.t2 s3.r2 s3.r2.t0 s3.t2.verdict"
+        )
+        for row in rows:
+            page = web.get(home, params={"at": row}).raise_for_status().text
+            fork = html.unescape(re.search(r'href="([^"]+)">Fork from here', page)[1])
+            assert "Start the fork" in web.get(fork).text
+        assert "Too short" in web.get(home, params={"at": "s3.t1.verdict"}).text
+        assert until(lambda: web.get(f"{home}/graph").raise_for_status().text.count('class="box step')) == 4
+        assert until(lambda: "did the same" in web.get(f"/diff?a={result.id}&b={result.id}").raise_for_status().text)

@@ -38,6 +38,8 @@ def templates() -> Environment:
     }
     env.globals |= {"change": figures.change, "dollars": figures.dollars, "duration": figures.duration}
     env.globals |= {"milliseconds": milliseconds, "link": link}
+    for name in env.list_templates():
+        env.get_template(name)  # compiled now, and not while someone waits for a page
     return env
 
 
