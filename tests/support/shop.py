@@ -123,8 +123,11 @@ class Shop:
             "long": run("Take stock", chain=stocktake, **apart),
         }
         found = dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
+        similar = "Please refund my order 2077, the lamp arrived broken."
+        while not (await client.memory.recall(similar)).lessons:
+            await asyncio.sleep(0.2)
         for _ in range(10):  # on a busy machine, a step begins without lessons rather than wait for them
-            taught = await run("Please refund my order 2077, the lamp arrived broken.", chain="support")
+            taught = await run(similar, chain="support")
             if given := (await client.journal.run(taught).need("s0.begin", StepBegin)).lessons:
                 return found | {"taught": taught, "teacher": given[0].execution_id}
         raise AssertionError("no run was given the lesson")

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from hardwon.cli.output import note, say
 from hardwon.cli.session import open_services, wait_for
 from hardwon.core.errors import UsageError
-from hardwon.ui import server
+from hardwon.ui import searching, server
 from hardwon.ui.app import create_app
 from hardwon.ui.guard import TOKEN_VARIABLE, choose_token
 from hardwon.ui.site import Site
@@ -24,8 +24,10 @@ def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
 
     async def work() -> None:
         await services.start()
-        sites.append(Site(services, temporal_ui))
-        app = create_app(sites[0], token)
+        sites.append(site := Site(services, temporal_ui))
+        app = create_app(site, token)
+        if site.graph:
+            await searching.warm_up(site.graph)
         note(f"The dashboard of the project {services.settings.project}. Ctrl-C stops it.")
         say(server.address(listener) + (f"?token={token}" if token and not given else ""))
         with redirect_stdout(sys.stderr):  # what the tools of a fork print is not the result

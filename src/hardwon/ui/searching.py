@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
 from hardwon.core.records import RunEnd, RunStart
-from hardwon.graph.connection import Row
+from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
 from hardwon.journal.reading import RunTree
@@ -17,6 +19,7 @@ from hardwon.sinks.graph import execution_ending, execution_fields
 _FEW_MATCHES = 3000
 """Up to here the text index's matches are sorted. With more, reading runs in order soon fills a page."""
 _JOURNAL_READS = 500
+_WARM_UP = 5.0
 _MOST_WORDS = 12
 _FIELDS = ("scope", "chain", "status")
 _OPTIONAL = ("duration", "cost", "derivation", "errorType", "errorMessage")
@@ -72,6 +75,15 @@ async def in_graph(graph: Graph, search: Search, limit: int) -> Found:
     )
     runs = [row["run"] for row in rows[:limit]]
     return Found(runs, cursor(runs[-1]) if len(rows) > limit else None)
+
+
+async def warm_up(graph: Graph) -> None:
+    """Have Neo4j plan the usual searches, which takes far longer than running them."""
+    everything = Search("", None, None, None, "", None)
+    with suppress(GraphUnavailable, TimeoutError):
+        async with asyncio.timeout(_WARM_UP):
+            for change in ({}, {"status": "failed"}, {"scope": "default"}, {"text": "hardwon"}):
+                await in_graph(graph, replace(everything, **change), 1)
 
 
 async def in_journal(journal: Journal, search: Search, limit: int) -> Found:

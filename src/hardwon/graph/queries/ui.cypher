@@ -12,7 +12,8 @@ CALL db.index.fulltext.queryNodes('execution_text', $search) YIELD node AS e
 WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
 
 // name: runs_matching
-  AND (e.startTime < $until OR e.id < $until_id)
+  // With an OR here, Neo4j would make two searches and sort every run.
+  AND CASE WHEN e.startTime = $until THEN e.id < $until_id ELSE true END
   AND ($status IS NULL OR e.status = $status)
   AND ($scope IS NULL OR e.scope = $scope)
   AND ($chain IS NULL OR e.chain = $chain)
