@@ -9,6 +9,7 @@ import hardwon
 from hardwon.core.records import StepBegin
 from hardwon.testing import call, calls, error
 from support.project import until
+from support.served import soon
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script>'
 TOOLS = '''
@@ -124,8 +125,11 @@ class Shop:
         }
         found = dict(zip(runs, await asyncio.gather(*runs.values()), strict=True))
         similar = "Please refund my order 2077, the lamp arrived broken."
-        while not (await client.memory.recall(similar)).lessons:
-            await asyncio.sleep(0.2)
+
+        async def learnt():
+            return (await client.memory.recall(similar)).lessons
+
+        await soon(learnt, timeout=180)
         for _ in range(10):  # on a busy machine, a step begins without lessons rather than wait for them
             taught = await run(similar, chain="support")
             if given := (await client.journal.run(taught).need("s0.begin", StepBegin)).lessons:
