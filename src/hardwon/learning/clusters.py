@@ -43,6 +43,8 @@ class Evidence:
 
     tested: int
     recurred: int
+    withdrawn: bool = False
+    """Whether a person has retired the lesson."""
 
     @property
     def helps(self) -> float:
@@ -52,4 +54,4 @@ class Evidence:
     @property
     def retired(self) -> bool:
         """Whether the failure comes back over four times in five, at 95% confidence (Wilson). That takes 16 steps."""
-        return wilson(self.recurred, self.tested)[0] > _RETIRED_ABOVE
+        return self.withdrawn or wilson(self.recurred, self.tested)[0] > _RETIRED_ABOVE
