@@ -277,9 +277,9 @@ async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_a
         model.script(
             [call("cancel", order="6148"), call("cancel", order="ORD-9032"), call("cancel", order="ORD-6148"), "ok"]
         )
-        await finish(client, "Cancel order 6148", learn=False)
+        assert (await finish(client, "Cancel order 6148", learn=False, max_turns=3)).answer == "ok"
         told, untold = model.requests[-3:-1]
-        assert told.text.count("cancel(ORD-9032)") == 2 and "9032" not in untold.text and "Ids start" in untold.last
+        assert told.text.count("cancel(ORD-9032)") == 1 and "9032" not in untold.text and "Ids start" in untold.last
         model.script([call("cancel", order="ORD-9032")] * 2 + ["ok"] + [call("cancel", order="ORD-9032"), "ok"])
         await finish(client, "Cancel my usual order", learn=False)
         assert (await finish(client, "Please cancel order 9032")).answer == "ok"
@@ -307,3 +307,33 @@ async def test_neither_a_rounded_amount_nor_another_requests_amount_reaches_late
         assert "refund(7435)" in await run("Refund 60.15 euros", "74.35", "6015", learn=False)
     assert refunded == ["67", "7435", "6015"]
     assert [node["errorType"] for node in project.nodes("llm_call", status="failed")] == ["CopiedFromLesson"]
+
+
+async def test_beside_a_cure_no_invented_tool_is_quoted_and_half_a_job_is_no_approach(project, model):
+    @tool
+    def unlock_file(name: str):
+        return "unlocked"
+
+    @tool
+    def delete_file(name: str):
+        if name.endswith("txt"):
+            raise ToolError("It is locked. Call unlock_file first.")
+        if not name.startswith("/"):
+            raise ToolError("Give the whole path.")
+
+    async with served(project, unlock_file, delete_file) as client:
+        model.script([call("delete_file", name="a.txt"), call("unlock_file", name="a.txt"), "done"])
+        await finish(client, "Delete the file a.txt")
+        assert not project.nodes("success_pattern")
+        model.script([call("shred", name="b.csv"), "done"])
+        await finish(client, "Delete the file b.csv")
+        model.script([call("delete_file", name="c.csv"), call("delete_file", name="/c.csv"), "done"])
+        await finish(client, "Delete the file c.csv")
+        told = [lesson.lesson for lesson in (await client.memory.recall("Delete the file b.csv")).lessons]
+
+        model.script([call("delete_file", name="d.csv"), call("delete_file", name="/c.csv"), "done"])
+        await finish(client, "Wie spät ist es in Lima?")
+    assert any("delete_file(/c.csv)" in lesson for lesson in told) and not any("shred" in lesson for lesson in told)
+    cured, bare = (request.last for request in model.requests[-2:])
+    assert "delete_file(/c.csv)" in cured and cured.endswith("with a new input.")
+    assert bare == "Error (ToolError): Give the whole path.\n" + cured.splitlines()[-1]

@@ -10,6 +10,7 @@ from typing import Any
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.streaming import Teller
 from hardwon.core import ids, limits, state
+from hardwon.core.conversation import COPIED
 from hardwon.core.errors import UsageError
 from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Usage
 from hardwon.core.replies import Meaning, Reply, typed, understand
@@ -171,7 +172,7 @@ async def _turn(run: RunJournal, at: state.CallModel, entry: ModelCall) -> state
     turn = state.Turn(len(entry.calls), not entry.calls and entry.feedback is None, entry.answer is not None)
     if entry.reused_from:
         return turn
-    usage = entry.usage
+    usage, turn.void = entry.usage, entry.failure is not None and entry.failure.type == COPIED
     turn.input_tokens, turn.output_tokens = usage.input_tokens, usage.output_tokens
     if usage.cost is None and not usage.total_tokens:
         # A server that reports no usage must not be a way round the budget.

@@ -40,6 +40,7 @@ from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import step_call
 from hardwon.learning.experience import fault_of
+from hardwon.learning.lessons import is_cure
 from hardwon.tools import calling
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
 
@@ -259,7 +260,6 @@ class _ToolCall:
 
     async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
         failure, lesson = self._runtime.scrubbed(failure), None
-        output = f"Error ({failure.type}): {failure.message}\n{advice}".rstrip()
         if failure.teaches and not self._is_step:
             fault = fault_of(
                 self._start.model_copy(update={"scope": self._begin.scope}),
@@ -267,8 +267,12 @@ class _ToolCall:
                 self._request.name,
                 await self._arguments(),
             )
-            if lesson := await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster)):
-                output += f"\n\n{prompts.render('cure', lesson=lesson)}"
+            lesson = await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster))
+        # A cure that the task came with has not helped, and told again it keeps a model from finding its own.
+        if lesson and any(given.cluster == lesson.cluster and is_cure(given) for given in self._begin.lessons):
+            lesson = None
+        cure = f"\n{prompts.render('cure', lesson=lesson)}\n\n" if lesson else ""
+        output = f"Error ({failure.type}): {failure.message}\n{cure}{advice}".rstrip()
         return await self._record(output, failure=failure, lesson=lesson)
 
     async def _record(self, output: str, **more: Any) -> ToolCall:

@@ -58,7 +58,7 @@ class Exchange:
 
     def without_lessons(self) -> Exchange:
         def bare(result: ToolCall) -> ToolCall:
-            error = result.output.head.rpartition("\n\nLESSONS FROM")[0]
+            error = re.sub(r"\nLESSONS FROM.*\n.*\n> .*\n*", "", result.output.head)
             return result.model_copy(update={"output": Text(head=error, size=len(error))})
 
         return replace(self, results=[bare(result) if result.lesson else result for result in self.results])

@@ -112,6 +112,8 @@ class Turn:
     charged: int = 0
     """The tokens that count against a budget: an estimate, if the provider reports none."""
     cost: float = 0
+    void: bool = False
+    """Whether a lesson spoilt the reply, so that it does not count as one of the step's turns."""
 
 
 @dataclass

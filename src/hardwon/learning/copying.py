@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 from hardwon.core.conversation import COPIED, Conversation
 from hardwon.core.records import CallRequest, Failure, Lesson
-from hardwon.learning.lessons import WORKED, leaves, mask_call
+from hardwon.learning.lessons import WORKED, is_cure, leaves, mask_call
 
 
 def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
     """Such a reply is dropped, and the model asked again without lessons. If the call was its own, it comes again."""
     results = [result for exchange in conversation.exchanges for result in exchange.results]
     given = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
-    if not (lessons := [lesson for lesson in given if WORKED in lesson.lesson]) or conversation.lessons_withdrawn:
+    if not (lessons := [lesson for lesson in given if is_cure(lesson)]) or conversation.lessons_withdrawn:
         return None
     earlier = [text.head for text in conversation.begin.asked_before.values()]
     seen = " ".join([conversation.task, *earlier, *(result.output.head for result in results if not result.failure)])

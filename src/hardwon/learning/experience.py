@@ -73,10 +73,14 @@ def telling(failures: list[Occurrence]) -> list[Occurrence]:
 
 
 def approach(step: StepTree) -> list[str]:
-    """Return the tools whose calls worked, in order."""
+    """Return the tools whose calls worked, in order, unless they only did what another tool's error asked for."""
     if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
         return []
-    names = (call.name for at, call in _tool_calls(step) if not call.failure and ids.turn_of(at) >= step.begin.asked_at)
+    calls = [call for at, call in _tool_calls(step) if ids.turn_of(at) >= step.begin.asked_at]
+    names = [call.name for call in calls if not call.failure]
+    pointed = (call for call in calls if call.failure and any(name in call.failure.message for name in names))
+    if any(call.name in step.begin.step.tools and call.name not in names for call in pointed):
+        return []
     return [name for name, _ in groupby(names)][:_LONGEST_SEQUENCE]
 
 

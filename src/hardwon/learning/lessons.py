@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from hardwon.core.records import Lesson
 from hardwon.core.text import shorten
 
 LONGEST = 600
@@ -43,6 +44,10 @@ def mask_call(name: str, arguments: str) -> str:
     # JSON's escapes are undone first, or the n of a line break would hide a key that follows it.
     plain = re.sub(r"\\(.)", lambda found: _UNESCAPED.get(found[1], found[0]), arguments[:1200])
     return f"{shorten(name, 64)}({mask(plain, 200)})"
+
+
+def is_cure(given: Lesson) -> bool:
+    return WORKED in given.lesson
 
 
 def tool_of(call: str) -> str:

@@ -24,7 +24,8 @@ _RESCORED = 8
 _CANDIDATE_MARGIN = 0.2
 """How far below the threshold a cosine may be and still get a closer look."""
 _BESIDE_A_CURE = 0.1
-_SYMPTOMS = ("MaxTurnsExceeded", "AgentStuck")
+_SYMPTOMS = ("MaxTurnsExceeded", "AgentStuck", "UnknownTool", "BadArguments", "MalformedReply")
+"""The errors of an agent that has lost its way. Quoted without a cure, they lead the next one the same way."""
 _CLOSE_CALL = 0.15
 """When the best lesson clears the threshold, one within this of it may well be the right one."""
 _APPROACH_MARGIN = 0.1
@@ -105,7 +106,7 @@ class Memory:
             if score >= min(self.threshold, scored[0][0] - _CLOSE_CALL):
                 best.setdefault(row["cluster"], (score, row))
         ranked = sorted(best.values(), key=lambda pair: -pair[0] - _EVIDENCE_WEIGHT * _evidence(pair[1]).helps)
-        # Where it is known what works, looser matches and bare reports of a failed step only distract.
+        # Where it is known what works, looser matches and mere symptoms only distract.
         if cure := max((score for score, row in ranked if row["cured"]), default=None):
             close = [(score, row) for score, row in ranked if score >= cure - _BESIDE_A_CURE or row["taught"]]
             ranked = [

@@ -70,6 +70,7 @@ def _next_turn(node: Node, loop: Loop) -> Fault | None:
         loop.last_digest, loop.digest = loop.digest, 0
     if loop.repeats >= MOST_REPEATS:
         return Fault("AgentStuck", f"The agent made the same call with the same result {loop.repeats} times in a row.")
+    loop.limit += loop.reply.void
     if loop.turn + 1 >= loop.limit:
         return Fault(
             "MaxTurnsExceeded", f"The agent used all {node.plan.turns} turns without an answer. Raise max_turns."
