@@ -58,7 +58,7 @@ async def test_a_run_crosses_continue_as_new_at_every_turn_unnoticed(project, mo
     async with served(project, page) as client:
         handle = await client.start("Count", chain=chain, id=project.name)
         result = await handle.result()
-        assert len(await histories(client, result)) == 6
+        assert len(await histories(client, result)) == 12  # each step's beginning, and each call
         assert (await client.start("Count", chain=chain, id=project.name)).id == result.id == handle.id
         progress = await handle.progress()
     assert (result.answer, result.usage.total_tokens) == ("Say four", 90)

@@ -4,10 +4,12 @@ import sys
 import pytest
 
 from hardwon.chains import files
+from hardwon.core.checking import Known
 from hardwon.core.errors import UsageError
 from hardwon.settings.loading import load_settings
+from hardwon.tools.builtin import calculator
 
-TOOLS = dict.fromkeys(["calculator"])
+TOOLS = Known({"calculator": calculator.spec}, [])
 
 
 def test_with_no_model_run_names_three_ways_and_starts_nothing(offline):
@@ -33,7 +35,7 @@ def test_init_writes_a_project_that_checks_and_overwrites_nothing(offline):
     assert "nothing was written" in offline.cli("init", "a/shop", status=2).stderr
     offline.folder /= "a/shop/chains"
     checked = offline.json("check")
-    assert set(checked["chains"]) == {"agent", "plan", "support"} and "order_status" in checked["tools"]
+    assert set(checked["chains"]) == {"agent", "deliver", "plan", "support"} and "order_status" in checked["tools"]
 
 
 def test_check_and_run_report_a_bad_chain_or_tool_before_starting_anything(offline):
@@ -59,7 +61,11 @@ def test_check_and_run_report_a_bad_chain_or_tool_before_starting_anything(offli
         ("steps:\n  - name: a\n    prompt: '{{ reqest }}'", 3, "Did you mean 'request'?"),
         ("steps:\n  - name: a\n    prompt: '{{ request'", 3, "template is broken"),
         ("steps:\n  - name: facts\n  - name: b\n    prompt: '{{ steps.fact.output }}'", 4, "Did you mean 'facts'?"),
-        ("steps:\n  - name: a\n  - name: b\n    prompt: '{{ steps.a.result }}'", 4, "Did you mean 'output'?"),
+        (
+            "steps:\n  - name: a\n  - name: b\n    prompt: '{{ steps.a.result }}'",
+            4,
+            "Did you mean 'output', or 'output.result'?",
+        ),
         ("steps:\n  - name: a\n    tools: [search]", 3, 'search = "wikipedia"'),
         ("steps:\n  - name: a\n  - name: b\n    prompt: '{{ steps.a }}'", 4, "Add .output"),
         ("steps:\n  - name: a-z\n  - name: b\n    prompt: '{{ steps.a-z.output }}'", 4, 'steps["a-z"]'),

@@ -122,7 +122,7 @@ async def test_forget_erases_a_lesson_a_run_with_its_retry_and_a_scope(project, 
             return not await executions.runs_of(client.temporal, run.workflow_id, run.id)
 
         async def listed(run):
-            return len(await executions.runs_of(client.temporal, run.workflow_id, run.id)) == 2
+            return len(await executions.runs_of(client.temporal, run.workflow_id, run.id)) == 4
 
         for run in (erased, *scoped):
             await soon(lambda run=run: listed(run))

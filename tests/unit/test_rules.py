@@ -159,7 +159,7 @@ def test_a_schema_comes_from_the_signature_whatever_its_names():
         "default": 5,
         "description": "Rows",
     }
-    assert query.keywords(query.check({"schema": 1}), None) == {"schema": "1", "json": 5, "_title": ""}
+    assert query.check({"schema": 1}) == {"schema": "1", "json": 5, "_title": ""}
     with pytest.raises(BadArguments, match="json: Input should be greater"):
         query.check({"schema": "s", "json": 0})
     for bad in (lambda: None, json.dumps):
