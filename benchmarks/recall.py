@@ -70,11 +70,11 @@ async def quality(client, folder):
         )
 
 
-async def speed(client, folder):
+async def speed(client, folder, sizes):
     """One scope holds distinct requests, each two of CLINC's joined. Another holds 20 single ones."""
     stored, queries, _ = clinc(folder)
     index, dice, count = client.services.open_memory(client.graph).index, random.Random(1), 0
-    pairs = dice.sample(range(len(stored) ** 2), 100_000)
+    pairs = dice.sample(range(len(stored) ** 2), max(sizes))
     quiet = stored[::5][:20]
     for request, label in quiet:
         await client.memory.add(label, request=request, scope="quiet")
@@ -90,7 +90,7 @@ async def speed(client, folder):
 
     related = [request for request, label in queries if label in dict(quiet).values()]
     _, alone = await timed(related, "quiet")
-    for size in (10_000, 100_000):
+    for size in sizes:
         writing = asyncio.create_task(asyncio.sleep(0))
         while count < size:
             rows = []
@@ -116,19 +116,24 @@ async def speed(client, folder):
         )
 
 
-async def measure(project, names, folder):
+async def measure(project, options):
     async with await hardwon.connect(project.folder) as client:
-        for name in names:
-            await {"quality": quality, "speed": speed}[name](client, folder)
+        if "quality" in options.names:
+            await quality(client, options.data)
+        if "speed" in options.names:
+            await speed(client, options.data, options.sizes)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="quality|speed", default=["quality"])
     parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000], help="of failures, for speed")
     options = parser.parse_args()
+    if unknown := set(options.names) - {"quality", "speed"}:
+        parser.error(f"there is no {unknown.pop()}. Choose quality or speed")
     clinc(options.data)
     logs.set_up(Scrubber(), "plain")
     with scratch_project("") as project:
         os.environ.update(project.env)
-        asyncio.run(measure(project, options.names, options.data))
+        asyncio.run(measure(project, options))
