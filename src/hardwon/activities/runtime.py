@@ -22,7 +22,8 @@ from hardwon.tools.definition import AnyTool
 
 T = TypeVar("T")
 
-RECALL_DEADLINE = 5.0
+RECALL_DEADLINE = 20.0
+"""A Neo4j that has just started takes seconds to plan the queries. One that hangs is noticed much sooner."""
 CURRENT_RUN: ContextVar[str | None] = ContextVar("hardwon_run", default=None)
 """The execution that this task works for, which marks its log lines."""
 
