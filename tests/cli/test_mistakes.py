@@ -52,6 +52,8 @@ def test_check_and_run_report_a_bad_chain_or_tool_before_starting_anything(offli
     ("text", "line", "advice"),
     [
         ("steps:\n  - name: a\n    promt: x", 3, "Did you mean 'prompt'?"),
+        ("```yaml\nsteps: [{name: a}]\n```", 1, "Markdown fence"),
+        ("name:\xa0x\nsteps: [{name: a}]", 1, "no-break space"),
         ("name: x\nstep:\n  - name: a", 2, "Did you mean 'steps'?"),
         ("steps:\n  - name: a\n  - role: b", 3, "steps[1].name is missing"),
         ("steps:\n  - name: a\n  - name: a", 3, "two steps are named 'a'"),
@@ -107,6 +109,7 @@ def test_aliases_that_expand_without_end_are_refused(offline):
         ('[retention]\nschedule = "every day at 3 am"', 3, "five fields"),
         ('[retention]\nschedule = "99 99 * * *"', 3, "five fields"),
         ('[models.fast]\napi_key_env = "gsk_abcDEF0123456789"', 3, "not the key itself"),
+        ('model =\xa0"gpt-4o"', 2, "no-break space"),
         ("model = gpt-4o", 2, "straight quotes"),
     ],
 )

@@ -14,7 +14,7 @@ from hardwon.core import checking, limits
 from hardwon.core.chain import Chain
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.text import map_strings, well_formed
-from hardwon.core.validation import Locate, Location, dotted, refusal, validate
+from hardwon.core.validation import Locate, Location, dotted, pasting_fault, refusal, validate
 
 BUILT_IN = Path(__file__).parent
 SUFFIXES = (".yaml", ".yml")
@@ -67,8 +67,9 @@ def read(path: Path) -> Source:
     except OSError as error:
         raise UsageError(f"The chain file {shown} cannot be read: {error.strerror}. Check its path.") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        raise UsageError(f"{shown}:{mark.line + 1 if mark else 1}: {_explain(error)}") from None
+        line = mark.line + 1 if (mark := error.problem_mark or error.context_mark) else 1
+        pasted = pasting_fault(path.read_text(errors="replace"), line)
+        raise UsageError(f"{shown}:{pasted or f'{line}: {_explain(error)}'}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{shown}: {str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None
     except (RecursionError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
@@ -84,3 +85,13 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def pasting_fault(text: str, line: int) -> str | None:
+    """Explain a syntax error that comes of copying from a page. A parser may notice it a line late."""
+    for number, written in list(enumerate(text.split("\n")[:line], 1))[-2:]:
+        if written.lstrip("\ufeff ").startswith("```"):
+            return f"{number}: this is a Markdown fence. Remove the lines that start with ```."
+        if re.match(r"[\w\s.:=-]*\xa0", written):
+            return f"{number}: this line has a no-break space. Type an ordinary space in its place."
+    return None

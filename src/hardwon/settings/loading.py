@@ -19,7 +19,7 @@ from platformdirs import user_data_path
 
 from hardwon.core.errors import UsageError
 from hardwon.core.text import Scrubber, secrets_in
-from hardwon.core.validation import Location, validate
+from hardwon.core.validation import Location, pasting_fault, validate
 from hardwon.settings.schema import ProjectFile
 
 FILE = "hardwon.toml"
@@ -135,9 +135,8 @@ def _read_toml(path: Path) -> ProjectFile:
     except tomllib.TOMLDecodeError as error:
         found = re.search(r" \(at line (\d+).*", str(error))
         line, problem = (found[1], str(error)[: found.start()]) if found else (len(text.splitlines()), error)
-        raise UsageError(
-            f'{shown}:{line}: {problem}. Each key is given once, as key = "text in straight quotes".'
-        ) from None
+        usual = f'{line}: {problem}. Each key is given once, as key = "text in straight quotes".'
+        raise UsageError(f"{shown}:{pasting_fault(text, int(line)) or usual}") from None
     return validate(ProjectFile, data, lambda location: f"{shown}:{_line(text, location)}")
 
 
