@@ -45,9 +45,9 @@ CREATE (e:chain_execution {id: run.id, project: $project, scope: 'tenant' + n % 
   startTime: run.time, workflowId: run.id, chain: 'chain' + n % 7, metadata: '{}', duration: 500 + n * 7919 % 9000,
   userRequest: ['Refund', 'Track', 'Cancel'][n % 3] + ' my order A-' + n + ', which I placed last week',
   inputTokens: 900, outputTokens: 100, totalTokens: 1000, cost: 0.003})
-CREATE (:agent_step {id: run.id + '-step-1', executionId: run.id, project: $project, shape: 'agent',
+CREATE (:agent_step {id: run.id + '-step-1', executionId: run.id, project: $project, shape: 'agent', scope: e.scope,
   agentName: 'reply', status: status, duration: n % 3000, inputTokens: 450})-[:belongs_to]->(e)
-CREATE (s:agent_step {id: run.id + '-step-0', executionId: run.id, project: $project, shape: 'agent',
+CREATE (s:agent_step {id: run.id + '-step-0', executionId: run.id, project: $project, shape: 'agent', scope: e.scope,
   agentName: 'agent' + n % 7, status: 'completed', duration: n % 5000, inputTokens: 450})-[:belongs_to]->(e)
 CREATE (:tool_call {id: s.id + '-t0-c0', executionId: run.id, project: $project, tool: 'tool' + n % 8, status: status,
   duration: n % 400})-[:part_of]->(s)

@@ -8,7 +8,7 @@ RETURN count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
 
 // name: stats_agents
 MATCH (e:chain_execution)<-[:belongs_to]-(n:agent_step)
-WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope)
+WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR n.scope = $scope)
   AND n.shape = 'agent' AND n.status IN ['completed', 'failed']
   AND (n.reusedFrom IS NULL OR n.inputTokens > 0 OR n.status = 'failed')
 RETURN n.agentName AS name, count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
@@ -17,8 +17,8 @@ RETURN n.agentName AS name, count(n) AS count, sum(toInteger(n.status = 'complet
 ORDER BY count DESC, name
 
 // name: stats_tools
-MATCH (e:chain_execution)<-[:belongs_to]-(:agent_step)<-[:part_of]-(n:tool_call)
-WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR e.scope = $scope)
+MATCH (e:chain_execution)<-[:belongs_to]-(s:agent_step)<-[:part_of]-(n:tool_call)
+WHERE e.project = $project AND e.startTime >= $since AND ($scope IS NULL OR s.scope = $scope)
   AND n.reusedFrom IS NULL AND coalesce(n.errorType, '') <> 'Cancelled'
 RETURN CASE n.errorType WHEN 'UnknownTool' THEN '(unknown)' ELSE n.tool END AS name,
        count(n) AS count, sum(toInteger(n.status = 'completed')) AS completed,
