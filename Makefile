@@ -9,7 +9,7 @@ demo: .venv/installed
 install: .venv/installed-dev
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-ollama: install
 	$(BIN)/pytest -m ollama

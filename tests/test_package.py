@@ -6,6 +6,7 @@ import venv
 import zipfile
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from hardwon.testing import call
@@ -57,8 +58,12 @@ def test_a_chain_runs_against_real_ollama(project):
 
     # As someone's own Ollama, whose window is not configured: the task must be fitted, not silently cut.
     served = project.stack.model()
-    project.configure(f'[models.own]\nname = "{served.name}"\nbase_url = "{served.base_url}"\nmax_tokens = 200')
-    task = "lorem ipsum " * 3000 + "What is the capital of France?"
-    run = project.spawn("run", task, "--model", "own", "--chain", "chat", "--max-turns", "1")
-    run.wait(600)
+    project.configure(f'[models.own]\nname = "narrow"\nbase_url = "{served.base_url}"\nmax_tokens = 20')
+    task = "lorem ipsum " * 600 + "What is the capital of France?"
+    with httpx2.Client(base_url=served.base_url.removesuffix("/v1"), trust_env=False, timeout=60) as ollama:
+        narrow = {"model": "narrow", "from": served.name, "parameters": {"num_ctx": 1024}, "stream": False}
+        ollama.post("/api/create", json=narrow).raise_for_status()
+        run = project.spawn("run", task, "--model", "own", "--chain", "chat", "--max-turns", "1")
+        run.wait(600)
+        ollama.request("DELETE", "/api/delete", json={"model": "narrow"}).raise_for_status()
     assert "Cut at character" in project.json("show", run.execution(), "--call", "1")["messages"][-1]["content"]
