@@ -1,7 +1,7 @@
 from hardwon import ToolError, tool
 from hardwon.client.diagnosis import diagnose
 from hardwon.journal.reading import read_tree
-from hardwon.testing import call
+from hardwon.testing import call, say
 from support.chains import chain
 from support.served import finish, served
 
@@ -36,6 +36,8 @@ async def test_each_kind_of_trouble_is_flagged_at_its_call_and_a_sound_run_has_n
         }
         position, message = (await flags(["Thought: hm\nAction:", "FINAL ANSWER: 1"], model="text"))["malformed"]
         assert position == "s0.t0" and message.startswith("1 of 2 replies could not be used.")
+        broken = say(None, tool_calls=[{"id": "c", "function": {"name": "read", "arguments": '{"page": '}}])
+        assert "not a valid JSON object" in (await flags([broken, "Done"]))["malformed"][1]
         assert await flags([call("read", page=1, size=10_000), "Done"]) == {
             "clipped": ("s0.t0.c0", "The model saw 16,000 of this result's 20,000 characters.")
         }

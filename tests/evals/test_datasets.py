@@ -51,6 +51,7 @@ def test_the_same_cases_are_read_however_they_were_saved(tmp_path, name, content
         ("a.csv", "request,inputs\na,tone=dry\n", "a.csv:2: `inputs` should be a JSON object"),
         ("a.csv", "request\nCafé\n".encode("cp1252"), "a.csv:2 is not UTF-8"),
         ("a.csv", "request\nWhy?\n".encode("utf-16"), "a.csv:1 is not UTF-8"),
+        ("a.csv", "query,kind,expected\nhi,question,1\n", "no header with a column named 'request'"),
         ("a.xlsx", b"PK", "is a workbook"),
         ("a.jsonl", '{"request": "a"}\n{"request": "b",}\n', "a.jsonl:2 is not JSON"),
         ("a.jsonl", '{"request": "a", "request": "b"}\n', "a.jsonl:1: 'request' is given twice"),

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hardwon import ChainFailed, tool
+from hardwon import ChainFailed, UsageError, tool
 from hardwon.testing import ScriptedModel, call
 
 
@@ -46,3 +46,16 @@ def test_every_model_is_scripted_and_nothing_reaches_the_projects_servers(hardwo
     assert (result.answer, paid) == ("three", "paid 5") and "paid" not in refused
     assert not real.requests and not collector.requests and not (tmp_path / "journal").exists()
     assert not any("key-12345" in str(request.headers) for request in model.requests)
+
+
+def test_an_eval_waits_for_no_person_and_starts_nothing_for_real(hardwon_project, tmp_path):
+    hardwon_project.folder = tmp_path
+    gated = {"steps": [{"name": "a", "approval": True}]}
+    report = hardwon_project.evaluate([{"request": "Go", "expected": 0}], chains=[gated])
+    assert report.variants[0].errors == {"ApprovalRejected": 1} and report.cases[0].expected == "0"
+    with pytest.raises(UsageError, match="detaches a chain"):
+        hardwon_project.evaluate(
+            [{"request": "Go"}],
+            chains=[{"steps": [{"name": "a", "chain": "agent", "detach": True}]}],
+            scorer="completes",
+        )

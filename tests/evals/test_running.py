@@ -99,11 +99,13 @@ def test_a_spent_quota_and_a_faulty_scorer_pause_an_eval_and_cost_no_finished_ca
         return hardwon.evaluate(doubles(2), chains=[chain], scorer=right, tools=[stamp], concurrency=1)
 
     stamps = []
+    project.configure(f"{BY_WORDS}[models.gpt-4o]\ntimeout = 60")
     model.script([call("stamp"), error(429, "No credit", code="insufficient_quota"), "2", "5"])
     with pytest.raises(hardwon.EvalPaused, match="QuotaExhausted"):
         evaluate(lambda answer, case: True)
     with pytest.raises(hardwon.EvalPaused, match="Case 1: the scorer raised KeyError: 'rubric'"):
         evaluate(lambda answer, case: case.fields["rubric"])
+    project.configure(f"{BY_WORDS}[models.gpt-4o]\ntimeout = 900")
     report = evaluate(lambda answer, case: int(answer) == case.expected)
 
     (variant,) = report.variants

@@ -48,6 +48,8 @@ def _parting(parting: Parting | None) -> str:
         heading = f"They first part where A {_has(a)} and B {_has(b)}:"
     old, new = (side.text.splitlines() if side else [] for side in (a, b))
     lines = list(unified_diff(old, new, lineterm="", n=2))
+    if a and b and not lines and a.text != b.text:
+        return f"{heading} only the line endings differ."
     return "\n".join([heading, *("  …" if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines[3:])])
 
 

@@ -109,7 +109,12 @@ async def compare(a: tuple[RunJournal, RunTree], b: tuple[RunJournal, RunTree]) 
         {step.begin.step.name: step.end and _ending(step.end) for step in tree.children().get("", ())} for tree in trees
     )
     steps = [
-        StepPair(name, steps_a.get(name), steps_b.get(name), ends_a.get(name) == ends_b.get(name))
+        StepPair(
+            name,
+            steps_a.get(name),
+            steps_b.get(name),
+            ends_a.get(name) is not None and ends_a[name] == ends_b.get(name),
+        )
         for name in steps_a | steps_b
     ]
     return Comparison((a[0].execution, b[0].execution), whole_a, whole_b, parting, steps)
@@ -164,7 +169,10 @@ def _facts(part: inspecting.Part) -> Iterator[tuple[str, Text | str]]:
 def _reply(call: ModelCall) -> Text | str:
     if call.content.blob:
         return call.content
-    calls = [f"{one.name} {json.dumps(one.arguments, ensure_ascii=False, sort_keys=True)}" for one in call.calls]
+    calls = [
+        f"{one.name} {one.written or json.dumps(one.arguments, ensure_ascii=False, sort_keys=True)}"
+        for one in call.calls
+    ]
     return "\n".join(filter(None, [call.content.head, *calls, _error(call.failure) if call.failure else ""]))
 
 

@@ -49,11 +49,11 @@ def _troubles(step: StepTree) -> Iterator[tuple[str, str, str]]:
         if times >= _LOOP:
             second = [at for at, made in same.items() if made == repeated][1]
             yield "loop", second, f"{shorten(repeated[0], 64)} was called {times} times with the same input and result."
-    if bad := [(at, call.failure) for at, call in replies.items() if call.failure and call.failure.type in _UNUSABLE]:
+    if bad := [(at, defect) for at, call in replies.items() if (defect := _defect(call))]:
         yield (
             "malformed",
             bad[0][0],
-            f"{_of(len(bad), len(replies))} could not be used. {shorten(bad[0][1].message, 160)}",
+            f"{_of(len(bad), len(replies))} could not be used. {shorten(bad[0][1], 160)}",
         )
     if invented := [at for at, call in tools.items() if call.failure and call.failure.type == "UnknownTool"]:
         names = shorten(", ".join(dict.fromkeys(tools[at].name for at in invented)), 120)
@@ -80,6 +80,12 @@ def _troubles(step: StepTree) -> Iterator[tuple[str, str, str]]:
     used = sum(ids.turn_of(at) >= counted for at in replies)
     if used > 1 and used >= _NEARLY * begin.step.max_turns:
         yield "turns", list(replies)[-1], f"The step used {used:,} of its {begin.step.max_turns:,} turns."
+
+
+def _defect(reply: ModelCall) -> str | None:
+    if reply.failure and reply.failure.type in _UNUSABLE:
+        return reply.failure.message
+    return next((call.problem for call in reply.calls if call.problem), None)
 
 
 def _of(some: int, all: int) -> str:

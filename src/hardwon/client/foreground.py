@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Unpack
 
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
@@ -36,6 +36,8 @@ from hardwon.worker.services import Services
 from hardwon.worker.serving import serve
 from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 
+Attend = Callable[[RunHandle], Coroutine[Any, Any, None]]
+
 _CANCEL_PATIENCE = 15
 _LAST_SPANS = 2.0
 """Seconds for which a finished run waits for a tracing backend. What is not sent by then goes with a later worker."""
@@ -49,7 +51,7 @@ class Foreground:
         services: Services,
         tools: Iterable[AnyTool | Lifespan] = (),
         listener: Listener | None = None,
-        attend: Callable[[RunHandle], Coroutine[Any, Any, None]] | None = None,
+        attend: Attend | None = None,
     ) -> None:
         """`attend` runs beside each run that is served, to see to its approvals."""
         self._attend = attend
@@ -75,9 +77,11 @@ class Foreground:
             )
 
     async def fork(self, id: str, step: str, **options: Unpack[ForkOptions]) -> Result:
-        given = build_fork(id, step, options, await self._known())
-        await self._services.start()
-        async with await self._connect() as client:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._toolbox.close)  # checking the input starts the MCP servers
+            given = build_fork(id, step, options, await self._known())
+            await self._services.start()
+            client = await stack.enter_async_context(await self._connect())
             return await self._start(client, await self._prepare(await client.pinned(given)), None)
 
     async def resume(self, id: str, model: str | None = None) -> Result:

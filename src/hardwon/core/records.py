@@ -278,6 +278,8 @@ class CallRequest(Record):
     arguments: dict[str, Any] = {}
     problem: str | None = None
     """Why the arguments could not be read."""
+    written: str = ""
+    """In that case, the start of what the model wrote for them."""
 
 
 class ModelCall(Work):

@@ -174,7 +174,7 @@ def _native_calls(calls: list[RawCall], turn: int) -> list[CallRequest]:
         usable = 0 < len(call.id) <= _ID_LENGTH and call.id not in requests and not call.id.startswith("hw_")
         call_id = call.id if usable else f"hw_{turn}_{index}"
         arguments = _value(call.arguments) if call.arguments.strip() not in ("", "null") else {}
-        requests[call_id] = _request(call_id, call.name, arguments)
+        requests[call_id] = _request(call_id, call.name, arguments, call.arguments)
     return list(requests.values())
 
 
@@ -198,11 +198,13 @@ def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
     return _request(call_id, action.tool, value)
 
 
-def _request(call_id: str, name: str, arguments: Any) -> CallRequest:
+def _request(call_id: str, name: str, arguments: Any, written: str = "") -> CallRequest:
     name = name[: limits.NAME]
     if isinstance(arguments, dict):
         return CallRequest(id=call_id, name=name, arguments=arguments)
-    return CallRequest(id=call_id, name=name, problem="The arguments are not a valid JSON object.")
+    return CallRequest(
+        id=call_id, name=name, problem="The arguments are not a valid JSON object.", written=written[: limits.HEAD]
+    )
 
 
 def _value(text: str) -> Any:

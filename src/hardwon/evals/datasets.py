@@ -16,7 +16,7 @@ from typing import Any
 from hardwon.core.errors import UsageError
 from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.evals import cells
-from hardwon.evals.cases import Case, Columns, column_name, read_case
+from hardwon.evals.cases import EXPECTED, Case, Columns, column_name, read_case
 
 MOST_CASES = 20_000
 MOST_BYTES = 100_000_000
@@ -131,7 +131,10 @@ def _find_header(text: str, shown: str, columns: Columns) -> tuple[str, int]:
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
             for above, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER + 1)):
-                if any(column_name(cell) in columns.request_names for cell in row):
+                names = {column_name(cell) for cell in row}
+                if len(row) > 1 and names & set(EXPECTED) and not names & set(columns.request_names):
+                    break  # this is the header, so a row below that says "question" is a case
+                if names & set(columns.request_names):
                     headers.append((above, -len(row), _DELIMITERS.index(delimiter)))
                     break
     if not headers:

@@ -34,6 +34,7 @@ SHOWN = 2000
 """The characters of a request, an expected value or an answer that a report keeps."""
 
 _CONCURRENCY = 4
+_PACING = dict.fromkeys(("timeout", "retry_for", "requests_per_second", "stream", "input_price", "output_price"), True)
 _SHARED = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
 
 AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
@@ -79,7 +80,11 @@ class Variant:
 
     @property
     def fingerprint(self) -> str:
-        return json.dumps(TypeAdapter(Snapshot).dump_python(self.resolved, mode="json"), sort_keys=True)
+        """What shapes its answers. The settings that someone changes to get past a pause are no part of that."""
+        left_out: Any = {"models": {"__all__": _PACING | {"fallback": _PACING}}}
+        return json.dumps(
+            TypeAdapter(Snapshot).dump_python(self.resolved, mode="json", exclude=left_out), sort_keys=True
+        )
 
     def inputs_for(self, case: Case) -> dict[str, Any]:
         """A column with the name of one of the chain's inputs is that input."""
@@ -117,8 +122,9 @@ class Design:
         """What a report shows of a case goes with its runs, so that erasing those leaves none of its text."""
         row, column = plan.place(trial)
         case, variant = self.data.cases[row], self.variants[column]
-        metadata = {"eval": plan.id, "case": case.id, "variant": plan.variants[column]}
-        metadata |= {} if case.expected is None else {"expected": as_text(case.expected)[:SHOWN]}
+        metadata: dict[str, Any] = {"eval": plan.id, "case": case.id, "variant": plan.variants[column]}
+        if case.expected is not None:
+            metadata["expected"] = case.expected if len(text := as_text(case.expected)) < SHOWN else text[:SHOWN]
         given = {"request": case.request, "inputs": variant.inputs_for(case), "metadata": metadata}
         return case, variant.input.model_copy(update=given | {"scope": case.scope or variant.input.scope})
 
@@ -151,6 +157,13 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
             chain = Path(files.available(settings.chains)[chain])
         given = build_input("-", cast(RunOptions, {**shared, "chain": chain, "model": model}), known)
         resolved = snapshot.of_input(given, settings, tools)
+        for step in (
+            step for each in (resolved.chain, *resolved.chains.values()) for step in each.steps if step.detach
+        ):
+            raise UsageError(
+                f"Step {step.name} detaches a chain, which the project's workers would run for real. "
+                "Evaluate that chain by itself, or a copy of this one without `detach`."
+            )
         parts = [resolved.chain.name] * (len(own.chains) > 1 or len(own.models) < 2) + [model] * (len(own.models) > 1)
         name = shorten(" / ".join(parts), 60)
         taken = any(other.name == name for other in variants)

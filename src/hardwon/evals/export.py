@@ -59,7 +59,9 @@ def as_csv(rows: Sequence[Row]) -> str:
     """The byte order mark makes Excel read it as UTF-8."""
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL)
     writer.writerow(_FIELDS)
-    writer.writerows([cells.guard(as_text(row[name] or "")) for name in _FIELDS] for row in rows)
+    writer.writerows(
+        [cells.guard("" if row[name] in (None, {}) else as_text(row[name])) for name in _FIELDS] for row in rows
+    )
     return "\ufeff" + text.getvalue()
 
 

@@ -9,9 +9,11 @@ from hardwon.core.text import shorten
 
 _CURRENCY = "$€£¥₹"
 _IN_TEXT = re.compile(
-    rf"(?P<minus>(?<![\w)%])[-−][{_CURRENCY}]?)?"
+    rf"(?P<minus>(?<![\w)%])[-−–]\\?[{_CURRENCY}]?)?"
     r"(?P<digits>\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?P<power>[eE][-+]?\d{1,3}\b)?"
 )
+_TYPESET = re.compile(r"(?<=\d)(?:\{,\}|,?\\[,!]|[\u202f\u2009\xa0])(?=\d{3}(?!\d))")
+"""Thousands marks as LaTeX and typesetters write them."""
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d{1,3})?")
@@ -22,7 +24,7 @@ _SPACED = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 def last_in(text: str) -> Decimal | None:
     """Return the last number in prose, written the English way. The dash in 10-12 is no minus sign."""
     found = None
-    for found in _IN_TEXT.finditer(text):  # noqa: B007
+    for found in _IN_TEXT.finditer(_TYPESET.sub(",", text)):  # noqa: B007
         pass
     if found is None:
         return None

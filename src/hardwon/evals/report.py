@@ -17,6 +17,7 @@ from hardwon.core.intervals import Interval, paired_difference, wilson
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Tokens
 from hardwon.core.text import iso
+from hardwon.evals.cases import as_text
 from hardwon.evals.design import SHOWN
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.journal import Journal
@@ -164,7 +165,10 @@ async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseR
         return CaseResult(str(number), None, None, results)
     expected = start.metadata.get("expected")
     return CaseResult(
-        str(start.metadata["case"]), start.request.head[:SHOWN], None if expected is None else str(expected), results
+        str(start.metadata["case"]),
+        start.request.head[:SHOWN],
+        None if expected is None else as_text(expected),
+        results,
     )
 
 

@@ -18,6 +18,7 @@ from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.client import takeover
 from hardwon.client.client import Client
+from hardwon.client.foreground import Attend
 from hardwon.client.locks import RunLocks
 from hardwon.core import evals
 from hardwon.core.errors import HardwonError, UsageError
@@ -57,13 +58,19 @@ class Evaluation:
     """`serving` is the eval that an interruption would pause. `again` tells the user how to go on with one."""
 
     def __init__(
-        self, services: Services, again: str, watch: Watch | None = None, tools: Iterable[AnyTool | Lifespan] = ()
+        self,
+        services: Services,
+        again: str,
+        watch: Watch | None = None,
+        tools: Iterable[AnyTool | Lifespan] = (),
+        attend: Attend | None = None,
     ) -> None:
         self.serving: str | None = None
         self._services = services
         self._again = again
         self._watch = watch or (lambda plan, finished, passed: None)
         self._more_tools = tools
+        self._attend = attend
         self._locks = RunLocks(services.settings)
 
     async def run(self, data: Data, options: EvalOptions, *, fresh: bool = False) -> EvalReport:
@@ -108,19 +115,24 @@ class Evaluation:
     async def _serve(self, client: Client, runtime: Runtime, chosen: Design, plan: Plan) -> None:
         record, local = EvalJournal(client.journal, plan.id), self._services.temporal_is_local
         passed = {number: trial.passed for number, trial in (await record.trials(await record.finished())).items()}
+        passes = sum(passed.values())
 
         def finished(number: int, trial: Trial) -> None:
-            passed[number] = trial.passed
-            self._watch(plan, len(passed), sum(passed.values()))
+            nonlocal passes
+            passes, passed[number] = passes + trial.passed, trial.passed
+            self._watch(plan, len(passed), passes)
 
         self.serving = plan.id
-        self._watch(plan, len(passed), sum(passed.values()))
+        self._watch(plan, len(passed), passes)
         for id in [plan.id, *ending.under_way(plan, passed)]:
             if run := await executions.describe(client.temporal, id):
                 await takeover.release_tasks(client.temporal, run)
         first = next((number for number in range(plan.trials) if number not in passed), plan.trials)
         cursor = evals.Cursor(plan.trials, plan.concurrency, runtime.settings.file.worker.history_events, first)
-        trials, queue = Trials(client, runtime, chosen, plan, finished), evals.runs_queue(client.project, plan.id)
+        trials, queue = (
+            Trials(client, runtime, chosen, plan, finished, self._attend),
+            evals.runs_queue(client.project, plan.id),
+        )
         async with (
             serve(client.temporal, Activities(runtime), queue, keep_house=local) as runs,
             _serve_trials(client, trials, plan) as serving,

@@ -14,6 +14,7 @@ from hardwon.activities.definitions import HEARTBEAT
 from hardwon.activities.launching import launch, new_execution_id
 from hardwon.activities.runtime import Runtime
 from hardwon.client.client import Client
+from hardwon.client.foreground import Attend
 from hardwon.client.handle import RunHandle
 from hardwon.core import evals, ids
 from hardwon.core.errors import HardwonError
@@ -37,7 +38,13 @@ class Trials:
     """`obstacle` gets the reason why the eval cannot go on for now. The trials then wait for a later process."""
 
     def __init__(
-        self, client: Client, runtime: Runtime, design: Design, plan: Plan, finished: Callable[[int, Trial], None]
+        self,
+        client: Client,
+        runtime: Runtime,
+        design: Design,
+        plan: Plan,
+        finished: Callable[[int, Trial], None],
+        attend: Attend | None,
     ) -> None:
         self.obstacle: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._client = client
@@ -45,6 +52,7 @@ class Trials:
         self._design = design
         self._plan = plan
         self._finished = finished
+        self._attend = attend
         self._record = EvalJournal(client.journal, plan.id)
         self._begun: set[str] = set()
         self._tasks: dict[int, asyncio.Task[bool | None]] = {}
@@ -89,7 +97,7 @@ class Trials:
         case, given = self._design.input(self._plan, number)
         id = self._plan.workflow_id(number)
         result = await self._outcome(await self._find(id) or await self._start(given, id))
-        if await self._is_blameless(result) and result.id not in self._begun:
+        if result.id not in self._begun and (_ran_out_of_time(result) or await self._is_blameless(result)):
             result = await self._outcome(await self._start(RetryInput(retry=result.id), id))
         if result.error and await self._is_blameless(result):
             raise HardwonError(f"{result.error.type}: {result.error.message}")
@@ -124,7 +132,12 @@ class Trials:
         return handle
 
     async def _outcome(self, handle: RunHandle) -> Result:
-        result = await handle.outcome()
+        attending = asyncio.create_task(self._attend(handle)) if self._attend else None
+        try:
+            result = await handle.outcome()
+        finally:
+            if attending:
+                attending.cancel()
         with suppress(RPCError, HardwonError, TimeoutError):
             await housekeeping.settle(self._client.temporal, self._runtime, handle.id)
             sending = housekeeping.finish_sinks(self._client.temporal, self._runtime, handle.id)
@@ -156,3 +169,8 @@ class Trials:
     async def _check_wanted(self) -> None:
         if await self._record.ending():
             raise HardwonError("The eval was cancelled.")
+
+
+def _ran_out_of_time(result: Result) -> bool:
+    """A budget of time runs on while an eval is paused, which is not the variant's doing."""
+    return result.error is not None and result.error.type == "BudgetExceeded" and "its time" in result.error.message

@@ -6,13 +6,14 @@ import asyncio
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from hardwon.client.blocking import wait_in_thread
-from hardwon.client.foreground import Foreground
+from hardwon.client.foreground import Attend, Foreground
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import RunOptions
 from hardwon.core.result import ChainFailed, Result
@@ -27,6 +28,8 @@ from hardwon.settings.schema import ModelEntry
 from hardwon.testing.model import ScriptedModel
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services
+
+Approve = bool | Callable[[Approval], bool]
 
 _OUTSIDE = re.compile(r"(OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|HARDWON(?!_CACHE))_")
 _POLL = 0.05
@@ -50,27 +53,13 @@ class OfflineProject:
         *,
         tools: Iterable[AnyTool] = (),
         lifespan: Lifespan | None = None,
-        approve: bool | Callable[[Approval], bool] = False,
+        approve: Approve = False,
         **options: Unpack[RunOptions],
     ) -> Result:
         """As `hardwon.run`. `approve` answers each request for approval, so that no test waits for a person."""
-        faults: list[BaseException] = []
-
-        async def attend(handle: RunHandle) -> None:
-            while True:
-                for approval in await handle.approvals():
-                    try:
-                        approved = approve(approval) if callable(approve) else approve
-                    except BaseException as fault:  # pytest's own failures are not Exceptions
-                        faults.append(fault)
-                        approved = False
-                    await (handle.approve if approved else handle.reject)(approval.call, by="test")
-                await asyncio.sleep(_POLL)
-
-        foreground = Foreground(self._services(), [*tools, *filter(None, [lifespan])], attend=attend)
-        result = wait_in_thread(foreground.run(request, None, **options))
-        if faults:
-            raise faults[0]
+        with _answering(approve) as attend:
+            foreground = Foreground(self._services(), [*tools, *filter(None, [lifespan])], attend=attend)
+            result = wait_in_thread(foreground.run(request, None, **options))
         if result.status != "completed":
             raise ChainFailed(result)
         return result
@@ -81,11 +70,14 @@ class OfflineProject:
         *,
         tools: Iterable[AnyTool] = (),
         lifespan: Lifespan | None = None,
+        approve: Approve = False,
         **options: Unpack[EvalOptions],
     ) -> EvalReport:
         """As `hardwon.evaluate`."""
         more: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
-        return wait_in_thread(Evaluation(self._services(), "call it again.", tools=more).run(data, options))
+        with _answering(approve) as attend:
+            evaluation = Evaluation(self._services(), "call it again.", tools=more, attend=attend)
+            return wait_in_thread(evaluation.run(data, options))
 
     def _services(self) -> Services:
         real = load_settings(Path(self.folder) if self.folder else None)
@@ -109,3 +101,23 @@ def _scripted(settings: Settings, alias: str) -> ModelEntry:
     elif (entry.name or alias) == models.LOCAL:
         kept["name"] = "scripted"  # without its base_url, that name would start the local model
     return ModelEntry(**kept)
+
+
+@contextmanager
+def _answering(approve: Approve) -> Iterator[Attend]:
+    faults: list[BaseException] = []
+
+    async def attend(handle: RunHandle) -> None:
+        while True:
+            for approval in await handle.approvals():
+                try:
+                    approved = approve(approval) if callable(approve) else approve
+                except BaseException as fault:  # pytest's own failures are not Exceptions
+                    faults.append(fault)
+                    approved = False
+                await (handle.approve if approved else handle.reject)(approval.call, by="test")
+            await asyncio.sleep(_POLL)
+
+    yield attend
+    if faults:
+        raise faults[0]

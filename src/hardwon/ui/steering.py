@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Coroutine
 from typing import Any
 
@@ -18,6 +19,7 @@ from hardwon.core import ids
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
+from hardwon.settings.loading import FILE
 from hardwon.worker.services import Services
 
 _PATIENCE = 5.0
@@ -29,6 +31,7 @@ log = logging.getLogger("hardwon")
 class Steering:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._since = time.time()
         self._temporal: TemporalClient | None = None
         self._served: dict[asyncio.Task[Any], Foreground] = {}
 
@@ -70,6 +73,12 @@ class Steering:
                 return None
 
     async def _fork(self, origin: str, step: str, options: ForkOptions) -> RunHandle:
+        settings = self._services.settings
+        for path in (settings.root / name for name in (FILE, ".env", *settings.file.tools)):
+            if path.is_file() and path.stat().st_mtime > self._since:
+                raise UsageError(
+                    f"{path.name} has changed since the dashboard began. Restart it, or use `hardwon fork`."
+                )
         started: asyncio.Future[RunHandle] = asyncio.get_running_loop().create_future()
 
         async def attend(handle: RunHandle) -> None:

@@ -19,6 +19,8 @@ from hardwon.ui import inputs
 from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
 
+_LONGEST_RESULT = 100_000
+
 
 @dataclass(frozen=True)
 class Point:
@@ -27,13 +29,14 @@ class Point:
     call: int | None
     made: ToolCall | None
     """The call whose result may be replaced."""
+    result: str
 
     @property
     def texts(self) -> dict[str, str]:
         """What the form offers for editing, as it is now."""
         texts = {} if self.step.tool else {"prompt": self.step.prompt or ""}
         texts |= {} if self.step.tool or self.step.chain else {"system": self.step.system}
-        return texts | ({"result": self.made.output.head} if self.made else {})
+        return texts | ({"result": self.result} if self.made else {})
 
 
 async def page(site: Site, request: Request) -> Response:
@@ -72,4 +75,6 @@ async def _point(run: RunJournal, began: RunStart, values: Mapping[str, str]) ->
         made = await run.get(ids.tool_call(frame, begin.asked_at + turn - 1, call - 1), ToolCall)
     if call and made is None:
         raise UsageError(f"Step {names[index]} has no such tool call. Choose one in the run's tree.")
-    return Point(began.chain.steps[index], turn, call, made)
+    if made and made.output.size > _LONGEST_RESULT:
+        raise UsageError("That result is too long to edit here. Give the new one to `hardwon fork --result`.")
+    return Point(began.chain.steps[index], turn, call, made, await run.text(made.output) if made else "")
