@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +17,7 @@ T = TypeVar("T")
 _MOST_TOKENS = 128
 _RESCORED_TOKENS = 64
 """Longer texts keep their cosine: comparing them token by token would cost more than a recall may."""
-_THREAD = ThreadPoolExecutor(1, thread_name_prefix="hardwon-embeddings")
+_THREADS = ThreadPoolExecutor(2, thread_name_prefix="hardwon-embeddings")
 
 
 class LocalEmbedder:
@@ -31,7 +31,12 @@ class LocalEmbedder:
         return await self._run(lambda model: [model.read(text)[0].tolist() for text in texts])
 
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
-        return await self._run(lambda model: model.rescore(query, candidates, cosines))
+        def rescore(part: slice) -> Awaitable[list[float]]:
+            return self._run(lambda model: model.rescore(query, candidates[part], cosines[part]))
+
+        half = len(candidates) // 2
+        first, second = await asyncio.gather(rescore(slice(half)), rescore(slice(half, None)))
+        return first + second
 
     async def close(self) -> None:
         pass
@@ -39,7 +44,7 @@ class LocalEmbedder:
     async def _run(self, work: Callable[[_Model], T]) -> T:
         if (folder := self._locate()) is None:
             raise EmbedderUnavailable("The embedding model is not installed. `hardwon up` downloads it (24 MB).")
-        return await asyncio.get_running_loop().run_in_executor(_THREAD, lambda: work(_load(folder)))
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, lambda: work(_load(folder)))
 
 
 class _Model:

@@ -102,19 +102,18 @@ class Connection:
             self._prepared = True
 
     async def _execute(self, statements: list[str], parameters: Row, tries: int = 3) -> list[Row]:
-        from neo4j import exceptions
+        from neo4j import Query, exceptions
 
         driver = self._connect()
         try:
-            async with (
-                driver.session(
-                    database=self._address.database, bookmark_manager=driver.execute_query_bookmark_manager
-                ) as session,
-                await session.begin_transaction(timeout=_QUERY_TIMEOUT) as transaction,
-            ):
-                for statement in statements:
-                    rows = await (await transaction.run(statement, parameters)).data()
-                return rows
+            bookmarks = driver.execute_query_bookmark_manager
+            async with driver.session(database=self._address.database, bookmark_manager=bookmarks) as session:
+                if len(statements) == 1:  # one round trip, where an explicit transaction takes three
+                    return await (await session.run(Query(statements[0], timeout=_QUERY_TIMEOUT), parameters)).data()
+                async with await session.begin_transaction(timeout=_QUERY_TIMEOUT) as transaction:
+                    for statement in statements:
+                        await (await transaction.run(statement, parameters)).consume()
+                return []
         except exceptions.AuthError as error:
             raise GraphUnavailable(
                 f"{self._where} refused the login. Check NEO4J_USERNAME and NEO4J_PASSWORD."

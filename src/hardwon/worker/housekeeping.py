@@ -89,7 +89,7 @@ async def keep_embedding(index: Index) -> None:
         await asyncio.sleep(SETTLE_EVERY)
         with suppress(HardwonError):
             while await index.embed_some():
-                await asyncio.sleep(0.05)  # recalls share the model's thread
+                await asyncio.sleep(0.05)  # recalls share the model's threads
 
 
 async def settle_all(client: Client, runtime: Runtime) -> None:
