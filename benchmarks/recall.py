@@ -13,6 +13,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import quantiles
 
+import psutil
+
 import hardwon
 from hardwon.cli import logs
 from hardwon.core.text import Scrubber
@@ -74,6 +76,7 @@ async def speed(client, folder, sizes):
     """One scope holds distinct requests, each two of CLINC's joined. Another holds 20 single ones."""
     stored, queries, _ = clinc(folder)
     index, dice, count = client.services.open_memory(client.graph).index, random.Random(1), 0
+    server = psutil.Process(client.services.stack.neo4j().pid)
     pairs = dice.sample(range(len(stored) ** 2), max(sizes))
     quiet = stored[::5][:20]
     for request, label in quiet:
@@ -104,7 +107,8 @@ async def speed(client, folder, sizes):
             writing = asyncio.create_task(client.graph.connection.run(SEED, rows=rows, project=client.project))
             count += len(rows)
         await writing
-        await asyncio.sleep(10)  # Lucene merges its segments
+        while server.cpu_percent(5) > 10:  # Lucene merges its segments
+            pass
         await timed([request for request, _ in queries[1::2]], "busy")
         busy, _ = await timed([request for request, _ in queries[::2]], "busy")
         small, found = await timed(related, "quiet")

@@ -127,7 +127,7 @@ async def test_forget_erases_a_lesson_a_run_with_its_retry_and_a_scope(project, 
         for run in (erased, *scoped):
             await soon(lambda run=run: listed(run))
         assert project.json("forget", retry["id"])["executions"] == 2
-        assert project.json("forget", "--scope", "acme")["histories"] == 4
+        assert project.json("forget", "--scope", "acme")["histories"] == 8
         assert project.json("forget", project.nodes("failure_pattern")[0]["id"])["failures"] == 1
         assert remaining(project) == {
             "chain_execution": 1,

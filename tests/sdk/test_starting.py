@@ -109,7 +109,7 @@ async def test_a_plain_client_gets_results_and_failures_and_may_reuse_an_id(proj
         assert (await client.get(project.name)).id == second["id"] != first["id"]
         assert (await (await client.get(first["id"])).result()).to_dict() == first
     assert list(first) == sorted(
-        ["id", "workflow_id", "status", "answer", "error", "usage", "duration_ms", "cost", "output"]
+        ["id", "workflow_id", "status", "answer", "error", "usage", "duration_ms", "cost", "structured"]
     )
     assert (second["status"], second["error"]["type"]) == ("failed", "BadKey")
 
