@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from hardwon.cli.output import count, dollars, duration, table
+from hardwon.cli.output import table
+from hardwon.core.figures import count, dollars, duration
 from hardwon.core.text import shorten
 from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult, both_ends
 

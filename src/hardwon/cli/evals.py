@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from hardwon.cli import eval_tables
-from hardwon.cli.output import count, note, say, say_json
+from hardwon.cli.output import note, say, say_json
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client.client import Client
 from hardwon.client.listing import Filters
 from hardwon.client.locks import RunLocks
 from hardwon.core.errors import UsageError
+from hardwon.core.figures import count
 from hardwon.evals import ending, export
 from hardwon.evals.design import EvalOptions
 from hardwon.evals.progress import Progress

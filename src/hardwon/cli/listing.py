@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 
 from hardwon.cli import approvals
-from hardwon.cli.output import duration, note, say, say_json, table
+from hardwon.cli.output import note, say, say_json, table
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client import listing
 from hardwon.client.locks import RunLocks
+from hardwon.core.figures import duration
 from hardwon.core.text import shorten
 
 _LISTED = 10

@@ -7,10 +7,11 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any, TypeVar
 
-from hardwon.cli.output import count, duration, note, say, say_json, table
+from hardwon.cli.output import note, say, say_json, table
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client.memory import ProjectMemory
 from hardwon.core.errors import UsageError
+from hardwon.core.figures import count, duration
 from hardwon.core.text import shorten
 
 T = TypeVar("T")

@@ -7,10 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from hardwon.core.figures import count, dollars, duration
 from hardwon.core.text import printable
-
-__all__ = ["count", "dollars", "duration", "note", "say", "say_json", "table"]
 
 
 def say(text: str) -> None:

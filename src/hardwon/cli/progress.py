@@ -6,8 +6,9 @@ import asyncio
 import sys
 from typing import TextIO
 
-from hardwon.cli.output import count, dollars, duration, note
+from hardwon.cli.output import note
 from hardwon.core import ids
+from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import (
     Ask,
     AttemptError,

@@ -11,8 +11,9 @@ from importlib.resources import files as packaged
 from pathlib import Path
 
 from hardwon.chains import files
-from hardwon.cli.output import count, note, say, say_json
+from hardwon.cli.output import note, say, say_json
 from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.figures import count
 from hardwon.core.text import map_strings, without_login
 from hardwon.settings import models
 from hardwon.settings.loading import FILE, load_settings

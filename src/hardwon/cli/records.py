@@ -10,7 +10,7 @@ from typing import Any
 from temporalio.service import RPCError
 
 from hardwon.cli import approvals
-from hardwon.cli.output import count, dollars, duration, say, say_json
+from hardwon.cli.output import say, say_json
 from hardwon.cli.progress import describe_call, describe_note
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client import inspecting, listing
@@ -18,6 +18,7 @@ from hardwon.client.client import RunNotFound
 from hardwon.client.diagnosis import diagnose
 from hardwon.client.locks import RunLocks
 from hardwon.core.errors import HardwonError
+from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
 from hardwon.core.text import shorten, well_formed

@@ -10,10 +10,10 @@ from typing import Any
 
 from hardwon.core import ids, limits
 from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.records import Ask, Decision, RunEnd, RunStart
-from hardwon.core.text import shorten
+from hardwon.core.records import Ask, Decision, Record, RunEnd, RunStart
+from hardwon.core.text import printable, shorten
 from hardwon.journal import approvals
-from hardwon.journal.journal import RunJournal
+from hardwon.journal.journal import Listener, RunJournal
 
 Signal = Callable[[str, dict[str, Any]], Awaitable[None]]
 
@@ -50,6 +50,18 @@ async def answer(run: RunJournal, signal: Signal, approved: bool, call: str | No
     if standing.status != mine.status:
         raise AlreadyDecided(f"It is too late for {call} of {run.execution}: {standing.said}")
     return call
+
+
+def telling_of_approvals(report: Callable[[str], None]) -> Listener:
+    """Return a listener that says how to answer each request, where there is no prompt to ask at."""
+
+    def tell(execution: str, position: str, entry: Record) -> None:
+        if isinstance(entry, Ask):
+            what = shorten(f"{entry.tool or entry.step} {entry.arguments.head}", 500)
+            command = f"hardwon approve {execution} --call {position.removesuffix('.ask')}"
+            report(printable(f"Waiting for approval of {what}. Answer with: {command}   (or reject)"))
+
+    return tell
 
 
 async def _only_one(run: RunJournal, signal: Signal) -> str:

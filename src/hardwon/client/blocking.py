@@ -10,11 +10,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
+from hardwon.client.approving import telling_of_approvals
 from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import RunOptions
-from hardwon.core.records import Ask, Record
 from hardwon.core.result import ChainFailed, Result
-from hardwon.core.text import printable, shorten
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services
@@ -36,13 +35,7 @@ def run(
     """
     services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
 
-    def tell(execution: str, position: str, entry: Record) -> None:
-        if isinstance(entry, Ask):
-            what = shorten(f"{entry.tool or entry.step} {entry.arguments.head}", 500)
-            command = f"hardwon approve {execution} --call {position.removesuffix('.ask')}"
-            services.report(printable(f"Waiting for approval of {what}. Answer with: {command}   (or reject)"))
-
-    foreground = Foreground(services, [*tools, *filter(None, [lifespan])], tell)
+    foreground = Foreground(services, [*tools, *filter(None, [lifespan])], telling_of_approvals(services.report))
     if (result := wait_in_thread(foreground.run(request, id, **options))).status != "completed":
         raise ChainFailed(result)
     return result

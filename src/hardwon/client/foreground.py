@@ -39,8 +39,6 @@ from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 Attend = Callable[[RunHandle], Coroutine[Any, Any, None]]
 
 _CANCEL_PATIENCE = 15
-_LAST_SPANS = 2.0
-"""Seconds for which a finished run waits for a tracing backend. What is not sent by then goes with a later worker."""
 
 
 class Foreground:
@@ -228,9 +226,7 @@ class Foreground:
                     attending.cancel()
             self.serving = None
             self._locks.forget(handle.id)
-            with suppress(RPCError, HardwonError, TimeoutError):
-                await housekeeping.settle(client.temporal, runtime, handle.id)
-                await asyncio.wait_for(housekeeping.finish_sinks(client.temporal, runtime, handle.id), _LAST_SPANS)
+            await housekeeping.see_off(client.temporal, runtime, handle.id)
         return result
 
     @asynccontextmanager

@@ -28,7 +28,7 @@ from hardwon.journal.journal import Journal
 from hardwon.worker import executions
 
 _POLL = 0.1
-_FINAL = {
+FINAL_STATUSES = {
     RPCStatusCode.NOT_FOUND,
     RPCStatusCode.INVALID_ARGUMENT,
     RPCStatusCode.PERMISSION_DENIED,
@@ -146,7 +146,7 @@ class RunHandle:
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     return None
-                if error.status in _FINAL:
+                if error.status in FINAL_STATUSES:
                     raise
                 if not warned:
                     log.warning("Temporal does not answer. The run goes on when it is back.")

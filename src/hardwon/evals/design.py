@@ -157,9 +157,8 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
             chain = Path(files.available(settings.chains)[chain])
         given = build_input("-", cast(RunOptions, {**shared, "chain": chain, "model": model}), known)
         resolved = snapshot.of_input(given, settings, tools)
-        for step in (
-            step for each in (resolved.chain, *resolved.chains.values()) for step in each.steps if step.detach
-        ):
+        steps = (step for each in (resolved.chain, *resolved.chains.values()) for step in each.steps)
+        if step := next((step for step in steps if step.detach), None):
             raise UsageError(
                 f"Step {step.name} detaches a chain, which the project's workers would run for real. "
                 "Evaluate that chain by itself, or a copy of this one without `detach`."

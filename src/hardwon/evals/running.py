@@ -11,20 +11,20 @@ from typing import Any
 
 from temporalio.client import WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.client import takeover
+from hardwon.client.approving import telling_of_approvals
 from hardwon.client.client import Client
 from hardwon.client.foreground import Attend
+from hardwon.client.handle import FINAL_STATUSES
 from hardwon.client.locks import RunLocks
 from hardwon.core import evals
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.evals import Ending, Plan, Trial
-from hardwon.core.records import Ask, Record
-from hardwon.core.text import shorten
 from hardwon.evals import ending
 from hardwon.evals.datasets import Data
 from hardwon.evals.design import Design, EvalOptions, design
@@ -42,12 +42,6 @@ Watch = Callable[[Plan, int, int], None]
 """Told how many trials are finished and how many of those passed, at the start and after each."""
 
 _SHUTDOWN = 0.5
-_FINAL = (
-    RPCStatusCode.NOT_FOUND,
-    RPCStatusCode.INVALID_ARGUMENT,
-    RPCStatusCode.PERMISSION_DENIED,
-    RPCStatusCode.UNAUTHENTICATED,
-)
 
 
 class EvalPaused(HardwonError):
@@ -83,7 +77,7 @@ class Evaluation:
                 Client(services, await services.connect_temporal()) as client,
                 open_runtime(services, client.temporal, toolbox) as runtime,
             ):
-                runtime.journal.listeners.append(self._tell_of_approval)
+                runtime.journal.listeners.append(telling_of_approvals(services.report))
                 with ExitStack() as held:
                     plan = await self._take(client, chosen, held, fresh)
                     await self._serve(client, runtime, chosen, plan)
@@ -154,12 +148,6 @@ class Evaluation:
                 await ending.stop(client, plan)
         self.serving = None
 
-    def _tell_of_approval(self, execution: str, position: str, entry: Record) -> None:
-        if isinstance(entry, Ask):
-            what = shorten(f"{entry.tool or entry.step} {entry.arguments.head}", 500)
-            command = f"hardwon approve {execution} --call {position.removesuffix('.ask')}"
-            self._services.report(f"Waiting for approval of {what}. Answer with: {command}   (or reject)")
-
 
 async def _walk(client: Client, plan: Plan, cursor: evals.Cursor) -> bool:
     """Start the workflow unless it is open, and wait through any outage. Return False if someone ended it."""
@@ -177,7 +165,7 @@ async def _walk(client: Client, plan: Plan, cursor: evals.Cursor) -> bool:
         except WorkflowFailureError:
             return False
         except RPCError as error:
-            if error.status in _FINAL:
+            if error.status in FINAL_STATUSES:
                 raise
             await asyncio.sleep(0.5)
 

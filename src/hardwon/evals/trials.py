@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -31,7 +30,6 @@ _SETUP_FAULTS = ("BadKey", "QuotaExhausted", "UnknownModel", "ModelNotConfigured
 """These say nothing of a variant, and every later run would meet them too."""
 _OUTAGES = ("RateLimited", "ProviderError", "ProviderDown", "ConnectionFailed", "ModelTimeout", "BrokenReply")
 """Nor do these, unless the case brings them about. So one counts only if the run's retry meets it again."""
-_LAST_SPANS = 2.0
 
 
 class Trials:
@@ -138,10 +136,7 @@ class Trials:
         finally:
             if attending:
                 attending.cancel()
-        with suppress(RPCError, HardwonError, TimeoutError):
-            await housekeeping.settle(self._client.temporal, self._runtime, handle.id)
-            sending = housekeeping.finish_sinks(self._client.temporal, self._runtime, handle.id)
-            await asyncio.wait_for(sending, _LAST_SPANS)
+        await housekeeping.see_off(self._client.temporal, self._runtime, handle.id)
         return result
 
     async def _is_blameless(self, result: Result) -> bool:

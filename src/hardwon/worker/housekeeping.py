@@ -32,6 +32,8 @@ from hardwon.worker import executions
 SETTLE_EVERY = 5.0
 
 _NEVER_STARTED_AFTER = 86400
+_LAST_SPANS = 2.0
+"""Seconds for which a finished run waits for a tracing backend. What is not sent by then goes with a later worker."""
 _ENDINGS = {
     Status.TERMINATED: ("Terminated", "The workflow was terminated in Temporal."),
     Status.TIMED_OUT: ("TimedOut", "The workflow timed out in Temporal."),
@@ -133,7 +135,14 @@ async def settle(client: Client, runtime: Runtime, execution: str) -> None:
     await journal.mark_settled(execution)
 
 
-async def finish_sinks(client: Client, runtime: Runtime, execution: str) -> None:
+async def see_off(client: Client, runtime: Runtime, execution: str) -> None:
+    """Do what housekeeping would for a run that this process has served to its end."""
+    with suppress(RPCError, HardwonError, TimeoutError):
+        await settle(client, runtime, execution)
+        await asyncio.wait_for(_finish_sinks(client, runtime, execution), _LAST_SPANS)
+
+
+async def _finish_sinks(client: Client, runtime: Runtime, execution: str) -> None:
     """Send an ended run to the sinks that it did not wait for, as this process may be its only worker."""
 
     async def send(sink: str, projection: Projection) -> None:
