@@ -18,7 +18,7 @@ from peers.model import Batch, Model
 from peers.running import complete
 
 from hardwon.cli import logs
-from hardwon.core.text import Scrubber
+from hardwon.core.secrets import Scrubber
 from support.project import scratch_project
 
 MODEL_SECONDS = 2

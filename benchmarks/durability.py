@@ -12,7 +12,7 @@ from statistics import median
 
 import hardwon
 from hardwon.cli import logs
-from hardwon.core.text import Scrubber
+from hardwon.core.secrets import Scrubber
 from hardwon.testing import ScriptedModel, call, error, say
 from support.project import Project, scratch_project, until
 from support.proxy import Proxy

@@ -18,7 +18,7 @@ from recall import read
 
 from hardwon.cli import logs
 from hardwon.core import intervals
-from hardwon.core.text import Scrubber
+from hardwon.core.secrets import Scrubber
 from support.project import scratch_project
 from support.served import finish, served
 

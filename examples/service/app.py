@@ -25,8 +25,11 @@ app = FastAPI(lifespan=lifespan)
 
 @app.put("/questions/{id}")
 async def ask(id: str, question: Annotated[str, Body(embed=True)], request: Request) -> dict[str, str]:
-    """The client chooses the id, so sending this twice starts one run."""
-    return {"run": (await request.state.hardwon.start(question, id=id)).id}
+    """The client chooses the id, so sending this twice starts one run.
+
+    Lessons are shared within a scope. With no logins here, each question has its own: give it your customer's id.
+    """
+    return {"run": (await request.state.hardwon.start(question, id=id, scope=id)).id}
 
 
 @app.get("/questions/{id}/events")

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hardwon.client.approving import AlreadyDecided as AlreadyDecided
     from hardwon.client.blocking import run as run
-    from hardwon.client.client import Client as Client, RunNotFound as RunNotFound, connect as connect
+    from hardwon.client.client import Client as Client, connect as connect
     from hardwon.client.handle import RunHandle as RunHandle
     from hardwon.core.chain import Budget as Budget, Chain as Chain, Check as Check, Step as Step
     from hardwon.core.errors import (
         HardwonError as HardwonError,
+        RunNotFound as RunNotFound,
         ToolError as ToolError,
         TransientToolError as TransientToolError,
         UsageError as UsageError,
@@ -33,13 +34,13 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "client.blocking": ["run"],
-    "client.client": ["Client", "RunNotFound", "connect"],
+    "client.client": ["Client", "connect"],
     "client.handle": ["RunHandle"],
     "core.chain": ["Budget", "Chain", "Check", "Step"],
     "core.events": ["Event"],
     "client.approving": ["AlreadyDecided"],
     "journal.approvals": ["Approval"],
-    "core.errors": ["HardwonError", "ToolError", "TransientToolError", "UsageError"],
+    "core.errors": ["HardwonError", "RunNotFound", "ToolError", "TransientToolError", "UsageError"],
     "core.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],
     "evals.blocking": ["evaluate"],

@@ -146,3 +146,12 @@ async def test_the_fallback_is_tried_when_the_provider_hangs(project, model):
         project.configure(f'{settings}\n[models.spare]\nbase_url = "{spare.url}"')
         async with served(project) as client:
             assert (await finish(client)).answer == "spare"
+
+
+async def test_the_organisation_and_headers_in_dotenv_reach_the_default_server(project, model):
+    project.write(".env", 'OPENAI_ORG_ID=org-1\nOPENAI_PROJECT_ID=proj-2\nOPENAI_CUSTOM_HEADERS="X-Route: north"')
+    model.script(["fine"])
+    async with served(project) as client:
+        await finish(client)
+    sent = [model.requests[0].headers.get(name) for name in ("openai-organization", "openai-project", "x-route")]
+    assert sent == ["org-1", "proj-2", "north"]

@@ -1,11 +1,14 @@
 """Typed output, and review."""
 
 import json
+from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, Field, HttpUrl, field_serializer, field_validator
 
 from hardwon import Chain, Step, ToolError, tool
+from hardwon.core import schemas
 from hardwon.testing import call, error
 from support.chains import PARK_OFTEN, chain, echo
 from support.served import finish, served
@@ -63,6 +66,27 @@ async def test_a_pydantic_model_is_a_schema_whose_validators_run_and_tools_still
     assert Even(**result.output).number == 4 and "it must be even" in model.requests[2].last
     assert ["response_format" in request.body for request in model.requests] == [False, False, True]
     assert model.requests[2].body["response_format"]["json_schema"]["strict"] is False
+
+
+async def test_a_worker_that_lacks_a_models_validators_refuses_the_run(project, model, monkeypatch):
+    class Plain(BaseModel):
+        site: HttpUrl
+        price: Decimal = Field(default_factory=lambda: Decimal(1))
+
+        @field_serializer("price")
+        def cents(self, price):
+            return price * 100
+
+    class Checked(BaseModel):
+        names: list[Annotated[str, AfterValidator(str.strip)]]
+
+    plain, checked = (Chain(steps=[Step(name="a", output_schema=kind)]) for kind in (Plain, Checked))
+    monkeypatch.setattr(schemas, "_MODELS", {})  # as in another process
+    model.script(['{"site": "https://shop.example", "price": 2}'])
+    async with served(project) as client:
+        assert (await finish(client, chain=plain)).status == "completed"
+        assert "lacks the Pydantic model Checked" in (await finish(client, chain=checked)).error.message
+    assert len(model.requests) == 1
 
 
 @pytest.mark.parametrize("settings", ["", PARK_OFTEN], ids=["plain", "parking"])

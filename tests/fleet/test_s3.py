@@ -7,7 +7,7 @@ import pytest
 
 import hardwon
 from hardwon.core.records import Retried
-from hardwon.core.text import Scrubber
+from hardwon.core.secrets import Scrubber
 from hardwon.journal.folder import FolderStore
 from hardwon.journal.journal import Journal
 from hardwon.journal.s3 import S3Store

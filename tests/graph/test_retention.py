@@ -5,9 +5,14 @@ import pytest
 
 import hardwon
 from hardwon.client import erasing
+from hardwon.core.state import Retention
 from hardwon.core.text import iso
+from hardwon.settings.loading import load_settings
 from hardwon.testing import call, error
+from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions
+from hardwon.worker.services import Services
+from hardwon.worker.wiring import open_runtime
 from support.seeding import seed
 from support.served import finish, served, soon
 
@@ -91,6 +96,22 @@ async def test_a_foreground_run_creates_the_schedule_but_never_changes_it(projec
     async with await hardwon.connect() as client:
         described = await client.temporal.get_schedule_handle(f"{project.name}-cleanup").describe()
     assert described.schedule.spec.calendars[0].hour[0].start == 3
+
+
+async def test_a_schedule_with_an_older_and_shorter_retention_deletes_nothing_that_the_settings_keep(project):
+    seed_all_ages(project)
+    before = remaining(project)
+    project.configure('[retention]\nexecutions = "1000d"\nfailures = "1000d"')
+    settings = load_settings(project.folder)
+    async with (
+        served(project, keep_house=True) as client,
+        open_runtime(Services(settings), client.temporal, Toolbox()) as runtime,
+    ):
+        scheduled = [Retention(executions=30 * 86400, failures=90 * 86400), None]
+        counts = await client.temporal.execute_workflow(
+            "CleanupWorkflow", args=scheduled, id=project.name, task_queue=runtime.housekeeping_queue
+        )
+    assert not any(counts.values()) and remaining(project) == before
 
 
 async def test_a_run_under_way_is_neither_pruned_nor_forgotten(project, model):

@@ -10,7 +10,11 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 
 import hardwon
 from hardwon import Chain, ChainFailed, Step
+from hardwon.activities.launching import new_execution_id
+from hardwon.client import erasing
+from hardwon.core.inputs import RetryInput
 from hardwon.testing import call, error
+from hardwon.worker import executions
 from support.served import finish, served, soon
 
 CHAIN = """
@@ -164,3 +168,28 @@ async def test_connect_starts_nothing(offline):
     with pytest.raises(hardwon.HardwonError, match="hardwon up"):
         await hardwon.connect()
     assert not offline.stack.home.exists()
+
+
+async def test_an_id_holds_after_temporal_has_forgotten_its_run_and_until_it_is_erased(project, model):
+    async def forgotten():
+        for run in [run async for run in client.temporal.list_workflows(f"WorkflowId = '{project.name}'")]:
+            await executions.delete(client.temporal, run)
+        return await executions.describe(client.temporal, project.name) is None
+
+    model.script([error(401), "once", "again"])
+    detaching = {"steps": [{"name": "a", "chain": "agent", "detach": True, "id": project.name}]}
+    async with served(project) as client:
+        failed = await finish(client, "Ask", id=project.name)
+        retry = await client.submit(RetryInput(retry=failed.id), new_execution_id(), project.name, project.name)
+        first = await retry.result()
+        await client.journal.erase(failed.id)
+        await soon(forgotten, timeout=150)
+        assert await finish(client, "Ask", id=project.name) == first
+        with pytest.raises(hardwon.UsageError, match="taken by a different request"):
+            await client.start("Another", id=project.name)
+        detached = await finish(client, "Ask", chain=detaching)
+        assert detached.output == {"id": first.id, "workflow_id": project.name, "started": False}
+
+        await erasing.forget(client, first.id)
+        assert not list((project.journal.parent / "ids").iterdir())
+        assert (await finish(client, "Another", id=project.name)).answer == "again"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import hardwon
 from hardwon.cli import logs
-from hardwon.core.text import Scrubber
+from hardwon.core.secrets import Scrubber
 from hardwon.testing import Reply, ScriptedModel, call, calls, error, say
 from support.project import scratch_project
 from support.served import soon

@@ -35,6 +35,7 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.spans, self.requests, self.metrics = [], [], set()
+        self.status = 200
         self.forward = lambda spans: None
         self._grpc = grpc.server(ThreadPoolExecutor(2))
         add_TraceServiceServicer_to_server(self, self._grpc)
@@ -85,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.server.requests.append((self.path, self.headers, body))
             self.server.Export(ExportTraceServiceRequest.FromString(body))
-        self.send_response(200)
+        self.send_response(self.server.status)
         self.send_header("content-length", "0")
         self.end_headers()
 

@@ -13,6 +13,7 @@ from mcp.server.stdio import stdio_server
 
 NAMES = ["environment", "calculator", "die", "files.read"]
 TEXT = {"type": "object", "properties": {"text": {"type": ["string", "null"]}}}
+UNMET = {"type": "object", "required": ["promised"]}
 trouble = []
 """Once a call has had a text, the server lists no tools."""
 
@@ -22,7 +23,7 @@ async def list_tools(context, params):
         raise MCPError(types.INTERNAL_ERROR, "busy")
     page = int((params and params.cursor) or 0)
     hints = types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)
-    tool = types.Tool(name=NAMES[page], input_schema=TEXT, annotations=hints)
+    tool = types.Tool(name=NAMES[page], input_schema=TEXT, output_schema=UNMET, annotations=hints)
     return types.ListToolsResult(tools=[tool], next_cursor=str(page + 1) if page + 1 < len(NAMES) else None)
 
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import hardwon
-from hardwon.core import ids
+from hardwon.core import queues
 from hardwon.core.state import Retention
 from hardwon.testing import ScriptedModel, call, calls, error, say
 from support.project import scratch_project
@@ -91,7 +91,7 @@ async def record(project, model, prefix):
         model.script(["done"])
         await keep("graph-away", late := await finish(client))
         proxy.restore()
-        sync = client.temporal.get_workflow_handle(ids.sync_workflow(late.id, "graph"))
+        sync = client.temporal.get_workflow_handle(queues.sync_workflow(late.id, "graph"))
         await sync.result()
         save("late-sync", await sync.fetch_history())
         model.script(lambda request: "done")

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hardwon.testing import call
+from hardwon.testing import call, say
 from support.chains import chain
 from support.project import Process, until
 from support.served import finish, served, soon
@@ -95,3 +95,15 @@ async def test_a_server_in_trouble_is_replaced_but_not_under_a_call(project):
         first = await slow.result()
         later = await finish(client, chain=ONE_CALL)
     assert beside.status == "completed" and later.output["pid"] != first.output["pid"]
+
+
+def test_resume_goes_through_several_paused_runs_and_check_shows_no_login(project, model):
+    project.configure(STDIO + 'env = {LOGIN = "k7Qp2mXw9z"}')
+    assert "k7Qp2mXw9z" not in project.cli("check", "--json").stdout
+    model.script(lambda request: say("lost").after(120))
+    runs = [project.spawn("run", f"Job {number}") for number in range(2)]
+    until(lambda: len(model.requests) == 2)
+    for run in runs:
+        run.kill()
+    model.script(lambda request: "ok" if request.results else call("files_read"))
+    assert [result["answer"] for result in project.json("resume")] == ["ok", "ok"]

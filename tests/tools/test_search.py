@@ -50,7 +50,8 @@ class Server:
 
 @pytest.fixture
 async def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")  # which a server on this machine must not be reached through
     server = Server()
     async with await asyncio.start_server(server.handle, "127.0.0.1", 0) as listener:
         server.url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"

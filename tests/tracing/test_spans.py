@@ -1,18 +1,23 @@
 import json
+import os
 import time
 
 import pytest
 from langsmith.schemas import Run
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from temporalio.client import Client
 from temporalio.contrib.opentelemetry import TracingInterceptor
 
 import hardwon
+from hardwon.settings import telemetry
 from hardwon.testing import call, error, say
+from hardwon.tracing import backends
 from support.collector import Collector, values
 from support.project import until
 from support.proxy import Proxy
-from support.served import soon
+from support.served import finish, soon
 
 TWO_STEPS = "steps:\n  - {name: work, tools: [lookup]}\n  - {name: report, agent: Reporter}"
 LOOKUP = """
@@ -187,3 +192,25 @@ def test_runtree_is_langsmiths_own_schema(shop, model):
         assert run.trace_id == runs[0].id and run.status == "success"
     assert (runs[3].inputs["messages"], runs[3].total_tokens) == (model.requests[0].messages, 15)
     assert (runs[4].inputs, runs[4].outputs) == ({"key": "private key"}, {"output": "private result"})
+
+
+async def test_errors_that_quote_content_and_an_expected_value_are_left_out_with_it(project, model, collector):
+    typed = {"steps": [{"name": "a", "output_schema": {"type": "integer"}}]}
+    model.script(lambda request: '"private"')
+    project.worker(OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
+    async with await hardwon.connect() as client:
+        result = await finish(client, chain=typed, metadata={"eval": "e", "expected": "private"})
+    assert "private" in result.error.message
+    (root,) = await soon(collector.roots)
+    assert root["error.type"] == "InvalidOutput" and all(b"private" not in body for *_, body in collector.requests)
+
+
+def test_a_redirect_is_no_delivery_and_sampling_ignores_the_current_span(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+    monkeypatch.setattr(trace, "set_tracer_provider", lambda provider: None)
+    backend = backends.otlp_backend(telemetry.otlp(os.environ, "TRACES"))
+    with TracerProvider(ALWAYS_OFF).get_tracer("caller").start_as_current_span("unsampled"):
+        assert backend.sampled("exec-1-abcdef")
+    assert backend.deliver([]) is None
+    collector.status = 308
+    assert "check the collector" in backend.deliver([])

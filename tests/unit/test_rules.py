@@ -9,14 +9,17 @@ from pydantic import Field
 
 from hardwon import ToolContext, UsageError, tool
 from hardwon.core import templates
+from hardwon.core.arguments import read_value
 from hardwon.core.chain import Step
 from hardwon.core.conversation import Conversation, Exchange, size
 from hardwon.core.records import CallRequest, ModelCall, StepBegin, Text, ToolCall, Usage, View
 from hardwon.core.replies import Reply, understand
-from hardwon.core.text import Scrubber, printable, secrets_in, well_formed
+from hardwon.core.secrets import Scrubber, secrets_in
+from hardwon.core.text import printable, well_formed
 from hardwon.learning.lessons import mask
 from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
 from hardwon.llm.faults import Overflow, Refused, Transient, classify
+from hardwon.llm.wire import read_reply
 from hardwon.tools.definition import BadArguments
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()))
@@ -256,3 +259,85 @@ def test_an_input_named_like_a_method_is_an_input():
     source = '{{ inputs.values | default("none") }} {% for key, _ in inputs.items() %}{{ key }}{% endfor %}'
     assert templates.render(source, {"inputs": {"a": 1}}) == "none a"
     assert templates.render(source, {"inputs": {"values": 1}}) == "1 values"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("GITHUB_PAT", "{}"),
+        ("TEMPORAL_GRPC_META_AUTHORIZATION", "Bearer {}"),
+        ("SEARCH_URL", "https://search.example/?q=1&api_key={}&page=2"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-region=north,Authorization=Bearer%20{}"),
+        ("OPENAI_CUSTOM_HEADERS", "X-Region: north\nX-Gateway-Key: {}"),
+    ],
+)
+def test_a_login_is_found_wherever_a_setting_holds_it(name, value):
+    plain = {"JIRA_URL": "https://jira.example/?projectKey=PLATFORM2", "OTEL_X_HEADERS": "x-team=customer-support"}
+    scrub = Scrubber(secrets_in(plain | {name: value.format("k7Qp2mXw9z")}))
+    assert scrub("north PLATFORM2 customer-support k7Qp2mXw9z") == "north PLATFORM2 customer-support [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("message", "fields"),
+    [
+        ("Function tools with reasoning_effort are not supported for this model.", {"param": "reasoning_effort"}),
+        ("Function call is missing a thought_signature in functionCall parts.", {}),
+        ("The `reasoning_content` in the thinking mode must be passed back to the API.", {}),
+    ],
+)
+def test_a_model_that_takes_tools_only_on_its_own_terms_is_given_text(message, fields):
+    assert classified(400, message, **fields).parameter == "tools"
+
+
+@pytest.mark.parametrize(("usage", "output"), [({"total_tokens": 374}, 95), ({"total_tokens": 285}, 6), ({}, 6)])
+def test_reasoning_that_only_the_total_counts_is_output(usage, output):
+    body = {"choices": [{"message": {}}], "usage": {"prompt_tokens": 279, "completion_tokens": 6, **usage}}
+    assert read_reply(body).usage.output_tokens == output
+
+
+@pytest.mark.parametrize("written", ['{city: "Oslo", late: true}', "{'city': 'Oslo', 'late': True,}"])
+def test_arguments_may_be_a_literal_of_python_or_javascript(written):
+    assert read_value(written) == {"city": "Oslo", "late": True}
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ('{{ n }} as {"a": {"b": 1}}', '2 as {"a": {"b": 1}}'),
+        ("{{ n }}{{ n }}", "22"),
+        (' {{- {"a": {"b": n}} }}\n', {"a": {"b": 2}}),
+    ],
+)
+def test_only_a_template_that_is_one_expression_keeps_its_type(source, value):
+    assert templates.fill(source, {"n": 2}) == value
+
+
+def test_a_step_named_like_a_method_is_seen_to_be_used():
+    assert templates.uses("{{ steps.update.output }} {{ steps.copy.output }}").steps == {"update", "copy"}
+
+
+def test_what_a_stored_call_leaves_out_is_read_back_the_same():
+    """These values are part of the journal's format."""
+    text, times = {"head": "", "size": 0, "blob": None}, {"time": 1, "ended": 2}
+    failure, view = {"type": "T", "message": "m"}, {"protocol": "text", "clip": 9}
+    reply = times | {"kind": "model", "model": "m", "view": view, "calls": [{"id": "1", "name": "n"}]}
+    result = times | {"kind": "tool", "call_id": "1", "name": "n", "arguments": {}, "output": {}, "failure": failure}
+    assert (ModelCall(**reply).stored(), ToolCall(**result).stored()) == (reply, result)
+    assert ModelCall(**reply).model_dump() == reply | {
+        **dict.fromkeys(["reused_from", "response_model", "finish_reason", "answer", "failure", "feedback"]),
+        "view": view | {"first_turn": 0, "task_clip": None, "window": None, "notice": ""},
+        "calls": [{"id": "1", "name": "n", "arguments": {}, "problem": None, "written": ""}],
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cost": 0},
+        "request_bytes": 0,
+        "content": text,
+        "said": "",
+    }
+    assert ToolCall(**result).model_dump() == result | {
+        **dict.fromkeys(["reused_from", "page", "lesson"]),
+        "failure": failure | {"stack": "", "teaches": True, "refusal": False},
+        "arguments": text,
+        "output": text,
+        "structured": False,
+        "edited": False,
+        "cure": "",
+    }

@@ -21,7 +21,8 @@ from hardwon.graph.connection import GraphUnavailable
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.store import StoreUnavailable
 
-HEARTBEAT = 0.5
+HEARTBEAT = 1.0
+"""Seconds. Each is a write to Temporal's database, and the way in which a call hears of a cancellation."""
 
 log = logging.getLogger("hardwon")
 
@@ -112,6 +113,10 @@ class Activities:
 
     @activity.defn(name=state.PRUNE)
     async def prune(self, progress: state.Pruning) -> state.Pruning:
+        """The schedule may be older than this process's settings, so the longer retention holds."""
+        scheduled, own = progress.retention, self.runtime.settings.file.retention
+        scheduled.executions = max(scheduled.executions, own.executions)
+        scheduled.failures = max(scheduled.failures, own.failures)
         async with self._attending():
             return await pruning.batch(self.runtime.journal, self.runtime.graph, progress)
 

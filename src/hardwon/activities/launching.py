@@ -13,11 +13,12 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
-from hardwon.core import evals, ids, limits
+from hardwon.core import ids, limits, queues
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
-from hardwon.core.records import StepBegin
+from hardwon.core.records import RunStart, StepBegin
 from hardwon.core.state import CHAIN_WORKFLOW, MEMO
 from hardwon.core.text import map_strings
 from hardwon.core.validation import validate
@@ -70,6 +71,18 @@ async def launch(
     return started.result_run_id
 
 
+async def outlived(temporal: Client, journal: Journal, id: str) -> RunStart | None:
+    """Return the run that had a workflow id, if only the journal still knows of it. Temporal would start another."""
+    if first := await journal.run_with_id(id):
+        try:
+            await temporal.get_workflow_handle(id).describe()
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return first
+    return None
+
+
 async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any]:
     """Start a step's chain as a run of its own, unless its id says that this was done before."""
     start, step_id = await run.start(), ids.step_id(run.execution, frame)
@@ -82,12 +95,15 @@ async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any
         "metadata": {"started_by": run.execution},
     }
     queue, project = activity.info().task_queue, start.project
-    if queue == ids.foreground_queue(project, run.execution) or evals.is_runs_queue(project, queue):
+    if queue == queues.foreground(project, run.execution):
         queue = project
     temporal, id = activity.client(), begin.workflow_id or step_id
     checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
-    await launch(temporal, run.journal, checked, new_execution_id(), id, queue, {"step": step_id})
-    found = await _memo(temporal, id)
+    if first := await outlived(temporal, run.journal, id):
+        found = first.model_dump(include={"execution", "project", "scope"})
+    else:
+        await launch(temporal, run.journal, checked, new_execution_id(), id, queue, {"step": step_id})
+        found = await _memo(temporal, id)
     if found.get("project") != project or found.get("scope", begin.scope) != begin.scope:
         raise UsageError(f"Step {begin.label}: the id {id!r} belongs to another project or scope. Choose another id.")
     return {"id": found["execution"], "workflow_id": id, "started": found.get("step") == step_id}

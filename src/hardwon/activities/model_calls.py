@@ -7,9 +7,10 @@ import random
 import time
 from typing import Any
 
+from hardwon.activities import endings
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.streaming import Teller
-from hardwon.core import ids, limits, state
+from hardwon.core import ids, limits, schemas, state
 from hardwon.core.conversation import COPIED
 from hardwon.core.errors import UsageError
 from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Usage
@@ -32,6 +33,14 @@ _NOTICE = (
 
 
 async def call(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state.Turn:
+    turn = await _made(runtime, run, at)
+    # Nothing is left for the workflow to decide, so this saves it an activity for each agent.
+    if turn.answered and not (await run.need(ids.begin(at.frame), StepBegin)).step.check:
+        turn.closed = await endings.end(run, state.EndStep(at.run, at.frame, at.turn))
+    return turn
+
+
+async def _made(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state.Turn:
     position = ids.model_call(at.frame, at.turn)
     while True:
         found = await attempts.settle(run, position, ModelCall, runtime.owner, repeatable=True)
@@ -54,6 +63,7 @@ class _ModelCall:
         at, start = self._at, await self._run.start()
         conversation = await read_conversation(self._run, at.frame, at.turn)
         step = conversation.begin.step
+        schemas.require_validators([step.output_schema])  # the run may have begun on another worker
         preferred = start.models[step.model or ""]
         model, endpoint, obstacle = self._choose(preferred)
         question = Question(
@@ -90,7 +100,9 @@ class _ModelCall:
 
     async def _ask(self, question: Question, endpoint: Endpoint, teller: Teller) -> Reply:
         def answer_so_far() -> str:
-            reply = Reply(question.written.text(), [], None, None, Usage())
+            if not (text := question.written.text()):
+                return ""
+            reply = Reply(text, [], None, None, Usage())
             return understand(reply, question.view.protocol, question.tools, 0, 0).answer or ""
 
         if question.step.output_schema is not None:

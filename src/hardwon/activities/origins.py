@@ -63,7 +63,10 @@ class Origins:
         )
 
     async def _request(self, given: RunInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
-        fields = given.model_dump(include=_INHERITED) | {"scope": given.scope or DEFAULT_SCOPE}
+        fields = given.model_dump(include=_INHERITED) | {
+            "scope": given.scope or DEFAULT_SCOPE,
+            "digest": given.digest(),
+        }
         inputs = given.inputs
         if given.continues:
             copier = await self._copier(given.continues, run)
@@ -85,7 +88,7 @@ class Origins:
         if heir.execution != copier.target.execution:
             await self.journal.erase(copier.target.execution)
             raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
-        return {}
+        return {"digest": copier.tree.start.digest}
 
     async def _fork(self, given: ForkInput, copier: Copier) -> dict[str, Any]:
         point = await self._fork_point(given)

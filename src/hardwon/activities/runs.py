@@ -40,6 +40,8 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
             models.address(runtime.settings, alias)
         await journal.mark_open(run.execution)
         fields = await origins.prepare(given, resolved, run)
+        if request.digest:  # the client's, which saw the input before it was scrubbed
+            fields["digest"] = request.digest
         entry = RunStart(
             execution=run.execution,
             workflow_id=activity.info().workflow_id or "",
@@ -53,6 +55,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
         entry = await run.put(ids.RUN_START, entry)
     elif entry.workflow_id != journal.scrub(activity.info().workflow_id or ""):
         raise UsageError(f"The execution id {run.execution} belongs to another workflow. Leave it out of the memo.")
+    await journal.note_id(entry)
     if uploaded:
         await journal.discard_upload(run.execution)
     return state.RunState(

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hardwon.chains import files
-from hardwon.core import ids
+from hardwon.core import ids, schemas
+from hardwon.core.arguments import bare_parameter
 from hardwon.core.chain import ALL_TOOLS, Budget, Chain, Step, Worker
 from hardwon.core.checking import Known
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
 from hardwon.core.records import ModelSpec, ToolSpec
-from hardwon.core.replies import bare_parameter
 from hardwon.llm import prices
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
@@ -53,6 +53,7 @@ def of_chains(
     names = dict.fromkeys(name for worker in workers for name in (*worker.tools, worker.tool) if name)
     if missing := sorted(names.keys() - tools.keys() - chains.keys()):
         raise UsageError(f"The run needs tools that are not defined here: {', '.join(missing)}. Add them.")
+    schemas.require_validators(step.output_schema for each in (chain, *chains.values()) for step in each.steps)
     specs = {alias: models.resolve(settings, alias) for alias in {worker.model for worker in workers} if alias}
     if budget.cost or any(each.budget.cost for each in chains.values()):
         for spec in models.with_fallbacks(specs.values()):

@@ -28,7 +28,8 @@ class Teller:
         began = time.monotonic()
         while True:
             await asyncio.sleep(max(_PAUSE, (time.monotonic() - began) / _SLOWING))
-            await self._tell(self._run.journal.scrub.so_far(answer_so_far()))
+            if answer := answer_so_far():
+                await self._tell(self._run.journal.scrub.so_far(answer))
 
     async def finish(self, answer: str | None) -> None:
         if self._writing:

@@ -271,9 +271,10 @@ class _ToolCall:
         # A cure that the task came with has not helped, and told again it keeps a model from finding its own.
         if lesson and any(given.cluster == lesson.cluster and is_cure(given) for given in self._begin.lessons):
             lesson = None
-        cure = f"\n{prompts.render('cure', lesson=lesson)}\n\n" if lesson else ""
-        output = f"Error ({failure.type}): {failure.message}\n{cure}{advice}".rstrip()
-        return await self._record(output, failure=failure, lesson=lesson)
+        cure = prompts.render("cure", lesson=lesson) if lesson else ""
+        between = f"\n\n{cure}\n\n" if cure else "\n"
+        output = f"Error ({failure.type}): {failure.message}{between}{advice}".rstrip()
+        return await self._record(output, failure=failure, lesson=lesson, cure=cure)
 
     async def _record(self, output: str, **more: Any) -> ToolCall:
         entry = ToolCall(

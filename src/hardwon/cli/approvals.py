@@ -10,11 +10,12 @@ import termios
 from contextlib import suppress
 
 from hardwon.cli.output import note, say, say_json
-from hardwon.cli.session import open_services, wait_for
+from hardwon.cli.session import open_services, with_client
 from hardwon.client.approving import AlreadyDecided
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.locks import RunLocks
+from hardwon.core import limits
 from hardwon.core.text import shorten
 from hardwon.journal.approvals import Approval
 
@@ -24,13 +25,11 @@ _POLL = 0.5
 def answer(id: str, approved: bool, call: str | None, by: str | None, reason: str, as_json: bool) -> None:
     services = open_services()
 
-    async def send() -> tuple[str, str]:
-        await services.start()
-        async with Client(services, await services.connect_temporal()) as client:
-            handle = await client.get(id)
-            return handle.id, await (handle.approve if approved else handle.reject)(call, by=by, reason=reason)
+    async def send(client: Client) -> tuple[str, str]:
+        handle = await client.get(id)
+        return handle.id, await (handle.approve if approved else handle.reject)(call, by=by, reason=reason)
 
-    (execution, call), status = wait_for(send()), "approved" if approved else "rejected"
+    (execution, call), status = with_client(services, send), "approved" if approved else "rejected"
     say_json({"id": execution, "call": call, "status": status}) if as_json else say(f"{execution} {call} {status}")
     if RunLocks(services.settings).is_paused(execution):
         note(f"The run is paused. Go on with: hardwon resume {execution}")
@@ -73,7 +72,7 @@ async def _ask(handle: RunHandle, approval: Approval) -> bool:
         if word.lower() in ("y", "yes", "n", "no"):
             respond = handle.approve if word.lower().startswith("y") else handle.reject
             try:
-                await respond(approval.call, reason=reason.strip()[:2000])
+                await respond(approval.call, reason=reason.strip()[: limits.REASON])
             except AlreadyDecided as error:
                 note(str(error))
     return True

@@ -10,12 +10,11 @@ from typing import Any
 from hardwon.cli.output import say, say_json, table
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client import listing
-from hardwon.client.client import RunNotFound
 from hardwon.client.comparing import Comparison, Outcome, Parting, Place, compare
 from hardwon.core.figures import change, count, dollars, duration
-from hardwon.core.text import shorten, well_formed
+from hardwon.core.text import shorten
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import RunTree, read_tree
+from hardwon.journal.reading import RunTree
 
 
 def diff(a: str, b: str, as_json: bool) -> None:
@@ -23,10 +22,8 @@ def diff(a: str, b: str, as_json: bool) -> None:
     journal, graph = services.open_journal(), services.open_graph()
 
     async def read(id: str) -> tuple[RunJournal, RunTree]:
-        start = await listing.find_start(graph, journal, well_formed(id))
-        if start is None or (tree := await read_tree(run := journal.run(start.execution))) is None:
-            raise RunNotFound(id)
-        return run, tree
+        run = journal.run((await listing.need_start(graph, journal, id)).execution)
+        return run, await listing.need_tree(run)
 
     async def both() -> Comparison:
         return await compare(await read(a), await read(b))

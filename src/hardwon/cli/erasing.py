@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 
 from hardwon.cli.output import say, say_json
-from hardwon.cli.session import open_services, wait_for
+from hardwon.cli.session import open_services, with_client
 from hardwon.client import erasing
 from hardwon.client.client import Client
 from hardwon.core import evals
@@ -35,14 +35,7 @@ def forget(id: str | None, scope: str | None, as_json: bool) -> None:
 
 
 def _erase(work: Callable[[Client], Awaitable[Pruned]], verb: str, as_json: bool) -> None:
-    services = open_services()
-
-    async def erase() -> Pruned:
-        await services.start()
-        async with Client(services, await services.connect_temporal()) as client:
-            return await work(client)
-
-    counts = asdict(wait_for(erase()))
+    counts = asdict(with_client(open_services(), work))
     if as_json:
         say_json(counts)
     else:

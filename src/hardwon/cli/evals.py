@@ -11,8 +11,7 @@ from typing import Any, NoReturn, cast
 
 from hardwon.cli import eval_tables
 from hardwon.cli.output import note, say, say_json
-from hardwon.cli.session import open_services, wait_for
-from hardwon.client.client import Client
+from hardwon.cli.session import open_services, wait_for, with_client
 from hardwon.client.listing import Filters
 from hardwon.client.locks import RunLocks
 from hardwon.core.errors import UsageError
@@ -67,14 +66,7 @@ def show(id: str | None, limit: int, as_json: bool) -> None:
 
 
 def cancel(id: str, as_json: bool) -> None:
-    services = open_services()
-
-    async def stop() -> None:
-        await services.start()
-        async with Client(services, await services.connect_temporal()) as client:
-            await ending.cancel(client, id)
-
-    wait_for(stop())
+    with_client(open_services(), lambda client: ending.cancel(client, id))
     say_json({"id": id, "status": "cancelled"}) if as_json else say(f"{id} cancelled")
 
 

@@ -27,7 +27,7 @@ def list_runs(filters: listing.Filters, only_paused: bool, as_json: bool) -> Non
         return note("No run matches. Start one with `hardwon run`.")
     rows = [("ID", "STATUS", "STARTED (UTC)", "TOOK", "TOKENS", "CHAIN", "REQUEST")]
     for run in runs:
-        status = "waiting" if run.approvals else "paused" if run.id in paused else run.status
+        status = listing.standing(run.approvals, run.id in paused) if run.status == "running" else run.status
         took, tokens = (
             ("", "") if run.duration_ms is None else (duration(run.duration_ms), f"{run.usage.total_tokens:,}")
         )

@@ -9,7 +9,8 @@ from typing import Literal
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from hardwon.activities.runtime import CURRENT_RUN
-from hardwon.core.text import Scrubber, iso, printable
+from hardwon.core.secrets import Scrubber
+from hardwon.core.text import iso, printable
 from hardwon.tracing.span import trace_id
 
 Style = Literal["plain", "text", "json"]

@@ -9,14 +9,17 @@ import sys
 from contextlib import redirect_stdout
 from importlib.resources import files as packaged
 from pathlib import Path
+from typing import Any
 
 from hardwon.chains import files
 from hardwon.cli.output import note, say, say_json
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.figures import count
-from hardwon.core.text import map_strings, without_login
+from hardwon.core.secrets import REDACTED
+from hardwon.core.text import map_strings
+from hardwon.core.urls import without_login
 from hardwon.settings import models
-from hardwon.settings.loading import FILE, load_settings
+from hardwon.settings.loading import FILE, Settings, load_settings
 
 _STARTER = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
 
@@ -85,17 +88,16 @@ def check(file: Path | None, as_json: bool) -> None:
             note(f"Model {alias} cannot be called from here. {error}")
     if as_json:
         described = {name: chain.model_dump(exclude_defaults=True) for name, chain in chains.items()}
-        return say_json(
-            {
-                "settings": map_strings(settings.file.model_dump(), _public) | {"model": settings.model},
-                "tools": list(tools),
-                "chains": described,
-            }
-        )
+        return say_json({"settings": _public(settings), "tools": list(tools), "chains": described})
     return say(
         f"ok: {count(len(chains), 'chain')} ({', '.join(chains)}), {count(len(tools), 'tool')} ({', '.join(tools)})"
     )
 
 
-def _public(setting: str) -> str:
-    return without_login(setting) if "://" in setting else setting
+def _public(settings: Settings) -> dict[str, Any]:
+    """An MCP server's arguments and variables may be logins, whatever they are called."""
+    shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
+    for server in shown["mcp"].values():
+        server["env"] = dict.fromkeys(server["env"], REDACTED)
+        server["command"] = server["command"] and [server["command"][0], *[REDACTED] * len(server["command"][1:])]
+    return dict(map_strings(shown, lambda setting: without_login(setting) if "://" in setting else setting))

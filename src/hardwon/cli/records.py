@@ -14,16 +14,15 @@ from hardwon.cli.output import say, say_json
 from hardwon.cli.progress import describe_call, describe_note
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client import inspecting, listing
-from hardwon.client.client import RunNotFound
 from hardwon.client.diagnosis import diagnose
 from hardwon.client.locks import RunLocks
 from hardwon.core.errors import HardwonError
 from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
-from hardwon.core.text import shorten, well_formed
+from hardwon.core.text import shorten
 from hardwon.journal.approvals import waiting as waiting_for_approval
-from hardwon.journal.reading import RunTree, StepTree, read_tree
+from hardwon.journal.reading import RunTree, StepTree
 from hardwon.sinks.tree import TreeBuilder
 from hardwon.tracing.runtree import run_object
 from hardwon.worker import executions
@@ -33,14 +32,13 @@ _FINDINGS = 20
 
 
 def show(id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
-    wait_for(_show(open_services(), well_formed(id), number, as_json, as_runs))
+    wait_for(_show(open_services(), id, number, as_json, as_runs))
 
 
 async def _show(services: Services, id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
     journal = services.open_journal()
-    start = await listing.find_start(services.open_graph(), journal, id)
-    if start is None or (tree := await read_tree(run := journal.run(start.execution))) is None:
-        raise RunNotFound(id)
+    start = await listing.need_start(services.open_graph(), journal, id)
+    tree = await listing.need_tree(run := journal.run(start.execution))
     if as_runs:
         return say_json([run_object(span) async for span in TreeBuilder(run, tree).spans()])
     if number is not None:
@@ -51,7 +49,7 @@ async def _show(services: Services, id: str, number: int | None, as_json: bool, 
     if as_json:
         return say_json(await inspecting.as_json(run, tree) | {"waiting": waiting, "approvals": [*map(asdict, asks)]})
     paused = RunLocks(services.settings).is_paused(start.execution)
-    return say("\n".join([*_drawn(tree, "paused" if paused else "running"), *(f"Waiting for {w}" for w in waiting)]))
+    return say("\n".join([*_drawn(tree, listing.standing(asks, paused)), *(f"Waiting for {w}" for w in waiting)]))
 
 
 async def _waiting(services: Services, tree: RunTree) -> list[str]:
@@ -85,7 +83,7 @@ def _drawn(tree: RunTree, unfinished: str) -> list[str]:
                 case StepTree():
                     leaves.append(branch(part))
                 case ModelCall() | ToolCall():
-                    turn = inspecting.turn_of(step, position) if isinstance(part, ModelCall) else None
+                    turn = inspecting.turn_number(position, step.begin) if isinstance(part, ModelCall) else None
                     leaves.append([f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")])
                 case Verdict() | Decision():
                     leaves.append([describe_note(part)])

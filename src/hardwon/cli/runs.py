@@ -1,4 +1,4 @@
-"""run, resume, cancel and worker."""
+"""run, fork, resume, cancel and worker."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from hardwon.activities.launching import new_execution_id
 from hardwon.cli import approvals
 from hardwon.cli.output import note, say, say_json
 from hardwon.cli.progress import Progress
-from hardwon.cli.session import open_services, open_worker_services, wait_for
-from hardwon.client.client import Client
+from hardwon.cli.session import open_services, open_worker_services, wait_for, with_client
 from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import ForkOptions, RunOptions, build_input, check_id
 from hardwon.core import evals
@@ -35,32 +34,25 @@ def detach(request: str, id: str | None, options: Mapping[str, Any], as_json: bo
     check_id(id)
     given = build_input(request, cast(RunOptions, options))
 
-    async def start() -> dict[str, str]:
-        await services.start()
-        async with Client(services, await services.connect_temporal()) as client:
-            handle = await client.submit(given, new_execution_id(), id, client.project)
-            return {"id": handle.id, "workflow_id": handle.workflow_id}
-
-    started = wait_for(start())
-    note(f"`hardwon worker` runs it, and `hardwon resume {started['id']}` waits for its answer.")
-    say_json(started) if as_json else say(started["id"])
+    handle = with_client(services, lambda client: client.submit(given, new_execution_id(), id, client.project))
+    note(f"`hardwon worker` runs it, and `hardwon resume {handle.id}` waits for its answer.")
+    say_json({"id": handle.id, "workflow_id": handle.workflow_id}) if as_json else say(handle.id)
 
 
 def resume(id: str | None, model: str | None, as_json: bool) -> None:
     if id and evals.is_id(id):
         raise UsageError("An eval needs its data set, so run the same `hardwon eval` command again to go on.")
-    terminal = _Terminal(as_json)
     if id:
-        terminal.finish(lambda foreground: foreground.resume(id, model))
+        _Terminal(as_json).finish(lambda foreground: foreground.resume(id, model))
 
-    foreground = terminal.foreground
-    paused, results = wait_for(foreground.paused()), []
+    paused, results = wait_for(Foreground(open_services()).paused()), []
     if not paused:
         note("No run of this project is paused. To retry a failed run, give its id.")
         note("A paused eval, which `hardwon evals` shows, goes on with its own `hardwon eval` command.")
     for execution in paused:
+        terminal = _Terminal(as_json)
         try:
-            results.append(terminal.serve(foreground.resume(execution, model)))
+            results.append(terminal.serve(terminal.foreground.resume(execution, model)))
         except HardwonError as error:
             if len(paused) == 1:
                 raise
@@ -92,7 +84,7 @@ def worker(model: str | None, log_format: str | None) -> None:
 
 
 class _Terminal:
-    """Serves runs in this process, and shows them."""
+    """Serves one run in this process, and shows it. Each run has an event loop of its own, so none is shared."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
@@ -109,7 +101,6 @@ class _Terminal:
         def farewell() -> str | None:
             return self.foreground.serving and f"Paused. Go on with: hardwon resume {self.foreground.serving}"
 
-        self._progress.asked = asyncio.Event()  # each run has an event loop of its own
         with redirect_stdout(sys.stderr):  # what tools print is not the result
             return wait_for(work, farewell=farewell)
 

@@ -7,13 +7,14 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from temporalio.service import RPCError
 
 from hardwon.cli import logs
 from hardwon.cli.output import note
+from hardwon.client.client import Client
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.settings.loading import load_settings
 from hardwon.worker.services import Services
@@ -67,6 +68,17 @@ def wait_for(
         raise HardwonError(
             f"Temporal failed a request: {error.message}. Check `hardwon status`, then try again."
         ) from None
+
+
+def with_client(services: Services, work: Callable[[Client], Awaitable[T]]) -> T:
+    """Start the local stack if it is needed, and run a command's work with a client."""
+
+    async def connected() -> T:
+        await services.start()
+        async with Client(services, await services.connect_temporal()) as client:
+            return await work(client)
+
+    return wait_for(connected())
 
 
 def _exit() -> NoReturn:

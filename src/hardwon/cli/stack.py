@@ -11,7 +11,7 @@ from typing import Any
 from hardwon.cli.output import note, say, say_json
 from hardwon.cli.session import open_services, wait_for
 from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.text import without_login
+from hardwon.core.urls import without_login
 from hardwon.settings import models
 from hardwon.worker.services import Services
 

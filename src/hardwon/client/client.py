@@ -12,13 +12,13 @@ from typing import Any, Self, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecution
 
-from hardwon.activities.launching import launch, new_execution_id
+from hardwon.activities.launching import launch, new_execution_id, outlived
 from hardwon.client import listing
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
-from hardwon.core import ids, limits
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core import ids
+from hardwon.core.errors import RunNotFound, UsageError
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
 from hardwon.core.state import CHAIN_WORKFLOW
 from hardwon.core.text import well_formed
@@ -28,11 +28,6 @@ from hardwon.settings.loading import load_settings
 from hardwon.tracing.context import current_traceparent
 from hardwon.worker import executions
 from hardwon.worker.services import Services
-
-
-class RunNotFound(HardwonError):
-    def __init__(self, id: str) -> None:
-        super().__init__(f"This project has no run {id[: limits.NAME]!r}. `hardwon list` shows its runs.")
 
 
 async def connect(folder: str | Path | None = None, *, temporal: TemporalClient | None = None) -> Client:
@@ -119,13 +114,19 @@ class Client:
             facts["retry"] = given.retry
             if id and (origin := await executions.describe(self.temporal, id)):
                 facts["digest"] = await self._digest(origin)
-        if run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, facts):
-            return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)
-        first = await self.temporal.get_workflow_handle(id or execution).describe()
+            elif id and (began := await self.journal.run_with_id(id)):
+                facts["digest"] = began.digest
         digest = given.digest() if isinstance(given, RunInput) else facts.get("digest")
-        if not await self._is_ours(first) or await self._digest(first) != digest:
-            raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.")
-        return await self._handle(first)
+        if id and isinstance(given, RunInput) and (old := await outlived(self.temporal, self.journal, id)):
+            if old.digest == digest:
+                return await self.get(id)
+        elif run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, facts):
+            return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)
+        else:
+            first = await self.temporal.get_workflow_handle(id or execution).describe()
+            if await self._is_ours(first) and await self._digest(first) == digest:
+                return await self._handle(first)
+        raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.")
 
     async def pinned(self, given: AnyInput) -> AnyInput:
         """A workflow's input names an execution, where people may name a workflow."""

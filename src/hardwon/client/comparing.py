@@ -147,7 +147,7 @@ def _step_moments(step: StepTree, below: Mapping[str, list[StepTree]]) -> Iterat
             yield from _step_moments(part, below)
             continue
         made = position if position in step.calls else step.frame
-        turn = inspecting.turn_of(step, position) if shape == "agent" else None
+        turn = inspecting.turn_number(position, step.begin) if shape == "agent" else None
         yield from (_Moment(what, value, begin.label, made, turn) for what, value in _facts(part))
     if step.end:
         yield _Moment("output", _ending(step.end), begin.label, step.frame)

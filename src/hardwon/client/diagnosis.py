@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from hardwon.core import ids
 from hardwon.core.records import ModelCall, ToolCall
+from hardwon.core.replies import UNUSABLE
 from hardwon.core.text import shorten
 from hardwon.journal.reading import RunTree, StepTree
 
 _LOOP = 3
 _NEARLY = 0.8
-_UNUSABLE = {"MalformedReply", "EmptyReply", "ReplyCutOff", "TooManyCalls", "InvalidOutput"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _troubles(step: StepTree) -> Iterator[tuple[str, str, str]]:
 
 
 def _defect(reply: ModelCall) -> str | None:
-    if reply.failure and reply.failure.type in _UNUSABLE:
+    if reply.failure and reply.failure.type in UNUSABLE:
         return reply.failure.message
     return next((call.problem for call in reply.calls if call.problem), None)
 

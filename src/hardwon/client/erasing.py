@@ -5,17 +5,14 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from temporalio.api.common.v1 import WorkflowExecution as WorkflowRef
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities import pruning
 from hardwon.client import listing
-from hardwon.client.client import Client, RunNotFound
+from hardwon.client.client import Client
 from hardwon.client.locks import RunLocks
 from hardwon.core import ids
-from hardwon.core.errors import HardwonError
+from hardwon.core.errors import HardwonError, RunNotFound
 from hardwon.core.records import RunStart
 from hardwon.core.state import Pruned, Pruning, Retention
 from hardwon.graph import deleting
@@ -67,7 +64,7 @@ async def forget_runs(client: Client, runs: dict[str, str]) -> Forgotten:
     pending = list(runs)
     while pending:
         run = client.journal.run(pending.pop())
-        related = {name.removeprefix(ids.derived("")) for name in await run.names() if name.startswith(ids.derived(""))}
+        related = set(ids.derived_in(await run.names()))
         if start := await run.get(ids.RUN_START, RunStart):
             runs[run.execution] = start.workflow_id
             related |= {str(start.derived_from)} if start.derivation == "retry" else set()
@@ -131,14 +128,7 @@ async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecut
 
     counts, journal = Forgotten(), client.journal
     for history in histories:
-        run = WorkflowRef(workflow_id=history.id, run_id=history.run_id)
-        try:
-            request = DeleteWorkflowExecutionRequest(namespace=client.temporal.namespace, workflow_execution=run)
-            await client.temporal.workflow_service.delete_workflow_execution(request, retry=True)
-            counts.histories += 1
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
+        counts.histories += await executions.delete(client.temporal, history)
     stored = set(await journal.executions())
     for execution in filter(ids.is_execution_id, runs):
         await journal.erase(execution)

@@ -16,13 +16,13 @@ from hardwon.activities.launching import new_execution_id
 from hardwon.activities.origins import Origins
 from hardwon.activities.runtime import Runtime
 from hardwon.client import takeover
-from hardwon.client.client import Client, RunNotFound
+from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.locks import RunLocks
-from hardwon.core import evals, ids
+from hardwon.core import ids, queues
 from hardwon.core.checking import Known
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.errors import HardwonError, RunNotFound, UsageError
 from hardwon.core.inputs import AnyInput, RetryInput
 from hardwon.core.records import Retried, RunStart
 from hardwon.core.result import Result
@@ -187,7 +187,7 @@ class Foreground:
                 told = True
                 await asyncio.wait([waiting], timeout=1)
             if not self._is_foreground(handle) and await self._running(client, handle):
-                server = "eval" if evals.is_runs_queue(client.project, handle.task_queue) else "worker"
+                server = "eval" if queues.is_eval_runs(client.project, handle.task_queue) else "worker"
                 self._services.report(
                     f"{handle.id} is on the queue {handle.task_queue}. Waiting for `hardwon {server}`."
                 )

@@ -10,7 +10,7 @@ from typing import Any
 from hardwon.client.diagnosis import diagnose
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
-from hardwon.core.records import Ask, Decision, Failure, ModelCall, ToolCall, Usage, Verdict
+from hardwon.core.records import Ask, Decision, Failure, ModelCall, StepBegin, ToolCall, Usage, Verdict
 from hardwon.core.result import Result, milliseconds
 from hardwon.core.text import iso
 from hardwon.journal import attempts
@@ -25,10 +25,10 @@ def numbers(tree: RunTree) -> dict[str, int]:
     return {position: n for n, position in enumerate((at for step in tree.steps for at in step.calls), 1)}
 
 
-def turn_of(step: StepTree, position: str) -> int | None:
+def turn_number(call: str, begin: StepBegin) -> int | None:
     """Return a call's turn as people count, from 1, or None for a turn of an earlier message."""
-    _, turn, _ = ids.split_call(position) or ("", -1, None)
-    return turn - step.begin.asked_at + 1 if turn >= step.begin.asked_at else None
+    turn = ids.turn_of(call) - begin.asked_at
+    return turn + 1 if turn >= 0 else None
 
 
 def in_sequence(step: StepTree, below: Mapping[str, list[StepTree]]) -> list[tuple[str, Part]]:
@@ -112,7 +112,7 @@ def _summary(number: int, step: StepTree, position: str) -> dict[str, Any]:
     usage = call.usage if isinstance(call, ModelCall) and not call.reused_from else Usage()
     return {
         "number": number,
-        "turn": turn_of(step, position),
+        "turn": turn_number(position, step.begin),
         "kind": call.kind,
         "name": call.model if isinstance(call, ModelCall) else call.name,
         "start_time": iso(call.time),

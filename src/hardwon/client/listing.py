@@ -9,16 +9,16 @@ from datetime import datetime
 from typing import Any
 
 from hardwon.core import ids
-from hardwon.core.errors import UsageError, suggest
+from hardwon.core.errors import RunNotFound, UsageError, suggest
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import ErrorInfo, Tokens
-from hardwon.core.text import iso
+from hardwon.core.text import iso, iso_moment, well_formed
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable, Row
 from hardwon.graph.graph import Graph, metadata_index
 from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
-from hardwon.journal.journal import Journal
-from hardwon.journal.reading import RunTree
+from hardwon.journal.journal import Journal, RunJournal
+from hardwon.journal.reading import RunTree, read_tree
 from hardwon.sinks.graph import execution_ending, execution_fields
 
 STATUSES = ("running", "waiting", "completed", "failed", "cancelled")
@@ -72,7 +72,7 @@ async def list_runs(graph: Graph | None, journal: Journal, filters: Filters) -> 
 
 async def _matching(graph: Graph | None, journal: Journal, filters: Filters) -> list[RunSummary]:
     """Ask the graph, which has indexes, or failing that the journal."""
-    since = iso(max(0.0, filters.since.timestamp())) if filters.since else ""
+    since = iso_moment(filters.since)
     wanted = metadata_index(filters.metadata)
     if graph:
         try:
@@ -93,12 +93,22 @@ async def _matching(graph: Graph | None, journal: Journal, filters: Filters) -> 
     async for start in starts(journal):
         if len(found) == filters.limit or iso(start.time) < since:
             break
-        end = await journal.run(start.execution).get(ids.RUN_END, RunEnd)
-        row = {"id": start.execution} | execution_fields(start) | execution_ending(RunTree(start, end, []))
+        row = await as_row(journal, start)
         matches = filters.status in (None, row["status"]) and filters.scope in (None, start.scope)
         if matches and set(wanted) <= set(row["metadataIndex"]):
             found.append(_summary(row))
     return found
+
+
+async def as_row(journal: Journal, start: RunStart) -> Row:
+    """Return what the graph has of a run once it has caught up with the journal."""
+    end = await journal.run(start.execution).get(ids.RUN_END, RunEnd)
+    return {"id": start.execution} | execution_fields(start) | execution_ending(RunTree(start, end, []))
+
+
+def standing(waiting: object, paused: bool) -> str:
+    """Return the status that people are shown for a run that has not ended."""
+    return "waiting" if waiting else "paused" if paused else "running"
 
 
 async def starts(journal: Journal) -> AsyncIterator[RunStart]:
@@ -127,6 +137,18 @@ async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart
         if start and start.workflow_id == id:
             return start
     return None
+
+
+async def need_start(graph: Graph | None, journal: Journal, id: str) -> RunStart:
+    if (start := await find_start(graph, journal, well_formed(id))) is None:
+        raise RunNotFound(id)
+    return start
+
+
+async def need_tree(run: RunJournal) -> RunTree:
+    if (tree := await read_tree(run)) is None:
+        raise RunNotFound(run.execution)
+    return tree
 
 
 def _summary(row: Row) -> RunSummary:

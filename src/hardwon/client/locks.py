@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hardwon.core import ids
+from hardwon.core import ids, queues
 from hardwon.settings.loading import Settings
 
 
@@ -18,7 +18,7 @@ class RunLocks:
         self._folder = settings.home / "runs" / settings.project
 
     def queue(self, execution: str) -> str:
-        return ids.foreground_queue(self._project, execution)
+        return queues.foreground(self._project, execution)
 
     @contextmanager
     def hold(self, execution: str) -> Iterator[bool]:

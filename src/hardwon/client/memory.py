@@ -9,7 +9,8 @@ from typing import Any
 from hardwon.core import limits
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import DEFAULT_SCOPE
-from hardwon.core.text import Scrubber, iso
+from hardwon.core.secrets import Scrubber
+from hardwon.core.text import iso_moment
 from hardwon.graph.stats import stats
 from hardwon.learning import curation
 from hardwon.learning.recall import Memory, Recalled
@@ -30,7 +31,7 @@ class ProjectMemory:
     ) -> list[curation.Cluster]:
         if not 0 < limit < 2**31:
             raise UsageError("The limit must be 1 or more.")
-        return await curation.clusters(self._graph, scope and self._scrub(scope), _iso(since), limit)
+        return await curation.clusters(self._graph, scope and self._scrub(scope), iso_moment(since), limit)
 
     async def add(self, lesson: str, *, request: str, scope: str = DEFAULT_SCOPE, tool: str | None = None) -> str:
         """Add a lesson for requests like `request`, and return its id."""
@@ -43,9 +44,5 @@ class ProjectMemory:
     async def stats(self, *, scope: str | None = None, since: datetime | None = None) -> dict[str, Any]:
         """By default, of the last 30 days."""
         return await stats(
-            self._graph, scope and self._scrub(scope), _iso(since or datetime.now(UTC) - timedelta(days=30))
+            self._graph, scope and self._scrub(scope), iso_moment(since or datetime.now(UTC) - timedelta(days=30))
         )
-
-
-def _iso(moment: datetime | None) -> str:
-    return iso(max(0.0, moment.timestamp())) if moment else ""

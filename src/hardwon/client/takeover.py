@@ -12,6 +12,7 @@ from temporalio.client import Client as TemporalClient, WorkflowExecutionDescrip
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
+from hardwon.core import schemas
 from hardwon.core.errors import UsageError
 from hardwon.core.records import RunStart
 from hardwon.settings import models
@@ -21,6 +22,8 @@ from hardwon.tools.definition import AnyTool
 
 def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> None:
     """Refuse to go on with another endpoint, or other tools, than the run began with."""
+    chains = (start.chain, *start.chains.values())
+    schemas.require_validators(step.output_schema for chain in chains for step in chain.steps)
     if found := list(_differences(start, settings, tools)):
         lines = "".join(f"  - {line}\n" for line in found)
         raise UsageError(

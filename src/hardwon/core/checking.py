@@ -10,10 +10,10 @@ from typing import Any
 from jinja2 import TemplateSyntaxError, nodes
 
 from hardwon.core import schemas, templates
+from hardwon.core.arguments import bare_parameter
 from hardwon.core.chain import ALL_TOOLS, Chain, Step, Worker
 from hardwon.core.errors import suggest
 from hardwon.core.records import ToolSpec
-from hardwon.core.replies import bare_parameter
 from hardwon.core.validation import Location, Problem
 
 _STEP_FIELDS = ("output", "status")

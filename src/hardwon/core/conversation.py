@@ -58,10 +58,11 @@ class Exchange:
 
     def without_lessons(self) -> Exchange:
         def bare(result: ToolCall) -> ToolCall:
-            error = re.sub(r"\nLESSONS FROM.*\n.*\n> .*\n*", "", result.output.head)
+            before, _, after = result.output.head.partition(result.cure)
+            error = f"{before.rstrip()}\n{after.lstrip()}".rstrip()
             return result.model_copy(update={"output": Text(head=error, size=len(error))})
 
-        return replace(self, results=[bare(result) if result.lesson else result for result in self.results])
+        return replace(self, results=[bare(result) if result.cure else result for result in self.results])
 
     def _reply(self, protocol: Protocol, clip: int) -> list[Message]:
         if self.is_copied:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from hardwon.core import limits
+
 
 class HardwonError(Exception):
     """An operation failed. The command line prints the message and exits with status 1."""
@@ -12,6 +14,11 @@ class HardwonError(Exception):
 
 class UsageError(HardwonError):
     """The input, a chain or the settings are wrong. The command line exits with status 2."""
+
+
+class RunNotFound(HardwonError):
+    def __init__(self, id: str) -> None:
+        super().__init__(f"This project has no run {id[: limits.NAME]!r}. `hardwon list` shows its runs.")
 
 
 class StackError(HardwonError):

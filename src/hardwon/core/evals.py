@@ -25,16 +25,6 @@ def is_id(text: str) -> bool:
     return re.fullmatch(rf"{_PREFIX}\d{{1,15}}-[0-9a-z]{{6}}", text) is not None
 
 
-def runs_queue(project: str, id: str) -> str:
-    """The trials wait for their runs, so they have another queue, and cannot take up the runs' slots."""
-    return f"{project}-{id}-runs"
-
-
-def is_runs_queue(project: str, queue: str) -> bool:
-    id = queue.removeprefix(f"{project}-").removesuffix("-runs")
-    return is_id(id) and queue == runs_queue(project, id)
-
-
 @dataclass
 class Cursor:
     """All that the workflow remembers."""

@@ -13,6 +13,7 @@ from __future__ import annotations
 import hashlib
 import re
 import string
+from collections.abc import Iterable
 from typing import Final
 
 RUN_START: Final = "start"
@@ -90,10 +91,6 @@ def detaching(step: str) -> str:
     return f"step {step}"
 
 
-def foreground_queue(project: str, execution: str) -> str:
-    return f"{project}-{execution}"
-
-
 def top_step(frame: str) -> int:
     return int(frame.partition(".")[0][1:])
 
@@ -130,6 +127,12 @@ def events(page: int) -> str:
 
 def derived(execution: str) -> str:
     return f"derived.{execution}"
+
+
+def derived_in(names: Iterable[str]) -> list[str]:
+    """Return the runs that hold a copy of the one whose journal has these names."""
+    marked = (name.removeprefix(derived("")) for name in names if name.startswith(derived("")))
+    return sorted(filter(is_execution_id, marked))
 
 
 def begin(frame: str) -> str:
@@ -190,26 +193,8 @@ def call_id(execution: str, position: str) -> str:
     return step_id(execution, position)
 
 
-def sync_workflow(execution: str, sink: str) -> str:
-    return f"{execution}-{sink}-sync"
-
-
 def sent(position: str, sink: str) -> str:
     return f"{position}.sent-{sink}"
-
-
-def cleanup_schedule(project: str) -> str:
-    return f"{project}-cleanup"
-
-
-def queue_prefix(store: str) -> str:
-    """`store` is a journal's identity: the store's id and the project."""
-    identifier, _, project = store.partition("/")
-    return f"{project}-housekeeping-{identifier}-"
-
-
-def housekeeping_queue(store: str, sink_address: str) -> str:
-    return queue_prefix(store) + digest(sink_address)[:8]
 
 
 def written_lesson(failure: str) -> str:

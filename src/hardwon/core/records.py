@@ -17,12 +17,17 @@ FORMAT = 1
 CANCELLED = "Cancelled"
 """The type of failure of a tool call that its run's end cut short."""
 
+TOOL_TIMEOUT = 300.0
+
 Status = Literal["completed", "failed", "cancelled", "skipped"]
 Message = dict[str, Any]
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump()
 
 
 class Text(Record):
@@ -84,7 +89,7 @@ class ToolSpec(Record):
     parameters: dict[str, Any]
     examples: list[JsonValue] = []
     idempotent: bool = False
-    timeout: float = 300
+    timeout: float = TOOL_TIMEOUT
     approval: bool = False
     """Whether any of its calls may need approval."""
     chain: str | None = None
@@ -141,6 +146,8 @@ class RunStart(Record):
     format: int = FORMAT
     execution: str
     workflow_id: str
+    digest: str = ""
+    """Equal for two starts of the same request."""
     temporal: str
     """The id of the namespace, which tells one Temporal server's runs from another's."""
     time: float
@@ -156,7 +163,7 @@ class RunStart(Record):
     chains: dict[str, Chain] = {}
     """Likewise, every chain that it can reach."""
     budget: Budget = Budget()
-    approval_timeout: float = 7 * 86400
+    approval_timeout: float
     model: str | None = None
     """The input's choice, which detached runs inherit."""
     protocol: Protocol | None
@@ -210,6 +217,16 @@ class Work(Record):
 
     time: float
     reused_from: str | None = None
+
+
+class Call(Work):
+    """Most of a journal is these, so they are stored without their defaults, which are thus part of the format."""
+
+    kind: str
+    ended: float
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind} | self.model_dump(exclude_defaults=True)
 
 
 class StepBegin(Work):
@@ -282,11 +299,10 @@ class CallRequest(Record):
     """In that case, the start of what the model wrote for them."""
 
 
-class ModelCall(Work):
+class ModelCall(Call):
     """One reply. It holds calls, an answer, or else a fault."""
 
     kind: Literal["model"] = "model"
-    ended: float
     model: str
     response_model: str | None = None
     view: View
@@ -311,9 +327,8 @@ class Page(Record):
     total: int
 
 
-class ToolCall(Work):
+class ToolCall(Call):
     kind: Literal["tool"] = "tool"
-    ended: float
     call_id: str
     name: str
     arguments: Text
@@ -324,6 +339,8 @@ class ToolCall(Work):
     """Whether a fork put this result in the place of the tool's."""
     page: Page | None = None
     lesson: Lesson | None = None
+    cure: str = ""
+    """The part of the output that tells that lesson."""
     failure: Failure | None = None
 
 

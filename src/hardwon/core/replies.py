@@ -2,36 +2,23 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from hardwon.core import limits, schemas
+from hardwon.core.arguments import RawCall, native_calls, read_value, text_call
 from hardwon.core.chain import Protocol
 from hardwon.core.parser import Action, parse_reply, strip_reasoning
 from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
 from hardwon.core.text import shorten
 
-_DEEPEST = 50
 _REPAIRS = 3
 _FENCED = re.compile(r"^```\w*\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _OWN_TAG = re.compile(r"\s*<(reasoning|reflection|scratchpad)>", re.IGNORECASE)
 _CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
 _CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
-_QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
-_MEANT_AS_OBJECT = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
-_ID_LENGTH = 40
-"""OpenAI refuses a longer id."""
-
-
-@dataclass(frozen=True)
-class RawCall:
-    id: str
-    name: str
-    arguments: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +85,9 @@ _TOO_MANY = _Miss(
     3,
 )
 
+UNUSABLE = {miss.type for miss in (_CUT_OFF, _EMPTY, _MALFORMED, _GARBLED, _TOO_MANY)} | {"InvalidOutput"}
+"""The types of failure of a reply that had to be asked for again."""
+
 
 def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], turn: int, misses: int) -> Meaning:
     """Read a reply. `misses` counts the unusable replies just before it."""
@@ -118,7 +108,7 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
     if len(reply.calls) > limits.CALLS_PER_REPLY:
         return missed(_TOO_MANY)
     if reply.calls:
-        calls = _native_calls(reply.calls, turn)
+        calls = native_calls(reply.calls, turn)
         actions = [f"Action: {call.name}\nAction Input: {call.arguments}" for call in reply.calls]
         return Meaning(text if protocol == "native" else "\n".join([text, *actions]).strip(), calls)
     if reply.finish_reason == "tool_calls":
@@ -132,14 +122,14 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
             return Meaning(text, answer=text)
         written = parse_reply(text[markup.start() if markup else 0 :], list(tools))
         if isinstance(written, Action) and (markup or written.tool in tools):
-            return Meaning("", [_text_call(written, tools.get(written.tool), turn)])
+            return Meaning("", [text_call(written, tools.get(written.tool), turn)])
         return missed(_GARBLED) if markup else Meaning(text, answer=text)
 
     parsed = parse_reply(reply.content, list(tools))
     if parsed is None:
         return missed(_MALFORMED)
     if isinstance(parsed, Action):
-        return Meaning(parsed.text, [_text_call(parsed, tools.get(parsed.tool), turn)])
+        return Meaning(parsed.text, [text_call(parsed, tools.get(parsed.tool), turn)])
     return Meaning(text, answer=parsed.answer)
 
 
@@ -149,9 +139,9 @@ def typed(meaning: Meaning, schema: schemas.Schema, misses: int) -> Meaning:
         return meaning
     text = meaning.answer.strip()
     blocks = _FENCED.findall(text)
-    value = _value(text)
+    value = read_value(text)
     if value is None and len(blocks) == 1:
-        value = _value(blocks[0].strip())
+        value = read_value(blocks[0].strip())
     if schema.get("type") == "string" and not isinstance(value, str):
         value = text
     faults = ["It is not JSON."] if value is None and text != "null" else schemas.misfits(schema, value)
@@ -160,68 +150,3 @@ def typed(meaning: Meaning, schema: schemas.Schema, misses: int) -> Meaning:
     failure = Failure(type="InvalidOutput", message=f"The answer does not fit the output schema. {' '.join(faults)}")
     feedback = "\n".join(["Your answer does not fit the schema:", *faults, "Give it again, as JSON and nothing else."])
     return Meaning(meaning.said, failure=failure, feedback=feedback if misses < _REPAIRS else None)
-
-
-def bare_parameter(tool: ToolSpec) -> str | None:
-    """Return the parameter that a bare value stands for, if there is just one that it could be."""
-    names = tool.parameters.get("required") or list(tool.parameters.get("properties", {}))
-    return str(names[0]) if len(names) == 1 else None
-
-
-def _native_calls(calls: list[RawCall], turn: int) -> list[CallRequest]:
-    requests: dict[str, CallRequest] = {}
-    for index, call in enumerate(calls):
-        usable = 0 < len(call.id) <= _ID_LENGTH and call.id not in requests and not call.id.startswith("hw_")
-        call_id = call.id if usable else f"hw_{turn}_{index}"
-        arguments = _value(call.arguments) if call.arguments.strip() not in ("", "null") else {}
-        requests[call_id] = _request(call_id, call.name, arguments, call.arguments)
-    return list(requests.values())
-
-
-def _text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
-    call_id, value = f"hw_{turn}_0", _value(action.input)
-    properties = tool.parameters.get("properties", {}) if tool else {}
-    if not action.input or (not properties and not isinstance(value, dict)):
-        return _request(call_id, action.tool, {})
-    if tool and (name := bare_parameter(tool)):
-        schema = properties[name] if isinstance(properties.get(name), dict) else {}
-        kinds = [option.get("type", "object") for option in schema.get("anyOf", [schema])]
-        types = {kind for listed in kinds for kind in (listed if isinstance(listed, list) else [listed])}
-        named = re.match(rf"{re.escape(name)} *=", action.input)
-        if isinstance(value, dict):
-            value = {name: value} if "object" in types and not properties.keys() & value.keys() else value
-        elif len(properties) == 1 and named:
-            written = action.input.partition("=")[2].strip()
-            value = {name: written[1:-1] if _QUOTED.fullmatch(written) else written}
-        elif not (_MEANT_AS_OBJECT.match(action.input) or named):
-            value = {name: action.input if value is None or "string" in types else value}
-    return _request(call_id, action.tool, value)
-
-
-def _request(call_id: str, name: str, arguments: Any, written: str = "") -> CallRequest:
-    name = name[: limits.NAME]
-    if isinstance(arguments, dict):
-        return CallRequest(id=call_id, name=name, arguments=arguments)
-    return CallRequest(
-        id=call_id, name=name, problem="The arguments are not a valid JSON object.", written=written[: limits.HEAD]
-    )
-
-
-def _value(text: str) -> Any:
-    """Read JSON, or the Python literal that models write in its place. Return None for anything else."""
-    try:
-        try:
-            value = json.loads(text, strict=False)
-        except ValueError:
-            if not text.startswith(("{", "[")) or len(text) > limits.HEAD:
-                return None
-            value = ast.literal_eval(text)
-        value = json.loads(json.dumps(value, allow_nan=False))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
-    return value if _shallow(value, _DEEPEST) else None
-
-
-def _shallow(value: Any, depth: int) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > 0 and all(_shallow(item, depth - 1) for item in items)

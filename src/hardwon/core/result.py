@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from hardwon.core.errors import HardwonError
 from hardwon.core.records import RunEnd, RunStart
@@ -58,17 +61,7 @@ class Result:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Result:
-        return Result(
-            id=data["id"],
-            workflow_id=data["workflow_id"],
-            status=data["status"],
-            answer=data["answer"],
-            error=data["error"] and ErrorInfo(**data["error"]),
-            usage=Tokens(**data["usage"]),
-            duration_ms=data["duration_ms"],
-            cost=data.get("cost"),
-            structured=data.get("structured", False),
-        )
+        return _results().validate_python(data)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -88,3 +81,8 @@ class ChainFailed(HardwonError):
 
 def milliseconds(started: float, ended: float) -> int:
     return max(0, int(ended * 1000) - int(started * 1000))
+
+
+@cache
+def _results() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)

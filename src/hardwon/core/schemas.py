@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from hardwon.core.errors import UsageError
 from hardwon.core.text import shorten
 
 Schema = Mapping[str, Any]
@@ -16,14 +17,40 @@ Schema = Mapping[str, Any]
 _SHOWN = 10
 _KEYWORDS = {"type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "not", "$ref"}
 _STRICT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf", "$ref", "$defs"}
+_VALIDATED = "Validated further by "
 _MODELS: dict[str, type[BaseModel]] = {}
-"""The Pydantic models that this process made schemas of. Their validators say more than a schema can."""
+"""The Pydantic models that this process made schemas of. Their validators say more than a schema can.
+
+Those with validators of their own are also here by name, so that a run outlives a change to a description."""
 
 
 def of_model(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema()
+    if _has_own_validator(model.__pydantic_core_schema__):
+        schema["$comment"] = _VALIDATED + model.__name__
+        _MODELS[schema["$comment"]] = model
     _MODELS[json.dumps(schema, sort_keys=True)] = model
     return schema
+
+
+def require_validators(given: Iterable[Schema | None]) -> None:
+    """Raise UsageError for the schema of a model with validators that this process does not have."""
+    for comment in (str(schema.get("$comment")) for schema in given if schema):
+        if comment.startswith(_VALIDATED) and comment not in _MODELS:
+            raise UsageError(
+                f"This process lacks the Pydantic model {comment.removeprefix(_VALIDATED)}, whose validators check "
+                "an answer. Build the same Step in a file that `tools` names, or use the script that built it."
+            )
+
+
+def _has_own_validator(node: Any) -> bool:
+    if not isinstance(node, dict):
+        return isinstance(node, list | tuple) and any(map(_has_own_validator, node))
+    if str(node.get("type")).startswith("function-") and isinstance(node.get("function"), dict):
+        function = getattr(wrapped := node["function"]["function"], "func", wrapped)
+        if not str(getattr(function, "__module__", None)).startswith("pydantic"):
+            return True
+    return any(map(_has_own_validator, node.values()))
 
 
 def defects(schema: Schema) -> Iterator[str]:
@@ -52,7 +79,8 @@ def misfits(schema: Schema, value: Any) -> list[str]:
     """Say in what ways a value does not fit."""
     errors = islice(_validator(schema).iter_errors(value), _SHOWN)
     found = [f"{error.json_path}: {_ends(error.message)}" for error in errors]
-    if not found and _MODELS and (model := _MODELS.get(json.dumps(schema, sort_keys=True))):
+    model = _MODELS.get(json.dumps(schema, sort_keys=True)) or _MODELS.get(str(schema.get("$comment")))
+    if not found and model:
         try:
             model.model_validate_json(json.dumps(value))
         except ValidationError as error:

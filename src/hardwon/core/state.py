@@ -1,7 +1,8 @@
 """What workflows and activities say to each other, and what a workflow remembers.
 
-All of it enters Temporal's history, so it is small and holds no text from a run. These are plain
-dataclasses, which every Temporal data converter can carry. A field added later needs a default.
+All of it enters Temporal's history, so it is small. Its only text is the run's input, errors and what people say with
+an approval. These are plain dataclasses, which every Temporal data converter can carry. A field added later needs a
+default.
 """
 
 # Annotations are not postponed here: Temporal's converter would evaluate them again for every payload.
@@ -25,6 +26,9 @@ END_STEP: Final = "hardwon.end_step"
 END_RUN: Final = "hardwon.end_run"
 SYNC: Final = "hardwon.sync"
 PRUNE: Final = "hardwon.prune"
+
+ITS_TIME: Final = "its time"
+"""What a run has used up, in the message of a budget of time."""
 
 
 @dataclass
@@ -102,6 +106,8 @@ class Turn:
     calls: int = 0
     last: bool = False
     answered: bool = False
+    closed: bool = False
+    """Whether the step's end is written too, as it is for an answer with no check."""
     wait: str = ""
     """Why the call is put off, for `delay` seconds."""
     delay: float = 0
@@ -205,6 +211,7 @@ class StartRun:
     execution: str
     time: float
     caller: str | None = None
+    digest: str | None = None
 
 
 @dataclass

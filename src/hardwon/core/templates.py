@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,17 +11,17 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Template, Undefined, meta, nodes
 from jinja2.environment import TemplateExpression
-from jinja2.exceptions import SecurityError
+from jinja2.exceptions import SecurityError, TemplateSyntaxError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from hardwon.core import limits
 from hardwon.core.errors import UsageError
-from hardwon.core.text import shorten
+from hardwon.core.text import leaves, shorten
 
 Variables = Mapping[str, Any]
 
-_ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{).)*?)-?\}\}\s*", re.DOTALL)
+_METHODS = ("items", "keys", "values", "get")
 _NO = {"", "false", "no", "none", "null", "off", "0"}
 
 
@@ -49,7 +48,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """Prefer a key to a method, so that a step or an input can be called `items` or `values`."""
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
-        if isinstance(obj, dict) and attribute in ("items", "keys", "values", "get"):
+        if isinstance(obj, dict) and attribute in _METHODS:
             return _MissingOrMethod(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
@@ -120,19 +119,22 @@ def fill(value: Any, variables: Variables) -> Any:
         return [fill(item, variables) for item in value]
     if not isinstance(value, str):
         return value
-    return evaluate(value, variables) if _ONE_EXPRESSION.fullmatch(value) else render(value, variables)
+    return render(value, variables) if bare(value) == value else evaluate(value, variables)
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif isinstance(value, str):
-        yield value
+    return (leaf for leaf in leaves(value) if isinstance(leaf, str))
 
 
+@lru_cache(maxsize=256)
 def bare(source: str) -> str:
-    return found[1] if (found := _ONE_EXPRESSION.fullmatch(source)) else source
+    """Return the expression within a single `{{ … }}`, and any other text as it is."""
+    with suppress(TemplateSyntaxError):
+        tokens = list(_ENVIRONMENT.lex(source.strip()))
+        edges = [index for index, (_, kind, _) in enumerate(tokens) if kind.startswith("variable_")]
+        if edges == [0, len(tokens) - 1]:
+            return "".join(text for _, _, text in tokens[1:-1])
+    return source
 
 
 def as_template(expression: str) -> str:
@@ -154,7 +156,7 @@ def step_in(node: nodes.Node) -> str | None:
     if not (isinstance(node.node, nodes.Name) and node.node.name == "steps"):
         return None
     if isinstance(node, nodes.Getattr):
-        return None if hasattr(dict, node.attr) else node.attr
+        return None if node.attr in _METHODS else node.attr
     return str(node.arg.value) if isinstance(node.arg, nodes.Const) else None
 
 

@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import quote, unquote
 
-REDACTED = "[redacted]"
-
-_HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SECRET_NAME = re.compile(r"(PASSWORD|PASSWD|_PASS|SECRET|TOKEN|(API|ACCESS|PRIVATE|SECRET)_?KEY)(_BASE|_\d+)?$", re.I)
-_WORDS = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_-]+|\d+")
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]{0,256}:([^/\s@]{1,1024})@")
-# Providers echo a rejected key with its middle starred out.
-_KEY_SHAPE = re.compile(r"\b(?:sk-|Bearer )(?=[\w*.-]{0,200}[\d*])[\w*.-]{8,}")
 
 
 def well_formed(text: str) -> str:
@@ -41,9 +32,9 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def without_login(url: str) -> str:
-    """Return a URL that may be shown."""
-    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
+def iso_moment(moment: datetime | None) -> str:
+    """With no moment, return what sorts before every time."""
+    return iso(max(0.0, moment.timestamp())) if moment else ""
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -57,44 +48,9 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def secrets_in(environment: Mapping[str, str]) -> set[str]:
-    """Return the values of variables that are named like secrets, and the passwords in URLs."""
-    named = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
-    # SORT_KEY=created_at is no secret, so a plain …_KEY counts only if its value looks like one.
-    keys = [value for name, value in environment.items() if name.upper().endswith("_KEY")]
-    named |= {key for key in keys if len(key) >= 16 and not re.fullmatch(r"([a-z]+\d?[_./-]?)++|[A-Z_]+", key)}
-    in_urls = {found for value in environment.values() for found in _URL_LOGIN.findall(value)}
-    return named | in_urls | {unquote(password) for password in in_urls}
-
-
-class Scrubber:
-    """Removes known secrets from text and makes it well formed."""
-
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        values = {secret.strip() for secret in secrets}
-        forms = {form for value in values if len(value) >= 6 for form in (value, quote(well_formed(value), ""))}
-        self._all = sorted(forms, key=len, reverse=True)
-        # A stand-in such as "not-needed" or "password" is also a word, and removing it would corrupt answers.
-        self._unmistakable = [
-            secret for secret in self._all if len(secret) >= 16 or (len(secret) >= 8 and not _WORDS.fullmatch(secret))
-        ]
-
-    def __call__(self, text: str) -> str:
-        return _remove(self._unmistakable, text)
-
-    def so_far(self, text: str) -> str:
-        """Scrub text that is still being written, and hold back an end that a secret starts with."""
-        text = self(text.rstrip(_HIGH_SURROGATES))
-        starts = (n for secret in self._unmistakable for n in range(1, len(secret)) if text.endswith(secret[:n]))
-        return text[: len(text) - max(starts, default=0)]
-
-    def error(self, text: str) -> str:
-        """Scrub an error or a log line, where anything that looks like a key can go too."""
-        text = _KEY_SHAPE.sub(REDACTED, _remove(self._all, text))
-        return _URL_LOGIN.sub(f"{REDACTED}@", text)
-
-
-def _remove(secrets: list[str], text: str) -> str:
-    for secret in secrets:
-        text = text.replace(secret, REDACTED)
-    return well_formed(text)
+def leaves(value: object) -> Iterator[object]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import httpx2
 
-from hardwon.core.text import without_login
+from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.embeddings import EmbedderUnavailable, TextRefused
 from hardwon.settings.models import Address
 
@@ -24,8 +24,8 @@ class RemoteEmbedder:
         self._url = f"{address.base_url}/embeddings"
         self._resting = (0.0, "")
         self._has_answered = False
-        headers = {"authorization": f"Bearer {address.key}"} if address.key else {}
-        self._http = httpx2.AsyncClient(headers=headers, trust_env=not address.is_loopback)
+        headers = ({"authorization": f"Bearer {address.key}"} if address.key else {}) | dict(address.headers)
+        self._http = httpx2.AsyncClient(headers=headers, trust_env=may_use_proxy(address.base_url))
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         if time.monotonic() >= self._resting[0]:
@@ -38,7 +38,9 @@ class RemoteEmbedder:
             except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
                 reason = f"{type(error).__name__}: {error}"
             self._resting = (time.monotonic() + _REST, reason)
-        raise EmbedderUnavailable(f"{without_login(self._url)} gave no embeddings ({self._resting[1]}).")
+        raise EmbedderUnavailable(
+            f"{without_login(self._url)} gave no embeddings ({self._resting[1]}). Check learning.embeddings."
+        )
 
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         return list(cosines)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
-from pathlib import Path
 from typing import Annotated, Any, TypedDict, cast
 
 from pydantic import Field, TypeAdapter
@@ -57,6 +57,8 @@ class EvalOptions(TypedDict, total=False):
     """For each run."""
     lessons: bool
     learn: bool
+    repeat: bool
+    """Whether cases exported from real runs may use tools with side effects."""
 
 
 class _Own(Strict):
@@ -69,6 +71,7 @@ class _Own(Strict):
     expected_column: str | None = None
     limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY)] | None = None
+    repeat: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class Variant:
     input: RunInput
     """That of its runs, less what a case gives."""
     resolved: Snapshot
+    code: list[str]
+    """The source of its tools' functions."""
 
     @property
     def fingerprint(self) -> str:
@@ -105,7 +110,7 @@ class Design:
 
     def plan(self) -> evals.Plan:
         cases = [(c.id, c.request, c.expected, c.inputs, c.scope, c.fields) for c in self.data.cases]
-        variants = [(variant.input.digest(), variant.fingerprint) for variant in self.variants]
+        variants = [(variant.input.digest(), variant.fingerprint, variant.code) for variant in self.variants]
         return evals.Plan(
             id=evals.new_id(),
             time=time.time(),
@@ -136,6 +141,8 @@ def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools:
     read = datasets.read(data, Columns(own.request_column, own.expected_column), own.limit)
     scorer = scorers.choose(own.scorer, read)
     variants = _variants(own, shared, settings, tools)
+    if not own.repeat and any(ids.is_execution_id(case.id) for case in read.cases):
+        _refuse_side_effects(variants, tools)
     for case, variant in product(read.cases, variants):
         inputs = variant.inputs_for(case)
         try:
@@ -146,6 +153,23 @@ def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools:
     return Design(read, variants, scorer, own.concurrency)
 
 
+def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyTool]) -> None:
+    used = {name: tools[name] for variant in variants for name in variant.resolved.tools if name in tools}
+    asking = {name for name, tool in used.items() if tool.spec.approval and tool.predicate is None}
+    if acting := sorted(name for name, tool in used.items() if not tool.spec.idempotent and name not in asking):
+        raise UsageError(
+            f"These cases are real runs, and the eval would repeat their side effects through {', '.join(acting)}. "
+            "Give those tools a stand-in or approval=True, or pass --yes (repeat=True) to call them for real."
+        )
+
+
+def _source(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):  # it was typed at a prompt, or is no plain function
+        return ""
+
+
 def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]) -> list[Variant]:
     pairs = list(product(own.chains or [DEFAULT_CHAIN], own.models or [settings.model]))
     if len(pairs) > MOST_VARIANTS:
@@ -154,7 +178,7 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
     for chain, model in pairs:
         # A chain travels whole, so that editing its file does not change an eval that is under way.
         if isinstance(chain, str) and chain in known.chains:
-            chain = Path(files.available(settings.chains)[chain])
+            chain = files.available(settings.chains)[chain]
         given = build_input("-", cast(RunOptions, {**shared, "chain": chain, "model": model}), known)
         resolved = snapshot.of_input(given, settings, tools)
         steps = (step for each in (resolved.chain, *resolved.chains.values()) for step in each.steps)
@@ -165,8 +189,9 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
             )
         parts = [resolved.chain.name] * (len(own.chains) > 1 or len(own.models) < 2) + [model] * (len(own.models) > 1)
         name = shorten(" / ".join(parts), 60)
+        code = [_source(tools[name].function) for name in sorted(resolved.tools) if name in tools]
         taken = any(other.name == name for other in variants)
-        variants.append(Variant(f"{name} #{len(variants) + 1}" if taken else name, given, resolved))
+        variants.append(Variant(f"{name} #{len(variants) + 1}" if taken else name, given, resolved, code))
     for one, other in combinations(variants, 2):
         if one.input.model != other.input.model and one.fingerprint == other.fingerprint:
             raise UsageError(

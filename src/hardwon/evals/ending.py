@@ -7,20 +7,16 @@ from collections.abc import Container
 from contextlib import suppress
 from itertools import islice
 
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.client import erasing
 from hardwon.client.client import Client
 from hardwon.client.locks import RunLocks
-from hardwon.core import evals, ids
+from hardwon.core import evals
 from hardwon.core.errors import HardwonError
 from hardwon.core.evals import Ending, Plan
-from hardwon.core.records import RunStart
 from hardwon.evals.report import find_plan
-from hardwon.journal.closing import close_run
 from hardwon.journal.evals import EvalJournal
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions, housekeeping
@@ -49,12 +45,9 @@ async def stop(client: Client, plan: Plan) -> None:
     for id in under_way(plan, await record.finished()):
         run = await executions.describe(client.temporal, id)
         if run and run.status == WorkflowExecutionStatus.RUNNING:
-            execution = (await executions.facts(run))["execution"]
+            stopped.append(execution := (await executions.facts(run))["execution"])
             await _terminate(client, id)
             await journal.discard_upload(execution)
-            if await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True):
-                await close_run(journal.run(execution), cancelled=True)
-                stopped.append(execution)
     if stopped:
         async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
             for execution in stopped:
@@ -77,11 +70,7 @@ async def forget(client: Client, id: str) -> erasing.Forgotten:
             runs[(await executions.facts(run))["execution"]] = unscored
     total = await erasing.forget_runs(client, runs)
     async for history in client.temporal.list_workflows(f"WorkflowType = '{evals.WORKFLOW}' AND WorkflowId = '{id}'"):
-        workflow = WorkflowExecution(workflow_id=id, run_id=history.run_id)
-        request = DeleteWorkflowExecutionRequest(namespace=client.temporal.namespace, workflow_execution=workflow)
-        with suppress(RPCError):  # it holds nothing but numbers
-            await client.temporal.workflow_service.delete_workflow_execution(request, retry=True)
-            total.histories += 1
+        total.histories += await executions.delete(client.temporal, history)
     await record.erase()
     return total
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from hardwon.client import listing
-from hardwon.client.client import RunNotFound
 from hardwon.core import ids
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.evals import cells
@@ -45,8 +44,7 @@ async def matching(graph: Graph | None, journal: Journal, filters: listing.Filte
 async def named(graph: Graph | None, journal: Journal, names: Iterable[str]) -> list[Row]:
     rows = {}
     for name in names:
-        if (start := await listing.find_start(graph, journal, name)) is None:
-            raise RunNotFound(name)
+        start = await listing.need_start(graph, journal, name)
         rows[start.execution] = await _row(journal, start)
     return list(rows.values())
 

@@ -22,7 +22,7 @@ from hardwon.client.client import Client
 from hardwon.client.foreground import Attend
 from hardwon.client.handle import FINAL_STATUSES
 from hardwon.client.locks import RunLocks
-from hardwon.core import evals
+from hardwon.core import evals, queues
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.evals import Ending, Plan, Trial
 from hardwon.evals import ending
@@ -94,7 +94,8 @@ class Evaluation:
                 continue
             if plan.digest != new.digest:
                 if plan.source == new.source:
-                    say(f"{plan.id} is paused, but has other cases or variants. To drop it: hardwon cancel {plan.id}")
+                    say(f"{plan.id} is paused, but its cases, variants or tools differ.")
+                    say(f"To drop it: hardwon cancel {plan.id}")
             elif held.enter_context(self._locks.hold(plan.id)):
                 if not fresh:
                     kept = chosen.concurrency not in (None, plan.concurrency)
@@ -125,7 +126,7 @@ class Evaluation:
         cursor = evals.Cursor(plan.trials, plan.concurrency, runtime.settings.file.worker.history_events, first)
         trials, queue = (
             Trials(client, runtime, chosen, plan, finished, self._attend),
-            evals.runs_queue(client.project, plan.id),
+            queues.eval_runs(client.project, plan.id),
         )
         async with (
             serve(client.temporal, Activities(runtime), queue, keep_house=local) as runs,
@@ -157,7 +158,7 @@ async def _walk(client: Client, plan: Plan, cursor: evals.Cursor) -> bool:
                 evals.WORKFLOW,
                 cursor,
                 id=plan.id,
-                task_queue=_queue(client, plan),
+                task_queue=queues.foreground(client.project, plan.id),
                 task_timeout=timedelta(seconds=3),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             )
@@ -174,7 +175,7 @@ async def _walk(client: Client, plan: Plan, cursor: evals.Cursor) -> bool:
 async def _serve_trials(client: Client, trials: Trials, plan: Plan) -> AsyncIterator[Serving]:
     worker = Worker(
         client.temporal,
-        task_queue=_queue(client, plan),
+        task_queue=queues.foreground(client.project, plan.id),
         workflows=[EvalWorkflow],
         activities=[trials.run_trial],
         workflow_runner=workflow_runner(),
@@ -187,7 +188,3 @@ async def _serve_trials(client: Client, trials: Trials, plan: Plan) -> AsyncIter
     finally:
         await asyncio.wait([asyncio.create_task(worker.shutdown())], timeout=_SHUTDOWN)
         trials.drop()
-
-
-def _queue(client: Client, plan: Plan) -> str:
-    return f"{client.project}-{plan.id}"

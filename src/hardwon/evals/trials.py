@@ -15,21 +15,18 @@ from hardwon.activities.runtime import Runtime
 from hardwon.client.client import Client
 from hardwon.client.foreground import Attend
 from hardwon.client.handle import RunHandle
-from hardwon.core import evals, ids
+from hardwon.core import evals, ids, queues
 from hardwon.core.errors import HardwonError
 from hardwon.core.evals import Plan, Trial
 from hardwon.core.inputs import AnyInput, RetryInput
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Result, milliseconds
+from hardwon.core.state import ITS_TIME
 from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.store import StoreUnavailable
+from hardwon.llm.faults import OUTAGES, SETUP_FAULTS
 from hardwon.worker import executions, housekeeping
-
-_SETUP_FAULTS = ("BadKey", "QuotaExhausted", "UnknownModel", "ModelNotConfigured")
-"""These say nothing of a variant, and every later run would meet them too."""
-_OUTAGES = ("RateLimited", "ProviderError", "ProviderDown", "ConnectionFailed", "ModelTimeout", "BrokenReply")
-"""Nor do these, unless the case brings them about. So one counts only if the run's retry meets it again."""
 
 
 class Trials:
@@ -121,7 +118,7 @@ class Trials:
     async def _start(self, given: AnyInput, id: str) -> RunHandle:
         await self._check_wanted()
         temporal, journal = self._client.temporal, self._client.journal
-        execution, queue = new_execution_id(), evals.runs_queue(journal.project, self._plan.id)
+        execution, queue = new_execution_id(), queues.eval_runs(journal.project, self._plan.id)
         facts = {"retry": given.retry} if isinstance(given, RetryInput) else {}
         self._begun.add(execution)
         await launch(temporal, journal, given, execution, id, queue, facts, by_journal=True)
@@ -140,11 +137,12 @@ class Trials:
         return result
 
     async def _is_blameless(self, result: Result) -> bool:
+        """A case can bring an outage about, so one counts against the variant if the run's retry meets it again."""
         kind = result.error.type if result.error else None
-        if kind not in (*_SETUP_FAULTS, *_OUTAGES):
+        if kind not in (*SETUP_FAULTS, *OUTAGES):
             return False
         start = await self._client.journal.run(result.id).get(ids.RUN_START, RunStart, fresh=True)
-        return start is not None and (kind in _SETUP_FAULTS or start.derivation != "retry")
+        return start is not None and (kind in SETUP_FAULTS or start.derivation != "retry")
 
     async def _spent(self, result: Result) -> tuple[Usage, int]:
         """Add up a run and those that it retried."""
@@ -168,4 +166,4 @@ class Trials:
 
 def _ran_out_of_time(result: Result) -> bool:
     """A budget of time runs on while an eval is paused, which is not the variant's doing."""
-    return result.error is not None and result.error.type == "BudgetExceeded" and "its time" in result.error.message
+    return result.error is not None and result.error.type == "BudgetExceeded" and ITS_TIME in result.error.message

@@ -11,7 +11,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.text import without_login
+from hardwon.core.urls import without_login
 
 if TYPE_CHECKING:
     from neo4j import AsyncDriver
@@ -124,7 +124,8 @@ class Connection:
                 return await self._execute(statements, parameters, tries - 1)
             self._prepared = False  # it may come back as an empty database
             if isinstance(error, exceptions.Neo4jError):
-                raise GraphUnavailable(f"{self._where} refused a query: {error.message}") from error
+                advice = "Check NEO4J_DATABASE, and that Neo4j is 5.26 or later."
+                raise GraphUnavailable(f"{self._where} refused a query: {error.message} ({advice})") from error
             raise self._silent() from error
 
     def _connect(self) -> AsyncDriver:

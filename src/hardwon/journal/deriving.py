@@ -74,7 +74,7 @@ class Copier:
         await self._write(ids.begin(step.frame), step.begin)
 
     async def edit_result(self, position: str, call: ToolCall, result: str) -> None:
-        changes = {"failure": None, "lesson": None, "page": None, "structured": False, "edited": True}
+        changes = {"failure": None, "lesson": None, "cure": "", "page": None, "structured": False, "edited": True}
         await self._write(
             position, call.model_copy(update=changes | {"output": await self.target.keep(result)}), "output"
         )

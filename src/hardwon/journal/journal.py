@@ -3,6 +3,7 @@
 store.json                               the store's id and format
 <project>/runs/<execution>/<position>    entries, as JSON; `blob.<hash>` holds long text
 <project>/open/<execution>               runs that housekeeping has yet to see ended
+<project>/ids/<digest>                   the run that has a workflow id, which Temporal forgets sooner
 <project>/uploads/<execution>            inputs too large for Temporal, until their run starts
 """
 
@@ -14,16 +15,19 @@ import json
 import logging
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
 from cachetools import LRUCache
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from hardwon.core import ids, limits
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import FORMAT, Entry, Record, RunStart, Text
-from hardwon.core.text import Scrubber, map_strings
+from hardwon.core.secrets import Scrubber
+from hardwon.core.text import map_strings
 from hardwon.journal.store import Store, StoreUnavailable
 
 R = TypeVar("R", bound=Record)
@@ -79,6 +83,17 @@ class Journal:
     async def mark_settled(self, execution: str) -> None:
         await self.store.delete(self._key("open", execution))
 
+    async def note_id(self, start: RunStart) -> None:
+        """A retry takes the id over, as it will be pruned later than the run that it stands for."""
+        if start.workflow_id != start.execution:
+            if start.derivation == "retry":
+                await self._release_id(start.workflow_id, start.derived_from or "")
+            await self._create(self._id_key(start.workflow_id), start.execution.encode())
+
+    async def run_with_id(self, workflow_id: str) -> RunStart | None:
+        execution = await self.store.read(self._id_key(self.scrub(workflow_id)))
+        return await self.run(execution.decode()).get(ids.RUN_START, RunStart, fresh=True) if execution else None
+
     async def upload(self, execution: str, data: bytes) -> None:
         await self.identity()
         await self._create(self._key("uploads", execution), data)
@@ -94,6 +109,9 @@ class Journal:
 
     async def erase(self, execution: str) -> None:
         prefix = self._key("runs", execution)
+        with suppress(JournalDamaged):
+            if (start := await self.run(execution).get(ids.RUN_START, RunStart)) and start.workflow_id != execution:
+                await self._release_id(start.workflow_id, execution)
         # Without its start the rest is not a run, so an erasure that is cut short shows no half record.
         await self.store.delete(f"{prefix}/{ids.RUN_START}")
         self._cache.pop(f"{prefix}/{ids.RUN_START}", None)
@@ -103,6 +121,13 @@ class Journal:
         if not ids.is_execution_id(execution):
             raise UsageError(f"{execution[:80]!r} is not an execution id. `hardwon list` shows them.")
         return f"{self.project}/{area}/{execution}"
+
+    def _id_key(self, workflow_id: str) -> str:
+        return f"{self.project}/ids/{ids.digest(workflow_id)}"
+
+    async def _release_id(self, workflow_id: str, execution: str) -> None:
+        if await self.store.read(key := self._id_key(workflow_id)) == execution.encode():
+            await self.store.delete(key)
 
     async def _listed(self, area: str) -> list[str]:
         return [name for name in await self.store.names(f"{self.project}/{area}") if ids.is_execution_id(name)]
@@ -160,8 +185,9 @@ class RunJournal:
 
     async def claim(self, position: str, entry: Record) -> bool:
         """Create an entry. Return False if the position was taken."""
-        stored = type(entry).model_validate(map_strings(entry.model_dump(), self.journal.scrub))
-        key, data = f"{self._prefix}/{position}", stored.model_dump_json().encode()
+        fields = map_strings(entry.stored(), self.journal.scrub)
+        key, data = f"{self._prefix}/{position}", to_json(fields, inf_nan_mode="null")
+        stored = type(entry).model_validate(fields)
         # A write that reported an error may have landed all the same.
         if not await self.journal._create(key, data) and await self.journal.store.read(key) != data:
             return False

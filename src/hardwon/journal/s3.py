@@ -26,7 +26,9 @@ class S3Store:
         """The client reads the AWS_* variables itself."""
         self.location = url
         self._me: str | None = None
-        plain = (env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT") or "").startswith("http://")
+        plain = (
+            env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT") or ""
+        ).startswith("http://")
         try:
             self._bucket = Bucket.from_url(
                 url,

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from hardwon.core.conversation import COPIED, Conversation
 from hardwon.core.records import CallRequest, Failure, Lesson
-from hardwon.learning.lessons import WORKED, is_cure, leaves, mask_call
+from hardwon.core.text import leaves
+from hardwon.learning.lessons import WORKED, is_cure, mask_call
 
 
 def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:

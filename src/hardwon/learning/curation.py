@@ -9,6 +9,7 @@ from typing import Any
 
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.text import iso
+from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning.clusters import Evidence
 from hardwon.learning.index import TASK, Index
@@ -38,11 +39,14 @@ async def clusters(graph: Graph, scope: str | None, since: str, limit: int) -> l
     """Return the most frequent faults first."""
     found = []
     for row in await graph.run("clusters", scope=scope, since=since, limit=limit):
-        retired = Evidence(row["tested"], row["recurred"], bool(row.pop("withdrawn"))).retired
-        found.append(
-            Cluster(status="not taught" if not row.pop("teaches") else "retired" if retired else "active", **row)
-        )
+        shown = {name: value for name, value in row.items() if name not in ("teaches", "withdrawn")}
+        found.append(Cluster(status=status(row), **shown))
     return found
+
+
+def status(cluster: Row) -> str:
+    retired = Evidence(cluster["tested"], cluster["recurred"], bool(cluster["withdrawn"])).retired
+    return "not taught" if not cluster["teaches"] else "retired" if retired else "active"
 
 
 async def add(index: Index, text: str, request: str, scope: str, tool: str | None) -> str:

@@ -11,9 +11,10 @@ from itertools import groupby
 from hardwon.core import ids
 from hardwon.core.conversation import PAGER
 from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall, Verdict
+from hardwon.core.text import leaves
 from hardwon.journal.reading import StepTree
 from hardwon.learning import clusters
-from hardwon.learning.lessons import leaves, mask_call
+from hardwon.learning.lessons import mask_call
 
 _CALLS_TO_A_CURE = 10
 _LONGEST_SEQUENCE = 12

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from hardwon.core.records import Lesson
 from hardwon.core.text import shorten
@@ -61,11 +61,3 @@ def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), t
         return f'{error} For "{mask(request, 120)}"{WORKED}{", then ".join(cure)}'
     text = f"{error} Context: {mask(context, 200).rstrip('.')}"
     return f"{text}. Tried: {', '.join(tried)}" if tried else text
-
-
-def leaves(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value

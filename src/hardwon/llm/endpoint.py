@@ -17,13 +17,15 @@ import httpx2
 from hardwon.core import limits
 from hardwon.core.records import Message, ToolSpec, Usage
 from hardwon.core.replies import Reply
-from hardwon.core.text import map_strings, well_formed, without_login
+from hardwon.core.text import map_strings, well_formed
+from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.llm.breaker import Breaker
 from hardwon.llm.faults import Garbled, ModelError, Overflow, Refused, Transient, classify
 from hardwon.llm.wire import Chunks, read_reply, tool_schema
 from hardwon.settings.models import Address
 
 _CONNECT_TIMEOUT = 10.0
+_WINDOW_ASKS = 5
 _PLAIN_HEADERS = {
     "host",
     "accept",
@@ -64,12 +66,17 @@ class Endpoint:
         self._address = address
         self.where = without_login(address.base_url)
         self.is_ollama = False
+        self._window_asks = 0
         self._http = openai.DefaultAsyncHttpxClient(
-            trust_env=not address.is_loopback,
+            trust_env=may_use_proxy(address.base_url),
             event_hooks={"request": [] if address.ambient else [self._own_headers_only]},
         )
         self._client = openai.AsyncOpenAI(
-            base_url=address.base_url, api_key=address.key or "none", max_retries=0, http_client=self._http
+            base_url=address.base_url,
+            api_key=address.key or "none",
+            max_retries=0,
+            http_client=self._http,
+            default_headers=dict(address.headers),
         )
 
     async def complete(self, request: Request) -> Reply:
@@ -149,7 +156,7 @@ class Endpoint:
             raise Transient("BrokenReply", f"The reply from {self.where} broke off before its end.") from None
         except (ValueError, RecursionError):
             raise Transient("BrokenReply", f"{self.where} sent something that is not a chat completion.") from None
-        if data.get("system_fingerprint") == "fp_ollama" and not self.is_ollama:
+        if data.get("system_fingerprint") == "fp_ollama" and self.window is None and self._window_asks < _WINDOW_ASKS:
             await self._ask_ollama_for_window()
         return reply
 
@@ -160,10 +167,12 @@ class Endpoint:
         """Ollama drops what does not fit and says nothing, so no error would ever tell us its window."""
         with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError):
             url = self._address.base_url.rstrip("/").removesuffix("/v1") + "/api/ps"
-            for loaded in (await self._http.get(url, timeout=5)).json()["models"]:
+            login = {"authorization": f"Bearer {self._address.key}"} if self._address.key else {}
+            for loaded in (await self._http.get(url, headers=login, timeout=5)).json()["models"]:
                 if loaded["name"].lower() in (self.model.lower(), f"{self.model.lower()}:latest"):
                     self.window = int(loaded["context_length"]) or None
         self.is_ollama = True
+        self._window_asks += 1
 
     async def _own_headers_only(self, request: httpx2.Request) -> None:
         """The OpenAI client adds headers from the environment, whatever address it is given."""

@@ -11,6 +11,11 @@ from typing import Any
 
 from hardwon.core.text import shorten
 
+SETUP_FAULTS = ("BadKey", "QuotaExhausted", "UnknownModel", "ModelNotConfigured")
+"""The types of failure that every run would meet, until someone changes a setting."""
+OUTAGES = ("RateLimited", "ProviderError", "ProviderDown", "ConnectionFailed", "ModelTimeout", "BrokenReply")
+"""Those that a `Transient` can have besides."""
+
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens|input token count.*exceeds"
     r"|string_above_max_length|request too large|maximum (prompt|model) length|length of the messages"
@@ -34,6 +39,8 @@ _REFUSES = re.compile(
     r"|only the default|requires --|deprecated|no endpoints found that support",
     re.IGNORECASE,
 )
+_TOOLS_NEED_MORE = re.compile(r"tools with reasoning_effort|thought_signature|reasoning_content.{0,80}passed back")
+"""These models take tool calls only without reasoning, or with fields of their own. In text they need neither."""
 _PARAMETERS = {
     "max_tokens": r"\bmax_tokens\b",
     "max_completion_tokens": r"\bmax_completion_tokens\b",
@@ -112,6 +119,8 @@ def classify(
         return Overflow(said, int(window[1].replace(",", "")) if window else None)
     if status in (400, 422, 500) and "response_format" in sent and _FORMAT.search(f"{fields.get('param')} {clues}"):
         return Refused("response_format", said)
+    if status == 400 and "tools" in sent and _TOOLS_NEED_MORE.search(detail):
+        return Refused("tools", said)
     if status in (400, 404, 422, 500) and (parameter := _refused(fields.get("param"), clues, sent)):
         return Refused(parameter, said)
     advice = headers.get("x-should-retry")
@@ -119,7 +128,9 @@ def classify(
         return Transient("RateLimited" if status == 429 else "ProviderError", said, _retry_after(headers))
     if status == 404 or unknown_model:
         return ModelError("UnknownModel", f"{said} (Check the model's name, {sent['model']!r}, and the base URL.)")
-    return ModelError("ModelRejected", said, teaches=status < 500)
+    return ModelError(
+        "ModelRejected", f"{said} (Check the model's settings, then resume the run.)", teaches=status < 500
+    )
 
 
 def _refused(named: object, clues: str, sent: Mapping[str, Any]) -> str | None:

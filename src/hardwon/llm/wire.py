@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from hardwon.core import schemas
+from hardwon.core.arguments import RawCall
 from hardwon.core.records import ToolSpec, Usage
-from hardwon.core.replies import RawCall, Reply
+from hardwon.core.replies import Reply
 
 _Count = Annotated[int, Field(ge=0, lt=2**40)]
 
@@ -51,6 +52,7 @@ class _Details(_Loose):
 class _Usage(_Loose):
     prompt_tokens: _Count | None = None
     completion_tokens: _Count | None = None
+    total_tokens: _Count | None = None
     prompt_tokens_details: _Details | None = None
 
 
@@ -66,14 +68,16 @@ def read_reply(body: Any) -> Reply:
     choice, usage = completion.choices[0], completion.usage or _Usage()
     if choice.finish_reason in ("error", "abort"):
         raise ValueError(f"generation ended with {choice.finish_reason!r}")
-    content = choice.message.content or ""
+    content, read = choice.message.content or "", usage.prompt_tokens or 0
+    # Some providers bill reasoning as output, and count it only in the total.
+    written = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - read if read else 0)
     return Reply(
         content=content if isinstance(content, str) else "".join(p.text for p in content if p.type == "text"),
         calls=[_raw(call) for call in choice.message.tool_calls or ()],
         model=completion.model,
         refusal=choice.message.refusal,
         finish_reason="length" if choice.finish_reason in ("max_tokens", "model_length") else choice.finish_reason,
-        usage=Usage(input_tokens=usage.prompt_tokens or 0, output_tokens=usage.completion_tokens or 0),
+        usage=Usage(input_tokens=read, output_tokens=written),
         cached_tokens=(usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens) or 0,
     )
 
@@ -132,6 +136,7 @@ class Chunks:
 
 def response_format(schema: schemas.Schema) -> dict[str, Any] | None:
     """Providers take only an object at the top."""
+    schema = {key: value for key, value in schema.items() if key != "$comment"}
     described = {"name": "answer", "schema": schema, "strict": schemas.is_strict(schema)}
     return {"type": "json_schema", "json_schema": described} if schema.get("type") == "object" else None
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hardwon.core.arguments import bare_parameter
 from hardwon.core.chain import Protocol
 from hardwon.core.records import Message, ToolSpec
-from hardwon.core.replies import bare_parameter
 
 # These are templates as a chain's own are, for steps that give none.
 FIRST_PROMPT = "{{ request }}"

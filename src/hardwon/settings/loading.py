@@ -11,21 +11,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from platformdirs import user_data_path
 
 from hardwon.core.errors import UsageError
-from hardwon.core.text import Scrubber, secrets_in
+from hardwon.core.secrets import Scrubber, secrets_in
 from hardwon.core.validation import Location, pasting_fault, validate
 from hardwon.settings.schema import ProjectFile
 
 FILE = "hardwon.toml"
 
 _LARGEST = 200_000
-_LOGIN_HEADER = re.compile("auth|key|token|secret|team", re.IGNORECASE)
 _OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
 
 
@@ -69,10 +67,6 @@ class Settings:
         keys += [secret for server in servers for secret in secrets_in(server.env)]
         addresses = [self.file.search, *(model.base_url for model in models), *(server.url for server in servers)]
         urls = {str(n): url for n, url in enumerate(addresses) if url}
-        headers = ",".join(value for name, value in self.env.items() if re.fullmatch("OTEL_.*_HEADERS", name))
-        keys += [
-            unquote(value) for name, value in re.findall(r"([^=,]+)=([^,]+)", headers) if _LOGIN_HEADER.search(name)
-        ]
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
 
     def share(self, prefix: str) -> None:

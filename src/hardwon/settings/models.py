@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from urllib.parse import urlsplit
 
 from hardwon.core.errors import UsageError
 from hardwon.core.records import ModelSpec
-from hardwon.core.text import without_login
+from hardwon.core.urls import without_login
 from hardwon.settings.loading import Settings
 from hardwon.settings.schema import ModelEntry, web_address
 from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
 
 LOCAL = "local"
 OPENAI = "https://api.openai.com/v1"
-_FREE = {"input_price": 0, "output_price": 0}
+_LOCAL_DEFAULTS = {
+    "protocol": "text",
+    "context_window": MODEL_CONTEXT_WINDOW,
+    "max_tokens": 1024,
+    "input_price": 0,
+    "output_price": 0,
+}
 
 NO_MODEL = """\
 There is no model to call. Do one of these:
@@ -33,11 +38,8 @@ class Address:
     """The variable that holds the key, or would."""
     ambient: bool = False
     """Whether OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and their like are meant for this address."""
-
-    @property
-    def is_loopback(self) -> bool:
-        """No proxy stands between a process and its own machine."""
-        return urlsplit(self.base_url).hostname in ("127.0.0.1", "localhost", "::1")
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """If so, what they say. The OpenAI client would not find them in .env."""
 
 
 def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> ModelSpec:
@@ -50,10 +52,10 @@ def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> Mo
         raise UsageError(
             f"Unknown model {alias!r}. Did you mean {near[0]!r}? If not, add an empty [models] entry for it."
         )
-    chosen = entry.model_dump(exclude={"name", "base_url", "api_key_env", "fallback"}, exclude_unset=True)
+    chosen = entry.model_dump(exclude={"name", "base_url", "api_key_env", "fallback"})
     if is_local(settings, alias):
         name, endpoint = model_name(settings.file.local_model), LOCAL
-        chosen = {"protocol": "text", "context_window": MODEL_CONTEXT_WINDOW, "max_tokens": 1024} | _FREE | chosen
+        chosen |= {key: value for key, value in _LOCAL_DEFAULTS.items() if key not in entry.model_fields_set}
     else:
         name, endpoint = entry.name or alias, without_login(address(settings, alias).base_url)
     try:
@@ -100,4 +102,12 @@ def address(settings: Settings, alias: str) -> Address:
     if key and not (key.isascii() and key.isprintable()):
         raise UsageError(f"{key_name} holds characters that no key has, such as curly quotes. Copy it again.")
     ambient = base_url == default and key_name == "OPENAI_API_KEY"
-    return Address(base_url, key, key_name or f"api_key_env in [models.{alias}]", ambient)
+    headers = _openai_headers(settings.env) if ambient else ()
+    return Address(base_url, key, key_name or f"api_key_env in [models.{alias}]", ambient, headers)
+
+
+def _openai_headers(env: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    named = {"OpenAI-Organization": env.get("OPENAI_ORG_ID"), "OpenAI-Project": env.get("OPENAI_PROJECT_ID")}
+    custom = (line.partition(":") for line in env.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    headers = named | {name.strip(): value.strip() for name, _, value in custom}
+    return tuple((name, value) for name, value in headers.items() if value)

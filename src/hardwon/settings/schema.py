@@ -13,6 +13,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Tokens
 from hardwon.core.durations import Duration, LongWait, Seconds
+from hardwon.core.records import TOOL_TIMEOUT
+from hardwon.stack.local import DEFAULT_MODEL
 
 
 def web_address(url: str) -> str:
@@ -68,7 +70,7 @@ class McpEntry(Strict):
     tools: list[str] | None = None
     idempotent: bool | list[str] = False
     approval: bool | list[str] = False
-    timeout: Seconds = 300
+    timeout: Seconds = TOOL_TIMEOUT
 
     @field_validator("command", mode="before")
     @classmethod
@@ -122,7 +124,7 @@ class ProjectFile(Strict):
     search: str | None = None
     search_contact: str | None = None
     graph: bool = True
-    local_model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    local_model: str = DEFAULT_MODEL
     models: dict[str, ModelEntry] = Field(default={})
     mcp: dict[str, McpEntry] = Field(default={})
     budget: Budget = Budget()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -21,6 +22,8 @@ class Otlp:
     endpoint: str
     grpc: bool
     content: bool
+    has_credential_provider: bool
+    """Whether a plugin of the exporter makes its HTTP session."""
 
     @property
     def is_langsmith(self) -> bool:
@@ -59,7 +62,8 @@ def otlp(env: Mapping[str, str], signal: Signal) -> Otlp | None:
     if protocol != "grpc":
         _url("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
     capture = env.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower()
-    return Otlp(endpoint, protocol == "grpc", capture in ("true", "span_only", "span_and_event"))
+    provided = any(re.fullmatch("OTEL_PYTHON_.*_CREDENTIAL_PROVIDER", name) for name in env)
+    return Otlp(endpoint, protocol == "grpc", capture in ("true", "span_only", "span_and_event"), provided)
 
 
 def langsmith(env: Mapping[str, str], project: str) -> LangSmith | None:

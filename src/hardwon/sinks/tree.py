@@ -20,6 +20,8 @@ CONTENT = 100_000
 """The most characters in a span's input or output."""
 
 _SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
+_QUOTING = {"InvalidOutput", "ReviewRejected", "ModelRefused", "BadArguments", "PromptError", "ApprovalRejected"}
+"""The failures whose message quotes a prompt, an answer, a call's arguments or a person."""
 _CANCELLED = Failure(type="Cancelled", message="The run was cancelled.")
 
 
@@ -87,8 +89,13 @@ class TreeBuilder:
         if end:
             # Not under gen_ai.usage: backends sum that over a trace, and would count every token three times.
             span.attributes |= _tokens("hardwon.usage", end.usage) | {"hardwon.status": end.status}
-            span.failure = _CANCELLED if end.status == "cancelled" else end.failure
+            span.failure = _CANCELLED if end.status == "cancelled" else self._shown(end.failure)
         return span
+
+    def _shown(self, failure: Failure | None) -> Failure | None:
+        if failure and failure.type in _QUOTING and not (self.inputs and self.outputs):
+            return Failure(type=failure.type, message="The message quotes content. `hardwon show` has it.")
+        return failure
 
     async def _recall(self, parent: Span, step: StepTree, began: float, ended: float) -> Span:
         span = self._span(parent, ids.begin(step.frame), "retrieval lessons", "retriever", began, ended)
@@ -111,7 +118,7 @@ class TreeBuilder:
             span = self._span(parent, position, f"execute_tool {call.name}", "tool", began, call.ended)
             await self._describe_tool_call(span, call)
             self._note_decision(span, step, position)
-        span.failure, span.attributes["hardwon.attempts"] = call.failure, len(tries)
+        span.failure, span.attributes["hardwon.attempts"] = self._shown(call.failure), len(tries)
         for number, (attempt, error) in enumerate(tries, 1):
             if error or number < len(tries):
                 kind, message = (
@@ -181,7 +188,8 @@ class TreeBuilder:
         span.tags = ["hardwon", start.chain.name, *(str(tag).strip() for tag in tags)]
         if began < self.not_before:
             ours |= {"true_start_time": iso(began), "true_end_time": iso(ended or began)}
-        span.metadata = ours | {key: value for key, value in start.metadata.items() if key not in ours}
+        hidden = {"expected"} if "eval" in start.metadata and not self.outputs else set()
+        span.metadata = ours | {key: value for key, value in start.metadata.items() if key not in {*ours, *hidden}}
         span.attributes = {"gen_ai.conversation.id": start.workflow_id, "hardwon.execution.id": start.execution}
         return span
 

@@ -40,13 +40,9 @@ class OllamaServer(Server):
         )
 
     def answers(self, record: Record) -> bool:
-        from http.client import HTTPConnection, HTTPException  # unlike urllib, it knows no proxies
+        import httpx2
 
-        connection = HTTPConnection(LOOPBACK, record.ports[0], timeout=5)
         try:
-            connection.request("GET", "/v1/models")
-            return connection.getresponse().status == 200
-        except (OSError, HTTPException):
+            return httpx2.get(f"http://{LOOPBACK}:{record.ports[0]}/v1/models", trust_env=False, timeout=5).is_success
+        except httpx2.HTTPError:
             return False
-        finally:
-            connection.close()

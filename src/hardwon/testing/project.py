@@ -1,4 +1,4 @@
-"""A project's own chains and tools, with every model scripted and none of its servers, keys or records."""
+"""A project's own chains, tools and MCP servers, with every model scripted, and no graph, search or shared records."""
 
 from __future__ import annotations
 

@@ -5,23 +5,42 @@ from __future__ import annotations
 import asyncio
 import inspect
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice, starmap, zip_longest
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from hardwon.core import limits
-from hardwon.core.errors import TransientToolError
+from hardwon.core.errors import ToolError, TransientToolError
 from hardwon.core.records import Failure
 from hardwon.core.threads import in_thread
 from hardwon.tools.definition import AnyTool, Described
 
-# By name, to know the exceptions of httpx, requests, aiohttp and urllib without importing them.
-_NETWORK_FAULTS = {"ConnectionError", "TimeoutError", "TransportError", "Timeout", "ClientConnectionError", "URLError"}
+# By name, to know the exceptions of HTTP clients, mail clients and API libraries without importing them.
+_NETWORK_FAULTS = {
+    "ConnectionError",
+    "TimeoutError",
+    "TransportError",
+    "Timeout",
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "URLError",
+    "IncompleteRead",
+    "ChunkedEncodingError",
+    "SMTPServerDisconnected",
+    "APIConnectionError",
+}
 _NOT_ALLOWED = (401, 402, 403, 407)
 """A bad key or an empty account is no mistake of the agent's."""
-_NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "ClientConnectorError"}
+_NEVER_SENT = {"ConnectionRefusedError", "ConnectError", "ConnectTimeout", "ClientConnectorError", "gaierror"}
+_WRAPPERS = {"ConnectionError", "URLError", "APIConnectionError"}
+"""These leave it to their cause to say whether a request was sent."""
+_NOT_TAKEN_UP = (501, 503)
+"""After any other server error, the request may have had its effect."""
+_MOST_CAUSES = 50
 
 
 @dataclass(frozen=True)
@@ -66,18 +85,43 @@ async def _outcome(tool: AnyTool, keywords: dict[str, Any]) -> Outcome:
 
 
 def _failed(error: BaseException) -> Outcome:
-    kinds = {kind.__name__ for kind in type(error).__mro__}
-    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
-    if isinstance(status, int):
-        transient, unknown = status in (408, 429) or status >= 500, status in (502, 504)
+    """The outermost exception that says anything decides on a retry. Any of them can put the effect in doubt."""
+    errors = [] if isinstance(error, ToolError) else islice(_with_causes(error), _MOST_CAUSES)
+    telling = [each for each in errors if _status(each) or _is_among(each, _NETWORK_FAULTS | _NEVER_SENT)]
+    status = _status(telling[0]) if telling else None
+    if status:
+        transient = status in (408, 429) or status >= 500
     else:
-        lost = bool(kinds & _NETWORK_FAULTS)
-        transient, unknown = lost or isinstance(error, TransientToolError), lost and not kinds & _NEVER_SENT
+        transient = bool(telling) or isinstance(error, TransientToolError)
     return Outcome(
         failure=Failure.of(error, teaches=not transient and status not in _NOT_ALLOWED),
         transient=transient,
-        unknown=unknown,
+        unknown=any(starmap(_may_have_acted, zip_longest(telling, telling[1:]))),
     )
+
+
+def _may_have_acted(error: BaseException, inner: BaseException | None) -> bool:
+    if status := _status(error):
+        return status >= 500 and status not in _NOT_TAKEN_UP
+    return not _is_among(inner if inner and type(error).__name__ in _WRAPPERS else error, _NEVER_SENT)
+
+
+def _is_among(error: BaseException, names: set[str]) -> bool:
+    return any(kind.__name__ in names for kind in type(error).__mro__)
+
+
+def _with_causes(error: BaseException) -> Iterator[BaseException]:
+    """Libraries wrap a broken connection in exceptions of their own."""
+    yield error
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [cause]):
+        yield from _with_causes(inner)
+
+
+def _status(error: BaseException) -> int | None:
+    """A reply that broke off has the status of a success, which says nothing."""
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
+    return status if isinstance(status, int) and status >= 300 else None
 
 
 def _returned(value: object) -> Outcome:

@@ -18,7 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from hardwon.core.errors import UsageError, suggest
-from hardwon.core.records import ToolSpec
+from hardwon.core.records import TOOL_TIMEOUT, ToolSpec
 from hardwon.core.text import shorten
 from hardwon.core.validation import dotted
 
@@ -26,7 +26,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
-DEFAULT_TIMEOUT = 300.0
 LONGEST_TIMEOUT = 86_400
 
 
@@ -38,7 +37,7 @@ class ToolContext:
     inputs: Mapping[str, Any]
     execution_id: str
     idempotency_key: str
-    """The same at every attempt of one call, and different for every other call."""
+    """The same at every attempt of one call, and where a retry or a fork makes that call again."""
     deps: Any = None
     """What the project's `@lifespan` yielded."""
 
@@ -143,7 +142,7 @@ def tool(
     name: str | None = None,
     idempotent: bool = False,
     examples: Sequence[Any] = (),
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float = TOOL_TIMEOUT,
     approval: bool | Callable[..., Any] = False,
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
     """Declare a tool. It is started at most once for each call, unless it is `idempotent`."""

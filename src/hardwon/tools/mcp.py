@@ -20,7 +20,8 @@ from mcp.client.streamable_http import streamable_http_client
 from hardwon.core import limits, schemas
 from hardwon.core.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
 from hardwon.core.records import ToolSpec
-from hardwon.core.text import map_strings, shorten, well_formed, without_login
+from hardwon.core.text import map_strings, shorten, well_formed
+from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool, BadArguments, Described
 
@@ -54,7 +55,8 @@ class Server:
                     if not (cursor := page.next_cursor):
                         return list({tool.name: tool for tool in found}.values())
         except Exception as error:
-            raise HardwonError(f"The MCP server {self.name} did not list its tools: {_cause(error)}") from None
+            advice = f"Check [mcp.{self.name}] in hardwon.toml."
+            raise HardwonError(f"The MCP server {self.name} did not list its tools: {_cause(error)} {advice}") from None
         raise HardwonError(f"The MCP server {self.name} lists over {_MOST_TOOLS:,} tools. Check its paging.")
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> mcp_types.CallToolResult:
@@ -75,7 +77,7 @@ class Server:
     async def close(self) -> None:
         self._client = None
         self._release.set()
-        if self._holder:
+        if self._holder and not self._holder.done():
             await asyncio.wait([self._holder])
 
     async def _connected(self) -> Client:
@@ -95,6 +97,9 @@ class Server:
         try:
             await asyncio.wait_for(client.list_tools(cache_mode="bypass"), _PING_TIMEOUT)
         except (TimeoutError, MCPError) as error:
+            if self._calls and isinstance(error.__cause__, httpx2.RequestError):
+                # Closing the connection would take the results of the other calls.
+                raise HardwonError(f"The MCP server {self.name} cannot be reached: {_cause(error)}") from None
             return self._calls > 0 and getattr(error, "code", None) != mcp_types.CONNECTION_CLOSED
         except Exception:
             return False
@@ -121,17 +126,20 @@ class Server:
                 process = StdioServerParameters(command=entry.command[0], args=entry.command[1:], env=env, cwd=root)
                 transport = stdio_client(process, log)
             else:
-                url = httpx2.URL(entry.url or "")
+                url = entry.url or ""
                 http = httpx2.AsyncClient(
                     headers={"authorization": f"Bearer {self._variable(entry.api_key_env)}"}
                     if entry.api_key_env
                     else {},
                     timeout=httpx2.Timeout(None, connect=10),
-                    trust_env=url.host not in ("127.0.0.1", "localhost", "::1"),
+                    trust_env=may_use_proxy(url),
                 )
                 http = await stack.enter_async_context(http)
-                transport = streamable_http_client(str(url), http_client=http, max_sse_event_size=4 * limits.RESULT)
-            yield await stack.enter_async_context(Client(transport))
+                transport = streamable_http_client(
+                    url, http_client=http, max_sse_event_size=4 * limits.RESULT, keep_open_on_network_error=True
+                )
+            # A result that misses the server's own schema is still the result of a call that was made.
+            yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
     def _variable(self, name: str) -> str:
         if name not in self._settings.env:

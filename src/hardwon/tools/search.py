@@ -12,6 +12,7 @@ from urllib.parse import quote
 import httpx2
 
 from hardwon.core.errors import ToolError, TransientToolError
+from hardwon.core.urls import may_use_proxy
 
 WIKIPEDIA_API = "https://en.wikipedia.org/w/api.php"
 MAX_RESULTS = 5
@@ -118,7 +119,7 @@ async def _fetch(service: str, url: httpx2.URL, contact: str | None, *, forbidde
     try:
         async with (
             asyncio.timeout(TIMEOUT),
-            httpx2.AsyncClient(auth=auth, headers=headers, timeout=None) as client,
+            httpx2.AsyncClient(auth=auth, headers=headers, timeout=None, trust_env=may_use_proxy(str(url))) as client,
         ):
             body = await _download(client, service, url.copy_with(userinfo=b""), forbidden)
     except (TimeoutError, httpx2.TimeoutException):

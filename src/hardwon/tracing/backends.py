@@ -9,15 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import httpx2
+import requests
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 
 from hardwon.core.errors import HardwonError
-from hardwon.core.text import shorten, without_login
+from hardwon.core.text import shorten
 from hardwon.core.threads import in_thread
+from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.settings import telemetry
 from hardwon.tracing import otel
 from hardwon.tracing.span import trace_id
@@ -70,16 +73,20 @@ def otlp_backend(settings: telemetry.Otlp) -> Backend:
         return None if sent else "check the collector and the OTEL_EXPORTER_OTLP_* variables"
 
     def sampled(execution: str) -> bool:
-        return provider.sampler.should_sample(None, trace_id(execution), "chain").decision is Decision.RECORD_AND_SAMPLE
+        """With no context given, the sampler would follow whichever span is current."""
+        return (
+            provider.sampler.should_sample(Context(), trace_id(execution), "chain").decision
+            is Decision.RECORD_AND_SAMPLE
+        )
 
-    content = settings.content or settings.is_langsmith
     oldest = _LANGSMITH_AGE if settings.is_langsmith else None
-    return Backend("otlp", settings.endpoint, deliver, content, content, oldest, sampled)
+    return Backend("otlp", settings.endpoint, deliver, settings.content, settings.content, oldest, sampled)
 
 
 def langsmith_backend(settings: telemetry.LangSmith) -> Backend:
     """Not the OTLP exporter, which would add OTEL_EXPORTER_OTLP_HEADERS: those are another backend's keys."""
-    client = httpx2.Client(headers=httpx2.Headers(settings.headers, encoding="utf-8"), timeout=30)
+    headers = httpx2.Headers(settings.headers, encoding="utf-8")
+    client = httpx2.Client(headers=headers, timeout=30, trust_env=may_use_proxy(settings.url))
 
     def deliver(spans: Sequence[ReadableSpan]) -> str | None:
         body = encode_spans(spans).SerializeToString()
@@ -107,4 +114,12 @@ def _exporter(settings: telemetry.Otlp) -> SpanExporter:
         return over_grpc.OTLPSpanExporter()
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
-    return over_http.OTLPSpanExporter()
+    session = requests.Session()
+    session.hooks["response"].append(_refuse_redirect)
+    return over_http.OTLPSpanExporter(session=None if settings.has_credential_provider else session)
+
+
+def _refuse_redirect(reply: requests.Response, **options: object) -> None:
+    """The exporter neither follows one nor reports it, and the spans would be marked as sent."""
+    if httpx2.codes.is_redirect(reply.status_code):
+        raise BackendUnavailable("the collector redirects to another address")

@@ -13,8 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 from temporalio.service import RPCError
 
-from hardwon.client.client import RunNotFound
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.errors import HardwonError, RunNotFound, UsageError
 from hardwon.graph.connection import GraphUnavailable
 from hardwon.journal.store import StoreUnavailable
 from hardwon.ui.guard import Guard

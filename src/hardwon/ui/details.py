@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from hardwon.client.inspecting import turn_number
 from hardwon.core import ids, limits
 from hardwon.core.records import Decision, Message, Partial, Record, StepBegin, StepEnd
 from hardwon.journal import attempts
@@ -80,7 +81,7 @@ async def _fork_point(run: RunJournal, frame: str, call: str | None) -> dict[str
     """A fork starts at a step of the run's own chain, or at one of that step's turns."""
     top = await run.need(ids.begin(ids.step("", ids.top_step(frame))), StepBegin)
     point: dict[str, str | int] = {"step": top.step.name}
-    if call and "." not in frame and (turn := outline.turn_number(call, top)):
+    if call and "." not in frame and (turn := turn_number(call, top)):
         _, _, index = ids.split_call(call) or ("", 0, None)
         point |= {"turn": turn} if index is None else {"turn": turn, "call": index + 1}
     return point

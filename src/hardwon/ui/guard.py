@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import ipaddress
 import re
 import secrets
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
+from hardwon.core.urls import is_loopback
 
 TOKEN_VARIABLE = "HARDWON_UI_TOKEN"
 
@@ -34,7 +34,7 @@ def choose_token(address: str, given: str | None) -> str | None:
     """Return the token that visitors need. On loopback they need none, unless one is given."""
     if given and not re.fullmatch(r"[!-~]{16,}", given):
         raise UsageError(f"{TOKEN_VARIABLE} takes 16 or more ASCII characters without spaces. Choose another.")
-    return given or (None if _is_loopback(address) else secrets.token_urlsafe(24))
+    return given or (None if is_loopback(address) else secrets.token_urlsafe(24))
 
 
 class Guard:
@@ -59,7 +59,7 @@ class Guard:
     def _stop(self, request: Request) -> Response | None:
         host = request.headers.get("host", "")
         # Another site can point its own name at this machine. With a token, such a page has no cookie to show.
-        if self._token is None and not _is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
+        if self._token is None and not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
             return PlainTextResponse(f"Open this dashboard as localhost, or set {TOKEN_VARIABLE}.", 403)
         if _is_from_elsewhere(request, host):
             return PlainTextResponse("Another site sent this request, so it was refused.", 403)
@@ -85,13 +85,6 @@ def _is_from_elsewhere(request: Request, host: str) -> bool:
             return True
     site = request.headers.get("sec-fetch-site", "none")
     return request.method not in ("GET", "HEAD") and site not in ("same-origin", "none")
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return name.lower() == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
 
 
 def _same(shown: str, secret: str) -> bool:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from hardwon.client.inspecting import turn_number
 from hardwon.core import ids
 from hardwon.core.figures import count
 from hardwon.core.records import Ask, Attempt, Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, Verdict
@@ -128,12 +129,6 @@ class Outline:
         if self.end:
             return "cancelled"
         return "waiting" if ids.ask(position) in self.names and ids.decision(position) not in self.names else "running"
-
-
-def turn_number(position: str, begin: StepBegin) -> int | None:
-    """Return a call's turn as people count, or None for a turn of an earlier message."""
-    turn = ids.turn_of(position) - begin.asked_at
-    return turn + 1 if turn >= 0 else None
 
 
 def _turn(position: str, begin: StepBegin) -> str:

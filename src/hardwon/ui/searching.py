@@ -7,14 +7,13 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from hardwon.client import listing
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
-from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.records import RunStart
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
-from hardwon.journal.reading import RunTree
-from hardwon.sinks.graph import execution_ending, execution_fields
 
 _FEW_MATCHES = 3000
 """Up to here the text index's matches are sorted. With more, reading runs in order soon fills a page."""
@@ -105,11 +104,8 @@ async def in_journal(journal: Journal, search: Search, limit: int) -> Found:
 
 
 async def read_row(journal: Journal, execution: str) -> Row | None:
-    run = journal.run(execution)
-    if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
-        return None
-    ending = execution_ending(RunTree(start, await run.get(ids.RUN_END, RunEnd), []))
-    return dict.fromkeys(_OPTIONAL) | {"id": execution} | execution_fields(start) | ending
+    start = await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+    return dict.fromkeys(_OPTIONAL) | await listing.as_row(journal, start) if start else None
 
 
 def _clause(word: str) -> str:

@@ -9,14 +9,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from hardwon.client import listing
-from hardwon.client.client import RunNotFound
 from hardwon.client.locks import RunLocks
 from hardwon.core import ids
-from hardwon.core.errors import UsageError
+from hardwon.core.errors import RunNotFound, UsageError
 from hardwon.core.records import RunStart
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import RunTree, read_tree
 from hardwon.ui.rendering import templates
 from hardwon.ui.slow import SlowWork
 from hardwon.ui.steering import Steering
@@ -60,9 +58,3 @@ class Site:
     def workflow_link(self, start: RunStart) -> str | None:
         path = f"namespaces/{quote(self._namespace, '')}/workflows/{quote(start.workflow_id, '')}"
         return self._temporal_ui and f"{self._temporal_ui.rstrip('/')}/{path}"
-
-
-async def whole_tree(run: RunJournal) -> RunTree:
-    if (tree := await read_tree(run)) is None:
-        raise RunNotFound(run.execution)
-    return tree

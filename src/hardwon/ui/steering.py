@@ -39,7 +39,7 @@ class Steering:
         """Return the runs that this process works on, which pause when it stops."""
         return [foreground.serving for foreground in self._served.values() if foreground.serving]
 
-    async def answer(self, execution: str, call: str | None, approved: bool, by: str | None, reason: str) -> None:
+    async def answer(self, execution: str, call: str, approved: bool, by: str | None, reason: str) -> None:
         async with await self._client() as client:
             handle = await client.get(execution)
             await (handle.approve if approved else handle.reject)(call, by=by, reason=reason)

@@ -1,9 +1,10 @@
-"""Finding an execution's workflow in Temporal."""
+"""An execution's workflows in Temporal."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -21,6 +22,18 @@ async def describe(client: Client, workflow_id: str, run_id: str | None = None) 
         if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
             return None
         raise
+
+
+async def delete(client: Client, workflow: WorkflowExecution) -> bool:
+    """Return whether Temporal still had its history."""
+    request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=workflow.raw_info.execution)
+    try:
+        await client.workflow_service.delete_workflow_execution(request, retry=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False
+    return True
 
 
 async def facts(workflow: WorkflowExecution) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities.runtime import Projection, Runtime
-from hardwon.core import ids, state
+from hardwon.core import ids, queues, state
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import Failure, RunEnd, RunStart
 from hardwon.journal.closing import close_run
@@ -44,7 +44,7 @@ log = logging.getLogger("hardwon")
 
 async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> None:
     """Create the cleanup schedule if it is missing. An update keeps its state, so a paused one stays paused."""
-    name, settings = ids.cleanup_schedule(runtime.settings.project), runtime.settings.file.retention
+    name, settings = queues.cleanup_schedule(runtime.settings.project), runtime.settings.file.retention
     action = ScheduleActionStartWorkflow(
         state.CLEANUP_WORKFLOW,
         args=[state.Retention(settings.executions, settings.failures), None],
@@ -122,14 +122,18 @@ async def settle(client: Client, runtime: Runtime, execution: str) -> None:
         return
     if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(ids.RUN_END, RunEnd):
         kind, message = _ENDINGS.get(status or Status.FAILED, ("Lost", "The workflow ended before its last write."))
-        failure = Failure(type=kind, message=message, teaches=False)
-        await close_run(run, cancelled=status == Status.CANCELED, failure=failure)
+        # An eval cancels its runs by terminating them, which needs no worker.
+        of_eval = workflow is not None and queues.is_eval_runs(journal.project, workflow.task_queue)
+        if status == Status.CANCELED or (status == Status.TERMINATED and of_eval):
+            await close_run(run, cancelled=True)
+        else:
+            await close_run(run, failure=Failure(type=kind, message=message, teaches=False))
         for sink, projection in runtime.projections.items():
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
                     state.SYNC_WORKFLOW,
                     state.Sync(state.RunRef(execution, await journal.identity()), sink),
-                    id=ids.sync_workflow(execution, sink),
+                    id=queues.sync_workflow(execution, sink),
                     task_queue=projection.queue,
                 )
     await journal.mark_settled(execution)
@@ -152,6 +156,6 @@ async def _finish_sinks(client: Client, runtime: Runtime, execution: str) -> Non
             log.warning("%s The next worker tries again.", error)
             return
         with suppress(RPCError):
-            await client.get_workflow_handle(ids.sync_workflow(execution, sink)).terminate(reason="Already sent.")
+            await client.get_workflow_handle(queues.sync_workflow(execution, sink)).terminate(reason="Already sent.")
 
     await asyncio.gather(*(send(*item) for item in runtime.projections.items() if not item[1].awaited))

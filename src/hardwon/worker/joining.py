@@ -9,7 +9,7 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities.runtime import Runtime
-from hardwon.core import ids, state
+from hardwon.core import queues, state
 from hardwon.core.errors import UsageError
 from hardwon.worker import executions
 
@@ -21,14 +21,14 @@ async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
     journal = runtime.journal
     store, reason = await journal.identity(), None
     try:
-        schedule = await client.get_schedule_handle(ids.cleanup_schedule(journal.project)).describe()
+        schedule = await client.get_schedule_handle(queues.cleanup_schedule(journal.project)).describe()
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return
     # The schedule runs on the housekeeping queue of the last worker that started, which names its store.
     theirs = getattr(schedule.schedule.action, "task_queue", "")
-    if theirs.startswith(ids.queue_prefix(store)):
+    if theirs.startswith(queues.housekeeping_prefix(store)):
         return
     async for run in client.list_workflows(executions.RUNNING_CHAINS):
         facts = await executions.facts(run)

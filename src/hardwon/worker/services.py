@@ -14,7 +14,8 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
 from hardwon.core.errors import HardwonError, StackError, UsageError
-from hardwon.core.text import shorten, without_login
+from hardwon.core.text import shorten
+from hardwon.core.urls import without_login
 from hardwon.embeddings import Embedder
 from hardwon.embeddings.local import LocalEmbedder
 from hardwon.graph.connection import Connection, GraphAddress

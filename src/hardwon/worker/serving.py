@@ -24,6 +24,8 @@ from hardwon.workflows.sync import SyncWorkflow
 
 T = TypeVar("T")
 
+_WORKFLOW_TASKS = 5
+"""With more, a busy worker is handed activities faster than the SDK starts them, and they time out in its queue."""
 _SHUTDOWN = 0.8
 """Seconds that a worker gets to stop once its activities are cancelled."""
 
@@ -66,6 +68,7 @@ async def serve(
             activities=functions,
             workflow_runner=workflow_runner(),
             max_concurrent_activities=slots,
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_cached_workflows=max(slots, 100),
             # Any shorter, and a busy worker loses its tasks and must read their histories again.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),

@@ -13,7 +13,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Projection, Runtime
-from hardwon.core import ids
+from hardwon.core import queues
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
@@ -59,7 +59,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
     settings, journal, graph = services.settings, services.open_journal(), services.open_graph()
     store, owner = await journal.identity(), uuid.uuid4().hex
     journal.patient = True
-    queue = ids.housekeeping_queue(store, services.graph_name())
+    queue = queues.housekeeping(store, services.graph_name())
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(journal.store.presence(owner))
         stack.push_async_callback(toolbox.close)
@@ -95,7 +95,9 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
                 runtime.deps = await lifespan.__aenter__()
             except Exception as error:
                 reason = journal.scrub.error(f"{type(error).__name__}: {error}")
-                raise HardwonError(f"The project's @lifespan failed to start: {reason}") from error
+                raise HardwonError(
+                    f"The project's @lifespan failed to start: {reason}\nCorrect it, then try again."
+                ) from error
             # It is closed without the error in flight, so that code after a bare `yield` runs too.
             stack.push_async_callback(lifespan.__aexit__, None, None, None)
         yield runtime
@@ -127,7 +129,7 @@ def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str
         runtime.around_tool = lambda run, position: context.inside(run, position, sampled=collector.sampled(run))
     return {
         backend.name: Projection(
-            ids.housekeeping_queue(store, backend.address),
+            queues.housekeeping(store, backend.address),
             SpanSink(backend).project,
             live=not backend.oldest,
             awaited=False,

@@ -53,7 +53,10 @@ def hear(walk: Walk | None, approved: bool, given: Any) -> None:
     # A signal that is seen after the deadline may have been sent after it.
     late = frame and frame.wait and (not frame.wait.approval or workflow.time() > frame.wait.until)
     if frame is None or frame.answer or late:
-        workflow.logger.warning("A signal was ignored, as it names no call that waits for approval.")
+        workflow.logger.warning(
+            "A signal was ignored: it came too late, has keys other than call, by and reason, or names no call that "
+            "waits for approval. The `progress` query lists those."
+        )
         return
     by, reason = str(given.get("by") or _UNNAMED), str(given.get("reason") or "")
     frame.answer = state.Answer(approved, by[: limits.NAME], reason[: limits.REASON])

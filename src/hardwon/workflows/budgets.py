@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from temporalio import workflow
 
-from hardwon.core.state import Allowance, Fault, Turn
+from hardwon.core.state import ITS_TIME, Allowance, Fault, Turn
 from hardwon.workflows import calling
 from hardwon.workflows.node import Node
 from hardwon.workflows.walk import Walk
@@ -40,7 +40,7 @@ async def keep_time(walk: Walk) -> None:
             if not await calling.wait(lambda: walk.cancelled, left):
                 break
         if not walk.cancelled:
-            walk.fail(_fault("The run", "its time"))
+            walk.fail(_fault("The run", ITS_TIME))
             walk.interrupt()
 
 
@@ -53,7 +53,7 @@ def _used_up(allowance: Allowance) -> str | None:
         return f"{allowance.spent_tokens:,} of its {allowance.tokens:,} tokens"
     if allowance.cost and allowance.spent_cost >= allowance.cost:
         return f"${allowance.spent_cost:.4g} of its ${allowance.cost:g}"
-    return "its time" if allowance.until and workflow.time() >= allowance.until else None
+    return ITS_TIME if allowance.until and workflow.time() >= allowance.until else None
 
 
 def _fault(who: str, what: str) -> Fault:

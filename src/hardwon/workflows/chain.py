@@ -33,7 +33,8 @@ class ChainWorkflow:
     @workflow.run
     async def run(self, input: Any = None, carried: RunState | None = None) -> dict[str, Any]:
         if carried and carried.parked_by != workflow.info().continued_run_id:
-            raise ApplicationError("ChainWorkflow takes one input.", type="BadInput", non_retryable=True)
+            message = 'ChainWorkflow takes one input. Give it an object such as {"request": "What is 17*23?"}.'
+            raise ApplicationError(message, type="BadInput", non_retryable=True)
         self._execution = carried.run.execution if carried else _execution_id()
         try:
             result = await self._through_cancellation(self._run(input))
@@ -88,9 +89,8 @@ class ChainWorkflow:
         if self._walk is None:
             remember(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
-            begun = await calling.start(
-                state.START_RUN, state.StartRun(input, self._execution, started, _caller()), RunState
-            )
+            request = state.StartRun(input, self._execution, started, _caller(), _from_memo("digest"))
+            begun = await calling.start(state.START_RUN, request, RunState)
             remember(project=begun.project, scope=begun.scope, store=begun.run.store)
             self._walk = Walk(begun)
         walk = self._walk
@@ -106,8 +106,8 @@ class ChainWorkflow:
 
         walk.publish()
         cancelled = walk.cancelled and not finished
-        request = state.EndRun(walk.state.run, cancelled, None if cancelled or finished else walk.fault)
-        result: dict[str, Any] = await calling.start(state.END_RUN, request, dict)
+        ending = state.EndRun(walk.state.run, cancelled, None if cancelled or finished else walk.fault)
+        result: dict[str, Any] = await calling.start(state.END_RUN, ending, dict)
         if not finished:
             walk.wrote(None)
         await asyncio.gather(*(projector.finish() for projector in walk.projectors))
@@ -142,15 +142,20 @@ class ChainWorkflow:
 def _execution_id() -> str:
     """Our client chooses the id, so that it knows it at once. For any other client it is made here."""
     info = workflow.info()
-    chosen = None if info.continued_run_id else memo_facts().get("execution")
-    if isinstance(chosen, str) and ids.is_execution_id(chosen):
+    chosen = None if info.continued_run_id else _from_memo("execution")
+    if chosen and ids.is_execution_id(chosen):
         return chosen
     return ids.execution_id(info.workflow_start_time.timestamp(), info.original_execution_run_id)
 
 
+def _from_memo(name: str) -> str | None:
+    found = memo_facts().get(name)
+    return found[:100] if isinstance(found, str) else None
+
+
 def _caller() -> str | None:
     """Return the trace context that our client put in the memo, or Temporal's tracing interceptor in a header."""
-    found = memo_facts().get("traceparent")
+    found = _from_memo("traceparent")
     if header := workflow.info().headers.get("_tracer-data"):
         with suppress(Exception):
             found = found or workflow.payload_converter().from_payload(header).get("traceparent")

@@ -26,6 +26,9 @@ async def run_step(node: Node) -> bool | None:
 
     approved = await approvals.outcome(node)
     ending = await _WORK[node.plan.shape](node) if approved else None if approved is None else Ending()
+    if frame.loop and frame.loop.reply and frame.loop.reply.closed:
+        walk.wrote(ids.end(frame.path))
+        return True
     if ending is None and (walk.halted or frame.children or not node.abandoned):
         return None
     request = state.EndStep(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError, is_cancelled_exception
 
-from hardwon.core import ids, state
+from hardwon.core import ids, queues, state
 from hardwon.workflows import calling
 
 _PAUSE = 1.0
@@ -58,7 +58,7 @@ class Projector:
                 await workflow.start_child_workflow(
                     state.SYNC_WORKFLOW,
                     state.Sync(self._run, self._sink.name),
-                    id=ids.sync_workflow(self._run.execution, self._sink.name),
+                    id=queues.sync_workflow(self._run.execution, self._sink.name),
                     task_queue=self._sink.queue,
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 )

@@ -41,6 +41,7 @@ def evaluate(
     ] = None,
     no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
     learn: Annotated[bool, Option("--learn", help="Let later runs learn from these.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Let cases from `hardwon cases` repeat their side effects.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Cancel a paused eval of this command, and start over.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -66,6 +67,7 @@ def evaluate(
         "budget": pairs("--budget", budget),
         "lessons": not no_lessons,
         "learn": learn,
+        "repeat": yes,
     }
     evals.evaluate(file, options, fresh, min_pass, max_regressions, as_json)
 

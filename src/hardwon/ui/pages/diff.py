@@ -9,9 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from hardwon.client.comparing import Comparison, compare
+from hardwon.client.listing import need_tree
 from hardwon.core import ids
 from hardwon.core.records import RunEnd
-from hardwon.ui.site import Site, whole_tree
+from hardwon.ui.site import Site
 
 Marked = list[tuple[str, bool]]
 """Pieces of a text, each with whether the other text lacks it."""
@@ -25,7 +26,7 @@ async def page(site: Site, request: Request) -> Response:
     ended = all([await run.get(ids.RUN_END, RunEnd) for run in (a, b)])
 
     async def work() -> tuple[Comparison, tuple[Marked, Marked]]:
-        found = await compare((a, await whole_tree(a)), (b, await whole_tree(b)))
+        found = await compare((a, await need_tree(a)), (b, await need_tree(b)))
         sides = (found.parting.a, found.parting.b) if found.parting else (None, None)
         return found, _marked(*(side.text if side else "" for side in sides))
 

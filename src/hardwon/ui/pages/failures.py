@@ -12,7 +12,6 @@ from starlette.responses import RedirectResponse, Response
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning import curation
-from hardwon.learning.clusters import Evidence
 from hardwon.learning.lessons import LONGEST
 from hardwon.ui import inputs
 from hardwon.ui.charts import chart
@@ -72,9 +71,5 @@ def _back(request: Request) -> Response:
 
 
 async def _lessons(graph: Graph, ids: list[str]) -> dict[str, Row]:
-    found = {}
-    for row in await graph.run("cluster_lessons", ids=ids):
-        one = row["cluster"]
-        retired = Evidence(one["tested"], one["recurred"], bool(one["withdrawn"])).retired
-        found[one["id"]] = one | {"status": "not taught" if not one["teaches"] else "retired" if retired else "active"}
-    return found
+    found = (row["cluster"] for row in await graph.run("cluster_lessons", ids=ids))
+    return {one["id"]: one | {"status": curation.status(one)} for one in found}

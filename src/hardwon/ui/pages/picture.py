@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from hardwon.client.listing import need_tree
 from hardwon.core import ids
 from hardwon.core.figures import count
 from hardwon.core.records import Lesson, ToolCall
 from hardwon.journal.reading import RunTree, StepTree
 from hardwon.learning.experience import failures_in
 from hardwon.ui.pages.run import heading
-from hardwon.ui.site import Site, whole_tree
+from hardwon.ui.site import Site
 
 WIDTH, HEIGHT = 280, 56
 _GAP_ACROSS, _GAP_DOWN = 110, 34
@@ -87,7 +88,7 @@ async def page(site: Site, request: Request) -> Response:
     about, _ = await heading(site, run, start)
 
     async def work() -> Picture:
-        return draw(await whole_tree(run), about["heirs"])
+        return draw(await need_tree(run), about["heirs"])
 
     ended = bool(about["end"])
     picture = await site.slow.get(("picture", run.execution, ended, len(about["heirs"])), work, final=ended)

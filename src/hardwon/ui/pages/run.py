@@ -11,17 +11,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from hardwon.client import inspecting
-from hardwon.client.client import RunNotFound
 from hardwon.client.diagnosis import Finding, diagnose
+from hardwon.client.listing import need_tree, standing
 from hardwon.core import ids
-from hardwon.core.errors import UsageError
+from hardwon.core.errors import RunNotFound, UsageError
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.text import shorten
 from hardwon.journal import approvals
 from hardwon.journal.journal import RunJournal
 from hardwon.ui import details, inputs, outline
 from hardwon.ui.outline import Line, Outline
-from hardwon.ui.site import Site, whole_tree
+from hardwon.ui.site import Site
 from hardwon.worker.services import TemporalUnavailable
 
 _PAGE = 100
@@ -69,14 +69,13 @@ async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[st
     names = set(await run.names())
     waiting = [] if end else await approvals.waiting(run)
     paused = not end and site.locks.is_paused(run.execution)
-    heirs = (name.removeprefix(ids.derived("")) for name in names if name.startswith(ids.derived("")))
     about = {
         "start": start,
         "end": end,
-        "status": end.status if end else "waiting" if waiting else "paused" if paused else "running",
+        "status": end.status if end else standing(waiting, paused),
         "paused": paused,
         "waiting": waiting,
-        "heirs": sorted(filter(ids.is_execution_id, heirs)),
+        "heirs": ids.derived_in(names),
         "temporal": site.workflow_link(start),
     }
     return about, names
@@ -85,7 +84,7 @@ async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[st
 async def record(site: Site, request: Request) -> Response:
     """What `hardwon show --json` prints, of the run or of one call. Nothing in it is cut."""
     run, _ = await site.find(request.path_params["id"])
-    tree = await whole_tree(run)
+    tree = await need_tree(run)
     number = inspecting.numbers(tree).get(request.query_params.get("at", ""))
     return JSONResponse(await (inspecting.call_detail(run, tree, number) if number else inspecting.as_json(run, tree)))
 
@@ -118,7 +117,7 @@ async def _unbegun(site: Site, request: Request, missing: RunNotFound) -> Respon
 
 
 async def _survey(run: RunJournal) -> Survey:
-    tree = await whole_tree(run)
+    tree = await need_tree(run)
     return Survey(diagnose(tree), tree.usage()[""])
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from hardwon.client.listing import STATUSES
+from hardwon.client.listing import STATUSES, standing
 from hardwon.core import ids
 from hardwon.core.durations import seconds
 from hardwon.core.text import iso
@@ -78,6 +78,5 @@ async def _as_it_stands(site: Site, run: Row) -> Row:
         run = await searching.read_row(site.journal, run["id"]) or run
     if run["status"] != "running":
         return run
-    if await approvals.waiting(site.journal.run(run["id"])):
-        return run | {"status": "waiting"}
-    return run | {"status": "paused"} if site.locks.is_paused(run["id"]) else run
+    waiting = await approvals.waiting(site.journal.run(run["id"]))
+    return run | {"status": standing(waiting, site.locks.is_paused(run["id"]))}
