@@ -147,3 +147,9 @@ def test_a_slip_in_a_models_nickname_is_caught_and_its_password_is_not_shown(off
     offline.configure('[models.fast]\nname = "llama"\nbase_url = "http://bob:S3cret@127.0.0.1:1/v1"')
     assert "Did you mean 'fast'?" in offline.cli("run", "Hi", "--model", "fsat", status=2).stderr
     assert offline.json("check", "plan")["settings"]["models"]["fast"]["base_url"] == "http://127.0.0.1:1/v1"
+
+
+def test_a_mistake_outside_any_project_says_where_it_was_made(offline):
+    assert "no hardwon.toml" not in offline.cli("run", "Hello", "--chain", "support", status=2).stderr
+    (offline.folder / "hardwon.toml").unlink()
+    assert "no hardwon.toml in this folder" in offline.cli("run", "Hello", "--chain", "support", status=2).stderr

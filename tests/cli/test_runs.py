@@ -75,3 +75,14 @@ def test_status_and_env_describe_the_local_stack(project, model):
     shell = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
     assert shell.stdout.split() == ["SERVING", neo4j.uri, neo4j.password]
     assert "TEMPORAL_ADDRESS" in project.cli("run", "Hi", status=1, TEMPORAL_ADDRESS=model.url[7:-3]).stderr
+
+
+def test_a_run_that_waits_for_a_worker_or_that_one_refuses_says_so(project):
+    project.write("chains/new.yaml", "steps: [{name: a, tools: [ping]}]")
+    project.cli("run", "Hello", "--chain", "new", "--detach", "--id", project.name)
+    assert "Is `hardwon worker` running" in project.cli("show", project.name, status=1).stderr
+    worker = project.worker()
+    for command in ("resume", "show"):
+        said = project.cli(command, project.name, status=1).stderr
+        assert "unknown tool 'ping'" in said and "restart it" in said
+    assert "unknown tool 'ping'" in worker.stderr

@@ -131,7 +131,7 @@ class Project:
             command, cwd=self.folder, env=self.environment(**env), input=input, capture_output=True, text=True
         )
         assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr, done.stderr
+        assert "Traceback" not in done.stderr and "Task was destroyed" not in done.stderr, done.stderr
         return done
 
     def json(self, *arguments, **options):

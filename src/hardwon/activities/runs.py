@@ -12,9 +12,10 @@ from temporalio.exceptions import ApplicationError
 from hardwon.activities.beginnings import chain_plan
 from hardwon.activities.origins import Origins
 from hardwon.activities.runtime import Runtime
+from hardwon.activities.snapshot import Snapshot
 from hardwon.core import ids, limits, state
 from hardwon.core.errors import UsageError
-from hardwon.core.inputs import UPLOADED, read_input
+from hardwon.core.inputs import UPLOADED, AnyInput, read_input
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
 from hardwon.core.text import map_strings, well_formed
@@ -35,9 +36,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
     if (entry := await run.get(ids.RUN_START, RunStart)) is None:
         given = read_input(map_strings(await _download(journal, run) if uploaded else request.input, well_formed))
         origins = Origins(journal, runtime.settings, runtime.tools)
-        resolved = await origins.resolve(given)
-        for alias in resolved.models:
-            models.address(runtime.settings, alias)
+        resolved = await _resolve(origins, given, run.execution)
         await journal.mark_open(run.execution)
         fields = await origins.prepare(given, resolved, run)
         if request.digest:  # the client's, which saw the input before it was scrubbed
@@ -85,6 +84,18 @@ def wrong_store(journal: Journal, execution: str) -> ApplicationError:
     )
     log.warning(message)
     return ApplicationError(message, type="WrongStore")
+
+
+async def _resolve(origins: Origins, given: AnyInput, execution: str) -> Snapshot:
+    """A run that is refused leaves no record, so the worker says why."""
+    try:
+        resolved = await origins.resolve(given)
+        for alias in resolved.models:
+            models.address(origins.settings, alias)
+    except UsageError as error:
+        log.warning("Refused %s: %s", execution, error)
+        raise UsageError(f"{error}\n(If tools or settings have changed since the worker began, restart it.)") from None
+    return resolved
 
 
 async def _download(journal: Journal, run: RunJournal) -> Any:

@@ -65,7 +65,8 @@ def read(path: Path) -> Source:
             raise UsageError(f"{shown} is over the limit of {limits.CHAIN_FILE:,} bytes. Pass long text as an input.")
         root, data = _parse(path.read_bytes())
     except OSError as error:
-        raise UsageError(f"The chain file {shown} cannot be read: {error.strerror}. Check its path.") from None
+        advice = "Check its path. A chain in the project's folder goes by its name alone."
+        raise UsageError(f"The chain file {shown} cannot be read: {error.strerror}. {advice}") from None
     except yaml.MarkedYAMLError as error:
         line = mark.line + 1 if (mark := error.problem_mark or error.context_mark) else 1
         pasted = pasting_fault(path.read_text(errors="replace"), line)

@@ -24,7 +24,9 @@ def list_runs(filters: listing.Filters, only_paused: bool, as_json: bool) -> Non
     if as_json:
         return say_json([asdict(run) | {"paused": run.id in paused} for run in runs])
     if not runs:
-        return note("No run matches. Start one with `hardwon run`.")
+        return note(
+            "No run matches. Start one with `hardwon run`. A detached run is listed once a worker has begun it."
+        )
     rows = [("ID", "STATUS", "STARTED (UTC)", "TOOK", "TOKENS", "CHAIN", "REQUEST")]
     for run in runs:
         status = listing.standing(run.approvals, run.id in paused) if run.status == "running" else run.status

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +15,7 @@ from typer import Option
 
 from hardwon.cli.commands import debugging, evaluating, reading, running, setup
 from hardwon.cli.output import note, say
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core.errors import HardwonError, RunNotFound, UsageError
 
 app = typer.Typer(
     help="Run LLM agent chains on Temporal. They resume after a crash and learn from their failures.",
@@ -45,6 +46,13 @@ for group in (running, reading, debugging, evaluating, setup):
     app.registered_commands += group.app.registered_commands
 
 
+def _say_if_outside_project() -> None:
+    from hardwon.settings.loading import NO_PROJECT, find_root
+
+    if find_root(Path.cwd()) is None:
+        note(NO_PROJECT)
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # at the usual 700, a fifth of the start-up goes to collections that free nothing
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -54,6 +62,8 @@ def main() -> None:
         app(prog_name="hardwon")
     except HardwonError as error:
         note(str(error))
+        if isinstance(error, UsageError | RunNotFound):
+            _say_if_outside_project()
         code = 2 if isinstance(error, UsageError) else 1
     except SystemExit as leaving:
         code = leaving.code

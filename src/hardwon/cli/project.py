@@ -19,7 +19,7 @@ from hardwon.core.secrets import REDACTED
 from hardwon.core.text import map_strings
 from hardwon.core.urls import without_login
 from hardwon.settings import models
-from hardwon.settings.loading import FILE, Settings, load_settings
+from hardwon.settings.loading import FILE, NO_PROJECT, Settings, find_root, load_settings
 
 _STARTER = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
 
@@ -86,6 +86,8 @@ def check(file: Path | None, as_json: bool) -> None:
             models.resolve(settings, alias)
         except UsageError as error:
             note(f"Model {alias} cannot be called from here. {error}")
+    if find_root(settings.root) is None:
+        note(NO_PROJECT)
     if as_json:
         described = {name: chain.model_dump(exclude_defaults=True) for name, chain in chains.items()}
         return say_json({"settings": _public(settings), "tools": list(tools), "chains": described})

@@ -14,13 +14,14 @@ from hardwon.cli.output import say, say_json
 from hardwon.cli.progress import describe_call, describe_note
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client import inspecting, listing
+from hardwon.client.client import Client
 from hardwon.client.diagnosis import diagnose
 from hardwon.client.locks import RunLocks
-from hardwon.core.errors import HardwonError
+from hardwon.core.errors import HardwonError, RunNotFound
 from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
-from hardwon.core.text import shorten
+from hardwon.core.text import shorten, well_formed
 from hardwon.journal.approvals import waiting as waiting_for_approval
 from hardwon.journal.reading import RunTree, StepTree
 from hardwon.sinks.tree import TreeBuilder
@@ -37,7 +38,8 @@ def show(id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
 
 async def _show(services: Services, id: str, number: int | None, as_json: bool, as_runs: bool) -> None:
     journal = services.open_journal()
-    start = await listing.need_start(services.open_graph(), journal, id)
+    if (start := await listing.find_start(services.open_graph(), journal, well_formed(id))) is None:
+        raise await _unrecorded(services, id)
     tree = await listing.need_tree(run := journal.run(start.execution))
     if as_runs:
         return say_json([run_object(span) async for span in TreeBuilder(run, tree).spans()])
@@ -50,6 +52,19 @@ async def _show(services: Services, id: str, number: int | None, as_json: bool, 
         return say_json(await inspecting.as_json(run, tree) | {"waiting": waiting, "approvals": [*map(asdict, asks)]})
     paused = RunLocks(services.settings).is_paused(start.execution)
     return say("\n".join([*_drawn(tree, listing.standing(asks, paused)), *(f"Waiting for {w}" for w in waiting)]))
+
+
+async def _unrecorded(services: Services, id: str) -> HardwonError:
+    """Temporal knows of a run that no worker has begun, and of one that a worker refused."""
+    with suppress(HardwonError, RPCError):
+        async with Client(services, await services.connect_temporal()) as client:
+            if result := await (handle := await client.get(id)).ended():
+                return HardwonError(f"{result.summary}\nIt is not in the journal here, so there is no more to show.")
+            return HardwonError(
+                f"{handle.id} is on the queue {handle.task_queue}, and not yet in the journal here. "
+                "Is `hardwon worker` running, with this HARDWON_STORE?"
+            )
+    return RunNotFound(id)
 
 
 async def _waiting(services: Services, tree: RunTree) -> list[str]:

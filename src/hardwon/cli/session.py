@@ -49,11 +49,12 @@ def wait_for(
     """Run a command's work. Ctrl-C and SIGTERM end it with status 130, or first call `first_signal`."""
 
     async def main() -> T:
-        task, interrupted = asyncio.create_task(work), asyncio.Event()
-        handlers = [interrupted.set, *filter(None, [first_signal])]
+        task, over = asyncio.create_task(work), asyncio.Event()
+        handlers = [over.set, *filter(None, [first_signal])]
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, lambda: handlers.pop()() if handlers else _exit())
-        await asyncio.wait([task, asyncio.create_task(interrupted.wait())], return_when=asyncio.FIRST_COMPLETED)
+        task.add_done_callback(lambda _: over.set())
+        await over.wait()
         if not task.done():
             note(farewell() or "Interrupted.")
             task.cancel()

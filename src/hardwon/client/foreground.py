@@ -163,7 +163,8 @@ class Foreground:
         async with self._runtime(client, Toolbox()) as runtime:
             await housekeeping.settle(client.temporal, runtime, failed.id)
         if await client.journal.run(failed.id).get(ids.RUN_START, RunStart) is None:
-            raise HardwonError(f"{failed.id} is not in the journal here, so it has no turn to go on from. Run it anew.")
+            advice = "It is not in the journal here, so it has no turn to go on from. Run it anew."
+            raise HardwonError(f"{(await failed.outcome()).summary}\n{advice}")
         given = await self._prepare(RetryInput(retry=failed.id, model=model))
         # The retry keeps the workflow id, so `--id` and `show` find it, unless another run has taken that id.
         newest = await executions.describe(client.temporal, failed.workflow_id)

@@ -73,6 +73,11 @@ class RunHandle:
             )
         return result
 
+    async def ended(self) -> Result | None:
+        """Return how the run ended, or None if it has not."""
+        run = await executions.newest_run(self._temporal, self.workflow_id, self.id)
+        return None if run and run.status == WorkflowExecutionStatus.RUNNING else await self.outcome()
+
     async def progress(self) -> dict[str, Any]:
         """Ask the run's worker for its step, turn, tokens and what it waits for."""
         progress: dict[str, Any] = await (await self._current()).query("progress")

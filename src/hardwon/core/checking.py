@@ -112,7 +112,8 @@ def _name_problems(step: Step, known: Known) -> Iterator[Problem]:
 
 def _unknown_tool(name: str, valid: Collection[str]) -> str:
     hint = 'Set search = "wikipedia" in hardwon.toml.' if name == "search" else suggest(name, valid)
-    return f"unknown tool {name!r}. {hint}"
+    own = " Your own need @tool, in a file that `tools` names." if hint.startswith("Choose") else ""
+    return f"unknown tool {name!r}. {hint}{own}"
 
 
 def _argument_faults(tool: ToolSpec, given: Mapping[str, Any]) -> Iterator[str]:

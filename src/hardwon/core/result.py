@@ -45,6 +45,10 @@ class Result:
         """The answer as a value: text, or what a typed step, a tool or a fan-out gave."""
         return json.loads(self.answer) if self.structured and self.answer is not None else self.answer
 
+    @property
+    def summary(self) -> str:
+        return f"Run {self.id} {self.status}" + (f": {self.error.type}: {self.error.message}" if self.error else ".")
+
     @staticmethod
     def of(start: RunStart, end: RunEnd, answer: str | None) -> Result:
         return Result(
@@ -75,8 +79,7 @@ class ChainFailed(HardwonError):
         self.result = result
 
     def __str__(self) -> str:
-        error = self.result.error
-        return f"Run {self.result.id} {self.result.status}" + (f": {error.type}: {error.message}" if error else ".")
+        return self.result.summary
 
 
 def milliseconds(started: float, ended: float) -> int:

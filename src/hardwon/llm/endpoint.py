@@ -151,7 +151,8 @@ class Endpoint:
             raise Transient("ModelTimeout", f"{self.where} did not answer within {timeout:g} s.") from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = traceback.format_exception_only(error.__cause__ or error)[-1].strip()
-            raise Transient("ConnectionFailed", f"The connection to {self.where} failed: {cause}") from None
+            advice = "Check that the server runs, and OPENAI_BASE_URL or the model's base_url."
+            raise Transient("ConnectionFailed", f"The connection to {self.where} failed: {cause} ({advice})") from None
         except EOFError:
             raise Transient("BrokenReply", f"The reply from {self.where} broke off before its end.") from None
         except (ValueError, RecursionError):

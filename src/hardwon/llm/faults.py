@@ -127,7 +127,8 @@ def classify(
     if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
         return Transient("RateLimited" if status == 429 else "ProviderError", said, _retry_after(headers))
     if status == 404 or unknown_model:
-        return ModelError("UnknownModel", f"{said} (Check the model's name, {sent['model']!r}, and the base URL.)")
+        advice = f"Check the model's name, {sent['model']!r}, and the base URL. `hardwon resume` takes another --model."
+        return ModelError("UnknownModel", f"{said} ({advice})")
     return ModelError(
         "ModelRejected", f"{said} (Check the model's settings, then resume the run.)", teaches=status < 500
     )

@@ -22,6 +22,7 @@ from hardwon.core.validation import Location, pasting_fault, validate
 from hardwon.settings.schema import ProjectFile
 
 FILE = "hardwon.toml"
+NO_PROJECT = f"(There is no {FILE} in this folder or above it, so this is the default project.)"
 
 _LARGEST = 200_000
 _OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
@@ -81,9 +82,13 @@ class Settings:
         return (self.root / os.path.expanduser(value)) if value else None
 
 
+def find_root(folder: Path) -> Path | None:
+    return next((place for place in (folder, *folder.parents) if (place / FILE).is_file()), None)
+
+
 def load_settings(folder: Path | None = None, *, model: str | None = None) -> Settings:
     start = (folder or Path.cwd()).resolve()
-    root = next((place for place in (start, *start.parents) if (place / FILE).is_file()), start)
+    root = find_root(start) or start
     file = _read_toml(root / FILE) if (root / FILE).is_file() else ProjectFile()
     layers = (_read_dotenv(root / ".env"), os.environ)
     env = {name: value.strip() for layer in layers for name, value in layer.items() if value and value.strip()}

@@ -67,10 +67,7 @@ class Steering:
     async def unbegun(self, execution: str) -> Result | None:
         """Of a run that is not in the journal: how it ended, or None if it still waits for a worker."""
         async with await self._client() as client:
-            try:
-                return await asyncio.wait_for((await client.get(execution)).outcome(), 0.3)
-            except TimeoutError:
-                return None
+            return await (await client.get(execution)).ended()
 
     async def _fork(self, origin: str, step: str, options: ForkOptions) -> RunHandle:
         settings = self._services.settings

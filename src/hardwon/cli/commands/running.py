@@ -13,7 +13,7 @@ app = Typer()
 
 @app.command()
 def run(
-    request: Annotated[str, Argument(metavar="REQUEST", help="What to do, or - to read it from stdin.")],
+    request: Annotated[str, Argument(metavar="REQUEST", help="What to do, in quotes, or - to read it from stdin.")],
     chain: Annotated[str | None, Option(metavar="NAME|FILE", help="The chain to run.  [default: agent]")] = None,
     model: Model = None,
     protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
