@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hardwon.core import limits
@@ -43,11 +43,15 @@ class Exchange:
     """Why a check sent this answer back."""
     asked: Text | None = None
     """In a follow-up, an earlier task that was given before this turn."""
+    _latest: dict[tuple[Protocol, int], list[Message]] = field(default_factory=dict, init=False, compare=False)
 
-    def messages(self, protocol: Protocol, clip: int) -> list[Message]:
-        page = self.asked and Page(ref=f"{TASK_REF}{self.turn}", offset=0, total=self.asked.size)
-        asked = [_message("user", _paged(self.asked.head[:clip], page))] if self.asked and page else []
-        return asked + self._reply(protocol, clip)
+    def messages(self, protocol: Protocol, clip: int) -> Sequence[Message]:
+        if (protocol, clip) not in self._latest:
+            page = self.asked and Page(ref=f"{TASK_REF}{self.turn}", offset=0, total=self.asked.size)
+            asked = [_message("user", _paged(self.asked.head[:clip], page))] if self.asked and page else []
+            self._latest.clear()
+            self._latest[protocol, clip] = asked + self._reply(protocol, clip)
+        return self._latest[protocol, clip]
 
     def is_cut(self, clip: int) -> bool:
         return any(r.page or r.output.size > clip for r in self.results) or bool(self.asked and self.asked.size > clip)

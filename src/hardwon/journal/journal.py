@@ -14,7 +14,7 @@ import hashlib
 import json
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -31,6 +31,7 @@ from hardwon.core.text import map_strings
 from hardwon.journal.store import Store, StoreUnavailable
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 Listener = Callable[[str, str, Record], None]
 """Told the execution, the position and the entry after each write."""
 
@@ -218,10 +219,17 @@ class RunJournal:
         """Return what a text holds as JSON. It is shared, as every item of a fan-out reads the same list."""
         if text.blob is None:
             return json.loads(text.head)
-        key = f"{self._prefix}/value.{text.blob}"
-        if cached := self.journal._cache.get(key):
-            return cached[0]
-        return self.journal._remember(key, json.loads(await self.text(text)), text.size)
+
+        async def parse() -> tuple[Any, int]:
+            return json.loads(await self.text(text)), text.size
+
+        return await self.cached(f"value.{text.blob}", parse)
+
+    async def cached(self, name: str, make: Callable[[], Awaitable[tuple[T, int]]]) -> T:
+        """Keep something that is made from entries among them in the cache. `make` returns it and its size."""
+        key = f"{self._prefix}/{name}"
+        found = self.journal._cache.get(key)
+        return cast(T, found[0] if found else self.journal._remember(key, *await make()))
 
     async def _keep(self, text: str) -> Text:
         if len(text) <= limits.HEAD:

@@ -118,18 +118,25 @@ async def step_call(run: RunJournal, begin: StepBegin) -> CallRequest:
     return CallRequest(id="step", name=begin.step.tool or "", arguments=await run.value(begin.task))
 
 
-async def read_exchange(run: RunJournal, frame: str, turn: int, asked: Text | None = None) -> Exchange:
-    reply = await run.need(ids.model_call(frame, turn), ModelCall)
-    results = [await run.need(ids.tool_call(frame, turn, index), ToolCall) for index in range(len(reply.calls))]
-    verdict = await run.get(ids.verdict(frame, turn), Verdict) if reply.answer else None
-    return Exchange(turn, reply, results, verdict.feedback if verdict else None, asked)
+async def read_exchange(run: RunJournal, frame: str, turn: int) -> Exchange:
+    """Return a turn that is over. Every later turn needs it again, so it is cached with its messages."""
+
+    async def read() -> tuple[Exchange, int]:
+        reply = await run.need(ids.model_call(frame, turn), ModelCall)
+        results = [await run.need(ids.tool_call(frame, turn, index), ToolCall) for index in range(len(reply.calls))]
+        verdict = await run.get(ids.verdict(frame, turn), Verdict) if reply.answer else None
+        asked = (await run.need(ids.begin(frame), StepBegin)).asked_before.get(turn)
+        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked)
+        return exchange, 2 * sum(len(entry.model_dump_json()) for entry in (reply, *results))
+
+    return await run.cached(f"exchange.{frame}.{turn}", read)
 
 
 async def read_conversation(run: RunJournal, frame: str, turn: int) -> Conversation:
     """Return what is left, after earlier compactions, of the conversation before a turn."""
     begin = await run.need(ids.begin(frame), StepBegin)
     first = (await run.need(ids.model_call(frame, turn - 1), ModelCall)).view.first_turn if turn else 0
-    exchanges = [await read_exchange(run, frame, n, begin.asked_before.get(n)) for n in range(first, turn)]
+    exchanges = [await read_exchange(run, frame, n) for n in range(first, turn)]
     return Conversation(begin, await run.text(begin.task), exchanges)
 
 

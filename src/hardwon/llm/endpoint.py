@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
+from pydantic_core import to_json
 
 from hardwon.core import limits
 from hardwon.core.records import Message, ToolSpec, Usage
@@ -130,7 +131,7 @@ class Endpoint:
                 # The typed `create` would copy and transform the whole conversation at every turn.
                 response = await self._client.post(
                     "/chat/completions",
-                    body=body,
+                    content=to_json(body),
                     cast_to=httpx2.Response,
                     options={"timeout": httpx2.Timeout(None, connect=_CONNECT_TIMEOUT)},
                     stream=True,
