@@ -2,15 +2,18 @@
 
 import html
 import json
+import os
 import re
 import signal
 import socket
+from pathlib import Path
 
 import httpx2
 import pytest
 
 from hardwon import UsageError
 from hardwon.testing import call
+from hardwon.ui import sockets
 from hardwon.ui.guard import choose_token
 from support.chains import chain
 from support.project import until
@@ -42,6 +45,7 @@ def test_it_answers_only_its_own_pages_on_loopback(bare):
         assert web.get("/", headers={"host": "localhost:9000"}).status_code == 200
         for host in ("other.example", "localhost.other.example", "127.0.0.1.other.example:80"):
             assert web.get("/", headers={"host": host}).status_code == 403
+        assert "only the user who started it" in web.get("/", headers={"x-forwarded-for": "127.0.0.1"}).text
         own = f"http://127.0.0.1:{home.url.port}"
         elsewhere = [{"origin": origin} for origin in ("http://other.example", "http://127.0.0.1:1", "null")]
         for headers in (*elsewhere, {"sec-fetch-site": "same-site"}):
@@ -65,12 +69,29 @@ def test_with_a_token_it_answers_only_those_who_have_it(bare):
     assert TOKEN not in server.stdout + server.stderr + welcome.headers["set-cookie"]
 
 
-def test_beyond_loopback_there_is_always_a_token():
-    assert choose_token("127.0.0.1", None) is choose_token("::1", "") is None
-    assert len({choose_token(address, None) for address in ("0.0.0.0", "::", "192.0.2.1")} - {None}) == 3
-    assert choose_token("0.0.0.0", TOKEN) == TOKEN
-    with pytest.raises(UsageError, match="16 or more"):
-        choose_token("0.0.0.0", "short")
+def test_there_is_a_token_wherever_visitors_cannot_be_told_apart(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as near, socket.create_server(("0.0.0.0", 0)) as far:
+        assert choose_token(near, None) is choose_token(near, "") is None
+        assert len({choose_token(far, None), choose_token(far, "")} - {None}) == 2
+        assert choose_token(far, TOKEN) == TOKEN
+        with pytest.raises(UsageError, match="16 or more"):
+            choose_token(far, "short")
+        monkeypatch.setattr(sockets, "Path", lambda folder, table: Path("/no/such/folder", table))
+        assert choose_token(near, None)
+
+
+def test_another_user_of_the_machine_is_not_taken_for_ours(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as visitor:
+        visitor.connect(listener.getsockname())
+        ends = visitor.getsockname(), listener.getsockname()
+        assert sockets.is_ours(*ends)
+        if os.geteuid() == 0:
+            os.fchown(visitor.fileno(), 54321, -1)
+        else:
+            monkeypatch.setattr(os, "geteuid", lambda: 54321)
+        assert not sockets.is_ours(*ends)
+        visitor.close()
+        assert not sockets.is_ours(*ends)
 
 
 def test_a_port_that_is_taken_is_reported(bare):

@@ -19,7 +19,7 @@ def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
     if temporal_ui and not temporal_ui.startswith(("http://", "https://")):
         raise UsageError("--temporal-ui takes an address that starts with http:// or https://.")
     listener, given = server.listen(host, port), services.settings.env.get(TOKEN_VARIABLE)
-    token = choose_token(listener.getsockname()[0], given)
+    token = choose_token(listener, given)
     sites: list[Site] = []
 
     async def work() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import re
 import secrets
+import socket
 from collections.abc import Callable
 from urllib.parse import quote, urlsplit
 
@@ -16,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
 from hardwon.core.urls import is_loopback
+from hardwon.ui import sockets
 
 TOKEN_VARIABLE = "HARDWON_UI_TOKEN"
 
@@ -30,11 +32,12 @@ _HEADERS = {
 }
 
 
-def choose_token(address: str, given: str | None) -> str | None:
-    """Return the token that visitors need. On loopback they need none, unless one is given."""
+def choose_token(listener: socket.socket, given: str | None) -> str | None:
+    """Return the token that visitors need. None is made up where the system can say who they are."""
     if given and not re.fullmatch(r"[!-~]{16,}", given):
         raise UsageError(f"{TOKEN_VARIABLE} takes 16 or more ASCII characters without spaces. Choose another.")
-    return given or (None if is_loopback(address) else secrets.token_urlsafe(24))
+    knows_visitors = is_loopback(listener.getsockname()[0]) and sockets.shows_users(listener)
+    return given or (None if knows_visitors else secrets.token_urlsafe(24))
 
 
 class Guard:
@@ -63,8 +66,11 @@ class Guard:
             return PlainTextResponse(f"Open this dashboard as localhost, or set {TOKEN_VARIABLE}.", 403)
         if _is_from_elsewhere(request, host):
             return PlainTextResponse("Another site sent this request, so it was refused.", 403)
-        if self._token is None or request.scope["path"].startswith("/static/"):
+        if request.scope["path"].startswith("/static/"):
             return None
+        if self._token is None:
+            refusal = f"This dashboard answers only the user who started it. To share it, set {TOKEN_VARIABLE}."
+            return None if _is_from_our_user(request) else PlainTextResponse(refusal, 403)
         if request.method == "GET" and _same(request.query_params.get("token", ""), self._token):
             rest = request.url.remove_query_params("token").query
             welcome = RedirectResponse("/" + quote(request.scope["path"].lstrip("/")) + f"?{rest}" * bool(rest), 303)
@@ -74,6 +80,12 @@ class Guard:
         if known or _same(request.headers.get("authorization", ""), f"Bearer {self._token}"):
             return None
         return self._ask_for_token(request)
+
+
+def _is_from_our_user(request: Request) -> bool:
+    """A proxy speaks for others, and the server takes the client's address from its header."""
+    is_direct = "x-forwarded-for" not in request.headers
+    return is_direct and sockets.is_ours(request.scope["client"], request.scope["server"])
 
 
 def _is_from_elsewhere(request: Request, host: str) -> bool:
