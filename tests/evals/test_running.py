@@ -114,6 +114,22 @@ def test_a_spent_quota_and_a_faulty_scorer_pause_an_eval_and_cost_no_finished_ca
     assert report.problems() == [] and "below 0.8" in report.problems(min_pass=0.8)[0]
 
 
+def test_a_changed_scorer_judges_the_earlier_answers_too_and_no_run_is_repeated(project, model):
+    def evaluate(slack, status):
+        project.write("scoring.py", f"SLACK = {slack}\n{scorer}")
+        command = ("eval", "cases.jsonl", "--scorer", "scoring.py:near", "--concurrency", "1", "--json")
+        return project.cli(*command, status=status)
+
+    scorer = "def near(answer, case):\n    return abs(int(answer) - case.expected) <= SLACK\n"
+    project.write("cases.jsonl", "\n".join(map(json.dumps, doubles(3))))
+    model.script(["3", "7", error(429, "No credit", code="insufficient_quota"), "6"])
+    assert "QuotaExhausted" in evaluate("100", 1).stderr
+    assert "the scorer raised TypeError" in evaluate("None", 1).stderr
+    report = json.loads(evaluate("1", 0).stdout)
+    assert [case["results"][0]["passed"] for case in report["cases"]] == [True, False, True]
+    assert len(model.requests) == 4
+
+
 async def test_an_eval_teaches_only_if_asked_and_is_erased_like_other_runs(project, model):
     @hardwon.tool(idempotent=True)
     def order(number: str) -> str:

@@ -63,6 +63,8 @@ class Plan(Record):
 class Trial(Record):
     execution: str
     passed: bool
+    scorer: str = ""
+    """The digest of the code that gave the verdict, if that was the user's."""
     error: str | None
     """The type of failure of a run that did not complete."""
     usage: Usage

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Annotated, Any, TypedDict, cast
@@ -28,6 +27,7 @@ from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import source_of
 
 MOST_VARIANTS = 8
 SHOWN = 2000
@@ -163,13 +163,6 @@ def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyToo
         )
 
 
-def _source(function: Callable[..., Any]) -> str:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):  # it was typed at a prompt, or is no plain function
-        return ""
-
-
 def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]) -> list[Variant]:
     pairs = list(product(own.chains or [DEFAULT_CHAIN], own.models or [settings.model]))
     if len(pairs) > MOST_VARIANTS:
@@ -189,7 +182,7 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
             )
         parts = [resolved.chain.name] * (len(own.chains) > 1 or len(own.models) < 2) + [model] * (len(own.models) > 1)
         name = shorten(" / ".join(parts), 60)
-        code = [_source(tools[name].function) for name in sorted(resolved.tools) if name in tools]
+        code = [source_of(tools[name].function) for name in sorted(resolved.tools) if name in tools]
         taken = any(other.name == name for other in variants)
         variants.append(Variant(f"{name} #{len(variants) + 1}" if taken else name, given, resolved, code))
     for one, other in combinations(variants, 2):

@@ -29,6 +29,8 @@ from hardwon.evals import ending
 from hardwon.evals.datasets import Data
 from hardwon.evals.design import Design, EvalOptions, design
 from hardwon.evals.report import EvalReport, read_report
+from hardwon.evals.rescoring import rescore
+from hardwon.evals.scorers import ScorerFailed
 from hardwon.evals.trials import Trials
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.tools.definition import AnyTool, Lifespan
@@ -109,7 +111,11 @@ class Evaluation:
 
     async def _serve(self, client: Client, runtime: Runtime, chosen: Design, plan: Plan) -> None:
         record, local = EvalJournal(client.journal, plan.id), self._services.temporal_is_local
-        passed = {number: trial.passed for number, trial in (await record.trials(await record.finished())).items()}
+        try:
+            earlier = await rescore(client.journal, chosen, plan, self._services.report)
+        except ScorerFailed as error:
+            raise self._paused(plan, client.journal.scrub.error(str(error))) from None
+        passed = {number: trial.passed for number, trial in earlier.items()}
         passes = sum(passed.values())
 
         def finished(number: int, trial: Trial) -> None:
@@ -142,12 +148,15 @@ class Evaluation:
             finally:
                 walking.cancel()
             if not await record.ending() and trials.obstacle.done():
-                raise EvalPaused(f"{trials.obstacle.result()}\n{plan.id} is paused. Put that right, then {self._again}")
+                raise self._paused(plan, trials.obstacle.result())
             if not await record.ending() and walking.result():
                 await record.end(Ending(time=time.time(), status="completed"))
             else:
                 await ending.stop(client, plan)
         self.serving = None
+
+    def _paused(self, plan: Plan, reason: str) -> EvalPaused:
+        return EvalPaused(f"{reason}\n{plan.id} is paused. Put that right, then {self._again}")
 
 
 async def _walk(client: Client, plan: Plan, cursor: evals.Cursor) -> bool:

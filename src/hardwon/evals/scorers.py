@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hardwon.core import ids
 from hardwon.core.errors import HardwonError, UsageError, suggest
 from hardwon.core.text import shorten
 from hardwon.core.threads import in_thread
 from hardwon.evals import numbers
 from hardwon.evals.cases import Case, as_text
 from hardwon.evals.datasets import DataSet
-from hardwon.tools.loading import import_source
+from hardwon.tools.loading import import_source, source_of
 
 Function = Callable[[str, Case], bool | Awaitable[bool]]
 
@@ -31,6 +32,8 @@ class ScorerFailed(HardwonError):
 class Scorer:
     name: str
     function: Function
+    code: str = ""
+    """The digest of the source of a user's function, or of the file that it was named in."""
 
     async def passes(self, answer: str, case: Case) -> bool:
         verdict, error = await in_thread(lambda: self.function(answer, case))
@@ -50,7 +53,7 @@ class Scorer:
 def choose(given: str | Function, data: DataSet) -> Scorer:
     """Return a scorer, once it is sure that it can score every case."""
     if not isinstance(given, str):
-        return _own(f"{getattr(given, '__name__', type(given).__name__)}()", given)
+        return _own(f"{getattr(given, '__name__', type(given).__name__)}()", given, given)
     if ":" in given:
         source, _, name = given.rpartition(":")
         if source.endswith(".py") and not Path(source).is_file():
@@ -59,7 +62,7 @@ def choose(given: str | Function, data: DataSet) -> Scorer:
         functions = {key: value for key, value in vars(module).items() if callable(value)}
         if name not in functions:
             raise UsageError(f"{source} has no function {name!r}. {suggest(name, functions)}")
-        return _own(f"{name}()", functions[name])
+        return _own(f"{name}()", functions[name], module)
     if given not in BUILT_IN:
         raise UsageError(f"Unknown scorer {given!r}. {suggest(given, BUILT_IN)} For your own, write FILE.py:FUNCTION.")
     if given == "completes":
@@ -72,12 +75,12 @@ def choose(given: str | Function, data: DataSet) -> Scorer:
     return Scorer(given, _number(data) if given == "number" else _exact if given == "exact" else _contains)
 
 
-def _own(name: str, function: Function) -> Scorer:
+def _own(name: str, function: Function, holder: Any) -> Scorer:
     try:
         inspect.signature(function).bind("answer", "case")
     except (TypeError, ValueError):
         raise UsageError(f"The scorer {name} must be a function of two arguments: the answer and the case.") from None
-    return Scorer(name, function)
+    return Scorer(name, function, ids.digest(source_of(holder)))
 
 
 def _exact(answer: str, case: Case) -> bool:

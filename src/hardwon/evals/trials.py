@@ -101,6 +101,7 @@ class Trials:
         trial = Trial(
             execution=result.id,
             passed=result.status == "completed" and await self._design.scorer.passes(result.answer or "", case),
+            scorer=self._design.scorer.code,
             error=None if result.status == "completed" else result.error.type if result.error else "Cancelled",
             usage=usage,
             duration_ms=took,

@@ -2,6 +2,7 @@
 
 <project>/evals/<eval>/plan, end     what is compared; how it ended
 <project>/evals/<eval>/trial.<n>     a finished trial's run and score
+<project>/evals/<eval>/revised.<n>   the same, once a changed scorer has judged it
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from hardwon.journal.journal import Journal
 R = TypeVar("R", bound=Record)
 
 _TRIAL = "trial."
+_REVISED = "revised."
 _AT_ONCE = 64
 _PAUSE_PATIENCE = 30 * 86400
 """A short retention must not take an eval that can still go on."""
@@ -44,7 +46,7 @@ class EvalJournal:
         wanted, found = sorted(numbers), dict[int, Trial]()
         for offset in range(0, len(wanted), _AT_ONCE):
             some = wanted[offset : offset + _AT_ONCE]
-            read = await asyncio.gather(*(self._read(f"{_TRIAL}{number}", Trial) for number in some))
+            read = await asyncio.gather(*(self._trial(number) for number in some))
             found |= {number: trial for number, trial in zip(some, read, strict=True) if trial}
         return found
 
@@ -55,12 +57,21 @@ class EvalJournal:
     async def record(self, number: int, trial: Trial) -> None:
         await self._write(f"{_TRIAL}{number}", trial)
 
+    async def revise(self, number: int, trial: Trial) -> None:
+        """The first entry stays, so a crash in between leaves the trial finished."""
+        await self._journal.store.delete(f"{self._prefix}/{_REVISED}{number}")
+        await self._write(f"{_REVISED}{number}", trial)
+
     async def end(self, ending: Ending) -> None:
         await self._write("end", ending)
 
     async def erase(self) -> None:
         await self._journal.store.delete(f"{self._prefix}/plan")
         await self._journal.store.delete_under(self._prefix)
+
+    async def _trial(self, number: int) -> Trial | None:
+        first = await self._read(f"{_TRIAL}{number}", Trial)
+        return (first and first.scorer and await self._read(f"{_REVISED}{number}", Trial)) or first
 
     async def _read(self, name: str, kind: type[R]) -> R | None:
         data = await self._journal.store.read(f"{self._prefix}/{name}")
