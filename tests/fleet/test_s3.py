@@ -24,6 +24,12 @@ def s3(tmp_path_factory):
         yield env
 
 
+async def test_the_endpoint_may_be_given_for_s3_alone(s3, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3["AWS_ENDPOINT_URL"])
+    assert await S3Store("s3://journal", os.environ).read("ready") == b"yes"
+
+
 @pytest.mark.parametrize("kind", ["folder", "s3"])
 async def test_a_store_is_write_once_under_a_race(s3, tmp_path, kind):
     store = FolderStore(tmp_path) if kind == "folder" else S3Store("s3://journal/contract", os.environ)

@@ -15,7 +15,7 @@ NAMES = ["environment", "calculator", "die", "files.read"]
 TEXT = {"type": "object", "properties": {"text": {"type": ["string", "null"]}}}
 UNMET = {"type": "object", "required": ["promised"]}
 trouble = []
-"""Once a call has had a text, the server lists no tools."""
+"""Once a call has had a text, the server lists no tools. The text "held" makes a call wait for a file instead."""
 
 
 async def list_tools(context, params):
@@ -30,7 +30,10 @@ async def list_tools(context, params):
 async def call_tool(context, params):
     with Path("ledger").open("a") as ledger:
         print(params.name, file=ledger)
-    if text := (params.arguments or {}).get("text"):
+    if (text := (params.arguments or {}).get("text")) == "held":
+        while not Path("released").exists():
+            await asyncio.sleep(0.05)
+    elif text:
         trouble.append(text)
         await asyncio.sleep(2)
     if params.name == "die":

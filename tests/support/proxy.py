@@ -18,8 +18,12 @@ class Proxy:
     def hang(self):
         self._flowing.clear()
 
-    def cut(self):
+    def refuse(self):
+        """Take no new connection, and keep those that are open."""
         self._refusing = True
+
+    def cut(self):
+        self.refuse()
         while self._sockets:
             with suppress(OSError):
                 self._sockets.pop().shutdown(socket.SHUT_RDWR)

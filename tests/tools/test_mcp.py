@@ -1,7 +1,7 @@
 import json
 import os
-import socket
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -9,7 +9,9 @@ import pytest
 
 from hardwon.testing import call, say
 from support.chains import chain
+from support.programs import free_ports
 from support.project import Process, until
+from support.proxy import Proxy
 from support.served import finish, served, soon
 
 COMMAND = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
@@ -46,23 +48,43 @@ async def test_only_our_settings_make_a_tool_idempotent(project):
     assert project.ledger() == ["die"] * 3
 
 
-async def test_an_http_server_gets_its_key_and_may_restart(project, monkeypatch):
-    def start():
-        project.processes.append(server := Process([*COMMAND, str(port)], project.folder, dict(os.environ)))
-        until(lambda: "Uvicorn running" in server.stderr)
-        return server
+def http_server(project, port):
+    project.processes.append(server := Process([*COMMAND, str(port)], project.folder, dict(os.environ)))
+    until(lambda: "Uvicorn running" in server.stderr)
+    return server
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    server = start()
+
+def use_http(project, monkeypatch, address):
     monkeypatch.setenv("KIT_LOGIN", "key-12345678")
-    project.configure(f'[mcp.kit]\nurl = "http://127.0.0.1:{port}/mcp"\napi_key_env = "KIT_LOGIN"')
+    project.configure(f'[mcp.kit]\nurl = "http://{address}/mcp"\napi_key_env = "KIT_LOGIN"')
+
+
+async def test_a_connection_that_fails_does_not_take_the_result_of_another_call(project, monkeypatch):
+    [port] = free_ports(1)
+    http_server(project, port)
+    with closing(Proxy(f"127.0.0.1:{port}")) as link:
+        use_http(project, monkeypatch, link.address)
+        async with served(project) as client:
+            slow = await client.start("x", chain=chain(("a", {"tool": "environment", "args": {"text": "held"}})))
+            await soon(project.ledger)
+            link.refuse()
+            beside = await finish(client, chain=ONE_CALL)
+            project.write("released", "")
+            assert "cannot be reached" in beside.error.message
+            assert (await slow.result()).output["tool"] == "environment"
+    assert project.ledger() == ["environment"]
+
+
+async def test_an_http_server_gets_its_key_and_may_restart(project, monkeypatch):
+    [port] = free_ports(1)
+    server = http_server(project, port)
+    use_http(project, monkeypatch, f"127.0.0.1:{port}")
     async with served(project) as client:
         assert (await finish(client, chain=ONE_CALL)).output["env"]["HARDWON_HOME"]
         server.kill()
         away = await finish(client, chain=ONE_CALL)
         assert away.error.type == "TransientToolError" and "The MCP server kit" in away.error.message
-        server = start()
+        server = http_server(project, port)
         assert (await finish(client, chain=ONE_CALL)).output["pid"] == server.popen.pid
 
 
