@@ -114,13 +114,13 @@ class Measure:
 _ON_TEMPORAL = ("pydantic-ai", "openai-agents")
 # The long run is last, as it leaves gigabytes in the peers' databases.
 MEASURES = [
-    Measure("turn", "Time for a turn, over {turns} turns", "ms", turn, 5, 0.75, _ON_TEMPORAL),
+    Measure("turn", "Time for a turn, over {turns} turns", "ms", turn, 15, 0.75, _ON_TEMPORAL),
     Measure(
         "throughput",
         "Turns a second, {runs} runs at once",
         "turns/s",
         throughput,
-        3,
+        5,
         1.5,
         _ON_TEMPORAL,
         more_is_better=True,
@@ -136,5 +136,5 @@ MEASURES = [
         needs_durability=True,
     ),
     Measure("recovery", "Back at work after kill -9", "s", recovery, 3, 1 / 6, _ON_TEMPORAL, needs_durability=True),
-    Measure("long", "Time for a turn at turn {far_turn}, 4 KB results", "ms", long, 1, 0.5, ("langgraph",)),
+    Measure("long", "Time for a turn at turn {far_turn}, 4 KB results", "ms", long, 3, 0.5, ("langgraph",)),
 ]
