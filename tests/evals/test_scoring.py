@@ -1,5 +1,6 @@
 """Scorers, and the intervals."""
 
+from functools import partial
 from math import comb
 
 import pytest
@@ -78,3 +79,23 @@ def test_the_paired_interval_holds_the_true_difference_about_19_times_in_20(case
             low, high = paired_difference(lost, gained, cases)
             held += ways * down**lost * up**gained * (1 - down - up) ** same * (low <= up - down <= high)
     assert 0.94 < held < (0.97 if cases == 50 and down > 0.1 else 1.001)
+
+
+def test_a_scorer_counts_as_unchanged_only_if_its_source_says_all(tmp_path, monkeypatch):
+    def plain(answer, case, slack=0):
+        return True
+
+    def closure(answer, case):
+        return tmp_path.exists()
+
+    def code(scorer):
+        return choose(scorer, DataSet("a.csv", [], False)).code
+
+    assert code(plain) == code(plain) != code(lambda answer, case: False)
+    assert code(closure) != code(closure)
+    assert code(partial(plain, slack=1)) != code(partial(plain, slack=2))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "edited_scorer.py").write_text("def right(answer, case):\n    return True\n")
+    loaded = code("edited_scorer.py:right")
+    (tmp_path / "edited_scorer.py").write_text("def right(answer, case):\n    return False\n")
+    assert code("edited_scorer.py:right") == loaded

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hardwon.core import ids
 from hardwon.core.evals import Plan, Trial
@@ -15,21 +15,27 @@ from hardwon.journal.journal import Journal
 
 async def rescore(journal: Journal, design: Design, plan: Plan, say: Callable[[str], None]) -> dict[int, Trial]:
     """Return the finished trials, with the present scorer's verdicts. Raises ScorerFailed."""
-    record, scorer, room = EvalJournal(journal, plan.id), design.scorer, asyncio.Semaphore(plan.concurrency)
+    record, scorer = EvalJournal(journal, plan.id), design.scorer
     trials = await record.trials(await record.finished())
     stale = [number for number, trial in trials.items() if trial.error is None and trial.scorer != scorer.code]
 
-    async def judge(number: int) -> None:
-        async with room:
-            run = journal.run(trials[number].execution)
-            if end := await run.get(ids.RUN_END, RunEnd, fresh=True):  # an erased run has no answer to judge
-                case = design.data.cases[plan.place(number)[0]]
-                passed = await scorer.passes(await run.text(end.answer) if end.answer else "", case)
-                trials[number] = trials[number].model_copy(update={"passed": passed, "scorer": scorer.code})
-                await record.revise(number, trials[number])
+    async def judge(numbers: Iterator[int]) -> None:
+        for number in numbers:
+            run, case = journal.run(trials[number].execution), design.data.cases[plan.place(number)[0]]
+            if (end := await run.get(ids.RUN_END, RunEnd, fresh=True)) is None:
+                say(f"{case.where} keeps its earlier score, as its run was erased.")
+                continue
+            passed = await scorer.passes(await run.text(end.answer) if end.answer else "", case)
+            trials[number] = trials[number].model_copy(update={"passed": passed, "scorer": scorer.code})
+            await record.revise(number, trials[number])
 
     if stale:
-        say("The scorer has changed, so the answers so far are scored again.")
-    for fault in filter(None, await asyncio.gather(*map(judge, stale), return_exceptions=True)):
-        raise fault
+        say(f"The scorer may have changed, so the answers so far ({len(stale):,}) are scored again.")
+    shared = iter(stale)
+    try:
+        async with asyncio.TaskGroup() as judges:
+            for _ in range(plan.concurrency):
+                judges.create_task(judge(shared))
+    except ExceptionGroup as faults:
+        raise faults.exceptions[0] from None
     return trials

@@ -111,6 +111,7 @@ class Evaluation:
 
     async def _serve(self, client: Client, runtime: Runtime, chosen: Design, plan: Plan) -> None:
         record, local = EvalJournal(client.journal, plan.id), self._services.temporal_is_local
+        self.serving = plan.id
         try:
             earlier = await rescore(client.journal, chosen, plan, self._services.report)
         except ScorerFailed as error:
@@ -123,7 +124,6 @@ class Evaluation:
             passes, passed[number] = passes + trial.passed, trial.passed
             self._watch(plan, len(passed), passes)
 
-        self.serving = plan.id
         self._watch(plan, len(passed), passes)
         for id in [plan.id, *ending.under_way(plan, passed)]:
             if run := await executions.describe(client.temporal, id):

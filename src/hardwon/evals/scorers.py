@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import json
 import unicodedata
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +82,16 @@ def _own(name: str, function: Function, holder: Any) -> Scorer:
         inspect.signature(function).bind("answer", "case")
     except (TypeError, ValueError):
         raise UsageError(f"The scorer {name} must be a function of two arguments: the answer and the case.") from None
-    return Scorer(name, function, ids.digest(source_of(holder)))
+    is_plain = inspect.isfunction(function) and not function.__closure__
+    source = _first_source(function, holder) if is_plain else ""
+    # What else decides a verdict cannot be seen, so such a scorer counts as changed each time.
+    return Scorer(name, function, ids.digest(source) if source else uuid.uuid4().hex)
+
+
+@cache
+def _first_source(function: Function, holder: Any) -> str:
+    """Editing a file does not change a function that this process has already loaded from it."""
+    return source_of(holder)
 
 
 def _exact(answer: str, case: Case) -> bool:

@@ -71,7 +71,7 @@ class EvalJournal:
 
     async def _trial(self, number: int) -> Trial | None:
         first = await self._read(f"{_TRIAL}{number}", Trial)
-        return (first and first.scorer and await self._read(f"{_REVISED}{number}", Trial)) or first
+        return (first and await self._read(f"{_REVISED}{number}", Trial)) or first
 
     async def _read(self, name: str, kind: type[R]) -> R | None:
         data = await self._journal.store.read(f"{self._prefix}/{name}")

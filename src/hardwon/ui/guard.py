@@ -84,7 +84,7 @@ class Guard:
 
 def _is_from_our_user(request: Request) -> bool:
     """A proxy speaks for others, and the server takes the client's address from its header."""
-    is_direct = "x-forwarded-for" not in request.headers
+    is_direct = request.client is not None and "x-forwarded-for" not in request.headers
     return is_direct and sockets.is_ours(request.scope["client"], request.scope["server"])
 
 
