@@ -110,7 +110,8 @@ def seed_journal(project, *, fan_out):
         entries = dict(agent("s0", SIZE, now, step))
     names = {"execution": execution, "workflow_id": execution, "temporal": "", "project": project.name, "scope": "s"}
     empty = {"inputs": text("{}"), "metadata": {}, "protocol": None, "models": {}, "tools": {}}
-    entries["start"] = RunStart(time=now, request=text("Go"), lessons=True, chain=Chain(steps=[step]), **names, **empty)
+    given = {"request": text("Go"), "lessons": True, "chain": Chain(steps=[step]), "approval_timeout": 60}
+    entries["start"] = RunStart(time=now, **given, **names, **empty)
     entries["end"] = RunEnd(time=now + SIZE, status="completed", answer=text("Done"), usage=Usage(), steps=1)
     (folder := project.journal / execution).mkdir(parents=True)
     for position, entry in entries.items():
