@@ -116,18 +116,21 @@ def test_a_spent_quota_and_a_faulty_scorer_pause_an_eval_and_cost_no_finished_ca
 
 def test_a_changed_scorer_judges_the_earlier_answers_too_and_no_run_is_repeated(project, model):
     def evaluate(slack, status):
-        project.write("scoring.py", f"SLACK = {slack}\n{scorer}")
+        project.write("leeway.py", f"SLACK = {slack}")
         command = ("eval", "cases.jsonl", "--scorer", "scoring.py:near", "--concurrency", "1", "--json")
         return project.cli(*command, status=status)
 
-    scorer = "def near(answer, case):\n    return abs(int(answer) - case.expected) <= SLACK\n"
+    near = "def near(answer, case):\n    return abs(int(answer) - case.expected) <= SLACK\n"
+    project.write("scoring.py", f"from leeway import SLACK\n{near}")
     project.write("cases.jsonl", "\n".join(map(json.dumps, doubles(3))))
-    model.script(["3", "7", error(429, "No credit", code="insufficient_quota"), "6"])
+    model.script(["3", "7", *[error(429, "No credit", code="insufficient_quota")] * 2, "6"])
     assert "QuotaExhausted" in evaluate("100", 1).stderr
-    assert "the scorer raised TypeError" in evaluate("None", 1).stderr
+    assert "scored again" not in evaluate("100", 1).stderr
+    faulty = evaluate("None", 1).stderr
+    assert "scored again" in faulty and "the scorer raised TypeError" in faulty
     report = json.loads(evaluate("1", 0).stdout)
     assert [case["results"][0]["passed"] for case in report["cases"]] == [True, False, True]
-    assert len(model.requests) == 4
+    assert len(model.requests) == 5
 
 
 async def test_an_eval_teaches_only_if_asked_and_is_erased_like_other_runs(project, model):

@@ -19,7 +19,7 @@ from hardwon.core.threads import in_thread
 from hardwon.evals import numbers
 from hardwon.evals.cases import Case, as_text
 from hardwon.evals.datasets import DataSet
-from hardwon.tools.loading import import_source, source_of
+from hardwon.tools.loading import import_source, own_modules, source_of
 
 Function = Callable[[str, Case], bool | Awaitable[bool]]
 
@@ -35,7 +35,7 @@ class Scorer:
     name: str
     function: Function
     code: str = ""
-    """The digest of the source of a user's function, or of the file that it was named in."""
+    """For a user's function, a digest of its source and that of the user's modules, which it may call."""
 
     async def passes(self, answer: str, case: Case) -> bool:
         verdict, error = await in_thread(lambda: self.function(answer, case))
@@ -91,7 +91,8 @@ def _own(name: str, function: Function, holder: Any) -> Scorer:
 @cache
 def _first_source(function: Function, holder: Any) -> str:
     """Editing a file does not change a function that this process has already loaded from it."""
-    return source_of(holder)
+    source = source_of(holder)
+    return source and "\n".join([source, *map(source_of, own_modules())])
 
 
 def _exact(answer: str, case: Case) -> bool:

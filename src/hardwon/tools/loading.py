@@ -113,3 +113,14 @@ def source_of(code: Any) -> str:
         return inspect.getsource(code)
     except (OSError, TypeError):  # it was typed at a prompt, or is no plain function or module
         return ""
+
+
+def own_modules() -> list[ModuleType]:
+    """Return the loaded modules that are not Python's, an installed package's or hardwon's, in a fixed order."""
+
+    def is_own(name: str, module: object) -> bool:
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        known = (package := name.partition(".")[0]) in sys.stdlib_module_names or package == "hardwon"
+        return bool(file) and not known and not {"site-packages", "dist-packages"} & set(Path(str(file)).parts)
+
+    return [module for name, module in sorted(sys.modules.copy().items()) if is_own(name, module)]
