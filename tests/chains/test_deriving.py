@@ -83,6 +83,8 @@ async def test_a_fork_reuses_what_came_before_and_outlives_its_origin(project, m
         assert len(model.requests) == 6 and len(gate.calls) == 2 and "Be brief." in model.requests[-1].text
         with pytest.raises(ChainFailed, match="had 2 turns"):
             await (await client.fork(fork.id, "s4", turn=3)).result()
+        with pytest.raises(ChainFailed, match="Name one of: --turn 1 --call 1"):
+            await (await client.fork(fork.id, "s4", turn=1, call=2, result="x")).result()
 
 
 async def test_a_fork_asks_before_it_repeats_a_side_effect(project):

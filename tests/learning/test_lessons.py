@@ -34,6 +34,17 @@ async def test_a_failure_reaches_every_step_of_similar_requests_and_no_others(pr
         assert HEADING not in await prompt_for(client, model, SIMILAR)
 
 
+async def test_a_fork_gets_its_origins_lessons_and_none_that_came_later(project, model):
+    model.script([call("fail", reason="No salt."), "done", call("fail", reason="No pepper."), "done"])
+    async with served(project, fail) as client:
+        await finish(client, REQUEST)
+        origin = await finish(client, REQUEST)
+        first = model.requests[2].messages
+        assert "No salt" in first[-1]["content"] and "No pepper" in await prompt_for(client, model, REQUEST)
+        await (await client.fork(origin.id, "agent")).result()
+    assert model.requests[-1].messages == first
+
+
 async def test_recovered_errors_teach_at_most_three_masked_lessons_and_are_not_stored_again(project, model):
     @tool
     def check(rule: int) -> str:

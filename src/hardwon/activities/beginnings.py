@@ -85,13 +85,15 @@ async def _agent(runtime: Runtime, place: Place) -> dict[str, Any]:
     start, step = place.start, place.step
     system, task = await place.render(step.system), await place.prompt()
     asked, topic = time.time(), (place.outer and place.outer.topic) or start.request.head
-    recalls = place.kind != "r"  # what reviewers found before is for the agent, and would bias the next reviewer
+    original = await _original(runtime, place)
+    # What reviewers found before is for the agent, and would bias the next reviewer.
+    recalls = place.kind != "r" and original is None
     recalled = (
         await runtime.remembered(
             start, lambda memory: memory.recall(topic, place.scope, step.tools, start.execution, step.name)
         )
         if recalls
-        else None
+        else original
     )
     lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
     return {
@@ -102,6 +104,18 @@ async def _agent(runtime: Runtime, place: Place) -> dict[str, Any]:
         "advice": prompts.render("lessons", lessons=lessons, approach=approach) if lessons or approach else "",
         "recalled": (asked, time.time()) if recalls and start.lessons and runtime.memory else None,
     }
+
+
+async def _original(runtime: Runtime, place: Place) -> StepBegin | None:
+    """Return how this step began in a fork's origin. With other lessons, a fork would not show what its change did."""
+    start, step = place.start, place.step
+    if start.derivation != "fork" or not start.derived_from:
+        return None
+    began = await runtime.journal.run(start.derived_from).get(ids.begin(place.frame), StepBegin)
+    if began is None or not began.opening:
+        return None
+    here = (step.name, step.tools, place.scope, place.outer.topic if place.outer else None)
+    return began if (began.step.name, began.step.tools, began.scope, began.topic) == here else None
 
 
 async def _tool(place: Place) -> dict[str, Any]:

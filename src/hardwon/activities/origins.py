@@ -13,6 +13,7 @@ from hardwon.core.chain import Chain
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.inputs import DEFAULT_SCOPE, AnyInput, ForkInput, RetryInput, RunInput
 from hardwon.core.records import Mark, Retried, RunEnd, RunStart, ToolCall
+from hardwon.core.text import shorten
 from hardwon.core.validation import refusal
 from hardwon.journal.deriving import Copier
 from hardwon.journal.journal import Journal, RunJournal
@@ -202,7 +203,9 @@ def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, str | None]:
         if turn >= handed and given.turn in (None, turn - handed + 1) and given.call in (None, (call or 0) + 1)
     ]
     if len(fitting) != 1:
-        raise UsageError(f"{len(fitting)} tool calls of step {given.step} fit. Name one with --turn and --call.")
+        own = [f"--turn {turn - handed + 1} --call {(call or 0) + 1}" for _, (_, turn, call) in made if turn >= handed]
+        choices = f"Name one of: {shorten(', '.join(own), 200)}" if own else "It made none, so leave out --result."
+        raise UsageError(f"{len(fitting)} tool calls of step {given.step} fit. {choices}")
     return fitting[0][1] + 1 if shape == "agent" else 0, fitting[0][0]
 
 
