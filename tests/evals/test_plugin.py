@@ -48,6 +48,20 @@ def test_every_model_is_scripted_and_nothing_reaches_the_projects_servers(hardwo
     assert not any("key-12345" in str(request.headers) for request in model.requests)
 
 
+def test_a_slip_in_a_test_fails_it_at_once(hardwon_project, tmp_path):
+    hardwon_project.folder, model = tmp_path / "absent", hardwon_project.model
+    with pytest.raises(UsageError, match="There is no folder"):
+        hardwon_project.run("Go")
+    hardwon_project.folder = tmp_path
+    with pytest.raises(TypeError, match="in a list"):
+        model.script("hello")
+    model.script(lambda request: None)
+    with pytest.raises(ChainFailed, match="The script gave None"):
+        hardwon_project.run("Go")
+    model.script(["once"])
+    assert [hardwon_project.run("Go", id=tmp_path.name).answer for _ in range(2)] == ["once", "once"]
+
+
 def test_an_eval_waits_for_no_person_and_starts_nothing_for_real(hardwon_project, tmp_path):
     hardwon_project.folder = tmp_path
     gated = {"steps": [{"name": "a", "approval": True}]}

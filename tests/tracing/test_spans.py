@@ -205,6 +205,13 @@ async def test_errors_that_quote_content_and_an_expected_value_are_left_out_with
     assert root["error.type"] == "InvalidOutput" and all(b"private" not in body for *_, body in collector.requests)
 
 
+def test_the_traces_path_is_refused_where_it_would_be_doubled():
+    whole = "http://127.0.0.1:1/v1/traces"
+    assert telemetry.otlp({"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": whole}, "TRACES").endpoint == whole
+    with pytest.raises(hardwon.UsageError, match="Leave that off"):
+        telemetry.otlp({"OTEL_EXPORTER_OTLP_ENDPOINT": whole}, "TRACES")
+
+
 def test_a_redirect_is_no_delivery_and_sampling_ignores_the_current_span(collector, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
     monkeypatch.setattr(trace, "set_tracer_provider", lambda provider: None)

@@ -88,6 +88,8 @@ def find_root(folder: Path) -> Path | None:
 
 def load_settings(folder: Path | None = None, *, model: str | None = None) -> Settings:
     start = (folder or Path.cwd()).resolve()
+    if not start.exists():
+        raise UsageError(f"There is no folder {start}. Give the one that holds {FILE}.")
     root = find_root(start) or start
     file = _read_toml(root / FILE) if (root / FILE).is_file() else ProjectFile()
     layers = (_read_dotenv(root / ".env"), os.environ)

@@ -61,6 +61,9 @@ def otlp(env: Mapping[str, str], signal: Signal) -> Otlp | None:
     endpoint = _otel(env, signal, "ENDPOINT") or "http://localhost"
     if protocol != "grpc":
         _url("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+        path = f"/v1/{signal.lower()}"
+        if endpoint.rstrip("/").endswith(path) and f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT" not in env:
+            raise UsageError(f"OTEL_EXPORTER_OTLP_ENDPOINT ends in {path}, which the exporter adds. Leave that off.")
     capture = env.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower()
     provided = any(re.fullmatch("OTEL_PYTHON_.*_CREDENTIAL_PROVIDER", name) for name in env)
     return Otlp(endpoint, protocol == "grpc", capture in ("true", "span_only", "span_and_event"), provided)

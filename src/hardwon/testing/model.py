@@ -107,6 +107,8 @@ class ScriptedModel:
 
     def script(self, script: Script | Iterable[Reply | str | Script]) -> None:
         """Replace what is left of the script."""
+        if isinstance(script, str | Reply):
+            raise TypeError("A script is a list of replies, or a function. Put the one reply in a list.")
         replies = iter(() if callable(script) else list(script))
 
         def in_order(request: Request) -> Reply | str:
@@ -170,6 +172,8 @@ class _Handler(BaseHTTPRequestHandler):
         except Exception as fault:
             scripted = error(400, f"The script raised {fault!r}")
         reply = say(scripted) if isinstance(scripted, str) else scripted
+        if not isinstance(reply, Reply):
+            reply = error(400, f"The script gave {reply!r}. Give text or a Reply, from a function that is not async.")
         if body.get("stream") and reply.status == 200 and (chunks := _chunks(reply.body)):
             return self._stream(reply, chunks[: reply.cut_after])
         return self._send(reply)

@@ -51,6 +51,7 @@ class OfflineProject:
         self,
         request: str,
         *,
+        id: str | None = None,
         tools: Iterable[AnyTool] = (),
         lifespan: Lifespan | None = None,
         approve: Approve = False,
@@ -59,7 +60,7 @@ class OfflineProject:
         """As `hardwon.run`. `approve` answers each request for approval, so that no test waits for a person."""
         with _answering(approve) as attend:
             foreground = Foreground(self._services(), [*tools, *filter(None, [lifespan])], attend=attend)
-            result = wait_in_thread(foreground.run(request, None, **options))
+            result = wait_in_thread(foreground.run(request, id, **options))
         if result.status != "completed":
             raise ChainFailed(result)
         return result

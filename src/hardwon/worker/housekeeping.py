@@ -153,7 +153,7 @@ async def _finish_sinks(client: Client, runtime: Runtime, execution: str) -> Non
         try:
             await projection.project(runtime.journal.run(execution), None)
         except HardwonError as error:
-            log.warning("%s The next worker tries again.", error)
+            log.warning("%s The next worker with that address tries again.", error)
             return
         with suppress(RPCError):
             await client.get_workflow_handle(queues.sync_workflow(execution, sink)).terminate(reason="Already sent.")
