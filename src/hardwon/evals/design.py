@@ -24,10 +24,10 @@ from hardwon.core.text import shorten
 from hardwon.core.validation import validate
 from hardwon.evals import datasets, scorers
 from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
+from hardwon.evals.sources import source_of
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
-from hardwon.tools.loading import source_of
 
 MOST_VARIANTS = 8
 SHOWN = 2000

@@ -5,21 +5,19 @@ from __future__ import annotations
 import inspect
 import json
 import unicodedata
-import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hardwon.core import ids
 from hardwon.core.errors import HardwonError, UsageError, suggest
 from hardwon.core.text import shorten
 from hardwon.core.threads import in_thread
 from hardwon.evals import numbers
 from hardwon.evals.cases import Case, as_text
 from hardwon.evals.datasets import DataSet
-from hardwon.tools.loading import import_source, own_modules, source_of
+from hardwon.evals.sources import version_of
+from hardwon.tools.loading import import_source
 
 Function = Callable[[str, Case], bool | Awaitable[bool]]
 
@@ -82,17 +80,7 @@ def _own(name: str, function: Function, holder: Any) -> Scorer:
         inspect.signature(function).bind("answer", "case")
     except (TypeError, ValueError):
         raise UsageError(f"The scorer {name} must be a function of two arguments: the answer and the case.") from None
-    is_plain = inspect.isfunction(function) and not function.__closure__
-    source = _first_source(function, holder) if is_plain else ""
-    # What else decides a verdict cannot be seen, so such a scorer counts as changed each time.
-    return Scorer(name, function, ids.digest(source) if source else uuid.uuid4().hex)
-
-
-@cache
-def _first_source(function: Function, holder: Any) -> str:
-    """Editing a file does not change a function that this process has already loaded from it."""
-    source = source_of(holder)
-    return source and "\n".join([source, *map(source_of, own_modules())])
+    return Scorer(name, function, version_of(function, holder))
 
 
 def _exact(answer: str, case: Case) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import importlib
 import importlib.util
-import inspect
 import os
 import sys
 import traceback
@@ -13,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hardwon.core import ids
 from hardwon.core.conversation import PAGER
@@ -106,21 +105,3 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def source_of(code: Any) -> str:
-    try:
-        return inspect.getsource(code)
-    except (OSError, TypeError):  # it was typed at a prompt, or is no plain function or module
-        return ""
-
-
-def own_modules() -> list[ModuleType]:
-    """Return the loaded modules that are not Python's, an installed package's or hardwon's, in a fixed order."""
-
-    def is_own(name: str, module: object) -> bool:
-        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        known = (package := name.partition(".")[0]) in sys.stdlib_module_names or package == "hardwon"
-        return bool(file) and not known and not {"site-packages", "dist-packages"} & set(Path(str(file)).parts)
-
-    return [module for name, module in sorted(sys.modules.copy().items()) if is_own(name, module)]
