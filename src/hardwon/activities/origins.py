@@ -196,17 +196,18 @@ def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, str | None]:
         raise UsageError(f"Step {given.step} {had}. `hardwon show {given.fork}` lists them.")
     if given.result is None:
         return handed + (given.turn or 1) - 1, None
-    made = [(at, where) for at in step.calls if (where := ids.split_call(at)) and where[2] is not None]
-    fitting = [
-        (at, turn)
-        for at, (_, turn, call) in made
-        if turn >= handed and given.turn in (None, turn - handed + 1) and given.call in (None, (call or 0) + 1)
+    made = [
+        (at, where[1] - handed + 1, where[2] + 1)  # the turn and the call, as --turn and --call count them
+        for at in step.calls
+        if (where := ids.split_call(at)) and where[2] is not None and where[1] >= handed
     ]
+    fitting = [(at, turn) for at, turn, call in made if given.turn in (None, turn) and given.call in (None, call)]
     if len(fitting) != 1:
-        own = [f"--turn {turn - handed + 1} --call {(call or 0) + 1}" for _, (_, turn, call) in made if turn >= handed]
-        choices = f"Name one of: {shorten(', '.join(own), 200)}" if own else "It made none, so leave out --result."
+        named = ", ".join(f"--turn {turn} --call {call}" for _, turn, call in made)
+        choices = f"Name one of: {shorten(named, 200)}" if made else "It made none, so leave out --result."
         raise UsageError(f"{len(fitting)} tool calls of step {given.step} fit. {choices}")
-    return fitting[0][1] + 1 if shape == "agent" else 0, fitting[0][0]
+    [(edited, turn)] = fitting
+    return handed + turn if shape == "agent" else 0, edited
 
 
 def _side_effects(tree: RunTree, reused: set[str]) -> set[str]:
