@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -67,6 +68,15 @@ def test_with_a_token_it_answers_only_those_who_have_it(bare):
         assert web.get("/").status_code == 200
         assert web.post("/runs/x/cancel", headers={"origin": "http://other.example"}).status_code == 403
     assert TOKEN not in server.stdout + server.stderr + welcome.headers["set-cookie"]
+
+
+def test_beyond_loopback_there_is_always_a_token(monkeypatch):
+    def token(address, given=None):
+        return choose_token(SimpleNamespace(getsockname=lambda: (address, 8321)), given)
+
+    monkeypatch.setattr(sockets, "shows_users", lambda listener: True)
+    assert token("127.0.0.1") is token("::1", "") is None
+    assert len({token(address) for address in ("0.0.0.0", "::", "192.0.2.1")} - {None}) == 3
 
 
 def test_there_is_a_token_wherever_visitors_cannot_be_told_apart(monkeypatch):
