@@ -29,6 +29,7 @@ format: install
 
 chaos: install
 	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m support.side_effects $(ARGS)
 
 histories: install
 	PYTHONPATH=tests $(BIN)/python -m support.record_histories $(NAME)

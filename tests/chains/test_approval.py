@@ -36,6 +36,7 @@ async def test_one_approval_covers_one_call_among_parallel_ones(project, model, 
         assert (first.tool, first.arguments, first.step) == ("gate", {"value": 500}, "agent")
         with pytest.raises(UsageError, match=r"2 calls .* Name one with --call"):
             await handle.approve()
+        await soon(lambda: asking(handle, 2))
         await client.temporal.get_workflow_handle(handle.workflow_id).signal("approve")
         for _ in range(2):
             await handle.approve(first.call, by="Ada", reason="Seen")
@@ -55,8 +56,9 @@ async def test_one_approval_covers_one_call_among_parallel_ones(project, model, 
     assert record == [("approved", "Ada"), ("rejected", "Bo"), (None, None), ("rejected", "Cy")]
 
 
-async def asking(handle):
-    return (await handle.progress())["approvals"]
+async def asking(handle, count=1):
+    """The workflow hears of a request a moment after the journal has it."""
+    return len((await handle.progress())["approvals"]) == count
 
 
 async def test_a_step_waits_before_it_runs_and_a_timeout_rejects(project, model):

@@ -223,7 +223,7 @@ def test_a_fork_with_another_result_asks_before_it_repeats_a_side_effect(shop, p
     follow(page, "Fork from here")
     page.locator("[name=result]").fill("Never delivered")
     press(page, "Start the fork")
-    expect(page.locator(".approval")).to_contain_text("forked from has already done this")
+    expect(page.locator(".approval")).to_contain_text("has already done this")
     assert shop.project.ledger() == ledger and "Facts: Never delivered" in shop.model.requests[-1].last
     press(page, "Approve")
     expect(page.locator("#status")).to_have_text("completed")

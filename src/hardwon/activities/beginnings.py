@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from hardwon import prompts
-from hardwon.activities import approvals, places
+from hardwon.activities import approvals, families, places
 from hardwon.activities.places import Place
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import with_defaults
@@ -42,7 +42,7 @@ async def begin(runtime: Runtime, run: RunJournal, frame: str) -> state.Plan:
         case "chain":
             chain = start.chains[str(step.chain)]
             plan = replace(chain_plan(entry.label, chain, chain.budget, entry.time), reused=plan.reused)
-    plan.ask_until = await _ask(run, start, frame, entry)
+    plan.ask_until = await _ask(runtime, run, start, frame, entry)
     return plan
 
 
@@ -151,14 +151,23 @@ async def _name(place: Place, key: str, source: str | None) -> str | None:
     return name
 
 
-async def _ask(run: RunJournal, start: RunStart, frame: str, entry: StepBegin) -> float | None:
+async def _ask(runtime: Runtime, run: RunJournal, start: RunStart, frame: str, entry: StepBegin) -> float | None:
     """A tool step asks when it makes its call, and a fan-out for each of its items."""
     step = entry.step
-    again = step.shape == "detach" and ids.detaching(step.name) in start.guarded
+    again = step.shape == "detach" and await _detached_elsewhere(runtime, run, start, step.name)
     decided = await run.get(ids.decision(frame), Decision)
     if step.shape in ("tool", "each") or not (step.approval or again) or (decided and not decided.failure):
         return None
     arguments = {"prompt": await run.text(entry.task)}
     if entry.inputs:
         arguments |= {"inputs": await run.value(entry.inputs), "scope": entry.scope}
-    return await approvals.ask(run, start, frame, entry, None, arguments, approvals.FORKED * again)
+    return await approvals.ask(run, start, frame, entry, None, arguments, approvals.STARTED_ELSEWHERE if again else "")
+
+
+async def _detached_elsewhere(runtime: Runtime, run: RunJournal, start: RunStart, step: str) -> bool:
+    """Record that a step detaches a chain, and return whether it did so in another branch of the family too."""
+    if start.derived_from is None:
+        return False
+    family = await families.family_of(run, runtime.tools)
+    await family.record_start(ids.detaching(step))
+    return await family.started_elsewhere(ids.detaching(step), families.guarded_names(start, runtime.tools))

@@ -85,7 +85,7 @@ async def outlived(temporal: Client, journal: Journal, id: str) -> RunStart | No
 
 async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any]:
     """Start a step's chain as a run of its own, unless its id says that this was done before."""
-    start, step_id = await run.start(), ids.step_id(run.execution, frame)
+    start, step_id = await run.start(), ids.step_id(begin.reused_from or run.execution, frame)
     given = {
         **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
         "request": await run.text(begin.task),

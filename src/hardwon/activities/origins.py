@@ -6,23 +6,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hardwon.activities import keys, snapshot
+from hardwon.activities import families, snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.core import checking, ids
 from hardwon.core.chain import Chain
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.inputs import DEFAULT_SCOPE, AnyInput, ForkInput, RetryInput, RunInput
-from hardwon.core.records import Mark, Retried, RunEnd, RunStart, ToolCall
+from hardwon.core.records import Derivation, Lineage, Mark, Retried, RunEnd, RunStart, ToolCall
 from hardwon.core.text import shorten
 from hardwon.core.validation import refusal
 from hardwon.journal.deriving import Copier
 from hardwon.journal.journal import Journal, RunJournal
-from hardwon.journal.reading import RunTree, StepTree, read_tree
+from hardwon.journal.reading import StepTree, read_tree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 
-_INHERITED = {"scope", "metadata", "lessons", "learn", "protocol", "model", "guarded", "keys"}
-_NEVER_MADE = ("BadArguments", "ApprovalRejected", "ApprovalTimedOut", "ToolMissing")
+_INHERITED = {
+    "scope",
+    "metadata",
+    "lessons",
+    "learn",
+    "protocol",
+    "model",
+}
 
 
 @dataclass
@@ -52,12 +58,10 @@ class Origins:
         """Copy what the run reuses, and return the fields of its start."""
         if isinstance(given, RunInput):
             return vars(resolved) | await self._request(given, resolved, run)
-        retry = isinstance(given, RetryInput)
         copier = await self._copier(given.retry if isinstance(given, RetryInput) else given.fork, run)
         began = copier.tree.start
         fields = vars(resolved) | began.model_dump(include=_INHERITED)
         fields |= {name: await copier.text(getattr(began, name)) for name in ("request", "inputs")}
-        fields |= {"derived_from": began.execution, "derivation": "retry" if retry else "fork"}
         fields["model"] = given.model or began.model
         return fields | await (
             self._retry(given, copier) if isinstance(given, RetryInput) else self._fork(given, copier)
@@ -67,6 +71,7 @@ class Origins:
         fields = given.model_dump(include=_INHERITED) | {
             "scope": given.scope or DEFAULT_SCOPE,
             "digest": given.digest(),
+            "lineage": Lineage.first(run.execution),
         }
         inputs = given.inputs
         if given.continues:
@@ -74,7 +79,7 @@ class Origins:
             await copier.conversations()
             began = copier.tree.start
             inputs = await copier.origin.value(began.inputs) | inputs
-            fields |= {"scope": began.scope, "derived_from": began.execution, "derivation": "follow-up"}
+            fields |= {"scope": began.scope} | await self._finish_copy(copier, "follow-up")
             fields |= {"protocol": given.protocol or began.protocol, "model": given.model or began.model}
             fields |= {"lessons": given.lessons and began.lessons, "learn": given.learn and began.learn}
         inputs = snapshot.with_defaults(resolved.chain, inputs)
@@ -83,13 +88,14 @@ class Origins:
     async def _retry(self, given: RetryInput, copier: Copier) -> dict[str, Any]:
         steps = range(len(copier.tree.start.chain.steps))
         await copier.good_work(steps, lambda step: snapshot.with_model(step, given.model))
+        fields = await self._finish_copy(copier, "retry")
         # Two retries of one run would each make the calls that it had not reached. The claim comes after the
         # copying, so that a retry which is stopped during that does not use it up.
         heir = await copier.origin.put(ids.RETRIED, Retried(execution=copier.target.execution))
         if heir.execution != copier.target.execution:
             await self.journal.erase(copier.target.execution)
             raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
-        return {"digest": copier.tree.start.digest}
+        return fields | {"digest": copier.tree.start.digest, "keys": copier.tree.start.keys}
 
     async def _fork(self, given: ForkInput, copier: Copier) -> dict[str, Any]:
         point = await self._fork_point(given)
@@ -102,15 +108,19 @@ class Origins:
                 await copier.beginning(point.step)
         if point.step and point.turns:
             await copier.first_turns(point.step, point.turns)
-        done = _side_effects(copier.tree, set(await copier.target.names()))
         inputs = snapshot.with_defaults(point.resolved.chain, await copier.origin.value(copier.tree.start.inputs))
-        guarded = [] if given.repeat else sorted({*done, *copier.tree.start.guarded})
-        keyed = [name for name, tool in self.tools.items() if tool.spec.idempotent and tool.context_parameters]
-        return {
-            "guarded": guarded,
-            "keys": {} if given.repeat else await keys.used_in(copier.origin, copier.tree, keyed),
-            "inputs": await copier.target.keep_value(inputs),
-        }
+        fields = {"inputs": await copier.target.keep_value(inputs)}
+        return fields | await self._finish_copy(copier, "fork", repeat=given.repeat)
+
+    async def _finish_copy(self, copier: Copier, derivation: Derivation, *, repeat: bool = False) -> dict[str, Any]:
+        """Join the origin's family, and return the fields that link the new run to it. Refuse a partial copy."""
+        origin, execution = copier.origin, copier.target.execution
+        lineage = await families.join_family(origin, copier.tree, execution, derivation, self.tools, repeat=repeat)
+        # Erasing a run removes its start first. While the start is there, nothing was missing from the copy.
+        if await origin.get(ids.RUN_START, RunStart, fresh=True) is None:
+            await self.journal.erase(execution)
+            raise UsageError(f"{origin.execution} was erased while it was being copied. Start a new run.")
+        return {"derived_from": origin.execution, "derivation": derivation, "lineage": lineage}
 
     async def _fork_point(self, given: ForkInput) -> _ForkPoint:
         began = await self._ended(given.fork, "forked", "completed", "failed", "cancelled")
@@ -208,17 +218,3 @@ def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, str | None]:
         raise UsageError(f"{len(fitting)} tool calls of step {given.step} fit. {choices}")
     [(edited, turn)] = fitting
     return handed + turn if shape == "agent" else 0, edited
-
-
-def _side_effects(tree: RunTree, reused: set[str]) -> set[str]:
-    """Return what a run did to the world beyond the entries that a fork takes over."""
-    tools = {
-        call.name
-        for step in tree.steps
-        for position, call in step.calls.items()
-        if isinstance(call, ToolCall) and position not in reused
-        if (spec := tree.start.tools.get(call.name)) and not spec.idempotent
-        if not (call.failure and call.failure.type in _NEVER_MADE)
-    }
-    detached = [step for step in tree.steps if step.begin.step.shape == "detach" and step.end and step.end.output]
-    return tools | {ids.detaching(step.begin.step.name) for step in detached if ids.end(step.frame) not in reused}

@@ -13,6 +13,7 @@ from hardwon.core.text import iso
 from hardwon.graph import deleting
 from hardwon.graph.graph import Graph
 from hardwon.journal import evals
+from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal
 
 EXECUTIONS_AT_ONCE = 500
@@ -52,6 +53,7 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
                 if ids.started_ms(execution) / 1000 < min(before, progress.now - _UPLOAD_PATIENCE):
                     await journal.discard_upload(execution)
             await evals.prune(journal, before, progress.now)
+            await prune_families(journal)
             await journal.store.sweep()
             return replace(progress, counts=counts, done=True)
     return replace(progress, counts=counts)

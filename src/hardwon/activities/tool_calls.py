@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from pydantic_core import to_jsonable_python
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import prompts
-from hardwon.activities import approvals, keys
+from hardwon.activities import approvals, families
 from hardwon.activities.paging import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
 from hardwon.core import ids, limits, schemas, state
+from hardwon.core.call_identity import CallIdentity, as_json
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import suggest
 from hardwon.core.records import (
     CANCELLED,
-    Ask,
     CallRequest,
-    Decision,
     Failure,
     ModelCall,
+    RunEnd,
     RunStart,
     StepBegin,
     StepEnd,
     Text,
     ToolCall,
     ToolSpec,
-    UnknownOutcome,
 )
+from hardwon.core.text import map_strings
+from hardwon.core.threads import in_thread
 from hardwon.journal import attempts
+from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import step_call
 from hardwon.learning.experience import fault_of
@@ -62,8 +65,8 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
         reply = await run.need(ids.model_call(frame, turn), ModelCall)
         request, author = reply.calls[index or 0], reply.reused_from
     start = await run.start()
-    key = keys.of_call(start, author, position, request.name, request.arguments)
-    entry = await _ToolCall(runtime, run, start, begin, position, request, key).result()
+    family = await families.family_of(run, runtime.tools)
+    entry = await _ToolCall(runtime, run, family, start, begin, position, request, author).result()
     if isinstance(entry, state.Called):
         return entry
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
@@ -74,11 +77,13 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
 class _ToolCall:
     _runtime: Runtime
     _run: RunJournal
+    _family: Family
     _start: RunStart
     _begin: StepBegin
     _position: str
     _request: CallRequest
-    _key: str
+    _author: str | None
+    """The run that asked for the call, if that was another."""
     _began: float = field(default_factory=time.time)
 
     @property
@@ -107,7 +112,7 @@ class _ToolCall:
                 return await self._chain(spec)
             if (tool := self._runtime.tools.get(name)) is None:
                 return await self._missing(spec)
-            arguments = tool.check(self._request.arguments)
+            arguments = await _validate(tool, self._request.arguments)
         except BadArguments as error:
             failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
             return await self._not_made(spec, failure, prompts.usage(spec))
@@ -124,7 +129,7 @@ class _ToolCall:
         opening = await attempts.settle(run, self._position, ToolCall, owner, repeatable=repeatable)
         if isinstance(opening, ToolCall):
             return opening
-        marker, cut_short = await self._marker(arguments), opening.interrupted
+        identity, cut_short = await self._identity(arguments), opening.interrupted
         # A step has no model to find another way, so in a retry a person decides whether its call is made again.
         inherited = bool(
             self._is_step
@@ -135,26 +140,36 @@ class _ToolCall:
         )
         if cut_short and not inherited and (not repeatable or opening.number >= MOST_ATTEMPTS):
             self._began = cut_short.time
-            return await self._unknown(marker, _INTERRUPTED)
-        keywords = arguments | dict.fromkeys(tool.context_parameters, await self._context(tool))
-        doubtful = not repeatable and (inherited or await run.get(marker, UnknownOutcome) is not None)
-        if (opening.number == 0 or inherited) and (
-            obstacle := await self._obstacle(tool, arguments, keywords, doubtful)
-        ):
-            return obstacle
+            return await self._unknown(identity, spec, _INTERRUPTED)
+        if inherited and not repeatable:
+            await self._family.record_unknown(identity, spec)
+
+        context = dict.fromkeys(tool.context_parameters, await self._context(tool, identity, repeatable))
+        if request := await approvals.latest_request(run, self._position):
+            approved = await self._as_approved(tool, arguments, request)
+            if not isinstance(approved, dict):
+                return approved
+            arguments = approved
+        elif (opening.number == 0 or inherited) and (held := await self._guard(tool, identity, context, repeatable)):
+            return held
+        if not repeatable and self._start.derived_from:
+            await self._family.record_start(tool.name)
 
         self._began = time.time()
         if not await attempts.begin(run, self._position, opening, owner, spec.timeout):
             return None
+        # A worker that was frozen may come here after the run has ended and a retry has taken over its calls.
+        if not repeatable and await run.get(ids.RUN_END, RunEnd):
+            raise ApplicationError("The run has ended.", type="Cancelled", non_retryable=True)
         with self._runtime.around_tool(run.execution, self._position):
-            outcome = await calling.call(tool, keywords, spec.timeout)
+            outcome = await calling.call(tool, arguments | context, spec.timeout)
         if outcome.failure is None:
             structured = self._is_step and outcome.value is not None
             return await self._record(outcome.value or "" if structured else outcome.output, structured=structured)
         if outcome.unknown and not repeatable:
-            return await self._unknown(marker, outcome.failure)
+            return await self._unknown(identity, spec, outcome.failure)
         if outcome.ran and not repeatable:
-            return await self._unknown(marker, outcome.failure, "Do not repeat this call.")
+            return await self._unknown(identity, spec, outcome.failure, "Do not repeat this call.")
         if outcome.transient and repeatable and opening.errors + 1 < MOST_ERRORS:
             await attempts.fail(run, self._position, opening, self._runtime.scrubbed(outcome.failure))
             delay = timedelta(seconds=0.5 * 2**opening.errors)
@@ -169,31 +184,60 @@ class _ToolCall:
             return await self._failed(outcome.failure, f"If it helps, call {other}, and after that {spec.name} again.")
         return await self._failed(outcome.failure, f"If the input was wrong, call {spec.name} again with a new input.")
 
-    async def _obstacle(
-        self, tool: AnyTool, arguments: dict[str, Any], keywords: dict[str, Any], doubtful: bool
+    async def _guard(
+        self, tool: AnyTool, identity: CallIdentity, context: dict[str, Any], repeatable: bool
     ) -> ToolCall | state.Called | None:
-        """Return what keeps the call from being made: a refusal, or a request for approval."""
-        run, position = self._run, self._position
-        forked = tool.name in self._start.guarded
-        guarded = self._start.tools[tool.name].approval or tool.spec.approval
-        if not (guarded or forked or self._is_step):
+        """Refuse a call or ask for its approval, if it may not simply be made."""
+        arguments = dict(identity.validated or {})
+        has_approval = self._start.tools[tool.name].approval or tool.spec.approval
+        specs = {name: other.spec for name, other in self._runtime.tools.items()}
+        unknown = None if repeatable else await self._family.find_unknown(identity, specs)
+        started_elsewhere = await self._started_elsewhere(tool, repeatable)
+        # In a later message, the user may have found out that the call had no effect, so a person is asked.
+        same_request = unknown and unknown.request == self._family.lineage.request
+        if same_request and not (has_approval or started_elsewhere or self._is_step):
             message = "This call was not made, because the identical call was made before and gave no result."
-            return (
-                await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
-                if doubtful
-                else None
-            )
-        if decision := await run.get(ids.decision(position), Decision):
+            return await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
+        if unknown or started_elsewhere:
+            return await self._ask(arguments, warning=approvals.UNKNOWN if unknown else approvals.STARTED_ELSEWHERE)
+        step_asks = self._is_step and self._begin.step.approval
+        if step_asks or (has_approval and await calling.needs_approval(tool, arguments | context)):
+            return await self._ask(arguments)
+        return None
+
+    async def _started_elsewhere(self, tool: AnyTool, repeatable: bool) -> bool:
+        """Return whether another branch of the family has started this tool when it was not idempotent."""
+        if self._start.derived_from is None:
+            return False
+        if repeatable:
+            return await self._family.started_elsewhere(tool.name)
+        return not await self._family.claim_start(tool.name, families.guarded_names(self._start, self._runtime.tools))
+
+    async def _as_approved(
+        self, tool: AnyTool, arguments: dict[str, Any], request: approvals.Request
+    ) -> dict[str, Any] | ToolCall | state.Called:
+        """Return exactly the arguments that a person approved. If the tool no longer takes those, ask again."""
+        if request.decision is None:
+            return state.Called(ask_until=request.ask.until, ask_number=request.number)
+        if request.decision.failure:
             advice = "The call was not made. Do not repeat it. Go on without it, or tell the user."
-            return await self._failed(decision.failure, advice) if decision.failure else None
-        asks = (
-            doubtful or forked or (self._is_step and self._begin.step.approval) or await run.get(ids.ask(position), Ask)
-        )
-        if not (asks or (guarded and await calling.needs_approval(tool, keywords))):
-            return None
-        warning = approvals.UNKNOWN if doubtful else approvals.FORKED if forked else ""
-        until = await approvals.ask(run, self._start, position, self._begin, tool.name, arguments, warning)
-        return state.Called(ask_until=until)
+            return await self._failed(request.decision.failure, advice)
+
+        def as_shown(validated: dict[str, Any]) -> Any:
+            return map_strings(as_json(validated), self._run.journal.scrub)
+
+        shown = await self._run.value(request.ask.arguments)
+        if (now := as_shown(arguments)) != shown:
+            with suppress(BadArguments):
+                arguments = await _validate(tool, approvals.with_shown_values(self._request.arguments, now, shown))
+        if as_shown(arguments) == shown:
+            return arguments
+        return await self._ask(arguments, request.number + 1, approvals.TOOL_CHANGED)
+
+    async def _ask(self, arguments: dict[str, Any], number: int = 0, warning: str = "") -> state.Called:
+        request, tool = ids.approval_request(self._position, number), self._request.name
+        until = await approvals.ask(self._run, self._start, request, self._begin, tool, arguments, warning)
+        return state.Called(ask_until=until, ask_number=number)
 
     async def _chain(self, spec: ToolSpec) -> ToolCall | state.Called:
         frame = ids.called_chain(self._position)
@@ -211,20 +255,14 @@ class _ToolCall:
             return await self._failed(failure, "Do the work yourself.")
         return state.Called(chain=True)
 
-    async def _context(self, tool: AnyTool) -> ToolContext | None:
+    async def _context(self, tool: AnyTool, identity: CallIdentity, repeatable: bool) -> ToolContext | None:
         if not tool.context_parameters:
             return None
-        inputs = json.loads(await self._run.text(await self._inputs()))
-        return ToolContext(self._begin.scope, inputs, self._run.execution, self._key, self._runtime.deps)
-
-    async def _inputs(self) -> Text:
-        """Return those of the nearest chain that a step started. The inputs of a called chain are a model's choice."""
-        frame = ids.owner(self._position) or ""
-        trusted = frame.partition(".t")[0]
-        for above in ids.ancestors(trusted):
-            if inputs := (await self._run.need(ids.begin(above), StepBegin)).inputs:
-                return inputs
-        return self._start.inputs
+        inputs = json.loads(await self._run.text(await families.trusted_inputs(self._run, self._position)))
+        key = families.own_key(self._start, self._author, self._position, identity)
+        if repeatable and self._start.derived_from:
+            key = await self._family.idempotency_key(ids.owner(self._position) or "", identity, key)
+        return ToolContext(self._begin.scope, inputs, self._run.execution, key, self._runtime.deps)
 
     async def _missing(self, spec: ToolSpec) -> ToolCall:
         message = f"This worker has no tool {spec.name!r}."
@@ -242,20 +280,15 @@ class _ToolCall:
         if isinstance(found, ToolCall):
             return found
         if found.interrupted and not spec.idempotent:
-            return await self._unknown(await self._marker(self._request.arguments), _INTERRUPTED)
+            return await self._unknown(await self._identity(None), spec, _INTERRUPTED)
         return await self._failed(failure, advice)
 
-    async def _marker(self, arguments: dict[str, Any]) -> str:
-        """Name what makes two calls identical. For a tool that reads its context, that is part of it."""
-        values = json.dumps(to_jsonable_python(arguments, fallback=repr), sort_keys=True)
-        tool, context = self._runtime.tools.get(self._request.name), None
-        if tool and tool.context_parameters:
-            inputs = await self._inputs()
-            context = (self._begin.scope, inputs.blob or inputs.head)
-        return ids.unknown_outcome(ids.digest(self._request.name, values, context))
+    async def _identity(self, validated: dict[str, Any] | None) -> CallIdentity:
+        name, tool = self._request.name, self._runtime.tools.get(self._request.name)
+        return await families.identify(self._run, self._position, name, self._request.arguments, tool, validated)
 
-    async def _unknown(self, marker: str, failure: Failure, advice: str = _UNKNOWN) -> ToolCall:
-        await self._run.claim(marker, UnknownOutcome(position=self._position))
+    async def _unknown(self, call: CallIdentity, spec: ToolSpec, failure: Failure, advice: str = _UNKNOWN) -> ToolCall:
+        await self._family.record_unknown(call, spec)
         return await self._failed(failure, advice)
 
     async def _failed(self, failure: Failure, advice: str = "") -> ToolCall:
@@ -290,3 +323,14 @@ class _ToolCall:
 
     async def _arguments(self) -> Text:
         return await self._run.keep_value(self._request.arguments)
+
+
+async def _validate(tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Validate a call's arguments in a thread, since validators are the user's code. Raises BadArguments."""
+    try:
+        validated, error = await asyncio.wait_for(in_thread(lambda: tool.check(arguments)), max(tool.spec.timeout, 10))
+    except TimeoutError:
+        raise BadArguments("Their validation did not end in time.") from None
+    if validated is None:
+        raise error if isinstance(error, BadArguments) else BadArguments(f"{type(error).__name__}: {error}")
+    return validated

@@ -6,7 +6,6 @@ import getpass
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 from hardwon.core import ids, limits
 from hardwon.core.errors import HardwonError, UsageError
@@ -15,7 +14,7 @@ from hardwon.core.text import printable, shorten
 from hardwon.journal import approvals
 from hardwon.journal.journal import Listener, RunJournal
 
-Signal = Callable[[str, dict[str, Any]], Awaitable[None]]
+Signal = Callable[[str, Decision], Awaitable[None]]
 
 
 class AlreadyDecided(HardwonError):
@@ -26,7 +25,7 @@ async def answer(run: RunJournal, signal: Signal, approved: bool, call: str | No
     """Return the call that was answered.
 
     The answer goes into the journal first, where only one can land, with or without a worker. The signal
-    then wakes the run. It always names its call, so that a repeated one cannot reach the next.
+    then wakes the run.
     """
     if len(reason) > limits.REASON or len(by or "") > limits.NAME:
         raise UsageError(f"A reason takes {limits.REASON:,} characters and a name {limits.NAME}. Shorten it.")
@@ -43,10 +42,12 @@ async def answer(run: RunJournal, signal: Signal, approved: bool, call: str | No
     if not await run.get(ids.decision(call), Decision) and await run.get(ids.RUN_END, RunEnd):
         raise HardwonError(f"{run.execution} has ended, so {call} can no longer be answered. Resume it or run it anew.")
     mine = Decision(time=time.time(), status="approved" if approved else "rejected", by=by or _user(), reason=reason)
+    await approvals.expect_signal(run, call)
     standing = await run.put(
         ids.decision(call), mine if mine.time < ask.until else Decision(time=mine.time, status="timed out")
     )
-    await _wake(signal, call, standing)
+    await signal(call, standing)
+    await approvals.signal_sent(run, call)
     if standing.status != mine.status:
         raise AlreadyDecided(f"It is too late for {call} of {run.execution}: {standing.said}")
     return call
@@ -76,15 +77,11 @@ async def _only_one(run: RunJournal, signal: Signal) -> str:
     decided = [name.removesuffix(".decision") for name in await run.names() if name.endswith(".decision")]
     decisions = {call: await run.need(ids.decision(call), Decision) for call in decided}
     if last := max(decisions, key=lambda call: decisions[call].time, default=None):
-        await _wake(signal, last, decisions[last])  # the first try may have stopped short of its signal
+        await signal(last, decisions[last])  # the first try may have stopped short of its signal
         raise AlreadyDecided(f"Nothing in {run.execution} waits for approval. The last request: {decisions[last].said}")
     raise HardwonError(
         f"Nothing in {run.execution} waits for approval. `hardwon list --status waiting` shows what does."
     )
-
-
-async def _wake(signal: Signal, call: str, decision: Decision) -> None:
-    await signal("approve" if decision.status == "approved" else "reject", {"call": call, "by": decision.by})
 
 
 def _user() -> str:

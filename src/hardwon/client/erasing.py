@@ -16,6 +16,7 @@ from hardwon.core.errors import HardwonError, RunNotFound
 from hardwon.core.records import RunStart
 from hardwon.core.state import Pruned, Pruning, Retention
 from hardwon.graph import deleting
+from hardwon.journal.family import prune_families
 from hardwon.journal.reading import read_tree
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions, housekeeping
@@ -140,4 +141,5 @@ async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecut
         some = runs[offset : offset + pruning.EXECUTIONS_AT_ONCE]
         await deleting.delete_patterns(client.graph, "patterns_of_runs", counts, ids=some)
         await deleting.delete_executions(client.graph, some, counts)
+    await prune_families(journal)
     return counts

@@ -18,7 +18,7 @@ from hardwon.client import approving
 from hardwon.core import ids
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.events import RUN_ENDED, Event
-from hardwon.core.records import RunEnd
+from hardwon.core.records import Decision, RunEnd
 from hardwon.core.result import ChainFailed, ErrorInfo, Result
 from hardwon.core.text import iso, shorten
 from hardwon.journal import approvals
@@ -123,14 +123,8 @@ class RunHandle:
         """Ask the run to stop. Its worker stops the calls under way and records it as cancelled."""
         await (await self._current(pinned=False)).cancel()
 
-    async def _signal(self, name: str, answer: dict[str, Any]) -> None:
-        run = await executions.newest_run(self._temporal, self.workflow_id, self.id)
-        if run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
-            try:
-                await self._temporal.get_workflow_handle(self.workflow_id).signal(name, answer)
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
+    async def _signal(self, request: str, decision: Decision) -> None:
+        await executions.signal_decision(self._temporal, self.workflow_id, self.id, request, decision)
 
     async def _current(self, *, pinned: bool = True) -> WorkflowHandle[Any, Any]:
         run = await executions.newest_run(self._temporal, self.workflow_id, self.id)

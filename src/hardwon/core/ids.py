@@ -19,6 +19,7 @@ from typing import Final
 RUN_START: Final = "start"
 RUN_END: Final = "end"
 RETRIED: Final = "retried"
+UNKNOWN_OUTCOME: Final = "unknown."
 
 _EXECUTION = re.compile(r"exec-(\d{1,15})-[0-9a-z]{6}")
 _CALL = re.compile(r"(?P<frame>.+)\.t(?P<turn>\d+)(?:\.c(?P<call>\d+))?")
@@ -45,7 +46,7 @@ def started_ms(execution: str) -> int:
 
 
 def is_position(text: str) -> bool:
-    return re.fullmatch(r"s\d+(\.[sirtck]\d+)*", text) is not None
+    return re.fullmatch(r"s\d+(\.[sirtck]\d+)*(\.q\d+)?", text) is not None
 
 
 def step(chain: str, index: int) -> str:
@@ -109,6 +110,16 @@ def verdict(frame: str, turn: int) -> str:
     return f"{frame}.t{turn}.verdict"
 
 
+def approval_request(position: str, number: int) -> str:
+    """Name a call's request for approval. The first goes by the call's own position."""
+    return f"{position}.q{number}" if number else position
+
+
+def asked_about(request: str) -> str:
+    """Return the call or the step that a request for approval is about."""
+    return request.partition(".q")[0]
+
+
 def ask(position: str) -> str:
     return f"{position}.ask"
 
@@ -157,10 +168,6 @@ def attempt(position: str, number: int) -> str:
 
 def attempt_error(position: str, number: int) -> str:
     return f"{position}.a{number}.error"
-
-
-def unknown_outcome(call_digest: str) -> str:
-    return f"unknown.{call_digest}"
 
 
 def frames_in(positions: list[str]) -> list[str]:

@@ -20,6 +20,7 @@ CANCELLED = "Cancelled"
 TOOL_TIMEOUT = 300.0
 
 Status = Literal["completed", "failed", "cancelled", "skipped"]
+Derivation = Literal["retry", "fork", "follow-up"]
 Message = dict[str, Any]
 
 
@@ -139,6 +140,29 @@ class Approach(Record):
     score: float
 
 
+class Lineage(Record):
+    """A run's place in its family. The first three fields are execution ids."""
+
+    family: str
+    """The family's first run."""
+    branch: str
+    """The nearest fork, or the first run. A retry or a follow-up sees what its branch did, and continues it."""
+    request: str
+    """The first run with this request. Its retries and forks share idempotency keys."""
+    may_repeat: list[str] = []
+    """The starts of other branches that a person allowed this one to repeat."""
+
+    @staticmethod
+    def first(execution: str) -> Lineage:
+        return Lineage(family=execution, branch=execution, request=execution)
+
+    def derive(self, derivation: Derivation, execution: str) -> Lineage:
+        """Return the lineage of a new run that is derived from this one."""
+        if derivation == "fork":
+            return Lineage(family=self.family, branch=execution, request=self.request)
+        return self.model_copy(update={"request": execution}) if derivation == "follow-up" else self
+
+
 class RunStart(Record):
     """A run's snapshot of its input, its chain, its models and its tools."""
 
@@ -170,11 +194,13 @@ class RunStart(Record):
     models: dict[str, ModelSpec]
     tools: dict[str, ToolSpec]
     derived_from: str | None = None
-    derivation: Literal["retry", "fork", "follow-up"] | None = None
+    derivation: Derivation | None = None
+    lineage: Lineage | None = None
+    """None in a run of release 0.1."""
     guarded: list[str] = []
-    """In a fork: the tools with side effects that the origin called after that point. Each call needs approval."""
+    """In a fork of release 0.1: the tools with side effects that its origin had called."""
     keys: dict[str, str] = {}
-    """In a fork: the idempotency keys of the origin's calls, which the same calls get again."""
+    """In a fork of release 0.1: the idempotency keys of its origin's calls."""
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
 
@@ -423,10 +449,44 @@ class WrittenLesson(Record):
 
 
 class UnknownOutcome(Record):
-    """A call that may or may not have had its effect. The identical call is refused from here on."""
+    """In a run of release 0.1: a call that may or may not have had its effect."""
 
     kind: Literal["unknown"] = "unknown"
     position: str
+
+
+class Started(Record):
+    """In a family's record: a branch has started a tool that is not idempotent."""
+
+    kind: Literal["started"] = "started"
+    tool: str
+    branch: str
+
+
+class CallShape(Record):
+    """In a family's record: which arguments a call with an unknown outcome was given."""
+
+    kind: Literal["call-shape"] = "call-shape"
+    tool: str
+    parameters: list[str]
+    paths: list[str]
+    reads_context: bool
+
+
+class UnknownCall(Record):
+    """In a family's record: a call that may or may not have had its effect."""
+
+    kind: Literal["unknown-call"] = "unknown-call"
+    request: str | None = None
+    """The first run with the request that it was made for."""
+
+
+class IdempotencyKey(Record):
+    """In a family's record: the key with which a call was first made, and by which branch."""
+
+    kind: Literal["key"] = "key"
+    key: str
+    branch: str
 
 
 Entry = Annotated[
@@ -447,6 +507,10 @@ Entry = Annotated[
     | Partial
     | EventPage
     | WrittenLesson
-    | UnknownOutcome,
+    | UnknownOutcome
+    | Started
+    | CallShape
+    | UnknownCall
+    | IdempotencyKey,
     Field(discriminator="kind"),
 ]

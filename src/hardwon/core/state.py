@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from hardwon.core import ids
+
 CHAIN_WORKFLOW: Final = "ChainWorkflow"
 SYNC_WORKFLOW: Final = "HardwonSyncWorkflow"
 PING_WORKFLOW: Final = "HardwonPingWorkflow"
@@ -51,6 +53,8 @@ class Wait:
     approval: bool = False
     over: bool = False
     """The answer has come or the time is up, and the frame waits only for a place in its fan-out."""
+    number: int = 0
+    """How many requests for approval of the same call came before this one."""
 
 
 @dataclass
@@ -60,6 +64,8 @@ class Answer:
     approved: bool
     by: str
     reason: str = ""
+    request: str = ""
+    """The request that it answers."""
 
 
 @dataclass
@@ -163,6 +169,11 @@ class Frame:
     def is_asking(self) -> bool:
         return self.wait is not None and self.wait.approval and not (self.answer or self.wait.over)
 
+    @property
+    def request(self) -> str:
+        """The name of the request for approval that the frame waits for."""
+        return ids.approval_request(self.path, self.wait.number if self.wait else 0)
+
     def is_idle(self, *, queued: bool) -> bool:
         """Whether all of it waits for people or, with `queued`, has been answered and not yet gone on."""
         if self.children:
@@ -238,6 +249,7 @@ class Called:
     digest: int = 0
     """Of the call and its result, by which the workflow notices an agent that is stuck."""
     ask_until: float | None = None
+    ask_number: int = 0
     chain: bool = False
 
 

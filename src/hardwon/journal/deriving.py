@@ -41,9 +41,7 @@ class Copier:
     async def good_work(self, steps: Collection[int], change: Callable[[Step], Step] = lambda step: step) -> None:
         """Copy what some of the chain's steps finished. `change` applies to the frames that will go on."""
         for position in await self.origin.positions():
-            if position.startswith(ids.unknown_outcome("")):
-                await self._as_is(position)
-            elif position.endswith(".prior") and ids.top_step(position) in steps:
+            if position.endswith(".prior") and ids.top_step(position) in steps:
                 await self._prior(position)
         for step in self._below.get("", ()):
             if ids.top_step(step.frame) in steps:
@@ -92,6 +90,8 @@ class Copier:
                 worth_keeping = turns > step.begin.asked_at
             case "tool":  # however a call failed, it may have had its effect, and must keep its idempotency key
                 worth_keeping = bool(step.calls)
+            case "detach":  # its run may have been started, and must keep its workflow id
+                worth_keeping = step.begin.inputs is not None
             case _:
                 worth_keeping = step.frame in self._below
         if not worth_keeping:

@@ -43,7 +43,7 @@ def positions(names: Collection[str]) -> list[str]:
     for name in names:
         stem, _, last = name.rpartition(".")
         if last in ("begin", "a0", "ask"):
-            found.add(stem)
+            found.add(ids.asked_about(stem))
         elif last == "verdict" or (last[0] in "tc" and last[1:].isdigit()):
             found.add(name)
     return sorted((at for at in found if ids.is_position(at.removesuffix(".verdict"))), key=_place)
@@ -128,7 +128,10 @@ class Outline:
     def _open(self, position: str) -> str:
         if self.end:
             return "cancelled"
-        return "waiting" if ids.ask(position) in self.names and ids.decision(position) not in self.names else "running"
+        number = 0
+        while ids.decision(ids.approval_request(position, number)) in self.names:
+            number += 1
+        return "waiting" if ids.ask(ids.approval_request(position, number)) in self.names else "running"
 
 
 def _turn(position: str, begin: StepBegin) -> str:

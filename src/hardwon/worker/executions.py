@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
-from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core import ids
+from hardwon.core.records import Decision
 from hardwon.core.state import CHAIN_WORKFLOW, MEMO
 
 CHAINS = f"WorkflowType = '{CHAIN_WORKFLOW}'"
@@ -70,3 +71,15 @@ async def newest_run(client: Client, workflow_id: str, execution: str) -> Workfl
         return newest
     older = await runs_of(client, workflow_id, execution)
     return await describe(client, workflow_id, older[0].run_id) if older else None
+
+
+async def signal_decision(client: Client, workflow_id: str, execution: str, request: str, decision: Decision) -> None:
+    """Wake a run to a decision in its journal. The signal names its request, so a repeat cannot answer the next."""
+    run = await newest_run(client, workflow_id, execution)
+    if run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+        name = "approve" if decision.status == "approved" else "reject"
+        try:
+            await client.get_workflow_handle(workflow_id).signal(name, {"call": request, "by": decision.by})
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise

@@ -16,7 +16,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from hardwon.activities.definitions import Activities
 from hardwon.core.errors import HardwonError
 from hardwon.llm.endpoint import load_client_library
-from hardwon.worker import housekeeping
+from hardwon.worker import housekeeping, signals
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.cleanup import CleanupWorkflow
 from hardwon.workflows.ping import PingWorkflow
@@ -78,7 +78,7 @@ async def serve(
 
     slots = runtime.settings.file.worker.concurrency
     workers = [worker(queue, [ChainWorkflow], activities.for_chains(), slots)] if queue else []
-    chores = []
+    chores = [asyncio.create_task(signals.keep_delivering(client, runtime))]
     if keep_house:
         queues = {runtime.housekeeping_queue, *(sink.queue for sink in runtime.projections.values())}
         workers += [

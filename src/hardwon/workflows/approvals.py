@@ -15,10 +15,14 @@ from hardwon.workflows.walk import Walk
 _UNNAMED = "a Temporal client"
 
 
-def ask(node: Node, until: float | None) -> None:
+def ask(node: Node, until: float | None, number: int = 0) -> None:
+    """Make a frame wait for approval. An answer to an earlier request for the same call does not count."""
     if until:
-        node.frame.wait = state.Wait(f"approval of {node.frame.path}", until, approval=True)
-        node.walk.wrote(ids.ask(node.frame.path))
+        frame, request = node.frame, ids.approval_request(node.frame.path, number)
+        frame.wait = state.Wait(f"approval of {request}", until, approval=True, number=number)
+        if frame.answer and (frame.answer.request or frame.path) != request:
+            frame.answer = None
+        node.walk.wrote(ids.ask(request))
         node.walk.publish()
 
 
@@ -33,9 +37,10 @@ async def outcome(node: Node) -> bool | None:
         await calling.wait(lambda: node.should_stop or _has_room(node))
     if walk.halted or (node.should_stop and not node.abandoned):
         return None
-    frame.wait, withdrawn = None, node.abandoned
-    request = state.Decide(node.run, frame.path, frame.answer, withdrawn)
-    approved = await walk.record(state.DECIDE, request, bool, ids.decision(frame.path))
+    request, withdrawn = frame.request, node.abandoned
+    frame.wait = None
+    decision = state.Decide(node.run, request, frame.answer, withdrawn)
+    approved = await walk.record(state.DECIDE, decision, bool, ids.decision(request))
     frame.answer = None
     walk.publish()
     return None if withdrawn else approved
@@ -46,20 +51,22 @@ def hear(walk: Walk | None, approved: bool, given: Any) -> None:
     if isinstance(given, str):
         given = {"call" if ids.is_position(given) else "reason": given}
     given = {} if given is None else given
-    frame = None
+    frame, request = None, ""
     if walk and isinstance(given, dict) and given.keys() <= {"call", "by", "reason"}:
         walk.moved, asking = True, walk.asking()
-        frame = walk.frames.get(str(given["call"])) if given.get("call") else asking[0] if len(asking) == 1 else None
+        request = str(given.get("call") or (asking[0].request if len(asking) == 1 else ""))
+        frame = walk.frames.get(ids.asked_about(request)) if request else None
     # A signal that is seen after the deadline may have been sent after it.
     late = frame and frame.wait and (not frame.wait.approval or workflow.time() > frame.wait.until)
-    if frame is None or frame.answer or late:
+    outdated = frame and frame.wait and frame.request != request
+    if frame is None or frame.answer or late or outdated:
         workflow.logger.warning(
             "A signal was ignored: it came too late, has keys other than call, by and reason, or names no call that "
             "waits for approval. The `progress` query lists those."
         )
         return
     by, reason = str(given.get("by") or _UNNAMED), str(given.get("reason") or "")
-    frame.answer = state.Answer(approved, by[: limits.NAME], reason[: limits.REASON])
+    frame.answer = state.Answer(approved, by[: limits.NAME], reason[: limits.REASON], request)
 
 
 def _has_room(node: Node) -> bool:

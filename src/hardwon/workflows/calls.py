@@ -26,7 +26,7 @@ async def _run_call(node: Node) -> bool | None:
             return False if node.abandoned and not (frame.children or frame.wait) else None
         called = await walk.call(state.CALL_TOOL, state.At(node.run, frame.path), state.Called, frame.path)
         if called.ask_until:
-            approvals.ask(node, called.ask_until)
+            approvals.ask(node, called.ask_until, called.ask_number)
         elif called.chain:
             frame.children.append(child := state.Frame(ids.called_chain(frame.path)))
             walk.frames[child.path] = child

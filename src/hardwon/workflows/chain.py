@@ -73,7 +73,7 @@ class ChainWorkflow:
             "steps": steps,
             "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)},
             "waiting": walk.waiting() if walk else [],
-            "approvals": [frame.path for frame in walk.asking()] if walk and not walk.halted else [],
+            "approvals": [frame.request for frame in walk.asking()] if walk and not walk.halted else [],
         }
 
     @workflow.signal

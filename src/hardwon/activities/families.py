@@ -1,0 +1,161 @@
+"""Joining a run to its family's record, and entering there what a run has done.
+
+A run that has no relatives records only its unknown outcomes. The rest is entered from its journal when the first
+retry, fork or follow-up is derived from it. Runs of release 0.1 have no lineage, and are entered in the same way.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from hardwon.core import ids
+from hardwon.core.call_identity import CallIdentity
+from hardwon.core.records import (
+    Attempt,
+    Derivation,
+    Lineage,
+    RunStart,
+    StepBegin,
+    Text,
+    ToolCall,
+    UnknownOutcome,
+)
+from hardwon.journal.family import Family
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.reading import RunTree, StepTree, read_tree
+from hardwon.tools.definition import AnyTool
+
+Tools = Mapping[str, AnyTool]
+
+
+async def family_of(run: RunJournal, tools: Tools) -> Family:
+    """Return a run's family. For a run of release 0.1, first enter what it and its relatives have done."""
+    start = await run.start()
+    if start.lineage:
+        return Family(run.journal, start.lineage)
+
+    async def migrate() -> tuple[Family, int]:
+        await _record_relatives(run, tools)
+        return Family(run.journal, await _lineage(run, start)), 0
+
+    return await run.cached("family", migrate)
+
+
+async def join_family(
+    origin: RunJournal, tree: RunTree, execution: str, derivation: Derivation, tools: Tools, *, repeat: bool = False
+) -> Lineage:
+    """Return the lineage of a run that is derived from another. `repeat` is a fork's `--yes`."""
+    family = await family_of(origin, tools)
+    await _record_run(family, origin, tree, tools)
+    await family.add_member(execution)
+    lineage = family.lineage.derive(derivation, execution)
+    if repeat:
+        return lineage.model_copy(update={"may_repeat": await family.starts(), "request": execution})
+    return lineage
+
+
+async def identify(
+    run: RunJournal,
+    position: str,
+    name: str,
+    sent: Mapping[str, Any],
+    tool: AnyTool | None,
+    validated: Mapping[str, Any] | None = None,
+) -> CallIdentity:
+    """Return the identity of the call at a position."""
+    begin = await run.need(ids.begin(ids.owner(position) or ""), StepBegin)
+    inputs = await trusted_inputs(run, position)
+    context = ids.digest(begin.scope, inputs.blob or inputs.head)
+    return CallIdentity(name, sent, validated, context, reads_context=bool(tool and tool.context_parameters))
+
+
+async def trusted_inputs(run: RunJournal, position: str) -> Text:
+    """Return the inputs of the nearest chain that a step started. Those of a called chain are a model's choice."""
+    trusted = (ids.owner(position) or "").partition(".t")[0]
+    for above in ids.ancestors(trusted):
+        if inputs := (await run.need(ids.begin(above), StepBegin)).inputs:
+            return inputs
+    return (await run.start()).inputs
+
+
+def own_key(start: RunStart, author: str | None, position: str, call: CallIdentity) -> str:
+    """Return a call's idempotency key within its branch. `author` is the run that asked for it, if that was another."""
+    inherited = start.keys.get(ids.digest(ids.owner(position), call.tool, json.dumps(call.sent, sort_keys=True)))
+    return inherited or ids.digest(author or start.execution, position)
+
+
+def guarded_names(start: RunStart, tools: Tools) -> set[str]:
+    """Return the names under which this run could record a start: the tools, and the steps that detach a chain."""
+    steps = [step for chain in (start.chain, *start.chains.values()) for step in chain.steps]
+    return {*tools, *(ids.detaching(step.name) for step in steps if step.detach)}
+
+
+async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Tools) -> None:
+    await family.add_member(run.execution)
+    for name in tree.start.guarded:
+        await family.record_start(name, tree.start.derived_from)
+    for step in tree.steps:
+        if step.begin.step.shape == "detach" and step.begin.inputs and not step.begin.reused_from:
+            await family.record_start(ids.detaching(step.begin.step.name))
+        for position, call in step.calls.items():
+            if isinstance(call, ToolCall) and call.name in tree.start.tools:
+                await _record_call(family, run, tree.start, step, position, call, tools)
+    for name in await run.names():
+        if name.startswith(ids.UNKNOWN_OUTCOME):
+            await _record_old_unknown(family, run, (await run.need(name, UnknownOutcome)).position, tools)
+
+
+async def _record_call(
+    family: Family, run: RunJournal, start: RunStart, step: StepTree, position: str, call: ToolCall, tools: Tools
+) -> None:
+    if call.reused_from and start.lineage:
+        return  # entered when it was copied
+    spec, tool = start.tools[call.name], tools.get(call.name)
+    if not spec.idempotent or (tool and not tool.spec.idempotent):
+        if call.reused_from or await run.get(ids.attempt(position, 0), Attempt):
+            await family.record_start(call.name)
+    elif tool and tool.context_parameters:
+        identity = CallIdentity(call.name, await run.value(call.arguments))
+        asker = step.calls.get(position.rpartition(".")[0], step.begin)
+        await family.idempotency_key(step.frame, identity, own_key(start, asker.reused_from, position, identity))
+
+
+async def _record_old_unknown(family: Family, run: RunJournal, position: str, tools: Tools) -> None:
+    """Release 0.1 kept an unknown outcome in the run. A retry copied that note, and not always the call."""
+    source: RunJournal | None = run
+    while source and (start := await source.get(ids.RUN_START, RunStart)):
+        if (call := await source.get(position, ToolCall)) and (spec := start.tools.get(call.name)):
+            sent = await source.value(call.arguments)
+            await family.record_unknown(await identify(source, position, call.name, sent, tools.get(call.name)), spec)
+        source = run.journal.run(start.derived_from) if start.derived_from else None
+
+
+async def _record_relatives(run: RunJournal, tools: Tools) -> None:
+    """Enter every run of release 0.1 that is linked to this one."""
+    pending, seen = [run.execution], {run.execution}
+    while pending:
+        relative = run.journal.run(pending.pop())
+        tree = await read_tree(relative)
+        if tree is None or tree.start.lineage:
+            continue
+        await _record_run(Family(run.journal, await _lineage(relative, tree.start)), relative, tree, tools)
+        linked = {*ids.derived_in(await relative.names()), tree.start.derived_from or relative.execution}
+        pending += linked - seen
+        seen |= linked
+
+
+async def _lineage(run: RunJournal, start: RunStart) -> Lineage:
+    """Work out the lineage of a run of release 0.1, as far back as its ancestors are stored."""
+    derived: list[tuple[Derivation, str]] = []
+    oldest = start.execution
+    ancestor: RunStart | None = start
+    while ancestor and ancestor.lineage is None and ancestor.derived_from and ancestor.derivation:
+        derived.append((ancestor.derivation, ancestor.execution))
+        oldest = ancestor.derived_from
+        ancestor = await run.journal.run(oldest).get(ids.RUN_START, RunStart)
+    lineage = ancestor.lineage if ancestor and ancestor.lineage else Lineage.first(oldest)
+    for derivation, execution in reversed(derived):
+        lineage = lineage.derive(derivation, execution)
+    return lineage

@@ -1,0 +1,95 @@
+"""What makes two tool calls the same call.
+
+A call is identified by the values that its caller gave. Values that a tool fills in by default are no part of it,
+because they change with a deploy or, for a `default_factory`, with every call.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from hardwon.core import ids
+
+Values = Mapping[str, str]
+"""A call's arguments, flattened: for the digest of each path, the value there. It holds no keys of the caller's."""
+
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,40})(\.\d{1,40})?([eE][-+]?\d{1,3})?")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+@dataclass(frozen=True)
+class CallIdentity:
+    tool: str
+    sent: Mapping[str, Any]
+    """The arguments as the model or the step wrote them."""
+    validated: Mapping[str, Any] | None = None
+    """The arguments as the tool takes them, with its defaults. None if this worker cannot validate them."""
+    context: str = ""
+    """A digest of the scope and the inputs, which are part of a call whose tool reads its ToolContext."""
+    reads_context: bool = False
+
+    def given_values(self) -> list[Values]:
+        """Return the values that the caller gave: as written, and as the tool understood them."""
+        forms = [flatten(self.sent)]
+        if self.validated is not None:
+            given = {name: value for name, value in self.validated.items() if name in self.sent}
+            forms.append(flatten(as_json(given, exclude_unset=True)))
+        return forms
+
+    def all_values(self) -> list[Values]:
+        """Return the values among which an earlier call's are looked for: as written, and with the defaults."""
+        forms = [flatten(self.sent)]
+        if self.validated is not None:
+            forms.append(flatten(as_json(self.validated)))
+        return forms
+
+
+def digest_of(values: Values, paths: Iterable[str]) -> str:
+    """Return a digest of the values at some paths."""
+    return ids.digest([(path, values.get(path)) for path in sorted(paths)])
+
+
+def flatten(arguments: Mapping[str, Any]) -> Values:
+    """Flatten JSON arguments, so that `5`, `5.0` and `"5"` are one value."""
+    values: dict[str, str] = {}
+    pending: list[tuple[tuple[str | int, ...], Any]] = [((), arguments)]
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, Mapping):
+            pending += [((*path, key), item) for key, item in value.items()]
+        elif isinstance(value, list):
+            values[ids.digest(*path)] = f"{len(value)} items"
+            pending += [((*path, index), item) for index, item in enumerate(value)]
+        else:
+            values[ids.digest(*path)] = _canonical(value)
+    return values
+
+
+def as_json(arguments: Mapping[str, Any], *, exclude_unset: bool = False) -> dict[str, Any]:
+    """Return validated arguments as JSON values that are the same in every process."""
+    dumped = TypeAdapter(Any).dump_python(dict(arguments), by_alias=True, exclude_unset=exclude_unset)
+    return dict(_plain(dumped))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=repr)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return to_jsonable_python(value, inf_nan_mode="strings", fallback=lambda other: _ADDRESS.sub("", repr(other)))
+
+
+def _canonical(value: object) -> str:
+    text = str(value).strip()
+    if _NUMBER.fullmatch(text):
+        return str(Decimal(text).as_integer_ratio())
+    return text.lower() if isinstance(value, bool) else text

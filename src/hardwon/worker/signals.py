@@ -1,0 +1,46 @@
+"""Delivering the signal of an answer whose sender stopped after writing the answer to the journal."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from hardwon.activities.runtime import Runtime
+from hardwon.core import ids
+from hardwon.core.errors import HardwonError
+from hardwon.core.records import Decision, RunEnd, RunStart
+from hardwon.journal import approvals
+from hardwon.journal.journal import RunJournal
+from hardwon.worker import executions
+
+_EVERY = 2.0
+
+log = logging.getLogger("hardwon")
+
+
+async def keep_delivering(client: Client, runtime: Runtime) -> None:
+    while True:
+        await asyncio.sleep(_EVERY)
+        try:
+            pending = await approvals.unsignalled(runtime.journal)
+        except HardwonError as error:
+            log.debug("Answers will be looked for again: %s", error)
+            continue
+        for run, request in pending:
+            try:
+                await _deliver(client, runtime, run, request)
+            except (RPCError, HardwonError) as error:
+                log.debug("The answer to %s of %s will be signalled again: %s", request, run.execution, error)
+
+
+async def _deliver(client: Client, runtime: Runtime, run: RunJournal, request: str) -> None:
+    start = await run.get(ids.RUN_START, RunStart, fresh=True)
+    if start and not await run.get(ids.RUN_END, RunEnd):
+        decision = await run.get(ids.decision(request), Decision)
+        if decision is None or start.temporal != runtime.temporal:
+            return
+        await executions.signal_decision(client, start.workflow_id, run.execution, request, decision)
+    await approvals.signal_sent(run, request)
