@@ -168,6 +168,6 @@ async def _detached_elsewhere(runtime: Runtime, run: RunJournal, start: RunStart
     """Record that a step detaches a chain, and return whether it did so in another branch of the family too."""
     if start.derived_from is None:
         return False
-    family = await families.family_of(run, runtime.tools)
+    family = await families.family_of(run, start, runtime.tools)
     await family.record_start(ids.detaching(step))
     return await family.started_elsewhere(ids.detaching(step), families.guarded_names(start, runtime.tools))

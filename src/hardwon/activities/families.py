@@ -30,9 +30,8 @@ from hardwon.tools.definition import AnyTool
 Tools = Mapping[str, AnyTool]
 
 
-async def family_of(run: RunJournal, tools: Tools) -> Family:
+async def family_of(run: RunJournal, start: RunStart, tools: Tools) -> Family:
     """Return a run's family. For a run of release 0.1, first enter what it and its relatives have done."""
-    start = await run.start()
     if start.lineage:
         return Family(run.journal, start.lineage)
 
@@ -47,7 +46,7 @@ async def join_family(
     origin: RunJournal, tree: RunTree, execution: str, derivation: Derivation, tools: Tools, *, repeat: bool = False
 ) -> Lineage:
     """Return the lineage of a run that is derived from another. `repeat` is a fork's `--yes`."""
-    family = await family_of(origin, tools)
+    family = await family_of(origin, tree.start, tools)
     await _record_run(family, origin, tree, tools)
     await family.add_member(execution)
     lineage = family.lineage.derive(derivation, execution)

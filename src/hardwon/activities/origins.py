@@ -16,7 +16,7 @@ from hardwon.core.records import Derivation, Lineage, Mark, Retried, RunEnd, Run
 from hardwon.core.text import shorten
 from hardwon.core.validation import refusal
 from hardwon.journal.deriving import Copier
-from hardwon.journal.journal import Journal, RunJournal
+from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.reading import StepTree, read_tree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
@@ -55,7 +55,14 @@ class Origins:
         return self._again(began.model_copy(update={"budget": given.budget.over(began.budget)}), given.model)
 
     async def prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
-        """Copy what the run reuses, and return the fields of its start."""
+        """Copy what the run reuses, and return the fields of its start. A copy that is refused is removed."""
+        try:
+            return await self._prepare(given, resolved, run)
+        except (UsageError, JournalDamaged):
+            await self.journal.erase(run.execution)
+            raise
+
+    async def _prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
         if isinstance(given, RunInput):
             return vars(resolved) | await self._request(given, resolved, run)
         copier = await self._copier(given.retry if isinstance(given, RetryInput) else given.fork, run)
@@ -93,7 +100,6 @@ class Origins:
         # copying, so that a retry which is stopped during that does not use it up.
         heir = await copier.origin.put(ids.RETRIED, Retried(execution=copier.target.execution))
         if heir.execution != copier.target.execution:
-            await self.journal.erase(copier.target.execution)
             raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
         return fields | {"digest": copier.tree.start.digest, "keys": copier.tree.start.keys}
 
@@ -118,7 +124,6 @@ class Origins:
         lineage = await families.join_family(origin, copier.tree, execution, derivation, self.tools, repeat=repeat)
         # Erasing a run removes its start first. While the start is there, nothing was missing from the copy.
         if await origin.get(ids.RUN_START, RunStart, fresh=True) is None:
-            await self.journal.erase(execution)
             raise UsageError(f"{origin.execution} was erased while it was being copied. Start a new run.")
         return {"derived_from": origin.execution, "derivation": derivation, "lineage": lineage}
 

@@ -65,7 +65,7 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
         reply = await run.need(ids.model_call(frame, turn), ModelCall)
         request, author = reply.calls[index or 0], reply.reused_from
     start = await run.start()
-    family = await families.family_of(run, runtime.tools)
+    family = await families.family_of(run, start, runtime.tools)
     entry = await _ToolCall(runtime, run, family, start, begin, position, request, author).result()
     if isinstance(entry, state.Called):
         return entry
