@@ -325,12 +325,13 @@ def test_what_a_stored_call_leaves_out_is_read_back_the_same():
     assert (ModelCall(**reply).stored(), ToolCall(**result).stored()) == (reply, result)
     assert ModelCall(**reply).model_dump() == reply | {
         **dict.fromkeys(["reused_from", "response_model", "finish_reason", "answer", "failure", "feedback"]),
-        "view": view | {"first_turn": 0, "task_clip": None, "window": None, "notice": ""},
+        "view": view | {"first_turn": 0, "task_clip": None, "window": None, "notice": "", "whole_from": None},
         "calls": [{"id": "1", "name": "n", "arguments": {}, "problem": None, "written": ""}],
         "usage": {"input_tokens": 0, "output_tokens": 0, "cost": 0},
         "request_bytes": 0,
         "content": text,
         "said": "",
+        "long_said": None,
     }
     assert ToolCall(**result).model_dump() == result | {
         **dict.fromkeys(["reused_from", "page", "lesson"]),

@@ -28,7 +28,8 @@ from hardwon.llm.faults import ModelError, Transient
 REPEATS_BEFORE_NOTICE = 3
 
 _NOTICE = (
-    "You have repeated the same call {repeats} times with the same result. Do something different, or give your answer."
+    "You have repeated the same call {repeats} times with the same result. Make it again only if you are waiting for "
+    "that result to change. Otherwise do something different, or give your answer."
 )
 
 
@@ -153,9 +154,11 @@ class _ModelCall:
     async def _fields(self, question: Question, reply: Reply, meaning: Meaning) -> dict[str, Any]:
         reported = reply.usage.total_tokens > 0
         cost = prices.cost(question.model, reply.usage, reply.cached_tokens) if reported else None
+        is_long = not meaning.answer and len(meaning.said) > limits.HEAD
         return {
             "content": await self._run.keep(reply.content),
             "said": "" if meaning.answer else self._run.journal.scrub(meaning.said)[: limits.HEAD + 1],
+            "long_said": await self._run.keep(meaning.said) if is_long else None,
             "response_model": reply.model,
             "finish_reason": reply.finish_reason,
             "usage": reply.usage.model_copy(update={"cost": cost}),

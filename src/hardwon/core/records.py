@@ -285,6 +285,8 @@ class View(Record):
     task_clip: int | None = None
     window: int | None = None
     notice: str = ""
+    whole_from: int | None = None
+    """From this turn on, `clip` cuts only tools' results. Before it, or with None, replies and earlier tasks too."""
 
 
 class CallRequest(Record):
@@ -310,6 +312,8 @@ class ModelCall(Call):
     content: Text = Text()
     said: str = ""
     """The part of the content that goes back into the conversation."""
+    long_said: Text | None = None
+    """The whole of that, if `said` holds only its start."""
     finish_reason: str | None = None
     usage: Usage = Usage()
     calls: list[CallRequest] = []

@@ -126,8 +126,9 @@ async def read_exchange(run: RunJournal, frame: str, turn: int) -> Exchange:
         results = [await run.need(ids.tool_call(frame, turn, index), ToolCall) for index in range(len(reply.calls))]
         verdict = await run.get(ids.verdict(frame, turn), Verdict) if reply.answer else None
         asked = (await run.need(ids.begin(frame), StepBegin)).asked_before.get(turn)
-        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked)
-        return exchange, 2 * sum(len(entry.model_dump_json()) for entry in (reply, *results))
+        blobs = {t.blob: await run.text(t) for t in (reply.answer, reply.long_said, asked) if t and t.blob}
+        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked, blobs)
+        return exchange, 2 * sum(map(len, [*blobs.values(), *(entry.model_dump_json() for entry in (reply, *results))]))
 
     return await run.cached(f"exchange.{frame}.{turn}", read)
 
