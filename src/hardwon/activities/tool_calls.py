@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import prompts
-from hardwon.activities import approvals, keys
+from hardwon.activities import approvals, keys, polling
 from hardwon.activities.paging import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
@@ -67,7 +67,8 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
     if isinstance(entry, state.Called):
         return entry
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
-    return state.Called(int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16))
+    digest = int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16)
+    return state.Called(digest, may_change=polling.may_change(entry, runtime.tools.get(entry.name)))
 
 
 @dataclass

@@ -136,6 +136,8 @@ class Loop:
     last_digest: int = 0
     repeats: int = 0
     """Turns in a row whose calls and results had the same digest."""
+    may_change: bool = False
+    """Whether any call of this turn may give another result later."""
     tries: int = 0
     waited: float = 0
     """How often, and for how many seconds, this turn's model call has been put off."""
@@ -239,6 +241,8 @@ class Called:
     """Of the call and its result, by which the workflow notices an agent that is stuck."""
     ask_until: float | None = None
     chain: bool = False
+    may_change: bool = False
+    """Whether the same call may give another result later, so that repeating it may be polling."""
 
 
 @dataclass

@@ -35,4 +35,5 @@ async def _run_call(node: Node) -> bool | None:
     walk.wrote(frame.path)
     if node.parent and (loop := node.parent.frame.loop):
         loop.digest += called.digest  # a sum, as the calls end in any order
+        loop.may_change |= called.may_change
     return True
