@@ -129,6 +129,23 @@ async def test_a_stuck_agent_is_told_and_then_stopped(project, model):
     assert ["repeated the same call" in request.last for request in model.requests] == [False] * 3 + [True] * 2
 
 
+async def test_a_poll_goes_on_until_the_turns_are_used_up(project, model):
+    states = iter(["läuft"] * 11 + ["fertig"])
+    poll = tool(name="poll")(lambda: next(states, "läuft"))
+    model.script(lambda request: "done" if "fertig" in request.results else call("poll"))
+    async with served(project, poll) as client:
+        assert (await finish(client)).answer == "done"
+        endless = await finish(client, max_turns=7)
+    assert (endless.error.type, len(model.requests)) == ("AgentStuck", 13 + 7)
+    assert "raise max_turns" in endless.error.message
+
+
+async def test_a_call_that_keeps_failing_is_no_poll(project, model):
+    model.script(lambda request: call("broken"))
+    async with served(project, tool(name="broken")(lambda: 1 / 0)) as client:
+        assert ((await finish(client)).error.type, len(model.requests)) == ("AgentStuck", 5)
+
+
 async def test_a_repeated_call_with_new_results_is_not_stuck(project, model):
     ticks = iter(range(100))
     poll = tool(name="poll")(lambda: next(ticks))

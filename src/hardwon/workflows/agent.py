@@ -68,10 +68,17 @@ def _next_turn(node: Node, loop: Loop) -> Fault | None:
     if loop.reply.calls:
         loop.repeats = loop.repeats + 1 if loop.digest == loop.last_digest else 1
         loop.last_digest, loop.digest = loop.digest, 0
-    if loop.repeats >= MOST_REPEATS:
-        return Fault("AgentStuck", f"The agent made the same call with the same result {loop.repeats} times in a row.")
     loop.limit += loop.reply.void
-    if loop.turn + 1 >= loop.limit:
+    out_of_turns = loop.turn + 1 >= loop.limit
+    if loop.reply.calls and loop.repeats >= MOST_REPEATS:
+        stuck = f"The agent made the same call with the same result {loop.repeats} times in a row."
+        if not loop.may_change:
+            return Fault("AgentStuck", stuck)
+        # Until its result changes, a poll looks exactly like a loop. So only the limit on turns ends it.
+        if out_of_turns:
+            return Fault("AgentStuck", f"{stuck} If it was waiting, raise max_turns or let the tool wait longer.")
+    loop.may_change = False
+    if out_of_turns:
         return Fault(
             "MaxTurnsExceeded", f"The agent used all {node.plan.turns} turns without an answer. Raise max_turns."
         )
