@@ -7,6 +7,7 @@ from temporalio.client import Client
 import hardwon
 from hardwon import tool
 from hardwon.core import limits
+from hardwon.journal.reading import messages_sent
 from hardwon.testing import call, error
 from support.served import finish, histories, history_bytes, served
 
@@ -32,6 +33,22 @@ async def test_a_long_result_is_clipped_and_can_be_read_page_by_page(project, mo
     assert "read_more" not in json.dumps(model.requests[0].body)
     assert model.requests[1].body["tools"][-1]["function"]["name"] == "read_more"
     assert "".join(text.split("\n[Cut")[0] for text in model.requests[-1].results) == page(1, 40_000)
+
+
+@pytest.mark.parametrize("protocol", ["native", "text"])
+async def test_long_replies_and_earlier_messages_go_back_whole(project, model, protocol):
+    task, content, answer = "t" * 17_000, "c" * 18_000, "a" * 21_000
+    action = f"Action: write\nAction Input: {json.dumps({'content': content})}"
+    if protocol == "native":
+        model.script([call("write", content=content), answer, "ok"])
+    else:
+        model.script([action, f"FINAL ANSWER: {answer}", "FINAL ANSWER: ok"])
+    async with served(project, tool(name="write")(lambda content: "saved")) as client:
+        first = await finish(client, task, protocol=protocol)
+        second = await finish(client, "And now?", continues=first.id)
+        assert await messages_sent(client.journal.run(second.id), "s0", 2) == model.requests[2].messages
+    sent = json.dumps(model.requests[2].body)
+    assert [text in sent for text in (task, content, answer, "read_more")] == [True, True, True, False]
 
 
 async def test_megabytes_pass_through_and_stay_out_of_the_history(project, model):

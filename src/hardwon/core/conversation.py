@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -43,18 +44,23 @@ class Exchange:
     """Why a check sent this answer back."""
     asked: Text | None = None
     """In a follow-up, an earlier task that was given before this turn."""
-    _latest: dict[tuple[Protocol, int], list[Message]] = field(default_factory=dict, init=False, compare=False)
+    blobs: Mapping[str, str] = field(default_factory=dict)
+    """The whole text of a long reply or earlier task, by the name of its blob."""
+    _latest: dict[object, list[Message]] = field(default_factory=dict, init=False, compare=False)
 
-    def messages(self, protocol: Protocol, clip: int) -> Sequence[Message]:
-        if (protocol, clip) not in self._latest:
+    def messages(self, view: View) -> Sequence[Message]:
+        reply_clip = self._reply_clip(view)
+        if (key := (view.protocol, view.clip, reply_clip)) not in self._latest:
             page = self.asked and Page(ref=f"{TASK_REF}{self.turn}", offset=0, total=self.asked.size)
-            asked = [_message("user", _paged(self.asked.head[:clip], page))] if self.asked and page else []
+            asked = [_message("user", _paged(self._text(self.asked)[:reply_clip], page))] if self.asked and page else []
             self._latest.clear()
-            self._latest[protocol, clip] = asked + self._reply(protocol, clip)
-        return self._latest[protocol, clip]
+            self._latest[key] = asked + self._reply(view.protocol, view.clip, reply_clip)
+        return self._latest[key]
 
-    def is_cut(self, clip: int) -> bool:
-        return any(r.page or r.output.size > clip for r in self.results) or bool(self.asked and self.asked.size > clip)
+    def is_cut(self, view: View) -> bool:
+        if self.asked and self.asked.size > self._reply_clip(view):
+            return True
+        return any(result.page or result.output.size > view.clip for result in self.results)
 
     @property
     def is_copied(self) -> bool:
@@ -68,22 +74,36 @@ class Exchange:
 
         return replace(self, results=[bare(result) if result.cure else result for result in self.results])
 
-    def _reply(self, protocol: Protocol, clip: int) -> list[Message]:
+    def _reply_clip(self, view: View) -> int:
+        """Return how many characters a view shows of the reply, of each call's arguments and of an earlier task."""
+        return sys.maxsize if view.whole_from is not None and self.turn >= view.whole_from else view.clip
+
+    def _text(self, text: Text) -> str:
+        return self.blobs[text.blob] if text.blob else text.head
+
+    def _said(self, clip: int) -> str:
+        if self.reply.long_said:
+            return _clipped(self._text(self.reply.long_said), clip)
+        return _clipped(self.reply.said, min(clip, limits.HEAD))
+
+    def _reply(self, protocol: Protocol, clip: int, reply_clip: int) -> list[Message]:
         if self.is_copied:
             return []
         if answer := self.reply.answer:
-            label, rest = "FINAL ANSWER: " * (protocol == "text"), " […]" * (answer.size > clip)
+            label = "FINAL ANSWER: " * (protocol == "text")
             review = [_message("user", self.review)] if self.review else []
-            return [_message("assistant", label + answer.head[:clip] + rest), *review]
-        said = self.reply.said if len(self.reply.said) <= clip else self.reply.said[:clip] + " […]"
+            return [_message("assistant", label + _clipped(self._text(answer), reply_clip)), *review]
+        said = self._said(reply_clip)
         if not self.reply.calls:
             feedback = f"{'Observation: ' if protocol == 'text' else ''}{self.reply.feedback}"
             return [_message("assistant", said or "(no reply)"), _message("user", feedback)]
         outputs = [self._output(index, clip) for index in range(len(self.results))]
         if protocol == "native":
-            return self._native(said, outputs, clip)
+            return self._native(said, outputs, reply_clip)
         if self.reply.view.protocol == "native":
-            actions = [f"Action: {c.name}\nAction Input: {_arguments(c.arguments, clip)}" for c in self.reply.calls]
+            actions = [
+                f"Action: {c.name}\nAction Input: {_arguments(c.arguments, reply_clip)}" for c in self.reply.calls
+            ]
             said = "\n".join([said, *actions]).strip()
         observations = "\n\n".join(f"Observation: {output}" for output in outputs)
         return [_message("assistant", said), _message("user", observations)]
@@ -129,10 +149,10 @@ class Conversation:
         if before and before[0].asked is None:
             messages.append(_message("user", "[The start of this conversation was removed.]"))
         for exchange in before:
-            messages += exchange.messages(view.protocol, view.clip)
+            messages += exchange.messages(view)
         messages.append(task)
         for exchange in kept[len(before) :]:
-            messages += exchange.messages(view.protocol, view.clip)
+            messages += exchange.messages(view)
         if view.notice:
             messages[-1] = {**messages[-1], "content": f"{messages[-1]['content']}\n\n{view.notice}"}
         return messages
@@ -140,12 +160,13 @@ class Conversation:
     def needs_pager(self, view: View) -> bool:
         if view.first_turn or view.task_clip is not None:
             return True
-        return any(exchange.is_cut(view.clip) for exchange in self._kept(view))
+        return any(exchange.is_cut(view) for exchange in self._kept(view))
 
     def fit(self, protocol: Protocol, window: int | None, reserved: int, notice: str = "") -> View:
         """Choose what the model sees. `reserved` is the tokens taken by the tool schemas and the reply."""
         first_turn = self.exchanges[0].turn if self.exchanges else 0
         view = View(protocol=protocol, first_turn=first_turn, clip=limits.HEAD, window=window, notice=notice)
+        view = view.model_copy(update={"whole_from": first_turn})
         if window is None:
             return view
         fixed = size([*self.begin.opening[protocol], _message("user", self.begin.advice + notice)])
@@ -158,7 +179,8 @@ class Conversation:
             view = view.model_copy(update={"task_clip": len(shown) * 2 // 3})
         room -= size(self._opening(view.model_copy(update={"first_turn": limits.TURNS}))) - fixed  # with its note
 
-        sizes = [size(exchange.messages(protocol, view.clip)) for exchange in self.exchanges]
+        view = self._with_replies_cut(view, room)
+        sizes = [size(exchange.messages(view)) for exchange in self.exchanges]
         total, dropped = sum(sizes), 0
         if total > room:
             # Drop more than is needed, so that the start stays the same for the provider's prompt cache.
@@ -168,8 +190,29 @@ class Conversation:
             view = view.model_copy(update={"first_turn": self.exchanges[dropped].turn})
         while total > room and view.clip > _SHORTEST_CLIP:
             view = view.model_copy(update={"clip": max(_SHORTEST_CLIP, view.clip // 2)})
-            total = size(self.exchanges[-1].messages(protocol, view.clip))
+            total = size(self.exchanges[-1].messages(view))
         return view
+
+    def _with_replies_cut(self, view: View, room: int) -> View:
+        """Cut long replies, the oldest first, if the turns do not fit. The newest stays whole if it fits alone."""
+        if not self.exchanges:
+            return view
+        newest = self.exchanges[-1]
+        # What was cut stays cut, and more is cut than is needed, for the provider's prompt cache.
+        if newest.reply.view.window == view.window and newest.reply.view.whole_from is not None:
+            view = view.model_copy(update={"whole_from": newest.reply.view.whole_from})
+        sizes = [size(exchange.messages(view)) for exchange in self.exchanges]
+        if (total := sum(sizes)) <= room:
+            return view
+        if sizes[-1] > room:
+            return view.model_copy(update={"whole_from": newest.turn + 1})
+        all_cut, whole_from = view.model_copy(update={"whole_from": None}), view.whole_from or 0
+        for exchange, size_now in zip(self.exchanges[:-1], sizes, strict=False):
+            if total <= room * 2 // 3:
+                break
+            total -= size_now - size(exchange.messages(all_cut))
+            whole_from = max(whole_from, exchange.turn + 1)
+        return view.model_copy(update={"whole_from": whole_from})
 
     @cached_property
     def lessons_withdrawn(self) -> bool:
@@ -210,6 +253,10 @@ def size(messages: Sequence[Message]) -> int:
 
 def _message(role: str, content: str) -> Message:
     return {"role": role, "content": content}
+
+
+def _clipped(text: str, clip: int) -> str:
+    return text if len(text) <= clip else text[:clip] + " […]"
 
 
 def _arguments(arguments: dict[str, object], clip: int) -> str:
