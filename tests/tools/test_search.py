@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import json
 import logging
+import time
 import traceback
 from base64 import b64encode
 from urllib.parse import parse_qsl, urlsplit
@@ -52,6 +53,7 @@ class Server:
 async def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")  # which a server on this machine must not be reached through
+    monkeypatch.setattr(search_module, "_pauses", {})
     server = Server()
     async with await asyncio.start_server(server.handle, "127.0.0.1", 0) as listener:
         server.url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
@@ -199,3 +201,19 @@ async def test_a_timeout_is_transient(server, monkeypatch):
 @pytest.mark.parametrize("provider", ["", "google", f"ann:{PASSWORD}@", f"http://ann:{PASSWORD}/", "http://"])
 async def test_a_bad_provider_is_named_as_a_setting(provider):
     assert "`search` setting" in await failure(search("owls", provider=provider), ToolError)
+
+
+async def test_a_pause_that_the_server_asks_for_is_waited_out(server):
+    server.reply(status=429, retry_after=1)
+    server.reply({"query": {"search": [{"title": "Owl"}]}})
+    began = time.monotonic()
+    assert "Owl" in await server.wikipedia()
+    assert time.monotonic() - began >= 1
+
+
+async def test_a_pause_too_long_to_wait_for_is_reported_and_kept(server):
+    server.reply(status=429, retry_after=120)
+    for _ in range(2):
+        message = await failure(server.wikipedia(), TransientToolError)
+        assert "120 s" in message and "search_contact" in message
+    assert len(server.requests) == 1

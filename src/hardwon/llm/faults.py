@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
+from hardwon.core.headers import retry_after
 from hardwon.core.text import shorten
 
 SETUP_FAULTS = ("BadKey", "QuotaExhausted", "UnknownModel", "ModelNotConfigured")
@@ -125,7 +123,7 @@ def classify(
         return Refused(parameter, said)
     advice = headers.get("x-should-retry")
     if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
-        return Transient("RateLimited" if status == 429 else "ProviderError", said, _retry_after(headers))
+        return Transient("RateLimited" if status == 429 else "ProviderError", said, retry_after(headers))
     if status == 404 or unknown_model:
         advice = f"Check the model's name, {sent['model']!r}, and the base URL. `hardwon resume` takes another --model."
         return ModelError("UnknownModel", f"{said} ({advice})")
@@ -141,16 +139,3 @@ def _refused(named: object, clues: str, sent: Mapping[str, Any]) -> str | None:
     if subject is named and named not in _PARAMETERS:
         return None
     return next((name for name, words in _PARAMETERS.items() if name in sent and re.search(words, subject)), None)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            seconds = float(headers.get(name, "")) * unit
-        except ValueError:
-            continue
-        return max(0.0, seconds) if math.isfinite(seconds) else None
-    try:
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    except ValueError:
-        return None

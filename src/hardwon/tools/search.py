@@ -6,12 +6,15 @@ import asyncio
 import html
 import json
 import re
+import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
 
 from hardwon.core.errors import ToolError, TransientToolError
+from hardwon.core.headers import retry_after
 from hardwon.core.urls import may_use_proxy
 
 WIKIPEDIA_API = "https://en.wikipedia.org/w/api.php"
@@ -20,12 +23,28 @@ MAX_QUERY = 300  # Wikipedia's own limit
 MAX_BODY = 2_000_000
 MAX_REDIRECTS = 3
 TIMEOUT = 15.0  # seconds for the whole exchange, so that a trickling reply cannot outlast it
+TOTAL_TIMEOUT = 55.0  # seconds for a search with the pauses that the server asks for; the tool's timeout is 60
+SHORTEST_PAUSE = 1.0
+LONGEST_PAUSE = 600.0  # a server that asks for more is tried again after this
 
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
 _BREAK = re.compile(r"</?(?:br|p|div|li)\b[^<>]*>", re.I)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _EXTERNAL_BANG = re.compile(r"(?<!\S)!{2,}")
 _BUSY_CODES = re.compile(r"ratelimited|maxlag|readonly|internal_api_error|too-busy|backend-error")
+
+
+class _Pause(NamedTuple):
+    until: float
+    reason: str
+
+
+_pauses: dict[bytes, _Pause] = {}
+"""The pause that each server last asked for. It holds for every search of this process, and for their retries."""
+
+
+class _PauseAsked(Exception):
+    """The server sent a Retry-After, which is now in `_pauses`."""
 
 
 class _Hit(NamedTuple):
@@ -64,7 +83,7 @@ async def _wikipedia(query: str, api: httpx2.URL, contact: str | None) -> list[_
         {"action": "query", "list": "search", "format": "json", "srsearch": query, "srlimit": MAX_RESULTS}
     )
     advice = "Check that search_contact is set in hardwon.toml: Wikipedia requires a contact address."
-    reply = await _fetch("Wikipedia", url, contact, forbidden=advice)
+    reply = await _fetch("Wikipedia", url, contact, forbidden=advice, limited=advice)
     if error := reply.get("error"):
         details = error if isinstance(error, dict) else {"info": error}
         failure = TransientToolError if _BUSY_CODES.search(str(details.get("code"))) else ToolError
@@ -111,19 +130,36 @@ def _address(setting: str) -> httpx2.URL:
     raise ToolError('Search is not set up correctly: the `search` setting must be "wikipedia" or an http(s) URL.')
 
 
-async def _fetch(service: str, url: httpx2.URL, contact: str | None, *, forbidden: str) -> dict[str, Any]:
-    """Return the JSON object at `url`. The client's exceptions can quote the URL, so none is passed on."""
+async def _fetch(
+    service: str, url: httpx2.URL, contact: str | None, *, forbidden: str, limited: str = ""
+) -> dict[str, Any]:
+    """Return the JSON object at `url`, after any pause that its server asks for and that there is time for."""
+    deadline = time.monotonic() + TOTAL_TIMEOUT
+    while True:
+        while (pause := _pauses.get(url.netloc)) and (wait := pause.until - time.monotonic()) > 0:
+            if pause.until + SHORTEST_PAUSE > deadline:
+                raise TransientToolError(pause.reason)
+            await asyncio.sleep(wait)
+        with suppress(_PauseAsked):
+            timeout = min(TIMEOUT, deadline - time.monotonic())
+            return await _fetch_once(service, url, contact, timeout, {403: forbidden, 429: limited})
+
+
+async def _fetch_once(
+    service: str, url: httpx2.URL, contact: str | None, timeout: float, advice: dict[int, str]
+) -> dict[str, Any]:
+    """The client's exceptions can quote the URL, so none is passed on."""
     # As a header and not in the URL, the password also stays out of the client's log.
     auth = (url.username, url.password) if url.userinfo else None
     headers = {"User-Agent": _user_agent(contact), "Accept": "application/json"}
     try:
         async with (
-            asyncio.timeout(TIMEOUT),
+            asyncio.timeout(timeout),
             httpx2.AsyncClient(auth=auth, headers=headers, timeout=None, trust_env=may_use_proxy(str(url))) as client,
         ):
-            body = await _download(client, service, url.copy_with(userinfo=b""), forbidden)
+            body = await _download(client, service, url.copy_with(userinfo=b""), advice)
     except (TimeoutError, httpx2.TimeoutException):
-        failure: ToolError = TransientToolError(f"{service} did not answer within {TIMEOUT:g} seconds.")
+        failure: ToolError = TransientToolError(f"{service} did not answer within {timeout:.3g} seconds.")
     except httpx2.TransportError as error:
         failure = TransientToolError(f"The connection to {service} failed ({type(error).__name__}).")
     except (httpx2.HTTPError, httpx2.InvalidURL):
@@ -133,11 +169,11 @@ async def _fetch(service: str, url: httpx2.URL, contact: str | None, *, forbidde
     raise failure
 
 
-async def _download(client: httpx2.AsyncClient, service: str, url: httpx2.URL, forbidden: str) -> bytes:
+async def _download(client: httpx2.AsyncClient, service: str, url: httpx2.URL, advice: dict[int, str]) -> bytes:
     for _ in range(MAX_REDIRECTS + 1):
         async with client.stream("GET", url) as response:
             if response.next_request is None:
-                _check_status(service, response.status_code, forbidden)
+                _check_status(service, response, advice.get(response.status_code, ""))
                 body = bytearray()
                 async for chunk in response.aiter_bytes():
                     body += chunk
@@ -154,17 +190,21 @@ async def _download(client: httpx2.AsyncClient, service: str, url: httpx2.URL, f
     raise ToolError(f"{service} redirected more than {MAX_REDIRECTS} times. Check the `search` setting.")
 
 
-def _check_status(service: str, status: int, forbidden: str) -> None:
-    if status == 200:
+def _check_status(service: str, response: httpx2.Response, advice: str) -> None:
+    if (status := response.status_code) == 200:
         return
-    if status == 429:
-        raise TransientToolError(f"{service} is limiting the rate of searches (HTTP 429).")
-    if status == 408 or status >= 500:
-        raise TransientToolError(f"{service} is unavailable (HTTP {status}).")
-    advice = {
+    if status in (408, 429) or status >= 500:
+        trouble = "is limiting the rate of searches" if status == 429 else "is unavailable"
+        reason = f"{service} {trouble} (HTTP {status})"
+        if (seconds := retry_after(response.headers)) is None:
+            raise TransientToolError(f"{reason}. {advice}".strip())
+        until = time.monotonic() + min(max(seconds, SHORTEST_PAUSE), LONGEST_PAUSE)
+        reason = f"{reason}, and asked for a pause of {seconds:.0f} s. {advice}".strip()
+        _pauses[response.url.netloc] = _Pause(until, reason)
+        raise _PauseAsked
+    advice = advice or {
         400: "Try a simpler query.",
         401: "Check the user name and password in the `search` setting.",
-        403: forbidden,
     }.get(status, "Check the `search` setting.")
     raise ToolError(f"{service} refused the search (HTTP {status}). {advice}")
 
