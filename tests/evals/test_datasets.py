@@ -1,5 +1,6 @@
 """Reading data sets as people save them, and checking an eval before it starts."""
 
+import gzip
 import json
 
 import pytest
@@ -11,6 +12,13 @@ from hardwon.evals.cases import Columns
 from hardwon.evals.design import design
 from hardwon.settings.loading import load_settings
 from hardwon.tools.builtin import calculator
+
+CASES = [{"input": "Café, or tea?", "target": "tea"}, {"input": "Why?", "target": "007"}]
+CHATS = [
+    {"input": [{"role": "user", "content": "Café, or tea?"}], "target": "tea"},
+    {"input": [{"role": "user", "content": [{"type": "text", "text": "Why?"}]}], "target": "007"},
+]
+PACKED = gzip.compress("\n".join(map(json.dumps, CASES)).encode(), mtime=0)
 
 
 def read(tmp_path, name, content, **columns):
@@ -28,6 +36,12 @@ def read(tmp_path, name, content, **columns):
         ("a.tsv", "Expected Output\tprompt\ntea\tCafé, or tea?\n007\tWhy?\n"),
         ("a.jsonl", '\ufeff{"Request": "Café, or tea?", "expected": "tea"}\r\n\r\n{"input": "Why?", "target": "007"}'),
         ("a.json", '[{"request": "Café, or tea?", "answer": "tea"},\n {"request": "Why?", "answer": "007"}]'),
+        ("a.jsonl.gz", PACKED),
+        ("a.CSV.GZ", gzip.compress('request,expected\n"Café, or tea?",tea\nWhy?,007'.encode(), mtime=0)),
+        ("a.json", json.dumps({"name": "a", "authors": [{"name": "b"}], "examples": CASES}, indent=2)),
+        ("a.json", json.dumps({"data": CASES})),
+        ("a.json", json.dumps({"data": CASES}).replace("}, ", "},\n")),
+        ("a.jsonl", "\n".join(map(json.dumps, CHATS))),
         ("a.txt", '{"request": "Caf\\u00e9, or tea?", "answer": "tea"}\n{"request": "Why?", "answer": "007"}\n'),
     ],
 )
@@ -52,6 +66,13 @@ def test_the_same_cases_are_read_however_they_were_saved(tmp_path, name, content
         ("a.csv", "request\nCafé\n".encode("cp1252"), "a.csv:2 is not UTF-8"),
         ("a.csv", "request\nWhy?\n".encode("utf-16"), "a.csv:1 is not UTF-8"),
         ("a.csv", "query,kind,expected\nhi,question,1\n", "no header with a column named 'request'"),
+        ("a.jsonl.gz", PACKED[:-9], "cannot be unpacked"),
+        ("a.jsonl.gz", '{"request": "a"}', "take .gz off its name"),
+        ("a.zip", b"PK", "is an archive"),
+        ("a.json", json.dumps({"train": CASES, "test": CASES}), "cases under 'train' and 'test'"),
+        ("a.json", '{"examples": [{"text": "a"}]}', "item 1 has no request. Its fields are 'text'"),
+        ("a.jsonl", json.dumps({"input": [{"role": "system", "content": "a"}]}), "messages from 'system'"),
+        ("a.jsonl", json.dumps({"input": [{"role": "user", "content": [{"type": "image"}]}]}), "not text"),
         ("a.xlsx", b"PK", "is a workbook"),
         ("a.jsonl", '{"request": "a"}\n{"request": "b",}\n', "a.jsonl:2 is not JSON"),
         ("a.jsonl", '{"request": "a", "request": "b"}\n', "a.jsonl:1: 'request' is given twice"),
@@ -64,6 +85,18 @@ def test_the_same_cases_are_read_however_they_were_saved(tmp_path, name, content
 def test_a_faulty_data_set_is_refused_with_its_line(tmp_path, name, content, message):
     with pytest.raises(UsageError, match=message):
         read(tmp_path, name, content)
+
+
+def test_a_lone_case_with_a_list_of_its_own_is_one_case(tmp_path):
+    for indent in (None, 2):
+        content = json.dumps({"request": "How?", "examples": CASES}, indent=indent)
+        assert [case.request for case in read(tmp_path, "a.json", content).cases] == ["How?"]
+
+
+def test_the_limit_holds_for_what_a_file_unpacks_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets, "MOST_BYTES", 10_000)
+    with pytest.raises(UsageError, match="limit of 10,000 bytes unpacked"):
+        read(tmp_path, "a.jsonl.gz", gzip.compress(b" " * 1_000_000))
 
 
 def test_columns_can_be_named(tmp_path):

@@ -63,7 +63,7 @@ def read_case(row: Iterable[tuple[str, Any]], number: int, where: str, columns: 
             f"{where} has no request. Its fields are {_listed(fields)}. "
             "Name one `request`, or choose one with --request-column."
         )
-    if is_blank(text := fields[request]):
+    if is_blank(text := _message_text(fields[request], f"{where}: the {request}")):
         raise UsageError(f"{where}: the {request} is empty. Fill it in, or remove the case.")
     if isinstance(text, dict | list):
         raise UsageError(f"{where}: the {request} should be text. Put named values under `inputs`.")
@@ -77,6 +77,25 @@ def read_case(row: Iterable[tuple[str, Any]], number: int, where: str, columns: 
         fields=fields,
         where=where,
     )
+
+
+def _message_text(value: Any, what: str) -> Any:
+    """Return the text of a request that is written as a chat with one user message, and any other value as it is."""
+    messages = value if isinstance(value, list) else [value]
+    if not messages or not all(
+        isinstance(message, dict) and {"role", "content"} <= set(message) for message in messages
+    ):
+        return value
+    if (roles := [str(message["role"]).strip().lower() for message in messages]) != ["user"]:
+        raise UsageError(
+            f"{what} has messages from {_listed(roles)}, and a case is one user message. "
+            "Put a system prompt in the chain's `system`, and keep only the user's message."
+        )
+    if not isinstance(content := messages[0]["content"], list):
+        return content
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise UsageError(f"{what} has a part that is not text, such as an image. Remove the part or the case.")
+    return "\n".join(part["text"] for part in content)
 
 
 def _pick(fields: Mapping[str, Any], chosen: str | None, usual: tuple[str, ...], role: str, where: str) -> str | None:

@@ -1,11 +1,13 @@
-"""Reading a data set from JSON Lines, CSV or Python values."""
+"""Reading a data set from JSON Lines, JSON, CSV or Python values."""
 
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,29 +44,38 @@ def read(data: Data, columns: Columns, limit: int | None = None) -> DataSet:
     if not isinstance(data, str | os.PathLike):
         return DataSet("data", _cases("The data", _given_rows(data), columns, limit))
     path, shown = Path(os.path.expanduser(data)), well_formed(os.fspath(data))
-    name, suffix = well_formed(path.name), path.suffix.lower()
+    name, gzipped = well_formed(path.name), path.suffix.lower() == ".gz"
+    suffix = (Path(path.stem) if gzipped else path).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UsageError(f"{shown} is a workbook. Save its sheet as CSV UTF-8.")
-    text = _text(path, shown)
+    if suffix in (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"):
+        raise UsageError(f"{shown} is an archive. Unpack it first: only a single file in gzip is read as it is.")
+    if suffix in (".parquet", ".arrow"):
+        raise UsageError(f"{shown} is a binary table. Export it as JSON Lines or CSV.")
+    text = _text(path, shown, gzipped)
     if text.lstrip().startswith("```"):
         raise UsageError(f"{shown} starts with a Markdown fence. Remove the ``` lines around the cases.")
     if suffix in (".jsonl", ".ndjson", ".json") or (suffix not in (".csv", ".tsv") and text.lstrip().startswith("{")):
-        return DataSet(name, _cases(shown, _json_rows(text, shown), columns, limit))
+        return DataSet(name, _cases(shown, _json_rows(text, shown, columns), columns, limit))
     csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
     delimiter, above = _find_header(text, shown, columns)
     return DataSet(name, _cases(shown, _csv_rows(text, shown, delimiter, above), columns, limit), delimiter == ";")
 
 
-def _text(path: Path, shown: str) -> str:
+def _text(path: Path, shown: str, gzipped: bool) -> str:
     try:
-        with path.open("rb") as file:
+        with gzip.open(path) if gzipped else path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
-            raise UsageError(f"{shown} is over the limit of {MOST_BYTES:,} bytes. Split it.")
+            raise UsageError(f"{shown} is over the limit of {MOST_BYTES:,} bytes{' unpacked' * gzipped}. Split it.")
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{shown}:{line} is not UTF-8 text. Save it as UTF-8, which in Excel is CSV UTF-8.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(
+            f"{shown} cannot be unpacked: {error}. Fetch it again or, if it is plain text, take .gz off its name."
+        ) from None
     except OSError as error:
         raise UsageError(f"The data set {shown} cannot be read: {error.strerror}. Check its path.") from None
 
@@ -91,10 +102,10 @@ def _given_rows(data: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
         yield f"Case {number}", map_strings(plain, well_formed).items()
 
 
-def _json_rows(text: str, shown: str) -> Iterator[Row]:
+def _json_rows(text: str, shown: str, columns: Columns) -> Iterator[Row]:
     """Read an object from each line, or all of them from one list."""
-    if text.lstrip().startswith("["):
-        rows = ((f"{shown}, item {number}", row) for number, row in enumerate(_json(text, shown, 1), 1))
+    if (items := _listed_cases(text, shown, columns)) is not None:
+        rows = ((f"{shown}, item {number}", row) for number, row in enumerate(items, 1))
     else:
         lines = enumerate(io.StringIO(text, newline=None), 1)
         rows = ((f"{shown}:{number}", _json(line.rstrip(), shown, number)) for number, line in lines if line.strip())
@@ -104,6 +115,34 @@ def _json_rows(text: str, shown: str) -> Iterator[Row]:
         yield where, row.items()
 
 
+def _listed_cases(text: str, shown: str, columns: Columns) -> list[Any] | None:
+    """Return the cases of a file that is one JSON value: a list, or an object with the list under a key.
+
+    Return None for JSON Lines.
+    """
+
+    def is_case(value: Any) -> bool:
+        return isinstance(value, dict) and any(column_name(key) in columns.request_names for key in value)
+
+    lines = filter(None, map(str.strip, io.StringIO(text, newline=None)))
+    first_line, more = next(lines, ""), next(lines, "")
+    spans_lines = first_line.endswith(("{", "[", ",", ":"))
+    if not (first_line.startswith("[") or (first_line.startswith("{") and (spans_lines or not more))):
+        return None
+    if isinstance(whole := _json(text, shown, 1), list):
+        return whole
+    lists = {key: value for key, value in whole.items() if isinstance(value, list) and value}
+    keys = [key for key, value in lists.items() if any(map(is_case, value))]
+    if is_case(whole):
+        return [whole] if spans_lines else None
+    if len(keys) > 1:
+        named = shorten(" and ".join(map(repr, keys)), 200)
+        raise UsageError(f"{shown} has cases under {named}. Save the list that you want as a file of its own.")
+    # Where no list has a request, the first of objects is read, so that the error names its fields.
+    keys = keys or [key for key, value in lists.items() if isinstance(value[0], dict)]
+    return lists[keys[0]] if keys else [whole]
+
+
 def _json(text: str, shown: str, line: int) -> Any:
     try:
         return map_strings(json.loads(text, object_pairs_hook=_once, parse_constant=lambda _: None), well_formed)
@@ -111,7 +150,7 @@ def _json(text: str, shown: str, line: int) -> Any:
         raise UsageError(
             f"{shown}:{line + error.lineno - 1} is not JSON at column {error.colno}, "
             f"{shorten(text[max(0, error.pos - 20) : error.pos + 20], 40)!r}: {error.msg.removesuffix(' at')}. "
-            "Write one whole object on each line, with no comments and no commas between them."
+            "Write one JSON list, or one whole object on each line, with no comments and no stray commas."
         ) from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{shown}:{line}: {error}. Correct it.") from None
