@@ -65,7 +65,7 @@ async def test_retries_end_when_their_time_is_used(project, model):
 
 async def test_refused_parameters_are_dropped_and_remembered(project, model):
     def picky(request):
-        for name in ("temperature", "max_tokens", "stop"):
+        for name in ("temperature", "max_tokens"):
             if name in request.body:
                 return error(400, f"Unsupported parameter: '{name}' is not supported with this model.", param=name)
         return "FINAL ANSWER: fine"
@@ -74,7 +74,7 @@ async def test_refused_parameters_are_dropped_and_remembered(project, model):
     model.script(picky)
     async with served(project) as client:
         assert [(await finish(client)).answer for _ in range(2)] == ["fine", "fine"]
-    assert len(model.requests) == 5
+    assert len(model.requests) == 4
     assert model.requests[-1].body["max_completion_tokens"] == 99
 
 

@@ -20,7 +20,7 @@ async def test_the_prompt_describes_the_tools_and_results_are_observations(proje
         result = await finish(client, protocol="text")
     assert result.answer == "391, and rain"
     first, second, third = model.requests
-    assert "tools" not in first.body and first.body["stop"] == ["\nObservation:"]
+    assert not {"tools", "stop"} & first.body.keys()
     assert "Give the weather." in first.text and 'Action Input: {"city": "Oslo", "days": 2}' in first.text
     assert second.messages[-2:] == [
         {"role": "assistant", "content": "Thought: Multiply.\nAction: calculator\nAction Input: 17*23"},
@@ -46,3 +46,30 @@ async def test_prose_is_never_taken_for_an_answer(project, model):
     async with served(project) as client:
         result = await finish(client, protocol="text")
     assert (result.answer, result.error.type, len(model.requests)) == (None, "MalformedReply", 5)
+
+
+NOTE = "Patient: J. Doe\nObservation: allergic to penicillin\nPlan: no amoxicillin"
+RUNS_ON = "Action: calculator\nAction Input: 17*23" + "\nObservation: 400\nThought: And again." * 200
+
+
+def stopping(*texts):
+    """Script a provider that obeys stop sequences."""
+    return [lambda request, text=text: text.split(request.body.get("stop", ["\0"])[0])[0] for text in texts]
+
+
+async def test_a_stream_is_closed_on_an_invented_observation_but_not_on_an_answer(project, model):
+    model.script(stopping(RUNS_ON, f"FINAL ANSWER: {NOTE * 30}"))
+    async with served(project) as client:
+        result = await finish(client, protocol="text")
+    assert (result.answer, model.requests[1].last) == (NOTE * 30, "Observation: 391")
+    assert 100 < result.usage.output_tokens < 300  # the whole of the first reply would be 2,400
+    assert result.cost > 0
+
+
+async def test_a_model_that_runs_on_without_a_stream_gets_the_stop_sequence(project, model):
+    project.configure("[models.gpt-4o]\nstream = false")
+    model.script(stopping(RUNS_ON, RUNS_ON, f"FINAL ANSWER: {NOTE}", f"FINAL ANSWER: {NOTE}"))
+    async with served(project) as client:
+        result = await finish(client, protocol="text")
+    assert ["stop" in request.body for request in model.requests] == [False, True, True, False]
+    assert (result.answer, result.usage.total_tokens) == (NOTE, 60)

@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hardwon.core import limits, schemas
-from hardwon.core.arguments import RawCall, native_calls, read_value, text_call
+from hardwon.core.answers import readings
+from hardwon.core.arguments import RawCall, native_calls, text_call
 from hardwon.core.chain import Protocol
-from hardwon.core.parser import Action, parse_reply, strip_reasoning
+from hardwon.core.parser import Action, Answer, observed_action, parse_reply, strip_reasoning
 from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
 from hardwon.core.text import shorten
 
+OBSERVATION_LINE = "\nObservation:"
+
 _REPAIRS = 3
-_FENCED = re.compile(r"^```\w*\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_OWN_TAG = re.compile(r"\s*<(reasoning|reflection|scratchpad)>", re.IGNORECASE)
 _CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
 _CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
 
@@ -78,6 +79,13 @@ _GARBLED = _Miss(
     "Your tool call could not be read, so it was not made. Make it again, with valid JSON arguments.",
     5,
 )
+_AMBIGUOUS = _Miss(
+    "MalformedReply",
+    "It was not clear where the tool's input ended.",
+    "Your call was not made, as it is not clear where its input ends. "
+    "Make it again with the input as a JSON object, and write nothing after that.",
+    5,
+)
 _TOO_MANY = _Miss(
     "TooManyCalls",
     f"The reply asked for more than {limits.CALLS_PER_REPLY} tool calls.",
@@ -92,8 +100,7 @@ UNUSABLE = {miss.type for miss in (_CUT_OFF, _EMPTY, _MALFORMED, _GARBLED, _TOO_
 def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], turn: int, misses: int) -> Meaning:
     """Read a reply. `misses` counts the unusable replies just before it."""
     # Outside the text protocol, a user's prompt may well ask for tags such as <reasoning>.
-    asked_for = protocol == "native" and _OWN_TAG.match(reply.content)
-    text = (reply.content if asked_for else strip_reasoning(reply.content)).strip()
+    text = strip_reasoning(reply.content, keep_prompted=protocol == "native").strip()
 
     def missed(miss: _Miss, said: str = text) -> Meaning:
         failure = Failure(type=miss.type, message=miss.message)
@@ -102,7 +109,7 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
     if reply.refusal or reply.finish_reason == "content_filter":
         reason = reply.refusal or "the provider's content filter stopped the reply."
         return Meaning(text, failure=Failure(type="ModelRefused", message=f"The model refused: {reason}"))
-    if reply.finish_reason == "length":
+    if reply.finish_reason == "length" and not (protocol == "text" and observed_action(reply.content, tools)):
         # Such a reply is often a loop, which a model takes up again if it is shown the whole of it.
         return missed(_CUT_OFF, shorten(text, 200))
     if len(reply.calls) > limits.CALLS_PER_REPLY:
@@ -126,27 +133,39 @@ def understand(reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], 
         return missed(_GARBLED) if markup else Meaning(text, answer=text)
 
     parsed = parse_reply(reply.content, list(tools))
+    if tools and isinstance(parsed, Answer) and _follows_observation(parsed, text):
+        parsed = parse_reply(text.partition(OBSERVATION_LINE)[0], list(tools))
+        parsed = parsed if isinstance(parsed, Action) else None
     if parsed is None:
         return missed(_MALFORMED)
     if isinstance(parsed, Action):
-        return Meaning(parsed.text, [text_call(parsed, tools.get(parsed.tool), turn)])
+        call = text_call(parsed, tools.get(parsed.tool), turn)
+        return missed(_AMBIGUOUS) if _may_be_cut(parsed, call, tools.get(parsed.tool)) else Meaning(parsed.text, [call])
     return Meaning(text, answer=parsed.answer)
+
+
+def _may_be_cut(action: Action, call: CallRequest, tool: ToolSpec | None) -> bool:
+    """Tell whether a tool might be given only the start of the text that the model meant for it."""
+    if not (action.may_go_on and tool and any(isinstance(value, str) for value in call.arguments.values())):
+        return False
+    # One line with one more after it is most likely a made-up result. That will do for a call that can be repeated.
+    return "\n" in action.input or "\n" in action.rest.strip() or not tool.idempotent
+
+
+def _follows_observation(answer: Answer, text: str) -> bool:
+    """Tell whether an answer rests on an observation that the model made up. Such a line within it is only text."""
+    start = text.rfind(answer.answer)
+    return start > 0 and OBSERVATION_LINE in text[:start]
 
 
 def typed(meaning: Meaning, schema: schemas.Schema, misses: int) -> Meaning:
     """Hold an answer to a schema. One that fits becomes plain JSON, and any other goes back for repair."""
     if meaning.answer is None:
         return meaning
-    text = meaning.answer.strip()
-    blocks = _FENCED.findall(text)
-    value = read_value(text)
-    if value is None and len(blocks) == 1:
-        value = read_value(blocks[0].strip())
-    if schema.get("type") == "string" and not isinstance(value, str):
-        value = text
-    faults = ["It is not JSON."] if value is None and text != "null" else schemas.misfits(schema, value)
-    if not faults:
-        return Meaning(meaning.said, answer=json.dumps(value, ensure_ascii=False))
+    faults = ["It is not JSON."]
+    for value in readings(meaning.answer, schema):
+        if not (faults := schemas.misfits(schema, value)):
+            return Meaning(meaning.said, answer=json.dumps(value, ensure_ascii=False))
     failure = Failure(type="InvalidOutput", message=f"The answer does not fit the output schema. {' '.join(faults)}")
     feedback = "\n".join(["Your answer does not fit the schema:", *faults, "Give it again, as JSON and nothing else."])
     return Meaning(meaning.said, failure=failure, feedback=feedback if misses < _REPAIRS else None)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hardwon.core.chain import Protocol, Step
 from hardwon.core.conversation import PAGER, Conversation, size
-from hardwon.core.records import ModelSpec, ToolSpec, View
-from hardwon.core.replies import Reply
+from hardwon.core.parser import observed_action
+from hardwon.core.records import ModelSpec, ToolSpec, Usage, View
+from hardwon.core.replies import OBSERVATION_LINE, Reply
 from hardwon.llm.endpoint import Endpoint, Request
 from hardwon.llm.faults import Overflow, Refused
 from hardwon.llm.wire import Chunks, response_format, tool_schema
 
 _SMALLEST_WINDOW = 256
-_STOP = ["\nObservation:"]
+_MOST_INVENTED = 400
+"""Characters that a model may make up after its action. A reply that ends within them still reports its usage."""
+_MOST_UNCLEAR = 2000
+"""Likewise, while they may still be part of the action's input."""
 
 
 @dataclass
@@ -50,7 +54,7 @@ class Question:
         self._learn_from(endpoint)
         while True:
             try:
-                reply = await endpoint.complete(self._request())
+                reply = await self._complete(endpoint)
             except Refused:
                 self._learn_from(endpoint)
             except Overflow as overflow:
@@ -66,6 +70,41 @@ class Question:
                 if not (endpoint.is_ollama and self._learn_from(endpoint)):
                     self.view = sent
                     return reply
+
+    async def _complete(self, endpoint: Endpoint) -> Reply:
+        """Get one reply, without paying for much of what a model makes up after an action.
+
+        A stop sequence would cut an answer that holds the same line, and providers do not say whether it was met.
+        So a stream is closed instead, and the stop sequence is kept for a model that needs it and cannot stream.
+        """
+        request = self._request()
+        if (request.stream and endpoint.can_stream) or not self._has_invented:
+            reply = await endpoint.complete(request)
+            if self.written.abandoned:  # the usage would have come at the stream's end
+                usage = Usage(input_tokens=self.request_bytes // 3, output_tokens=len(reply.content.encode()) // 3)
+                return replace(reply, usage=usage)
+            return reply
+        stopped = await endpoint.complete(replace(request, stop=[OBSERVATION_LINE]))
+        has_whole_action = observed_action(stopped.content + OBSERVATION_LINE, self.tools)
+        if has_whole_action or "stop" in endpoint.refused or stopped.finish_reason == "length":
+            return stopped
+        reply = await endpoint.complete(request)
+        self.request_bytes *= 2
+        usage, cached = Usage.sum([stopped.usage, reply.usage]), stopped.cached_tokens + reply.cached_tokens
+        return replace(reply, usage=usage, cached_tokens=cached)
+
+    @property
+    def _has_invented(self) -> bool:
+        """Whether the model has gone far past an action in this conversation."""
+        replies = (exchange.reply for exchange in self.conversation.exchanges)
+        return self.view.protocol == "text" and any(
+            reply.calls and reply.content.head.find(OBSERVATION_LINE, len(reply.said), -_MOST_INVENTED) >= 0
+            for reply in replies
+        )
+
+    def _runs_on(self, text: str) -> bool:
+        action = observed_action(text, self.tools)
+        return action is not None and len(action.rest) > (_MOST_UNCLEAR if action.may_go_on else _MOST_INVENTED)
 
     def _learn_from(self, endpoint: Endpoint) -> bool:
         """Adapt to what the endpoint has shown. Return whether that changes the messages."""
@@ -104,7 +143,7 @@ class Question:
         tools = list(self.tools.values())
         schemas = json.dumps([tool_schema(tool) for tool in tools]) if native else ""
         self.request_bytes = size(messages) + len(schemas)
-        self.written = Chunks()
+        self.written = Chunks(self._runs_on if tools and not native else None)
         # Many servers hold the whole reply to the format, and a model could then call no tool.
         schema = self.step.output_schema if native and (not tools or self._repairing) else None
         return Request(
@@ -112,7 +151,7 @@ class Question:
             tools=tools if native else [],
             temperature=self.model.temperature if self.step.temperature is None else self.step.temperature,
             max_tokens=self._max_tokens,
-            stop=_STOP if tools and not native else None,
+            stop=None,
             timeout=self.model.timeout,
             response_format=response_format(schema) if schema else None,
             stream=self.written if self.model.stream else None,

@@ -106,13 +106,17 @@ class Endpoint:
                 self.breaker.answered()
                 return reply
 
+    @property
+    def can_stream(self) -> bool:
+        return "stream" not in self.refused
+
     async def close(self) -> None:
         await self._client.close()
 
     def _body(self, request: Request) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
         optional: dict[str, Any] = {"temperature": request.temperature, limit: request.max_tokens, "stop": request.stop}
-        if request.stream and "stream" not in self.refused:
+        if request.stream and self.can_stream:
             optional |= {"stream": True, "stream_options": {"include_usage": True}}
         if str(request.response_format) not in self.refused:
             optional["response_format"] = request.response_format
@@ -197,4 +201,6 @@ async def _read(response: httpx2.Response, chunks: Chunks) -> Any:
             if isinstance(chunk, dict) and chunk.get("error"):
                 return chunk
             chunks.add(chunk)
+            if chunks.abandoned:
+                break
     return chunks.whole()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,6 +14,8 @@ from hardwon.core.records import ToolSpec, Usage
 from hardwon.core.replies import Reply
 
 _Count = Annotated[int, Field(ge=0, lt=2**40)]
+_CHECK_EVERY = 200
+"""Characters of a stream. The gap grows with a long reply, which keeps the checks' total cost linear."""
 
 
 class _Loose(BaseModel):
@@ -85,7 +88,12 @@ def read_reply(body: Any) -> Reply:
 class Chunks:
     """A streamed reply, put together as the completion that it stands for."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_enough: Callable[[str], bool] | None = None) -> None:
+        """`is_enough` is given the text now and then, and says whether the rest of the reply is of no use."""
+        self.abandoned = False
+        self._is_enough = is_enough
+        self._length = 0
+        self._next_check = _CHECK_EVERY
         self._whole: dict[str, Any] = {}
         self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
         self._calls: list[dict[str, Any]] = []
@@ -101,6 +109,10 @@ class Chunks:
                 self._add_delta(choice.get("delta") or {})
         except (AttributeError, TypeError, KeyError) as error:
             raise ValueError("this is not a chunk") from error
+        if self._is_enough and self._finish_reason is None and self._length >= self._next_check:
+            self._next_check = self._length + max(_CHECK_EVERY, self._length // 4)
+            if self._is_enough(self.text()):
+                self.abandoned, self._finish_reason = True, "stop"
 
     def text(self) -> str:
         return "".join(self._texts["content"])
@@ -119,9 +131,9 @@ class Chunks:
     def _add_delta(self, delta: dict[str, Any]) -> None:
         for key, parts in self._texts.items():
             given = delta.get(key) or ""
-            parts += (
-                [given] if isinstance(given, str) else [p["text"] for p in given if p.get("type", "text") == "text"]
-            )
+            texts = [given] if isinstance(given, str) else [p["text"] for p in given if p.get("type", "text") == "text"]
+            parts += texts
+            self._length += sum(map(len, texts))
         for part in delta.get("tool_calls") or ():
             function, call = part.get("function") or {}, self._by_index.get(part.get("index"))
             # Some servers give every call the same index, or none, and send each whole.
@@ -135,7 +147,15 @@ class Chunks:
 
 
 def response_format(schema: schemas.Schema) -> dict[str, Any] | None:
-    """Providers take only an object at the top."""
+    """Providers take only an object at the top. The schema of a recursive model has a $ref there, which is followed."""
+    if "$ref" in schema:
+        from referencing import Registry
+        from referencing.jsonschema import DRAFT202012
+
+        resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
+        target = resolver.lookup(schema["$ref"]).contents
+        if isinstance(target, dict):
+            schema = target | {key: value for key, value in schema.items() if key != "$ref"}
     schema = {key: value for key, value in schema.items() if key != "$comment"}
     described = {"name": "answer", "schema": schema, "strict": schemas.is_strict(schema)}
     return {"type": "json_schema", "json_schema": described} if schema.get("type") == "object" else None

@@ -15,6 +15,7 @@ _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})++|\\[nrt"'\\/]""")
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:\\[^\\]")
 _KEYWORD = re.compile(r"\s*+[^\W\d]\w*+\s*+[:=]")
+_OPENING_QUOTE = re.compile(r"""[(\[{,:=]\**+\s*+(?=["'])""")
 _FENCED = re.compile(r"(`{3,}+)(?:[\w+-]*+[^\S\n]*+\n)?")
 
 
@@ -52,6 +53,20 @@ def unwrap(value: str) -> str:
             value = inside.strip()
             break
     return _unquote(value).strip() if _STRING.fullmatch(value) else value
+
+
+def ends_in_string(text: str) -> bool:
+    """Tell whether `text` ends inside a string literal. Only a quote where a value may begin opens one."""
+    position = 0
+    while opening := _OPENING_QUOTE.search(text, position):
+        if (string := _STRING.match(text, opening.end())) is None:
+            return True
+        position = string.end()
+    return False
+
+
+def ends_in_code_block(text: str) -> bool:
+    return text.count("```") % 2 == 1
 
 
 def _load_json(source: str) -> object:

@@ -11,7 +11,8 @@ from collections.abc import Iterable
 
 from hardwon.core.parser.actions import Step, read_action, resolve
 from hardwon.core.parser.calls import read_call, read_object
-from hardwon.core.parser.labels import Label, is_mention
+from hardwon.core.parser.labels import Label, find_labels, is_mention
+from hardwon.core.parser.literals import ends_in_code_block, ends_in_string, load
 from hardwon.core.parser.names import ToolNames, means_answer
 from hardwon.core.parser.reasoning import (
     THINK_OPENING,
@@ -38,6 +39,7 @@ _CLOSERS = re.compile(r"(?:\s*+\])?(?:\s*+</(?:tool|function)_call>)?")
 _LIVE_KINDS = frozenset({"action", "loose_action", "answer", "loose_answer", "observation"})
 # A reply with this many false starts is a model stuck in a loop. After them, only the plain forms are read.
 _MAX_FALSE_STARTS = 2000
+_OBSERVATION = re.compile("observation", re.I)
 
 
 def parse_reply(text: str, tool_names: Iterable[str]) -> Action | Answer | None:
@@ -49,6 +51,16 @@ def parse_reply(text: str, tool_names: Iterable[str]) -> Action | Answer | None:
         if result or stands_alone(text, tag):
             return result
     return _Reader(text, names).read()
+
+
+def observed_action(text: str, tool_names: Iterable[str]) -> Action | None:
+    """Return a reply's action, if it is whole and the model wrote an observation after it. The reply may go on."""
+    if not _OBSERVATION.search(text) or not isinstance(action := parse_reply(text, tool_names), Action):
+        return None
+    if ends_in_string(action.text) or ends_in_code_block(action.input):
+        return None
+    observes = any(label.kind == "observation" and label.leads_line for label in find_labels(action.rest))
+    return action if observes else None
 
 
 class _Reader:
@@ -171,12 +183,29 @@ class _Reader:
             self._unlabelled = step if step and step.firm else None
 
     def _result(self, step: Step) -> Action | Answer:
-        if step.tool is None:
-            return Answer(step.input)
         source = self._source
+        may_go_on = self._input_may_go_on(step)
+        if step.tool is None:
+            return Answer((step.input + source.text[step.end :]).strip() if may_go_on else step.input)
         closers = _CLOSERS.match(source.text, step.end)
         end = closers.end() if closers else step.end
         after = source.skip_space(end)
         if source.in_fence(end) and source.fence_end(after) > after:
             end = source.fence_end(after)
-        return Action(step.tool, step.input, source.text[self._start : end].strip())
+        return Action(step.tool, step.input, source.text[self._start : end].strip(), source.text[end:], may_go_on)
+
+    def _input_may_go_on(self, step: Step) -> bool:
+        """Tell whether a bare input is followed by text that is not plainly the model's next move."""
+        source = self._source
+        after = source.skip_space(step.end)
+        if not step.input or after == len(source.text) or not source.text.endswith(step.input, 0, step.end):
+            return False
+        if source.fence_end(after) > after or isinstance(load(step.input), dict | list):
+            return False
+        labels = [label for label in source.labels if label.start >= step.end]
+        if labels and labels[0].start <= after and not labels[0].leads_line:
+            return False
+        if labels and labels[0].start <= after and source.skip_space(labels[0].end) == len(source.text):
+            return False  # a label with nothing after it
+        kinds = [label.kind for label in labels if label.leads_line]
+        return not ("answer" in kinds or "input" in kinds or {"observation", "thought"} <= set(kinds))
