@@ -142,6 +142,8 @@ class Loop:
     last_digest: int = 0
     repeats: int = 0
     """Turns in a row whose calls and results had the same digest."""
+    may_change: bool = False
+    """Whether any call of this turn may give another result later."""
     tries: int = 0
     waited: float = 0
     """How often, and for how many seconds, this turn's model call has been put off."""
@@ -251,6 +253,8 @@ class Called:
     ask_until: float | None = None
     ask_number: int = 0
     chain: bool = False
+    may_change: bool = False
+    """Whether the same call may give another result later, so that repeating it may be polling."""
 
 
 @dataclass
