@@ -131,13 +131,20 @@ async def test_a_stuck_agent_is_told_and_then_stopped(project, model):
 
 async def test_a_poll_goes_on_until_the_turns_are_used_up(project, model):
     states = iter(["läuft"] * 11 + ["fertig"])
-    poll = tool(name="poll")(lambda: next(states, "läuft"))
+    poll = tool(name="poll", idempotent=True)(lambda: next(states, "läuft"))
     model.script(lambda request: "done" if "fertig" in request.results else call("poll"))
     async with served(project, poll) as client:
         assert (await finish(client)).answer == "done"
         endless = await finish(client, max_turns=7)
     assert (endless.error.type, len(model.requests)) == ("AgentStuck", 13 + 7)
     assert "raise max_turns" in endless.error.message
+
+
+async def test_a_loop_on_a_plain_tool_ends_long_before_the_turns_do(project, model):
+    model.script(lambda request: call("send"))
+    async with served(project, tool(name="send")(lambda: "sent")) as client:
+        result = await finish(client, max_turns=100)
+    assert (result.error.type, len(model.requests)) == ("AgentStuck", 10)
 
 
 async def test_a_call_that_keeps_failing_is_no_poll(project, model):

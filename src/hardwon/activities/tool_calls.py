@@ -71,7 +71,9 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
         return entry
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
     digest = int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16)
-    return state.Called(digest, may_change=polling.may_change(entry, runtime.tools.get(entry.name)))
+    spec = start.tools.get(entry.name)
+    acts = spec is not None and (not spec.idempotent or spec.chain is not None)
+    return state.Called(digest, may_change=polling.may_change(entry, runtime.tools.get(entry.name)), acts=acts)
 
 
 @dataclass

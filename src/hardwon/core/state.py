@@ -144,6 +144,8 @@ class Loop:
     """Turns in a row whose calls and results had the same digest."""
     may_change: bool = False
     """Whether any call of this turn may give another result later."""
+    acts: bool = False
+    """Whether any call of this turn is to a tool that is not idempotent."""
     tries: int = 0
     waited: float = 0
     """How often, and for how many seconds, this turn's model call has been put off."""
@@ -255,6 +257,8 @@ class Called:
     chain: bool = False
     may_change: bool = False
     """Whether the same call may give another result later, so that repeating it may be polling."""
+    acts: bool = False
+    """Whether its tool is not idempotent, so that each repeat may be one more side effect."""
 
 
 @dataclass

@@ -10,6 +10,8 @@ from hardwon.workflows import budgets, calls
 from hardwon.workflows.node import Ending, Node
 
 MOST_REPEATS = 5
+MOST_REPEATS_THAT_ACT = 10
+"""A poll may be declared as a plain tool, but a loop on one must not act for as long as the turns last."""
 
 
 async def work(node: Node) -> Ending | None:
@@ -74,10 +76,12 @@ def _next_turn(node: Node, loop: Loop) -> Fault | None:
         stuck = f"The agent made the same call with the same result {loop.repeats} times in a row."
         if not loop.may_change:
             return Fault("AgentStuck", stuck)
+        if loop.acts and loop.repeats >= MOST_REPEATS_THAT_ACT:
+            return Fault("AgentStuck", f"{stuck} If the tool only checks on something, declare it idempotent.")
         # Until its result changes, a poll looks exactly like a loop. So only the limit on turns ends it.
         if out_of_turns:
             return Fault("AgentStuck", f"{stuck} If it was waiting, raise max_turns or let the tool wait longer.")
-    loop.may_change = False
+    loop.may_change = loop.acts = False
     if out_of_turns:
         return Fault(
             "MaxTurnsExceeded", f"The agent used all {node.plan.turns} turns without an answer. Raise max_turns."

@@ -36,4 +36,5 @@ async def _run_call(node: Node) -> bool | None:
     if node.parent and (loop := node.parent.frame.loop):
         loop.digest += called.digest  # a sum, as the calls end in any order
         loop.may_change |= called.may_change
+        loop.acts |= called.acts
     return True
