@@ -24,7 +24,7 @@ def usual_port(monkeypatch) -> None:
     monkeypatch.setattr(ModelServer, "usual_ports", (0,))
 
 
-def test_the_model_answers_and_comes_back_after_a_kill(new_stack, kill, is_gone, listeners):
+def test_the_model_answers_and_comes_back_after_a_kill(new_stack, kill, is_gone, listeners, shuts_out_others):
     stack = new_stack("a hôme")
     first = stack.start_model(REPO)
     assert (first.name, first.context_window) == (model_name(REPO), MODEL_CONTEXT_WINDOW)
@@ -33,9 +33,10 @@ def test_the_model_answers_and_comes_back_after_a_kill(new_stack, kill, is_gone,
     assert reply.usage.prompt_tokens > 7
     assert 0 < reply.usage.completion_tokens <= 12
     assert {host for host, _ in listeners(first.pid)} == {"127.0.0.1"}
+    assert [shuts_out_others(port) for _, port in listeners(first.pid)] == [True, True]  # the server's, the runner's
 
-    runners = psutil.Process(first.pid).children()
-    assert runners
+    runners = psutil.Process(first.pid).children(recursive=True)
+    assert len(runners) > 1
     kill(first.pid)
     second = stack.start_model(REPO)
     assert second.base_url == first.base_url

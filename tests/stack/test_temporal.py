@@ -11,15 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 
+import httpx2
 import psutil
 import pytest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from hardwon.core.errors import StackError
-from hardwon.stack import ports
-from hardwon.stack.process import Slot
+from hardwon.stack import access, ports
+from hardwon.stack.process import Slot, wait_until
 from hardwon.stack.temporal_server import TemporalServer
+from support.project import Project, Stack
 
 START = """
 import json, pathlib, sys
@@ -95,6 +97,54 @@ def test_the_server_is_detached_and_private(new_stack, tmp_path, monkeypatch, li
     assert not copy.temporal().running
     assert copy.down() == []
     assert stack.temporal().running
+
+
+async def test_an_open_server_is_replaced_by_one_for_its_owner_alone(
+    new_stack, tmp_path, monkeypatch, listeners, shuts_out_others, is_gone, kill
+):
+    def shut_ports(info):
+        return [shuts_out_others(port) for _, port in listeners(info.pid)]
+
+    def status():
+        return Project(tmp_path / "project", Stack(tmp_path / "home"), "").cli("status").stdout
+
+    stack = new_stack()
+    with monkeypatch.context() as as_release_0_1:
+        as_release_0_1.setattr(TemporalServer, "has_login", True)
+        old = stack.start_temporal()
+    (tmp_path / "home/stack/temporal/access.json").unlink()
+    client = await Client.connect(old.address)
+    run = await client.start_workflow("Any", id="unfinished", task_queue="nobody")
+    assert shut_ports(old) == [False] * 7
+    assert "Every user of this machine can reach it. Run `hardwon up`" in status()
+
+    new = stack.start_temporal()
+
+    assert is_gone(old.pid)
+    assert new == replace(old, pid=new.pid) == stack.start_temporal()
+    assert "Every user" not in status()
+    assert (await run.describe()).status == WorkflowExecutionStatus.RUNNING
+    page = f"{new.ui}/api/v1/namespaces/default/workflows/unfinished"
+    # The UI takes a second longer to find its server.
+    assert wait_until(lambda: run.result_run_id in httpx2.get(page, trust_env=False).text, 30)
+    assert shut_ports(new) == [True] * 7
+
+    kill(psutil.Process(new.pid).children()[0].pid)
+    assert wait_until(lambda: not stack.temporal().running, 30)
+    again = stack.start_temporal()
+    assert again.address == old.address
+    assert shut_ports(again) == [True] * 7
+
+
+def test_where_the_guard_cannot_run_the_owner_is_told(new_stack, monkeypatch):
+    monkeypatch.setattr(access, "guard_problem", lambda: "this is Darwin on arm64")
+    lines = []
+    stack = new_stack(report=lines.append)
+    info = stack.start_temporal()
+    assert info.running
+    assert "Every user of this machine can reach Temporal" in info.warning and "Darwin" in info.warning
+    assert stack.start_temporal() == info
+    assert lines.count(info.warning) == 1
 
 
 def test_a_taken_port_is_avoided_and_the_new_one_kept(new_stack):

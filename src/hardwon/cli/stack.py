@@ -94,4 +94,6 @@ def _print(services: dict[str, dict[str, Any]], as_json: bool) -> None:
         places = [facts.get(key) for key in ("address", "uri", "base_url", "error")]
         places.append(facts["running"] and facts.get("ui") and f"UI {facts['ui']}")
         say(f"{name:9} {'running' if facts['running'] else 'stopped':8} {'  '.join(filter(None, places))}".rstrip())
+        if warning := facts.get("warning"):
+            say(f"{'':9} {warning}")
     return None

@@ -48,6 +48,8 @@ class TemporalInfo:
     pid: int
     cli: str
     ui: str
+    warning: str | None = None
+    """Set while other users of the machine can reach the server."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class ModelInfo:
     name: str
     context_window: int
     pid: int
+    warning: str | None = None
+    """Set while other users of the machine can reach the server."""
 
 
 class LocalStack:
@@ -161,6 +165,7 @@ class LocalStack:
             pid=record.pid,
             cli=record.program,
             ui=f"http://{LOOPBACK}:{record.ports[1]}",
+            warning=self._temporal.warning(record),
         )
 
     def _describe_neo4j(self, record: Record) -> Neo4jInfo:
@@ -179,4 +184,5 @@ class LocalStack:
             name=model_name(record.serves),
             context_window=CONTEXT_WINDOW,
             pid=record.pid,
+            warning=self._model.warning(record),
         )

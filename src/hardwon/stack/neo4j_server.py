@@ -45,6 +45,7 @@ internal.dbms.bolt.netty_server_shutdown_quiet_period=0
 class Neo4jServer(Server):
     title = "Neo4j"
     usual_ports = (7687,)
+    has_login = True
     stop_seconds = 30
 
     def __init__(self, folder: Path, cache: Cache) -> None:

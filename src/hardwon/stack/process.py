@@ -62,15 +62,24 @@ class Slot:
         write_private(self._file, json.dumps(asdict(record)))
 
     def launch(
-        self, command: Sequence[str], env: Mapping[str, str], *, ports: Sequence[int] = (), serves: str = ""
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        ports: Sequence[int] = (),
+        serves: str = "",
+        wrapper: Sequence[str] = (),
     ) -> tuple[Record, subprocess.Popen[bytes]]:
-        """Start a program in a session of its own, with the folder as its working directory."""
+        """Start a program in a session of its own, with the folder as its working directory.
+
+        A `wrapper` is a command that runs the program. Its process is then the one recorded.
+        """
         token = secrets.token_hex(16)
         with suppress(FileNotFoundError):
             self.log.replace(self.folder / "previous.log")
         with self.log.open("ab") as log:
             child = subprocess.Popen(
-                [*_GATE, *command],
+                [*_GATE, *wrapper, *command],
                 cwd=self.folder,
                 env={**env, _TOKEN: token},
                 stdin=subprocess.PIPE,
@@ -143,9 +152,14 @@ class Slot:
             with suppress(psutil.Error, OSError):
                 if pid != record.pid and os.getsid(pid) == record.pid:
                     process = psutil.Process(pid)
-                    if process.environ().get(_TOKEN) == record.token:
+                    if _exiting(process) or process.environ().get(_TOKEN) == record.token:
                         members.append(process)
         return members
+
+
+def _exiting(process: psutil.Process) -> bool:
+    """A dying process loses its memory, and so its token, before it frees its ports."""
+    return process.memory_info().vms == 0
 
 
 def _ended(process: psutil.Process) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hardwon.core.errors import StackError
-from hardwon.stack import ports
+from hardwon.stack import access, ports
 from hardwon.stack.cache import Cache
 from hardwon.stack.files import locked, quote_log, read_end, remove_tree
 from hardwon.stack.process import Record, Slot, wait_until
@@ -25,6 +25,8 @@ class Server(ABC):
     title: str
     usual_ports: tuple[int, ...]
     stop_seconds: float
+    has_login = False
+    """A server without a login runs under the guard, which shuts out the machine's other users."""
     serves = ""
     """A running server that was started to serve something else is replaced."""
 
@@ -33,6 +35,7 @@ class Server(ABC):
         self.data = folder / "data"
         self.slot = Slot(folder)
         self.cache = cache
+        self._access = access.AccessFile(folder)
         # Exists until a first start succeeds. Neither database can open a store that it only half created.
         self._unfinished = folder / "data.unfinished"
 
@@ -57,7 +60,11 @@ class Server(ABC):
 
     def current(self) -> Record | None:
         record = self.slot.read()
-        return record if record and record.serves == self.serves and self.running(record) else None
+        return record if record and self._is_wanted(record) and self.running(record) else None
+
+    def warning(self, record: Record) -> str | None:
+        """Return what to tell the owner if the server is running and other users can reach it."""
+        return self._access.warning(record) if not self.has_login and self.running(record) else None
 
     def start(self) -> Record:
         self.install()
@@ -71,6 +78,10 @@ class Server(ABC):
         with self._lock():
             return self.slot.stop(self.stop_seconds)
 
+    def _is_wanted(self, record: Record) -> bool:
+        """Whether the process was launched as it would be now. Release 0.1 launched servers without the guard."""
+        return record.serves == self.serves and (self.has_login or self._access.covers(record))
+
     def _lock(self) -> AbstractContextManager[None]:
         waiting = f"Waiting for another command that is starting or stopping {self.title}"
         return locked(self.folder / "lock", lambda: self.cache.report(waiting))
@@ -79,7 +90,7 @@ class Server(ABC):
         self.cache.report(f"Starting {self.title}")
         previous = self.slot.read()
         # An interrupted command leaves its server starting.
-        if previous and previous.serves == self.serves and self._comes_up(previous):
+        if previous and self._is_wanted(previous) and self._comes_up(previous):
             return self._mark_ready(previous)
         self.slot.stop(self.stop_seconds)
         unexplained = 0
@@ -113,7 +124,13 @@ class Server(ABC):
             remove_tree(self.data)
             self.data.mkdir()
         command, env = self.prepare(chosen)
-        return self.slot.launch(command, env, ports=chosen, serves=self.serves)[0]
+        problem = None if self.has_login else access.guard_problem()
+        guard = () if self.has_login or problem else access.GUARD
+        if guard:
+            env = env | access.GUARD_ENVIRONMENT
+        record, _ = self.slot.launch(command, env, ports=chosen, serves=self.serves, wrapper=guard)
+        self._access.write(record, access.open_warning(self.title, problem) if problem else None)
+        return record
 
     def _comes_up(self, record: Record) -> bool:
         ready = False
@@ -137,4 +154,6 @@ class Server(ABC):
         self._unfinished.unlink(missing_ok=True)
         record = replace(record, ready=True)
         self.slot.write(record)
+        if warning := self.warning(record):
+            self.cache.report(warning)
         return record
