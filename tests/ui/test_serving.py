@@ -6,15 +6,14 @@ import os
 import re
 import signal
 import socket
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx2
 import pytest
 
 from hardwon import UsageError
+from hardwon.stack import sockets
 from hardwon.testing import call
-from hardwon.ui import sockets
 from hardwon.ui.guard import choose_token
 from support.chains import chain
 from support.project import until
@@ -86,7 +85,7 @@ def test_there_is_a_token_wherever_visitors_cannot_be_told_apart(monkeypatch):
         assert choose_token(far, TOKEN) == TOKEN
         with pytest.raises(UsageError, match="16 or more"):
             choose_token(far, "short")
-        monkeypatch.setattr(sockets, "Path", lambda folder, table: Path("/no/such/folder", table))
+        monkeypatch.setattr(sockets, "_NETLINK_SOCK_DIAG", 9999)
         assert choose_token(near, None)
 
 

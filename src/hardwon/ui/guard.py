@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
 from hardwon.core.urls import is_loopback
-from hardwon.ui import sockets
+from hardwon.stack import sockets
 
 TOKEN_VARIABLE = "HARDWON_UI_TOKEN"
 
