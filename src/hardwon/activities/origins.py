@@ -11,8 +11,8 @@ from hardwon.activities.snapshot import Snapshot
 from hardwon.core import checking, ids
 from hardwon.core.chain import Chain
 from hardwon.core.errors import UsageError, suggest
-from hardwon.core.inputs import DEFAULT_SCOPE, AnyInput, ForkInput, RetryInput, RunInput
-from hardwon.core.records import Mark, Retried, RunEnd, RunStart, ToolCall
+from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput
+from hardwon.core.records import DEFAULT_SCOPE, Mark, Retried, RunEnd, RunStart, ToolCall
 from hardwon.core.text import shorten
 from hardwon.core.validation import refusal
 from hardwon.journal.deriving import Copier
@@ -21,7 +21,7 @@ from hardwon.journal.reading import RunTree, StepTree, read_tree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 
-_INHERITED = {"scope", "metadata", "lessons", "learn", "protocol", "model", "guarded", "keys"}
+_INHERITED = {"scope", "names_default", "metadata", "lessons", "learn", "protocol", "model", "guarded", "keys"}
 _NEVER_MADE = ("BadArguments", "ApprovalRejected", "ApprovalTimedOut", "ToolMissing")
 
 
@@ -65,7 +65,8 @@ class Origins:
 
     async def _request(self, given: RunInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
         fields = given.model_dump(include=_INHERITED) | {
-            "scope": given.scope or DEFAULT_SCOPE,
+            "scope": given.scope or self.settings.file.scope or DEFAULT_SCOPE,
+            "names_default": (given.scope or self.settings.file.scope) == DEFAULT_SCOPE,
             "digest": given.digest(),
         }
         inputs = given.inputs
@@ -75,6 +76,7 @@ class Origins:
             began = copier.tree.start
             inputs = await copier.origin.value(began.inputs) | inputs
             fields |= {"scope": began.scope, "derived_from": began.execution, "derivation": "follow-up"}
+            fields["names_default"] = bool(began.names_default)
             fields |= {"protocol": given.protocol or began.protocol, "model": given.model or began.model}
             fields |= {"lessons": given.lessons and began.lessons, "learn": given.learn and began.learn}
         inputs = snapshot.with_defaults(resolved.chain, inputs)

@@ -40,7 +40,6 @@ from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import step_call
 from hardwon.learning.experience import fault_of
-from hardwon.learning.lessons import is_cure
 from hardwon.tools import calling
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
 
@@ -215,7 +214,8 @@ class _ToolCall:
         if not tool.context_parameters:
             return None
         inputs = json.loads(await self._run.text(await self._inputs()))
-        return ToolContext(self._begin.scope, inputs, self._run.execution, self._key, self._runtime.deps)
+        named = self._start.shares_text(self._begin.scope)
+        return ToolContext(self._begin.scope, inputs, self._run.execution, self._key, self._runtime.deps, named)
 
     async def _inputs(self) -> Text:
         """Return those of the nearest chain that a step started. The inputs of a called chain are a model's choice."""
@@ -267,9 +267,10 @@ class _ToolCall:
                 self._request.name,
                 await self._arguments(),
             )
-            lesson = await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster))
+            named = self._start.shares_text(self._begin.scope)
+            lesson = await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster, named))
         # A cure that the task came with has not helped, and told again it keeps a model from finding its own.
-        if lesson and any(given.cluster == lesson.cluster and is_cure(given) for given in self._begin.lessons):
+        if lesson and any(given.cluster == lesson.cluster and given.cured for given in self._begin.lessons):
             lesson = None
         cure = prompts.render("cure", lesson=lesson) if lesson else ""
         between = f"\n\n{cure}\n\n" if cure else "\n"

@@ -15,5 +15,5 @@ Call = Annotated[str | None, Option(metavar="NAME", help="Which one, if several 
 By = Annotated[str | None, Option(metavar="NAME", help="Who answers. By default, your user name.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Kept in the record. After a rejection, the agent reads it.")]
 AnyScope = Annotated[str | None, Option(metavar="NAME", help="Only this scope.")]
-OneScope = Annotated[str, Option(metavar="NAME", help="Whose lessons.")]
+OneScope = Annotated[str | None, Option(metavar="NAME", help="Whose lessons.")]
 Since = Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")]

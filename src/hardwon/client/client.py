@@ -12,7 +12,7 @@ from typing import Any, Self, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecution
 
-from hardwon.activities.launching import launch, new_execution_id, outlived
+from hardwon.activities.launching import launch, new_execution_id, outlived, scope_facts
 from hardwon.client import listing
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
@@ -60,7 +60,7 @@ class Client:
         memory = self.services.open_memory(self.graph)
         assert memory
         self._embedder = memory.index.embedder
-        return ProjectMemory(memory, self.journal.scrub)
+        return ProjectMemory(memory, self.journal.scrub, self.services.settings.file.scope)
 
     async def start(
         self, request: str, *, id: str | None = None, task_queue: str | None = None, **options: Unpack[RunOptions]
@@ -107,7 +107,7 @@ class Client:
     async def submit(self, given: AnyInput, execution: str, id: str | None, queue: str) -> RunHandle:
         """Start a workflow. If its id is taken by the same request, return a handle on that run."""
         check_id(id)
-        given, facts = await self.pinned(given), {}
+        given, facts = await self.pinned(given), scope_facts(given, self.services.settings.file.scope)
         if caller := current_traceparent() or self.services.settings.env.get("TRACEPARENT"):
             facts["traceparent"] = caller
         if isinstance(given, RetryInput):

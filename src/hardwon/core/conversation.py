@@ -61,12 +61,7 @@ class Exchange:
         return self.reply.failure is not None and self.reply.failure.type == COPIED
 
     def without_lessons(self) -> Exchange:
-        def bare(result: ToolCall) -> ToolCall:
-            before, _, after = result.output.head.partition(result.cure)
-            error = f"{before.rstrip()}\n{after.lstrip()}".rstrip()
-            return result.model_copy(update={"output": Text(head=error, size=len(error))})
-
-        return replace(self, results=[bare(result) if result.cure else result for result in self.results])
+        return replace(self, results=[result.without_lesson() if result.cure else result for result in self.results])
 
     def _reply(self, protocol: Protocol, clip: int) -> list[Message]:
         if self.is_copied:

@@ -17,6 +17,9 @@ FORMAT = 1
 CANCELLED = "Cancelled"
 """The type of failure of a tool call that its run's end cut short."""
 
+DEFAULT_SCOPE = "default"
+"""Where runs with no scope are kept."""
+
 TOOL_TIMEOUT = 300.0
 
 Status = Literal["completed", "failed", "cancelled", "skipped"]
@@ -128,6 +131,11 @@ class Lesson(Record):
     """The one that it was learnt from."""
     failing_call: str | None = None
     tool: str | None = None
+    has_values: bool = True
+    """Whether it may quote the run that it was learnt from."""
+    cured: bool = False
+    working_calls: list[str] | None = None
+    """The calls of the cure, as far as they may be quoted. Release 0.1 kept them only in the lesson's text."""
 
 
 class Approach(Record):
@@ -177,6 +185,12 @@ class RunStart(Record):
     """In a fork: the idempotency keys of the origin's calls, which the same calls get again."""
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
+    names_default: bool | None = None
+    """Whether the scope "default" was named, and not just fallen back on. None if its origin is in release 0.1."""
+
+    def shares_text(self, scope: str) -> bool:
+        """Whether this run's steps with that scope and other runs of it may see each other's text."""
+        return scope != DEFAULT_SCOPE or bool(self.names_default)
 
 
 class RunEnd(Record):
@@ -342,6 +356,11 @@ class ToolCall(Call):
     cure: str = ""
     """The part of the output that tells that lesson."""
     failure: Failure | None = None
+
+    def without_lesson(self) -> ToolCall:
+        before, _, after = self.output.head.partition(self.cure)
+        error = f"{before.rstrip()}\n{after.lstrip()}".rstrip()
+        return self.model_copy(update={"output": Text(head=error, size=len(error)), "lesson": None, "cure": ""})
 
 
 class Verdict(Work):

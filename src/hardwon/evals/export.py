@@ -80,6 +80,6 @@ async def _row(journal: Journal, start: RunStart) -> Row:
         "expected": expected if len(as_text(expected)) < SHOWN else None,  # an eval's run keeps only its start
         # A default is the chain's and not the case's, and a variant may well change it.
         "inputs": {name: value for name, value in inputs.items() if name not in defaults or defaults[name] != value},
-        "scope": start.scope,
+        "scope": start.scope if start.shares_text(start.scope) else None,
         "error": f"{end.failure.type}: {end.failure.message[:500]}" if end and end.failure else None,
     }

@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from hardwon.activities.definitions import HEARTBEAT
-from hardwon.activities.launching import launch, new_execution_id
+from hardwon.activities.launching import launch, new_execution_id, scope_facts
 from hardwon.activities.runtime import Runtime
 from hardwon.client.client import Client
 from hardwon.client.foreground import Attend
@@ -121,6 +121,7 @@ class Trials:
         temporal, journal = self._client.temporal, self._client.journal
         execution, queue = new_execution_id(), queues.eval_runs(journal.project, self._plan.id)
         facts = {"retry": given.retry} if isinstance(given, RetryInput) else {}
+        facts |= scope_facts(given, self._client.services.settings.file.scope)
         self._begun.add(execution)
         await launch(temporal, journal, given, execution, id, queue, facts, by_journal=True)
         handle = await self._find(id)

@@ -23,6 +23,7 @@ from hardwon.core.records import (
     Verdict,
     Work,
 )
+from hardwon.core.sharing import without_others_text
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import RunTree, StepTree
 
@@ -37,6 +38,7 @@ class Copier:
 
     def __post_init__(self) -> None:
         self._below = self.tree.children()
+        self._scopes = {step.frame: step.begin.scope for step in self.tree.steps}
 
     async def good_work(self, steps: Collection[int], change: Callable[[Step], Step] = lambda step: step) -> None:
         """Copy what some of the chain's steps finished. `change` applies to the frames that will go on."""
@@ -148,6 +150,8 @@ class Copier:
         return kind == "r" and _is_final(parent.notes.get(ids.verdict(parent.frame, number)))
 
     async def _write(self, position: str, entry: Record, *fresh: str) -> None:
+        start = self.tree.start
+        entry = without_others_text(entry, start, self._scopes.get(ids.owner(position) or "", start.scope))
         changes: dict[str, Any] = {name: time.time() for name in ("time", "ended") if hasattr(entry, name)}
         for name, value in entry:
             if isinstance(value, Text) and name not in fresh:

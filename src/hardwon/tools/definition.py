@@ -40,6 +40,8 @@ class ToolContext:
     """The same at every attempt of one call, and where a retry or a fork makes that call again."""
     deps: Any = None
     """What the project's `@lifespan` yielded."""
+    scope_named: bool = False
+    """False in a run with no scope, whose `scope` is "default" and which is a stranger to the other runs there."""
 
 
 class BadArguments(Exception):

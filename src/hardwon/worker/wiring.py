@@ -19,6 +19,7 @@ from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.pacing import Pacer
 from hardwon.learning.recall import Memory, describe_past_runs
+from hardwon.learning.redaction import Redactor
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
@@ -87,6 +88,8 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
             pacer=Pacer(journal.store),
             tools=await all_tools(settings, toolbox, memory),
         )
+        if memory:
+            memory.index.redactor = Redactor(runtime.tools)
         stack.push_async_callback(runtime.endpoints.close)
         projections |= _span_sinks(runtime, store, stack)
         if toolbox.lifespan:

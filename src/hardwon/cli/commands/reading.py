@@ -64,7 +64,7 @@ def failures(
 @app.command()
 def lessons(
     request: Annotated[str, Argument(metavar="REQUEST", help="A request, or - to read it from stdin.")],
-    scope: OneScope = "default",
+    scope: OneScope = None,
     tools: Annotated[
         list[str] | None, Option("--tool", metavar="NAME", help="As for a step with just these tools.")
     ] = None,
@@ -87,7 +87,7 @@ def teach(
         str | None, Option("--for", metavar="REQUEST", help="An example of the requests that need it.")
     ] = None,
     edit: Annotated[str | None, Option(metavar="ID", help="Replace this failure's or cluster's lesson.")] = None,
-    scope: OneScope = "default",
+    scope: OneScope = None,
     tool: Annotated[str | None, Option(metavar="NAME", help="Give it only to steps that have this tool.")] = None,
     as_json: Json = False,
 ) -> None:
