@@ -23,6 +23,7 @@ from support.project import scratch_project
 from support.served import finish, served
 
 SETTINGS = """
+    scope = "office"
     model = "local"
 
     [models.local]

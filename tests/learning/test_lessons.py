@@ -3,6 +3,7 @@ from hardwon.testing import call, calls, error, say
 from support.project import Project
 from support.served import finish, served
 
+TEAM = 'scope = "team"'
 HEADING = "LESSONS FROM PAST FAILURES"
 REQUEST = "implement authentication system"
 SIMILAR = "Implement user authentication with JWT"
@@ -25,7 +26,7 @@ async def test_a_failure_reaches_every_step_of_similar_requests_and_no_others(pr
         await finish(client, REQUEST, chain="plan")
         await prompt_for(client, model, SIMILAR, chain="plan")
         for request in model.requests[-2:]:
-            assert HEADING in request.last and "The spec has no goal" in request.last
+            assert HEADING in request.last and "The model refused" in request.last and "no goal" not in request.last
         assert HEADING not in await prompt_for(client, model, "Write the specification of a garden shed", chain="plan")
         assert HEADING not in await prompt_for(client, model, SIMILAR, scope="another customer")
         assert HEADING not in await prompt_for(client, model, SIMILAR, lessons=False)
@@ -35,6 +36,7 @@ async def test_a_failure_reaches_every_step_of_similar_requests_and_no_others(pr
 
 
 async def test_a_fork_gets_its_origins_lessons_and_none_that_came_later(project, model):
+    project.configure(TEAM)
     model.script([call("fail", reason="No salt."), "done", call("fail", reason="No pepper."), "done"])
     async with served(project, fail) as client:
         await finish(client, REQUEST)
@@ -46,6 +48,8 @@ async def test_a_fork_gets_its_origins_lessons_and_none_that_came_later(project,
 
 
 async def test_recovered_errors_teach_at_most_three_masked_lessons_and_are_not_stored_again(project, model):
+    project.configure(TEAM)
+
     @tool
     def check(rule: int) -> str:
         raise ToolError(f"rule {'ABCD'[rule]} for ada@example.com, card 4111 1111 1111 1111")
@@ -70,6 +74,7 @@ async def test_an_outage_or_a_bad_key_is_recorded_and_teaches_nothing(project, m
 
 
 async def test_past_runs_finds_similar_runs_and_failures_of_its_own_scope(project, model):
+    project.configure(TEAM)
     model.script([call("fail", reason="No salt."), "Use bcrypt.", "Secret plan."])
     chain = {"steps": [{"name": "look", "tools": ["past_runs"]}]}
     async with served(project, fail) as client:

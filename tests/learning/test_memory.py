@@ -7,6 +7,7 @@ from hardwon.learning import recall
 from hardwon.testing import ScriptedModel, call, error, say
 from support.served import finish, served, soon
 
+TEAM = 'scope = "team"'
 HEADING = "LESSONS FROM PAST FAILURES"
 BOOKING = "Reserve a table at an Italian restaurant for Friday"
 PARAPHRASE = "book us dinner somewhere that serves pasta this weekend"
@@ -41,6 +42,7 @@ def learnt(project):
 
 
 async def test_a_recovery_teaches_what_worked_to_requests_that_mean_the_same(project, model):
+    project.configure(TEAM)
     recovers(model)
     async with served(project, book, menu) as client:
         first = await finish(client, BOOKING)
@@ -62,6 +64,7 @@ async def test_a_recovery_teaches_what_worked_to_requests_that_mean_the_same(pro
 
 
 async def test_an_error_that_was_solved_before_comes_with_its_cure_whatever_the_request(project, model):
+    project.configure(TEAM)
     async with served(project, book, menu) as client:
         recovers(model)
         await finish(client, BOOKING)
@@ -186,7 +189,7 @@ async def test_another_embedding_model_takes_over_in_the_background_and_words_se
 
 async def test_a_model_can_word_the_lesson_once_for_a_cluster(project, model):
     with ScriptedModel([error(503), say("Write dates as DD.MM.YYYY.")]) as writer:
-        project.configure(f'[learning]\nwriter = "scribe"\n[models.scribe]\nbase_url = "{writer.url}"')
+        project.configure(f'{TEAM}\n[learning]\nwriter = "scribe"\n[models.scribe]\nbase_url = "{writer.url}"')
         async with served(project, book, menu, keep_house=True) as client:
             runs = []
             for _ in range(2):
@@ -235,7 +238,7 @@ async def test_a_first_cure_brings_a_retired_lesson_back(project, model):
         assert not (await client.memory.recall(BOOKING)).lessons
         recovers(model)
         await finish(client, UNRELATED)
-        assert "what worked was" in (await client.memory.recall(BOOKING)).lessons[0].lesson
+        assert "What worked: date: " in (await client.memory.recall(BOOKING)).lessons[0].lesson
 
 
 async def test_a_tools_bad_key_teaches_nothing_and_two_tools_with_one_error_are_two_failures(project, model):
@@ -263,6 +266,7 @@ async def test_errors_of_an_agent_that_has_lost_its_way_are_not_tied_to_its_requ
 
 
 async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_at_it_alone(project, model):
+    project.configure(TEAM)
     cancelled = []
 
     @tool
@@ -287,6 +291,7 @@ async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_a
 
 
 async def test_neither_a_rounded_amount_nor_another_requests_amount_reaches_later_runs(project, model):
+    project.configure(TEAM)
     refunded = []
 
     @tool
@@ -310,6 +315,8 @@ async def test_neither_a_rounded_amount_nor_another_requests_amount_reaches_late
 
 
 async def test_beside_a_cure_no_invented_tool_is_quoted_and_half_a_job_is_no_approach(project, model):
+    project.configure(TEAM)
+
     @tool
     def unlock_file(name: str):
         return "unlocked"

@@ -64,7 +64,7 @@ def test_a_run_is_one_tree_with_usage_attempts_and_no_content(shop, model, colle
     assert (root["hardwon.execution.id"], root["hardwon.usage.total_tokens"]) == (result["id"], 30)
     assert (root["langsmith.metadata.ticket"], root["langsmith.span.tags"]) == ("4711", "hardwon,two,beta")
     assert sum(span["gen_ai.usage.input_tokens"] or 0 for span in collector.spans) == 20
-    assert retried["hardwon.attempts"] == 2 and "overloaded" in values(retried.events[0].attributes)["error.message"]
+    assert retried["hardwon.attempts"] == 2 and values(retried.events[0].attributes).keys() == {"attempt", "error.type"}
     assert retried.start_time_unix_nano / 1e9 <= model.requests[0].time
     assert slow.start_time_unix_nano / 1e9 <= model.requests[2].time <= slow.end_time_unix_nano / 1e9 - 0.3
     assert [span.status.code for span in (slow, failed, root)] == [1, 2, 2]

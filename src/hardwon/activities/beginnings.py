@@ -14,10 +14,11 @@ from hardwon.activities.snapshot import with_defaults
 from hardwon.core import checking, ids, limits, state, templates
 from hardwon.core.chain import DEFAULT_CONCURRENCY, Budget, Chain
 from hardwon.core.errors import UsageError
-from hardwon.core.records import Decision, Failure, Prior, RunStart, StepBegin, StepEnd, Text
+from hardwon.core.records import Decision, Failure, Lesson, Prior, RunStart, StepBegin, StepEnd, Text
 from hardwon.core.text import shorten
 from hardwon.journal.closing import Outcome, close_step
 from hardwon.journal.journal import RunJournal
+from hardwon.learning.recall import MOST, Memory, Recalled
 
 _TOPIC = 2000
 
@@ -72,7 +73,7 @@ async def _begin(runtime: Runtime, place: Place) -> StepBegin:
         if step.when and not await place.compute(step.when, templates.holds):
             await close_step(run, place.frame, Outcome("skipped"))
         elif step.shape == "agent":
-            fields |= await _agent(runtime, place)
+            fields |= await _agent(runtime, place, follows_up=prior.asked_at > 0)
         else:
             fields |= await {"tool": _tool, "each": _fan_out}.get(step.shape, _chain)(place)
     except UsageError as error:
@@ -81,20 +82,19 @@ async def _begin(runtime: Runtime, place: Place) -> StepBegin:
     return await run.put(ids.begin(place.frame), StepBegin(**fields))
 
 
-async def _agent(runtime: Runtime, place: Place) -> dict[str, Any]:
+async def _agent(runtime: Runtime, place: Place, *, follows_up: bool) -> dict[str, Any]:
     start, step = place.start, place.step
     system, task = await place.render(step.system), await place.prompt()
-    asked, topic = time.time(), (place.outer and place.outer.topic) or start.request.head
+    asked = time.time()
     original = await _original(runtime, place)
     # What reviewers found before is for the agent, and would bias the next reviewer.
     recalls = place.kind != "r" and original is None
-    recalled = (
-        await runtime.remembered(
-            start, lambda memory: memory.recall(topic, place.scope, step.tools, start.execution, step.name)
-        )
-        if recalls
-        else original
-    )
+    recalled: Recalled | None = None
+    if recalls:
+        earlier = await _began_in_origin(runtime, place) if follows_up else None
+        recalled = await runtime.remembered(start, lambda memory: _recall(memory, place, earlier))
+    elif original:
+        recalled = Recalled(await _inherited(runtime, place, original.lessons), original.approach)
     lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
     return {
         "task": await place.run.keep(task),
@@ -106,12 +106,35 @@ async def _agent(runtime: Runtime, place: Place) -> dict[str, Any]:
     }
 
 
+async def _recall(memory: Memory, place: Place, earlier: StepBegin | None) -> Recalled:
+    """A follow-up such as "Yes, go ahead" resembles nothing, so it keeps the lessons of the message before it."""
+    start, step = place.start, place.step
+    topic, named = (place.outer and place.outer.topic) or start.request.head, start.shares_text(place.scope)
+    found = await memory.recall(topic, place.scope, step.tools, start.execution, step.name, named=named)
+    if earlier is None or earlier.scope != place.scope:
+        return found
+    clusters = {lesson.cluster for lesson in found.lessons}
+    kept = {lesson.id: lesson.score for lesson in earlier.lessons if lesson.cluster not in clusters}
+    return replace(found, lessons=[*found.lessons, *await memory.lessons(kept, named)][: 2 * MOST])
+
+
+async def _inherited(runtime: Runtime, place: Place, lessons: list[Lesson]) -> list[Lesson]:
+    """Return the lessons of a fork's origin. Release 0.1 gave them with values even where no scope was named."""
+    if place.start.shares_text(place.scope) or not any(lesson.has_values for lesson in lessons):
+        return lessons
+    scores = {lesson.id: lesson.score for lesson in lessons}
+    return await runtime.remembered(place.start, lambda memory: memory.lessons(scores, named=False)) or []
+
+
+async def _began_in_origin(runtime: Runtime, place: Place) -> StepBegin | None:
+    origin = place.start.derived_from
+    return await runtime.journal.run(origin).get(ids.begin(place.frame), StepBegin) if origin else None
+
+
 async def _original(runtime: Runtime, place: Place) -> StepBegin | None:
     """Return how this step began in a fork's origin. With other lessons, a fork would not show what its change did."""
     start, step = place.start, place.step
-    if start.derivation != "fork" or not start.derived_from:
-        return None
-    began = await runtime.journal.run(start.derived_from).get(ids.begin(place.frame), StepBegin)
+    began = await _began_in_origin(runtime, place) if start.derivation == "fork" else None
     if began is None or not began.opening:
         return None
     here = (step.name, step.tools, place.scope, place.outer.topic if place.outer else None)

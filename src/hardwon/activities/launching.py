@@ -17,8 +17,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core import ids, limits, queues
 from hardwon.core.errors import UsageError
-from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
-from hardwon.core.records import RunStart, StepBegin
+from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
+from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin
 from hardwon.core.state import CHAIN_WORKFLOW, MEMO
 from hardwon.core.text import map_strings
 from hardwon.core.validation import validate
@@ -30,6 +30,13 @@ _TASK_TIMEOUT = timedelta(seconds=3)
 
 def new_execution_id() -> str:
     return ids.execution_id(time.time(), uuid.uuid4().hex)
+
+
+def scope_facts(given: AnyInput, project_scope: str | None) -> dict[str, Any]:
+    """Return the scope for a workflow's memo, by which `forget` finds a run that no worker has begun."""
+    if not isinstance(given, RunInput):
+        return {}
+    return {"scope": given.scope or (None if given.continues else project_scope or DEFAULT_SCOPE)}
 
 
 async def launch(
@@ -52,7 +59,7 @@ async def launch(
         payload = {VERBATIM: data.decode()}
     memo = {"execution": execution, "project": journal.project, **facts}
     if isinstance(given, RunInput):
-        memo |= {"digest": given.digest(), "scope": given.scope or (None if given.continues else DEFAULT_SCOPE)}
+        memo = scope_facts(given, None) | memo | {"digest": given.digest()}
     retry = isinstance(given, RetryInput)
     try:
         started = await temporal.start_workflow(
@@ -90,7 +97,7 @@ async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any
         **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
         "request": await run.text(begin.task),
         "chain": begin.step.chain,
-        "scope": begin.scope,
+        "scope": begin.scope if start.shares_text(begin.scope) else None,
         "inputs": await run.value(begin.inputs) if begin.inputs else {},
         "metadata": {"started_by": run.execution},
     }
@@ -104,9 +111,10 @@ async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any
     else:
         await launch(temporal, run.journal, checked, new_execution_id(), id, queue, {"step": step_id})
         found = await _memo(temporal, id)
-    if found.get("project") != project or found.get("scope", begin.scope) != begin.scope:
+    started = found.get("step") == step_id  # with no scope of its own, it may have taken the project's
+    if found.get("project") != project or (found.get("scope", begin.scope) != begin.scope and not started):
         raise UsageError(f"Step {begin.label}: the id {id!r} belongs to another project or scope. Choose another id.")
-    return {"id": found["execution"], "workflow_id": id, "started": found.get("step") == step_id}
+    return {"id": found["execution"], "workflow_id": id, "started": started}
 
 
 async def _memo(temporal: Client, id: str) -> dict[str, Any]:

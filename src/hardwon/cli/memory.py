@@ -34,7 +34,7 @@ def failures(scope: str | None, since: datetime | None, limit: int, as_json: boo
     return None if found else note("No failure is recorded.")
 
 
-def lessons(request: str, scope: str, tools: list[str] | None, as_json: bool, with_approach: bool) -> None:
+def lessons(request: str, scope: str | None, tools: list[str] | None, as_json: bool, with_approach: bool) -> None:
     recalled = _with_memory(lambda memory: memory.recall(request, scope=scope, tools=tools))
     approach, listed = recalled.approach, [lesson.model_dump() for lesson in recalled.lessons]
     if as_json:
@@ -48,7 +48,9 @@ def lessons(request: str, scope: str, tools: list[str] | None, as_json: bool, wi
     return None if listed or approach else note("Nothing that is recorded resembles this request.")
 
 
-def teach(lesson: str, request: str | None, edit: str | None, scope: str, tool: str | None, as_json: bool) -> None:
+def teach(
+    lesson: str, request: str | None, edit: str | None, scope: str | None, tool: str | None, as_json: bool
+) -> None:
     if edit and not request and not tool:
         _with_memory(lambda memory: memory.edit(str(edit), lesson))
     elif request and not edit:
@@ -86,6 +88,6 @@ def _with_memory(work: Callable[[ProjectMemory], Awaitable[T]]) -> T:
         if (memory := services.open_memory(services.open_graph())) is None:
             raise UsageError("This project keeps no graph. Set graph = true in hardwon.toml.")
         await services.start(temporal=False)
-        return await work(ProjectMemory(memory, services.settings.scrubber()))
+        return await work(ProjectMemory(memory, services.settings.scrubber(), services.settings.file.scope))
 
     return wait_for(run())

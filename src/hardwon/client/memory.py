@@ -8,7 +8,7 @@ from typing import Any
 
 from hardwon.core import limits
 from hardwon.core.errors import UsageError
-from hardwon.core.inputs import DEFAULT_SCOPE
+from hardwon.core.records import DEFAULT_SCOPE
 from hardwon.core.secrets import Scrubber
 from hardwon.core.text import iso_moment
 from hardwon.graph.stats import stats
@@ -17,14 +17,17 @@ from hardwon.learning.recall import Memory, Recalled
 
 
 class ProjectMemory:
-    def __init__(self, memory: Memory, scrub: Scrubber) -> None:
+    def __init__(self, memory: Memory, scrub: Scrubber, project_scope: str | None) -> None:
+        self._project_scope = project_scope
         self._memory = memory
         self._graph = memory.index.graph
         self._scrub = scrub
 
-    async def recall(self, request: str, *, scope: str = DEFAULT_SCOPE, tools: Sequence[str] | None = None) -> Recalled:
+    async def recall(self, request: str, *, scope: str | None = None, tools: Sequence[str] | None = None) -> Recalled:
         """Return what a step with these tools would be told. Without `tools`, any step."""
-        return await self._memory.recall(self._scrub(request[: limits.HEAD]), self._scrub(scope), tools)
+        named = scope or self._project_scope
+        request, scope = self._scrub(request[: limits.HEAD]), self._scrub(named or DEFAULT_SCOPE)
+        return await self._memory.recall(request, scope, tools, named=bool(named))
 
     async def failures(
         self, *, scope: str | None = None, since: datetime | None = None, limit: int = 20
@@ -33,9 +36,9 @@ class ProjectMemory:
             raise UsageError("The limit must be 1 or more.")
         return await curation.clusters(self._graph, scope and self._scrub(scope), iso_moment(since), limit)
 
-    async def add(self, lesson: str, *, request: str, scope: str = DEFAULT_SCOPE, tool: str | None = None) -> str:
+    async def add(self, lesson: str, *, request: str, scope: str | None = None, tool: str | None = None) -> str:
         """Add a lesson for requests like `request`, and return its id."""
-        lesson, request, scope = map(self._scrub, (lesson, request, scope))
+        lesson, request, scope = map(self._scrub, (lesson, request, scope or self._project_scope or DEFAULT_SCOPE))
         return await curation.add(self._memory.index, lesson, request, scope, tool and self._scrub(tool))
 
     async def edit(self, id: str, lesson: str) -> None:

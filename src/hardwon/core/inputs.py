@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, field_validator
 from hardwon.core import ids, limits
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
 from hardwon.core.errors import UsageError
+from hardwon.core.records import DEFAULT_SCOPE
 from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.core.validation import validate
 
@@ -19,7 +20,6 @@ UPLOADED = "uploaded"
 VERBATIM = "verbatim"
 """The only key of an input that travels as JSON text. Temporal sorts keys, and a model writes in a schema's order."""
 DEFAULT_CHAIN = "agent"
-DEFAULT_SCOPE = "default"
 
 
 class RunInput(Strict):

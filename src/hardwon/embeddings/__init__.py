@@ -22,6 +22,9 @@ class Embedder(Protocol):
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
+    async def understands(self, texts: Sequence[str]) -> list[bool]:
+        """Say of each text whether the model knows its language. To a model, texts that it cannot read look alike."""
+
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         """Take a closer look at a few candidates. The scores are on the scale of their cosines."""
 

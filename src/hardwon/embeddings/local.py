@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -30,6 +31,9 @@ class LocalEmbedder:
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._run(lambda model: [model.read(text)[0].tolist() for text in texts])
 
+    async def understands(self, texts: Sequence[str]) -> list[bool]:
+        return await self._run(lambda model: [model.understands(text) for text in texts])
+
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         def rescore(part: slice) -> Awaitable[list[float]]:
             return self._run(lambda model: model.rescore(query, candidates[part], cosines[part]))
@@ -51,6 +55,7 @@ class _Model:
     def __init__(self, folder: Path) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
+        import stopwordsiso
         from tokenizers import Tokenizer, Truncation
 
         onnxruntime.disable_telemetry_events()
@@ -61,6 +66,23 @@ class _Model:
         tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=_MOST_TOKENS)
         self._tokenizer = tokenizer.compile()
         self.read = lru_cache(maxsize=256)(self._read)
+        self._is_known = lru_cache(maxsize=20_000)(self._has_word)
+        english, others = stopwordsiso.stopwords("en"), stopwordsiso.stopwords(stopwordsiso.langs() - {"en"})
+        self._english_words = {word for word in english - others if len(word) > 2} | {"my", "the"}
+        self._foreign_words = others - english
+
+    def understands(self, text: str) -> bool:
+        """Whether a text is English, by its script, its function words and how much of it is in the vocabulary."""
+        words = [word for word in re.findall(r"[^\W_]+", text) if word.isalpha()]
+        if _is_mostly([word for word in words if not word.isascii()], words):
+            return False
+        # Names say nothing about the language.
+        telling = [word.casefold() for at, word in enumerate(words) if at == 0 or not word[0].isupper()]
+        foreign = [word for word in telling if word in self._foreign_words or not self._is_known(word)]
+        return len(foreign) < 2 or not self._english_words.isdisjoint(telling) or not _is_mostly(foreign, telling)
+
+    def _has_word(self, word: str) -> bool:
+        return word.isascii() and len(self._tokenizer.encode(word).ids) <= 3  # with the two that mark start and end
 
     def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         """A text's vector is the mean of its tokens', which blurs the one word that tells two requests apart.
@@ -90,6 +112,10 @@ class _Model:
         tokens = self._session.run(None, feed)[0][0]
         mean, words = tokens.mean(axis=0), tokens[1:-1]
         return mean / np.linalg.norm(mean), words / np.linalg.norm(words, axis=1, keepdims=True)
+
+
+def _is_mostly(some: Sequence[str], words: Sequence[str]) -> bool:
+    return 2 * len("".join(some)) > len("".join(words))
 
 
 @lru_cache(maxsize=1)

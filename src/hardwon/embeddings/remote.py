@@ -42,6 +42,10 @@ class RemoteEmbedder:
             f"{without_login(self._url)} gave no embeddings ({self._resting[1]}). Check learning.embeddings."
         )
 
+    async def understands(self, texts: Sequence[str]) -> list[bool]:
+        """Whoever chose the model chose one for their languages."""
+        return [True] * len(texts)
+
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         return list(cosines)
 

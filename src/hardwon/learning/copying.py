@@ -9,28 +9,34 @@ from collections.abc import Sequence
 from hardwon.core.conversation import COPIED, Conversation
 from hardwon.core.records import CallRequest, Failure, Lesson
 from hardwon.core.text import leaves
-from hardwon.learning.lessons import WORKED, is_cure, mask_call
+from hardwon.learning.changes import PLACEHOLDER
+from hardwon.learning.lessons import mask_call
 
 
 def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
     """Such a reply is dropped, and the model asked again without lessons. If the call was its own, it comes again."""
     results = [result for exchange in conversation.exchanges for result in exchange.results]
     given = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
-    if not (lessons := [lesson for lesson in given if is_cure(lesson)]) or conversation.lessons_withdrawn:
+    if not given or conversation.lessons_withdrawn:
         return None
+    cures = [lesson for lesson in given if lesson.cured or lesson.working_calls is None]
+    placeholders = {found for lesson in given if not lesson.has_values for found in PLACEHOLDER.findall(lesson.lesson)}
     earlier = [text.head for text in conversation.begin.asked_before.values()]
     seen = " ".join([conversation.task, *earlier, *(result.output.head for result in results if not result.failure)])
     for call in calls:
         written = mask_call(call.name, json.dumps(call.arguments, ensure_ascii=False))
-        if any(_has_its_call(written, lesson, seen) or _has_its_number(call, lesson, seen) for lesson in lessons):
+        if any(_has_its_call(written, lesson, seen) or _has_its_number(call, lesson, seen) for lesson in cures):
             message = f"{written} was not made, as it has the values of an earlier request, quoted in a lesson."
+            return Failure(type=COPIED, message=message, teaches=False)
+        if any(found in str(value) and found not in seen for found in placeholders for value in leaves(call.arguments)):
+            message = f"{written} was not made, as it has a lesson's placeholder where a value belongs."
             return Failure(type=COPIED, message=message, teaches=False)
     return None
 
 
 def _has_its_call(written: str, lesson: Lesson, seen: str) -> bool:
     """Whether it is the lesson's call, with words that the lesson's request gave it and this task does not."""
-    if written not in lesson.lesson.partition(WORKED)[2]:
+    if written not in (lesson.lesson if lesson.working_calls is None else lesson.working_calls):
         return False
     foreign = _words(lesson.request) & (_values(written) | _values(lesson.failing_call or ""))
     return bool(foreign) and not foreign <= _words(seen)

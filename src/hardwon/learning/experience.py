@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Any
 
 from hardwon.core import ids
 from hardwon.core.conversation import PAGER
@@ -38,6 +39,9 @@ class Occurrence:
     failing_call: str | None = None
     cure: list[str] = field(default_factory=list)
     """The calls that then worked, ending with the tool that had failed."""
+    arguments: dict[str, Any] | None = None
+    working_arguments: dict[str, Any] | None = None
+    """Those of the failing call, and of the cure's last."""
     tried: list[str] = field(default_factory=list)
     turn: int | None = None
     """None for the failure that ended the step."""
@@ -125,13 +129,16 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
         # Calls of the same turn were asked for before the error was seen, so they are no answer to it.
         later = [other for at, other in following if at.rpartition(".")[0] != position.rpartition(".")[0]]
         fault = fault_of(start, call.failure, call.name, call.arguments)
+        cure = _cure(fault, call, later)
         yield replace(
             _occurrence(start, step, call.time, call.failure, call.name),
             fault=fault,
             turn=turn,
             context=f"Calling {call.name} with {call.arguments.head}",
             failing_call=_written(call),
-            cure=_cure(fault, call, later),
+            cure=[_written(worked) for worked in cure],
+            arguments=_parsed(call.arguments),
+            working_arguments=_parsed(cure[-1].arguments) if cure else None,
         )
 
 
@@ -143,12 +150,12 @@ def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, 
     )
 
 
-def _cure(fault: Fault, failed: ToolCall, later: list[ToolCall]) -> list[str]:
+def _cure(fault: Fault, failed: ToolCall, later: list[ToolCall]) -> list[ToolCall]:
     worked = [call for call in later if not call.failure]
     last = next((n for n, call in enumerate(worked) if fault.tool in (None, call.name)), None)
     if last is None or _rounds(failed, worked[last]):
         return []
-    return [_written(call) for call in worked[: last + 1][-3:]]
+    return worked[: last + 1][-3:]
 
 
 def _rounds(failed: ToolCall, worked: ToolCall) -> bool:
@@ -159,7 +166,11 @@ def _rounds(failed: ToolCall, worked: ToolCall) -> bool:
 
 
 def _values(arguments: Text | None) -> list[object]:
-    return list(leaves(json.loads(arguments.head))) if arguments and not arguments.blob else []
+    return list(leaves(_parsed(arguments) or {}))
+
+
+def _parsed(arguments: Text | None) -> dict[str, Any] | None:
+    return json.loads(arguments.head) if arguments and not arguments.blob else None
 
 
 def _tool_calls(step: StepTree) -> list[tuple[str, ToolCall]]:

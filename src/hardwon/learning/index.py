@@ -11,7 +11,8 @@ from hardwon.embeddings import Embedder, EmbedderUnavailable, TextRefused
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning.lessons import mask
-from hardwon.learning.words import terms
+from hardwon.learning.redaction import Redactor
+from hardwon.learning.words import index_terms
 
 TASK = 500
 
@@ -26,14 +27,16 @@ class Index:
     def __init__(self, graph: Graph, embedder: Embedder | None) -> None:
         self.graph = graph
         self.embedder = embedder
+        self.redactor = Redactor()
+        """A worker replaces it with one that knows its tools."""
         self._complaint = ""
 
     def terms(self, scope: str, request: str) -> str:
-        return " ".join([self._scope_term(scope), *terms(request)])
+        return " ".join([self._scope_term(scope), *index_terms(request)])
 
     def search(self, scope: str, request: str) -> str:
         """Return a full-text query for what shares words with a request, within a scope."""
-        return f"+{self._scope_term(scope)} +({' '.join(terms(request)) or '_'})"
+        return f"+{self._scope_term(scope)} +({' '.join(index_terms(request)) or '_'})"
 
     def space(self, scope: str) -> str:
         """Name the vectors that can be compared: those of one scope, by one model."""

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from hardwon.core.records import Lesson
 from hardwon.core.text import shorten
 
 LONGEST = 600
 """The most characters in a lesson that a person or a model writes."""
-
-WORKED = " what worked was: "
 
 _SECRET = r"(?:password|passwd|passphrase|token|secret|authorization|(?:api|access|private|secret).?key)"
 _MASKS = {
@@ -46,18 +45,25 @@ def mask_call(name: str, arguments: str) -> str:
     return f"{shorten(name, 64)}({mask(plain, 200)})"
 
 
-def is_cure(given: Lesson) -> bool:
-    return WORKED in given.lesson
-
-
 def tool_of(call: str) -> str:
     return call.partition("(")[0]
+
+
+def arguments_of(call: str, parameter: str) -> dict[str, Any] | None:
+    """Read back what `mask_call` wrote, unless it was cut short. A lone value is that of `parameter`."""
+    written = call.partition("(")[2].removesuffix(")")
+    if not written.startswith("{"):
+        return {parameter: written} if written else {}
+    try:
+        return dict(json.loads(written))
+    except ValueError:
+        return None
 
 
 def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
     """A failing call's arguments are left out, as a small model that sees them copies them."""
     error = f"Failed when: {mask(message, 300).rstrip('.')}."
     if cure:
-        return f'{error} For "{mask(request, 120)}"{WORKED}{", then ".join(cure)}'
+        return f'{error} For "{mask(request, 120)}" what worked was: {", then ".join(cure)}'
     text = f"{error} Context: {mask(context, 200).rstrip('.')}"
     return f"{text}. Tried: {', '.join(tried)}" if tried else text

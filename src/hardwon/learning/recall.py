@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ from hardwon.learning import words
 from hardwon.learning.clusters import Evidence
 from hardwon.learning.index import Index, meaning
 from hardwon.learning.lessons import mask
+from hardwon.learning.quoting import quote
 
 MOST = 3
 SCANNED = 500
@@ -45,14 +46,25 @@ class Memory:
     threshold: float
 
     async def recall(
-        self, request: str, scope: str, tools: Sequence[str] | None = None, not_from: str = "", step: str | None = None
+        self,
+        request: str,
+        scope: str,
+        tools: Sequence[str] | None = None,
+        not_from: str = "",
+        step: str | None = None,
+        *,
+        named: bool = False,
     ) -> Recalled:
-        """With `tools`, only what concerns a step that has those is recalled. Raises GraphUnavailable."""
+        """With `tools`, only what concerns a step that has those is recalled. Raises GraphUnavailable.
+
+        Unless the scope was `named`, the lessons have no values.
+        """
         graph, space = self.index.graph, self.index.space(scope)
         (held,) = await graph.run("memory_size", scope=scope, space=space, limit=SCANNED + 1)
         if not (held["failures"] or held["successes"]):
             return Recalled()
-        placing = await self.index.placing(scope, request)
+        (understood,) = await self._understood([request])
+        placing = await self.index.placing(scope, request) if understood else None
 
         async def candidates(kind: str) -> list[tuple[float, Row]]:
             if not held[KINDS[kind]]:
@@ -72,22 +84,44 @@ class Memory:
             )
             return await self._scored(request, [row for row in rows if not _evidence(row).retired], kind == "failure")
 
-        return Recalled(self._lessons(await candidates("failure")), self._approach(await candidates("success")))
+        lessons = await self.lessons(self._chosen(await candidates("failure")), named)
+        return Recalled(lessons, self._approach(await candidates("success")))
 
-    async def cure_for(self, cluster: str) -> Lesson | None:
+    async def lessons(self, scores: Mapping[str, float], named: bool) -> list[Lesson]:
+        """Return the lessons of these failures, in their order, but for those that were erased or retired."""
+        rows = await self.index.graph.run("lessons", ids=list(scores)) if scores else []
+        by_id = {row["failure"]["id"]: row for row in rows if not _evidence(row["cluster"]).retired}
+        return [
+            await quote(by_id[id]["failure"], by_id[id]["cluster"], _shown(score), named, self.index.redactor)
+            for id, score in scores.items()
+            if id in by_id
+        ]
+
+    async def cure_for(self, cluster: str, named: bool) -> Lesson | None:
         """Return the lesson of an error that was solved before, or that a person has written one for."""
         rows = await self.index.graph.run("cure", cluster=cluster)
-        return _lesson(1.0, rows[0]) if rows and not _evidence(rows[0]).retired else None
+        return next(iter(await self.lessons({row["id"]: 1.0 for row in rows}, named)), None)
+
+    async def _understood(self, requests: Sequence[str]) -> list[bool]:
+        """Say of each request whether it is in a language that the embedding model knows."""
+        if self.index.embedder:
+            with suppress(EmbedderUnavailable):
+                return await self.index.embedder.understands([meaning(request) for request in requests])
+        return [True] * len(requests)
 
     async def _scored(self, request: str, rows: list[Row], closely: bool) -> list[tuple[float, Row]]:
         """Return the candidates, best first. Those with no comparable vector are judged by their words."""
-        wanted = words.terms(request)
-        scored = [
-            (words.similarity(wanted, row["terms"]) - words.THRESHOLD + self.threshold, row)
-            for row in rows
-            if row["cosine"] is None
-        ]
-        near = [row for row in rows if row["cosine"] is not None][:_RESCORED]
+        if not rows:
+            return []
+        scored, near = [], []
+        asked, *stored = await self._understood([request, *(row["request"] for row in rows)])
+        for row, understood in zip(rows, stored, strict=True):
+            if understood and row["cosine"] is not None:
+                near.append(row)
+            else:
+                shared = words.resemblance(request, row["request"], row["terms"], english=asked and understood)
+                scored.append((shared - words.THRESHOLD + self.threshold, row))
+        near = near[:_RESCORED]
         scores = [row["cosine"] for row in near]
         if near and closely and self.index.embedder:
             with suppress(EmbedderUnavailable):
@@ -98,9 +132,10 @@ class Memory:
             [*scored, *zip(scores, near, strict=True)], key=lambda pair: (pair[0], pair[1]["time"]), reverse=True
         )
 
-    def _lessons(self, scored: list[tuple[float, Row]]) -> list[Lesson]:
+    def _chosen(self, scored: list[tuple[float, Row]]) -> dict[str, float]:
+        """Return the ids of the failures whose lessons are given, with their scores."""
         if not scored or scored[0][0] < self.threshold:
-            return []
+            return {}
         best: dict[str, tuple[float, Row]] = {}
         for score, row in scored:
             if score >= min(self.threshold, scored[0][0] - _CLOSE_CALL):
@@ -114,7 +149,7 @@ class Memory:
                 for score, row in close
                 if row["cured"] or row["taught"] or row["errorType"] not in _SYMPTOMS
             ]
-        return [_lesson(*pair) for pair in ranked[:MOST]]
+        return {row["id"]: score for score, row in ranked[:MOST]}
 
     def _approach(self, scored: list[tuple[float, Row]]) -> Approach | None:
         if not scored or scored[0][0] < min(1.0, self.threshold + _APPROACH_MARGIN):
@@ -123,17 +158,19 @@ class Memory:
         return Approach(id=row["id"], execution_id=row["executionId"], tools=row["sequence"], score=_shown(score))
 
 
-async def describe_past_runs(memory: Memory | None, query: str, scope: str) -> str:
+async def describe_past_runs(memory: Memory | None, query: str, scope: str, named: bool) -> str:
+    """A run with no scope is told of no other run, and gets only lessons without values."""
     if memory is None:
         return "No record of earlier runs is kept."
     try:
-        rows = await memory.index.graph.run("similar_executions", search=memory.index.search(scope, query), scope=scope)
-        lessons = (await memory.recall(query, scope)).lessons
+        search = memory.index.search(scope, query)
+        rows = await memory.index.graph.run("similar_executions", search=search, scope=scope) if named else []
+        lessons = (await memory.recall(query, scope, named=named)).lessons
     except GraphUnavailable:
         return "The record of earlier runs cannot be reached. Go on without it."
-    wanted = words.terms(query)
     scored = sorted(
-        ((words.similarity(wanted, row["terms"]), row["time"], n) for n, row in enumerate(rows)), reverse=True
+        ((words.resemblance(query, row["request"], row["terms"]), row["time"], n) for n, row in enumerate(rows)),
+        reverse=True,
     )
     runs = [
         {"status": row["status"], "request": mask(row["request"], 300), "outcome": mask(row["outcome"] or "", 600)}
@@ -144,20 +181,6 @@ async def describe_past_runs(memory: Memory | None, query: str, scope: str) -> s
 
 def _evidence(row: Row) -> Evidence:
     return Evidence(row.get("tested") or 0, row.get("recurred") or 0, bool(row.get("withdrawn")))
-
-
-def _lesson(score: float, row: Row) -> Lesson:
-    return Lesson(
-        id=row["id"],
-        execution_id=row["executionId"],
-        error_message=mask(row["errorMessage"], 300),
-        lesson=row["lesson"],
-        score=_shown(score),
-        cluster=row["cluster"],
-        tool=row["tool"],
-        request=mask(row["source"] or "", 300),
-        failing_call=row["failingCall"],
-    )
 
 
 def _shown(score: float) -> float:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import groupby
 
 import snowballstemmer
 
 THRESHOLD = 0.45
 
 _MOST_TERMS = 100
+_FRAGMENTED = 500
+_PIECE_SIZES = {"CJK": 1, "HANGUL": 2, "KATAKANA": 4, "HIRAGANA": 0}
+"""A Chinese character is about a word, and a Korean one a syllable. Hiragana mostly spell grammar, and are left out."""
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]{1,40}")
 _STEMMER = snowballstemmer.stemmer("english")
 _COMMON = frozenset(
@@ -29,7 +34,61 @@ def terms(text: str) -> list[str]:
     return list(dict.fromkeys(_stem(word) for word in words if word not in _COMMON))[:_MOST_TERMS]
 
 
-def similarity(first: list[str], second: list[str]) -> float:
+def index_terms(text: str) -> list[str]:
+    """Return what a request is indexed and searched by."""
+    pieces = [] if _is_latin(text) else _fragments(text[:_FRAGMENTED])[:_MOST_TERMS]
+    return list(dict.fromkeys([*terms(text), *pieces]))
+
+
+def resemblance(request: str, other: str, others_terms: list[str] | None, *, english: bool = True) -> float:
+    """Return how alike two requests are, from 0 to 1. Whole words are compared only in English."""
+    if english and _is_latin(request) and _is_latin(other):
+        return _cosine(terms(request), others_terms or terms(other))
+    return _cosine(_fragments(request[:_FRAGMENTED]), _fragments(other[:_FRAGMENTED]))
+
+
+def _is_latin(text: str) -> bool:
+    letters = [character for character in text[:_FRAGMENTED] if character.isalpha()]
+    return 2 * sum(letter.isascii() for letter in letters) >= len(letters)
+
+
+@lru_cache(maxsize=256)
+def _fragments(text: str) -> list[str]:
+    """Return short pieces of a text's telling words. They need neither a stemmer nor spaces between words."""
+    pieces = []
+    for size, word in _runs(unicodedata.normalize("NFKC", text).casefold()):
+        if word in _stop_words():
+            continue
+        if size == _PIECE_SIZES["HANGUL"]:  # what follows the start of a Korean word is mostly its ending
+            pieces.append(word[:size])
+        else:
+            pieces += [word[at : at + size] for at in range(max(1, len(word) - size + 1))]
+    return list(dict.fromkeys(piece for piece in pieces if len(piece) > 1 or piece not in _stop_words()))
+
+
+def _runs(text: str) -> Iterator[tuple[int, str]]:
+    """Yield the words of a text, each with the size of its script's pieces."""
+    for size, characters in groupby(text, _piece_size):
+        if size:
+            yield size, "".join(characters)
+
+
+def _piece_size(character: str) -> int:
+    if unicodedata.category(character)[0] not in "LM":  # the vowels of many scripts are marks
+        return 0
+    return _PIECE_SIZES.get(re.split("[ -]", unicodedata.name(character, ""))[0], 3)
+
+
+@cache
+def _stop_words() -> frozenset[str]:
+    """Return those of every language, since a short request does not show which it is in."""
+    import stopwordsiso
+
+    listed = stopwordsiso.stopwords(stopwordsiso.langs() - {"en"})
+    return _COMMON | {unicodedata.normalize("NFKC", word).casefold() for word in listed}
+
+
+def _cosine(first: list[str], second: list[str]) -> float:
     """Return the cosine of two sets of terms, marked down if just one word is shared."""
     shared = len(set(first) & set(second))
     if not shared:

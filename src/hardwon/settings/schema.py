@@ -118,6 +118,7 @@ class LearningSettings(Strict):
 
 class ProjectFile(Strict):
     project: str = "hardwon"
+    scope: Name | None = None
     model: Name = "gpt-4o"
     tools: list[str] = Field(default=[])
     chains: str = "chains"

@@ -64,9 +64,8 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
     # The run's ending goes last: one that reads as ended is whole.
     if tree.end and (whole := tree if positions is None else await read_tree(run)):
         await lessons.learn(index, whole, _WRITE_TIMEOUT)
-        ending = execution_ending(tree) | {
-            "terms": index.terms(start.scope, start.request.head) if start.learn else None
-        }
+        shared = start.learn and start.shares_text(start.scope)  # `past_runs` finds only what has terms
+        ending = execution_ending(tree) | {"terms": index.terms(start.scope, start.request.head) if shared else None}
         await graph.run("record_ending", _WRITE_TIMEOUT, id=start.execution, ending=ending)
 
 

@@ -10,6 +10,7 @@ from hardwon.journal.reading import RunTree, StepTree
 from hardwon.learning.experience import Occurrence, approach, failures_in, telling, verdicts
 from hardwon.learning.index import TASK, Index
 from hardwon.learning.lessons import lesson, tool_of
+from hardwon.learning.redaction import Incident
 
 CONTEXT = 1000
 
@@ -79,11 +80,30 @@ async def _learn(index: Index, start: RunStart, end: RunEnd, steps: list[StepTre
             "learn",
             timeout,
             execution=start.execution,
-            failures=[_advice(start, failure) | indexed for failure in found],
+            failures=[
+                _advice(start, failure) | await _without_values(index, start, failure) | indexed for failure in found
+            ],
             successes=successes,
             verdicts=held,
             placing=await index.placing(start.scope, start.request.head) if found or successes else None,
         )
+
+
+async def _without_values(index: Index, start: RunStart, found: Occurrence) -> Row:
+    """Word the lesson of a run with no scope for other runs, while its calls and its tools' source are at hand."""
+    if start.shares_text(start.scope):
+        return {}
+    incident = Incident(
+        found.failure,
+        start.request.head,
+        found.fault.tool,
+        found.arguments,
+        found.working_arguments,
+        cure=[tool_of(call) for call in found.cure],
+        tried=list(dict.fromkeys(map(tool_of, found.tried))),
+    )
+    redacted = await index.redactor.redact(incident, start.tools)
+    return {"redactedError": redacted.error, "redactedLesson": redacted.lesson}
 
 
 def _origin(start: RunStart, step: StepTree) -> Row:
@@ -101,6 +121,7 @@ def _advice(start: RunStart, found: Occurrence) -> Row:
     tools = {found.fault.tool, *(tool_of(call) for call in found.cure)}
     return {
         "id": found.id,
+        "private": None if start.shares_text(start.scope) else True,
         "lessons": lesson(
             found.failure.message,
             context,

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hardwon.core import ids
+from hardwon.core.conversation import PAGER
 from hardwon.core.records import Decision, Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.core.text import iso
 from hardwon.journal.attempts import history
@@ -20,8 +21,6 @@ CONTENT = 100_000
 """The most characters in a span's input or output."""
 
 _SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
-_QUOTING = {"InvalidOutput", "ReviewRejected", "ModelRefused", "BadArguments", "PromptError", "ApprovalRejected"}
-"""The failures whose message quotes a prompt, an answer, a call's arguments or a person."""
 _CANCELLED = Failure(type="Cancelled", message="The run was cancelled.")
 
 
@@ -93,9 +92,16 @@ class TreeBuilder:
         return span
 
     def _shown(self, failure: Failure | None) -> Failure | None:
-        if failure and failure.type in _QUOTING and not (self.inputs and self.outputs):
-            return Failure(type=failure.type, message="The message quotes content. `hardwon show` has it.")
-        return failure
+        """Any error's message or stack may quote content, so without content there is only its type."""
+        return failure if self._has_content or not failure else Failure(type=failure.type, message="")
+
+    @property
+    def _has_content(self) -> bool:
+        return self.inputs and self.outputs
+
+    def _tool_name(self, call: ToolCall) -> str:
+        """A name that the model made up is part of its output."""
+        return call.name if self._has_content or call.name in (*self.tree.start.tools, PAGER.name) else "(unknown)"
 
     async def _recall(self, parent: Span, step: StepTree, began: float, ended: float) -> Span:
         span = self._span(parent, ids.begin(step.frame), "retrieval lessons", "retriever", began, ended)
@@ -115,7 +121,7 @@ class TreeBuilder:
             span = self._span(parent, position, f"chat {call.model}", "llm", began, call.ended)
             await self._describe_model_call(span, step, call)
         else:
-            span = self._span(parent, position, f"execute_tool {call.name}", "tool", began, call.ended)
+            span = self._span(parent, position, f"execute_tool {self._tool_name(call)}", "tool", began, call.ended)
             await self._describe_tool_call(span, call)
             self._note_decision(span, step, position)
         span.failure, span.attributes["hardwon.attempts"] = self._shown(call.failure), len(tries)
@@ -124,7 +130,8 @@ class TreeBuilder:
                 kind, message = (
                     (error.failure.type, error.failure.message) if error else ("Interrupted", "The worker stopped.")
                 )
-                facts: Attributes = {"attempt": number, "error.type": kind, "error.message": message}
+                facts: Attributes = {"attempt": number, "error.type": kind}
+                facts |= {"error.message": message} if self._has_content else {}
                 span.events.append(Event("failed attempt", max(span.start, (error or attempt).time), facts))
         if call.reused_from:
             span.metadata["reused_from"] = call.reused_from
@@ -163,7 +170,7 @@ class TreeBuilder:
     async def _describe_tool_call(self, span: Span, call: ToolCall) -> None:
         span.attributes |= {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.name": self._tool_name(call),
             "gen_ai.tool.call.id": call.call_id,
             "gen_ai.tool.type": "function",
         }

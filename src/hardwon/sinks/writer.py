@@ -9,6 +9,7 @@ from hardwon.core import ids
 from hardwon.core.errors import HardwonError
 from hardwon.core.parser import strip_reasoning
 from hardwon.core.records import ModelSpec, RunStart, WrittenLesson
+from hardwon.graph.connection import Row
 from hardwon.journal.journal import RunJournal
 from hardwon.learning.index import Index, meaning
 from hardwon.learning.lessons import LONGEST, mask
@@ -38,10 +39,11 @@ class LessonWriter(OneAtATime):
             if written.text:
                 await graph.run("rewrite", id=row["id"], lesson=written.text)
 
-    async def _write(self, row: dict[str, str]) -> WrittenLesson:
+    async def _write(self, row: Row) -> WrittenLesson:
         """A model that cannot or will not write one leaves the plain lesson as it is."""
         model, endpoint = self._model, self._endpoints.get(self._model)
-        prompt = prompts.render("writer", request=meaning(row["request"]), lesson=row["lesson"])
+        # A model cannot be trusted to leave values out, so for a run with no scope it is shown none.
+        prompt = prompts.render("writer", request=row["request"] and meaning(row["request"]), lesson=row["lesson"])
         request = Request(
             [{"role": "user", "content": prompt}], [], model.temperature, model.max_tokens, None, model.timeout
         )

@@ -8,11 +8,11 @@ from heapq import heappop, heappush
 from typing import Any
 
 from hardwon.core.errors import ToolError
+from hardwon.core.sharing import PAST_RUNS
 from hardwon.tools import search as web
 from hardwon.tools.calculator import calculate
 from hardwon.tools.definition import AnyTool, ToolContext, tool
 
-PAST_RUNS = "past_runs"
 ONLY_BY_NAME = (PAST_RUNS, "order_tasks", "check_plan")
 """The tools that `*` leaves out."""
 
@@ -61,12 +61,12 @@ def search_tool(provider: str, contact: str | None) -> AnyTool:
     return search
 
 
-def past_runs_tool(describe: Callable[[str, str], Awaitable[str]]) -> AnyTool:
-    """`describe` takes a query and a scope."""
+def past_runs_tool(describe: Callable[[str, str, bool], Awaitable[str]]) -> AnyTool:
+    """`describe` takes a query, a scope, and whether that scope was named."""
 
     @tool(name=PAST_RUNS, idempotent=True, examples=["user authentication"], timeout=60)
     async def past_runs(query: str, ctx: ToolContext) -> str:
         """Find earlier runs and failures that resemble a request."""
-        return await describe(query, ctx.scope)
+        return await describe(query, ctx.scope, ctx.scope_named)
 
     return past_runs

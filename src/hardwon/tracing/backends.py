@@ -60,12 +60,20 @@ class Backend:
         raise BackendUnavailable(f"{without_login(self.address)} did not take the spans: {self._failed[1]}.")
 
 
+class _WithoutErrorText(BatchSpanProcessor):
+    """OpenTelemetry records the message and stack of any exception that passes through a tool's own span."""
+
+    def on_end(self, span: ReadableSpan) -> None:
+        super().on_end(otel.without_error_text(span))
+
+
 def otlp_backend(settings: telemetry.Otlp) -> Backend:
     """The exporter reads the rest of the OTEL_* variables itself."""
     exporter, provider = _exporter(settings), TracerProvider(resource=otel.resource(), shutdown_on_exit=False)
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         # No one has set up tracing, so the spans that tools make would be lost.
-        provider.add_span_processor(BatchSpanProcessor(_exporter(settings), schedule_delay_millis=200))
+        processor = BatchSpanProcessor if settings.content else _WithoutErrorText
+        provider.add_span_processor(processor(_exporter(settings), schedule_delay_millis=200))
         trace.set_tracer_provider(provider)
 
     def deliver(spans: Sequence[ReadableSpan]) -> str | None:

@@ -32,7 +32,7 @@ def readable(span: Span, resource: Resource) -> ReadableSpan:
     events = [Event(event.name, event.attributes, _nanoseconds(event.time)) for event in span.events]
     status, attributes = Status(StatusCode.OK), _attributes(span)
     if failure := span.failure:
-        status, attributes["error.type"] = Status(StatusCode.ERROR, failure.message), failure.type
+        status, attributes["error.type"] = Status(StatusCode.ERROR, failure.message or failure.type), failure.type
         details = {"type": failure.type, "message": failure.message, "stacktrace": failure.stack[-20_000:]}
         events.append(Event("exception", {f"exception.{k}": v for k, v in details.items() if v}, _nanoseconds(end)))
     carrier = TraceContextTextMapPropagator().extract({"traceparent": span.link or ""})
@@ -50,6 +50,30 @@ def readable(span: Span, resource: Resource) -> ReadableSpan:
         start_time=_nanoseconds(span.start),
         end_time=_nanoseconds(end),
         instrumentation_scope=_SCOPE,
+    )
+
+
+def without_error_text(span: ReadableSpan) -> ReadableSpan:
+    """Return a span that other code made, with only the type of any error in it."""
+    events = [
+        Event(event.name, {"exception.type": (event.attributes or {}).get("exception.type", "")}, event.timestamp)
+        if event.name == "exception"
+        else event
+        for event in span.events
+    ]
+    return ReadableSpan(
+        name=span.name,
+        context=span.context,
+        parent=span.parent,
+        resource=span.resource,
+        attributes=span.attributes,
+        events=events,
+        links=span.links,
+        kind=span.kind,
+        status=Status(span.status.status_code),
+        start_time=span.start_time,
+        end_time=span.end_time,
+        instrumentation_scope=span.instrumentation_scope,
     )
 
 

@@ -108,13 +108,19 @@ CALL (n, c) {
   RETURN collect(solved)[0] AS solved
 }
 WITH n, c, cosine, coalesce(solved, n) AS f
-RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
-       f.failingCall AS failingCall, f.taskDescription AS source,
-       coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
-       c.withdrawn AS withdrawn,
-       f.solves IS NOT NULL AS cured, f.errorType AS errorType, c.lesson IS NOT NULL AS taught, n.timestamp AS time, cosine, n.taskDescription AS request,
+RETURN f.id AS id, c.id AS cluster, c.tested AS tested, c.recurred AS recurred, c.withdrawn AS withdrawn,
+       f.solves IS NOT NULL AS cured, f.errorType AS errorType, c.lesson IS NOT NULL AS taught,
+       n.timestamp AS time, cosine, n.taskDescription AS request,
        CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
 ORDER BY cosine DESC
+
+// name: lessons
+// All that is known of the failures that were chosen. `quoting.py` decides what a run may be told of it.
+UNWIND $ids AS id
+MATCH (f:failure_pattern {id: id})-[:instance_of]->(c:failure_cluster) WHERE f.project = $project
+RETURN f {.id, .executionId, .errorType, .errorMessage, .errorStack, .tool, .failingCall, .workingCalls, .triedCalls,
+          .taskDescription, .lessons, .solves, .private, .redactedError, .redactedLesson} AS failure,
+       c {.id, .lesson, .written, .writtenRedacted, .tested, .recurred, .withdrawn} AS cluster
 
 // name: cure
 MATCH (c:failure_cluster {id: $cluster}) WHERE c.project = $project
@@ -123,11 +129,7 @@ CALL (c) {
   RETURN f ORDER BY f.solves DESC, f.timestamp DESC LIMIT 1
   UNION ALL MATCH (f:failure_pattern)-[:instance_of]->(c) WHERE c.lesson IS NOT NULL RETURN f LIMIT 1
 }
-RETURN f.id AS id, f.executionId AS executionId, left(f.errorMessage, 1500) AS errorMessage, f.tool AS tool,
-       f.failingCall AS failingCall, f.taskDescription AS source,
-       coalesce(c.lesson, c.written, f.lessons) AS lesson, c.id AS cluster, c.tested AS tested, c.recurred AS recurred,
-       c.withdrawn AS withdrawn
-LIMIT 1
+RETURN f.id AS id LIMIT 1
 
 // name: clusters
 MATCH (f:failure_pattern)
@@ -138,7 +140,7 @@ MATCH (c:failure_cluster {id: id})
 CALL (c) {
   MATCH (f:failure_pattern)-[:instance_of]->(c)
   WITH f ORDER BY f.solves IS NULL, f.timestamp DESC LIMIT 3
-  RETURN collect(f.lessons)[0] AS learnt,
+  RETURN collect(coalesce(f.redactedLesson, f.lessons))[0] AS learnt,
          collect({id: f.id, execution_id: f.executionId, request: f.taskDescription,
                   error_message: left(f.errorMessage, 500)}) AS examples
 }
@@ -166,13 +168,16 @@ SET c.withdrawn = true
 RETURN c.id AS id
 
 // name: unwritten
-// A run's failures whose cluster has no written lesson, or one that was written before a cure was known.
+// A run's failures whose cluster has no written lesson, or one that was written before a cure was known, or one
+// that runs with no scope cannot be given.
 MATCH (f:failure_pattern {executionId: $execution})-[:instance_of]->(c:failure_cluster)
 WHERE f.project = $project AND f.teaches AND c.lesson IS NULL
-  AND (c.written IS NULL OR (f.solves IS NOT NULL AND NOT c.writtenWithCure))
+  AND (f.private IS NULL OR f.redactedLesson IS NOT NULL)
+  AND (c.written IS NULL OR (f.solves IS NOT NULL AND NOT c.writtenWithCure) OR (f.private AND c.writtenRedacted IS NULL))
 WITH c, collect(f)[0] AS f
-RETURN f.id AS id, f.lessons AS lesson, f.taskDescription AS request LIMIT 5
+RETURN f.id AS id, coalesce(f.redactedLesson, f.lessons) AS lesson,
+       CASE WHEN f.private IS NULL THEN f.taskDescription END AS request LIMIT 5
 
 // name: rewrite
 MATCH (f:failure_pattern {id: $id})-[:instance_of]->(c:failure_cluster)
-SET c.written = $lesson, c.writtenFor = f.id, c.writtenWithCure = f.solves IS NOT NULL
+SET c.written = $lesson, c.writtenFor = f.id, c.writtenWithCure = f.solves IS NOT NULL, c.writtenRedacted = f.private

@@ -1,0 +1,67 @@
+"""Deciding what a run is told of a stored failure. Every lesson that leaves the graph for a run is made here."""
+
+from __future__ import annotations
+
+import re
+
+from hardwon.core.records import Failure, Lesson
+from hardwon.graph.connection import Row
+from hardwon.learning.lessons import arguments_of, mask, tool_of
+from hardwon.learning.redaction import Incident, Redacted, Redactor
+
+_NUMBER = re.compile(r"\d(?:[.,/-]?\d)+")
+
+
+async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor: Redactor) -> Lesson:
+    """A lesson has values only if the reader `named` its scope, and the run that failed did not keep its text."""
+    facts = {
+        "id": failure["id"],
+        "execution_id": failure["executionId"],
+        "score": score,
+        "cluster": cluster["id"],
+        "tool": failure["tool"],
+        "cured": failure["solves"] is not None,
+    }
+    request = mask(failure["taskDescription"] or "", 300)
+    if named and not failure["private"]:
+        return Lesson(
+            **facts,
+            error_message=mask(failure["errorMessage"], 300),
+            lesson=cluster["lesson"] or cluster["written"] or failure["lessons"],
+            request=request,
+            failing_call=failure["failingCall"],
+            working_calls=failure["workingCalls"] or [],
+        )
+    redacted, edited = await _redacted(failure, redactor), cluster["lesson"] or ""
+    # A person who edits a lesson shares the values that they leave in it, and the copy guard must know of those.
+    quoted = set(_NUMBER.findall(edited))
+    return Lesson(
+        **facts,
+        error_message=redacted.error,
+        lesson=edited or (cluster["writtenRedacted"] and cluster["written"]) or redacted.lesson,
+        has_values=False,
+        request=" ".join(number for number in _NUMBER.findall(request) if number in quoted),
+        working_calls=[call for call in failure["workingCalls"] or () if call in edited],
+    )
+
+
+async def _redacted(failure: Row, redactor: Redactor) -> Redacted:
+    if not failure["executionId"]:  # a person wrote it
+        return Redacted(mask(failure["errorMessage"], 300), failure["lessons"])
+    if failure["redactedLesson"]:
+        return Redacted(failure["redactedError"], failure["redactedLesson"])
+    # It was stored by release 0.1, or by a run that named the scope "default".
+    specs, working = redactor.specs, failure["workingCalls"] or []
+    schema = specs[failure["tool"]].parameters if failure["tool"] in specs else {}
+    candidates = schema.get("required") or list(schema.get("properties", ()))
+    lone = candidates[0] if len(candidates) == 1 else ""
+    incident = Incident(
+        Failure(type=failure["errorType"], message=failure["errorMessage"], stack=failure["errorStack"] or ""),
+        failure["taskDescription"] or "",
+        failure["tool"],
+        arguments_of(failure["failingCall"], lone) if failure["failingCall"] else None,
+        arguments_of(working[-1], lone) if working else None,
+        cure=[tool_of(call) for call in working],
+        tried=list(dict.fromkeys(map(tool_of, failure["triedCalls"] or ()))),
+    )
+    return await redactor.redact(incident, specs)
