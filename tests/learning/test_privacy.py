@@ -80,6 +80,21 @@ async def test_nothing_of_a_run_with_no_scope_reaches_another_but_the_rule(proje
     assert any(RULE in lesson.lesson for lesson in recalled) and not has_marker(str(recalled))
 
 
+async def test_errors_that_differ_only_in_a_name_give_one_lesson_without_it(project, model):
+    owners = iter(["Greta Olsen", "will smith"])
+
+    @tool
+    def charge(order: str):
+        raise ToolError(f"Card of {next(owners)} declined")
+
+    async with served(project, charge) as client:
+        for _ in range(2):
+            model.script([call("charge", order="7"), "done"])
+            await finish(client, "Charge order 7")
+        told = [lesson.lesson for lesson in (await client.memory.recall("Charge order 8")).lessons]
+    assert told == ["Failed when: Card of <…> declined. Context: Calling charge"]
+
+
 async def test_spans_without_content_have_only_the_type_of_an_error(project, model, collector):
     project.tools(
         """

@@ -35,7 +35,7 @@ def templates_in(path: Path) -> frozenset[Template]:
     """Return what a file raises or asserts, and its f-strings. A file without readable source has none."""
     try:
         module = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError, RecursionError):
         return frozenset()
     reader = _Reader(module)
     found: set[Template] = set()

@@ -91,11 +91,16 @@ class Memory:
         """Return the lessons of these failures, in their order, but for those that were erased or retired."""
         rows = await self.index.graph.run("lessons", ids=list(scores)) if scores else []
         by_id = {row["failure"]["id"]: row for row in rows if not _evidence(row["cluster"]).retired}
-        return [
+        quoted = [
             await quote(by_id[id]["failure"], by_id[id]["cluster"], _shown(score), named, self.index.redactor)
             for id, score in scores.items()
             if id in by_id
         ]
+        # Errors that differ only in a name are in different clusters, and read the same without their values.
+        distinct: dict[str, Lesson] = {}
+        for lesson in quoted:
+            distinct.setdefault(lesson.id if lesson.has_values or not lesson.execution_id else lesson.lesson, lesson)
+        return list(distinct.values())
 
     async def cure_for(self, cluster: str, named: bool) -> Lesson | None:
         """Return the lesson of an error that was solved before, or that a person has written one for."""
