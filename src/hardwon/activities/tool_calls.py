@@ -43,7 +43,6 @@ from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.reading import step_call
 from hardwon.learning.experience import fault_of
-from hardwon.learning.lessons import is_cure
 from hardwon.tools import calling
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
 
@@ -265,7 +264,8 @@ class _ToolCall:
         key = families.own_key(self._start, self._author, self._position, identity)
         if repeatable and self._start.derived_from:
             key = await self._family.idempotency_key(ids.owner(self._position) or "", identity, key)
-        return ToolContext(self._begin.scope, inputs, self._run.execution, key, self._runtime.deps)
+        named = self._start.shares_text(self._begin.scope)
+        return ToolContext(self._begin.scope, inputs, self._run.execution, key, self._runtime.deps, named)
 
     async def _missing(self, spec: ToolSpec) -> ToolCall:
         message = f"This worker has no tool {spec.name!r}."
@@ -303,9 +303,10 @@ class _ToolCall:
                 self._request.name,
                 await self._arguments(),
             )
-            lesson = await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster))
+            named = self._start.shares_text(self._begin.scope)
+            lesson = await self._runtime.remembered(self._start, lambda memory: memory.cure_for(fault.cluster, named))
         # A cure that the task came with has not helped, and told again it keeps a model from finding its own.
-        if lesson and any(given.cluster == lesson.cluster and is_cure(given) for given in self._begin.lessons):
+        if lesson and any(given.cluster == lesson.cluster and given.cured for given in self._begin.lessons):
             lesson = None
         cure = prompts.render("cure", lesson=lesson) if lesson else ""
         between = f"\n\n{cure}\n\n" if cure else "\n"

@@ -67,12 +67,7 @@ class Exchange:
         return self.reply.failure is not None and self.reply.failure.type == COPIED
 
     def without_lessons(self) -> Exchange:
-        def bare(result: ToolCall) -> ToolCall:
-            before, _, after = result.output.head.partition(result.cure)
-            error = f"{before.rstrip()}\n{after.lstrip()}".rstrip()
-            return result.model_copy(update={"output": Text(head=error, size=len(error))})
-
-        return replace(self, results=[bare(result) if result.cure else result for result in self.results])
+        return replace(self, results=[result.without_lesson() if result.cure else result for result in self.results])
 
     def _reply_clip(self, view: View) -> int:
         """Return how many characters a view shows of the reply, of each call's arguments and of an earlier task."""
