@@ -3,14 +3,8 @@
 from pathlib import Path
 
 import pytest
-from temporalio.client import WorkflowHistory
-from temporalio.worker import Replayer
 
-from hardwon.worker.serving import workflow_runner
-from hardwon.workflows.chain import ChainWorkflow
-from hardwon.workflows.cleanup import CleanupWorkflow
-from hardwon.workflows.evals import EvalWorkflow
-from hardwon.workflows.sync import SyncWorkflow
+from support.replay import replay_failure
 
 HISTORIES = sorted(Path(__file__).with_name("histories").glob("*.json"))
 
@@ -25,8 +19,4 @@ def test_every_workflow_has_a_recording():
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: path.stem)
 async def test_a_recorded_history_replays(path):
-    replayer = Replayer(
-        workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow], workflow_runner=workflow_runner()
-    )
-    history = WorkflowHistory.from_json(path.stem, path.read_text())
-    assert (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure is None
+    assert await replay_failure(path.stem, path.read_text()) is None

@@ -1,6 +1,10 @@
-"""Record the histories that tests/durability/test_replay.py replays: `make histories NAME=prefix`."""
+"""Record the histories that tests/durability/test_replay.py replays: `make histories NAME=prefix`.
+
+Names of groups after the prefix record only those groups.
+"""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -27,20 +31,24 @@ def anonymous(value):
     return re.sub(r"^\d+@.*(-\w{32})$", r"worker\1", value) if isinstance(value, str) else value  # a sticky queue
 
 
-def evaluate(project):
-    os.chdir(project.folder)
+def evaluate():
     return hardwon.evaluate([{"request": "Go"}] * 20, scorer="completes")
 
 
-async def record(project, model, prefix):
-    def save(name, history):
-        text = json.dumps(anonymous(history.to_json_dict()), separators=(",", ":"))
-        with (FOLDER / f"{prefix}-{name}.json").open("x") as file:
-            file.write(text + "\n")
+def save(name, history):
+    text = json.dumps(anonymous(history.to_json_dict()), separators=(",", ":"))
+    with (FOLDER / f"{name}.json").open("x") as file:
+        file.write(text + "\n")
 
+
+async def save_run(client, name, result):
+    for number, history in enumerate(await histories(client, result)):
+        save(f"{name}-{number}", history)
+
+
+async def record_basics(project, model, prefix):
     async def keep(name, result):
-        for number, history in enumerate(await histories(client, result)):
-            save(f"{name}-{number}", history)
+        await save_run(client, f"{prefix}-{name}", result)
 
     server = project.stack.neo4j()
     proxy = Proxy(server.uri)
@@ -93,20 +101,69 @@ async def record(project, model, prefix):
         proxy.restore()
         sync = client.temporal.get_workflow_handle(queues.sync_workflow(late.id, "graph"))
         await sync.result()
-        save("late-sync", await sync.fetch_history())
+        save(f"{prefix}-late-sync", await sync.fetch_history())
         model.script(lambda request: "done")
-        report = await asyncio.to_thread(evaluate, project)
+        report = await asyncio.to_thread(evaluate)
         await keep("eval", hardwon.Result(report.id, report.id, report.status))
         arguments, queue = [Retention(0, 0), None], (await sync.describe()).task_queue
         cleanup = await client.temporal.start_workflow(
             "CleanupWorkflow", args=arguments, id="cleanup", task_queue=queue
         )
         await cleanup.result()
-        save("cleanup", await cleanup.fetch_history())
+        save(f"{prefix}-cleanup", await cleanup.fetch_history())
 
+
+async def record_branches(project, model, prefix):
+    async def keep(name, handle, error=None):
+        result = await handle.outcome()
+        assert (result.error and result.error.type) == error, result.summary
+        await save_run(client, f"{prefix}-{name}", result)
+
+    async def start(step, **options):
+        return await client.start("Go", chain={"steps": [{"name": "only", **step}]}, lessons=False, **options)
+
+    async def answered(handle, *answers):
+        for answer in answers:
+            (asked,) = await soon(handle.approvals)
+            await getattr(handle, answer)(asked.call, by="test")
+        return handle
+
+    project.tools("@tool(approval=True)\ndef refund(cents: int):\n    return 'refunded'")
+    project.write("chains/helper.yaml", "steps: [{name: help}]")
+    project.worker()
+    async with await hardwon.connect(project.folder) as client:
+        await keep("rejected", await answered(await start({"approval": True}), "reject"), "ApprovalRejected")
+        await keep("approval-timeout", await start({"approval": True, "approval_timeout": "1s"}), "ApprovalTimedOut")
+        model.script([call("refund", cents=1), call("refund", cents=2), "done"])
+        await keep("tool-approval", await answered(await start({"tools": ["refund"]}), "approve", "reject"))
+        await keep(
+            "tool-step-approval", await answered(await start({"tool": "refund", "args": {"cents": 3}}), "approve")
+        )
+        model.script([call("helper", request="Help"), "helped", "done"])
+        await keep("chain-as-tool", await start({"tools": ["helper"]}))
+
+        model.script(["helped"])
+        await keep("detach", parent := await start({"chain": "helper", "detach": True}))
+        await keep("detached", await client.get((await parent.result()).output["id"]))
+
+        sent_back = '{"passed": false, "reasons": "Use digits."}'
+        model.script(["one", sent_back, "1", '{"passed": true, "reasons": ""}'])
+        await keep("sent-back", await start({"check": "Is it a number?"}))
+        model.script(["one", sent_back])
+        await keep("out-of-rounds", await start({"check": {"prompt": "A number?", "max_rounds": 1}}), "ReviewRejected")
+
+        model.script([call("calculator", expression="1")])
+        await keep("over-tokens", await start({"tools": ["calculator"]}, budget={"tokens": 10}), "BudgetExceeded")
+        model.script([say("never").after(60)])
+        await keep("over-time", await start({}, budget={"time": "3s"}), "BudgetExceeded")
+
+
+GROUPS = {"basics": record_basics, "branches": record_branches}
 
 if __name__ == "__main__":
+    prefix, *groups = sys.argv[1:]
     FOLDER.mkdir(exist_ok=True)
-    with ScriptedModel() as model, scratch_project(model.url) as project:
-        os.environ.update(project.env)
-        asyncio.run(record(project, model, sys.argv[1]))
+    for group in groups or GROUPS:
+        with ScriptedModel() as model, scratch_project(model.url) as project, contextlib.chdir(project.folder):
+            os.environ.update(project.env)
+            asyncio.run(GROUPS[group](project, model, prefix))

@@ -1,0 +1,19 @@
+"""Replaying a workflow history with today's workflows."""
+
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+
+from hardwon.worker.serving import workflow_runner
+from hardwon.workflows.chain import ChainWorkflow
+from hardwon.workflows.cleanup import CleanupWorkflow
+from hardwon.workflows.evals import EvalWorkflow
+from hardwon.workflows.sync import SyncWorkflow
+
+
+async def replay_failure(name, history):
+    """Return why a history, as JSON text or values, does not replay, or None if it does."""
+    replayer = Replayer(
+        workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow], workflow_runner=workflow_runner()
+    )
+    replayed = await replayer.replay_workflow(WorkflowHistory.from_json(name, history), raise_on_replay_failure=False)
+    return replayed.replay_failure
