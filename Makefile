@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama test-large lint format chaos histories bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
+.PHONY: demo install test test-ollama test-large lint format chaos histories fixtures bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -32,6 +32,9 @@ chaos: install
 
 histories: install
 	PYTHONPATH=tests $(BIN)/python -m support.record_histories $(NAME)
+
+fixtures: install
+	PYTHONPATH=tests $(BIN)/python -m support.releases.record $(NAME)
 
 bench-durability: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)
