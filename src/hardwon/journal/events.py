@@ -7,7 +7,7 @@ entries writes them down as the next page, and every other reader follows that. 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from hardwon.core import ids, limits
 from hardwon.core.events import RUN_ENDED, Event, Narrator, Told
@@ -19,6 +19,7 @@ from hardwon.journal.reading import read_many
 
 _TOLD = re.compile(r"(start|end|s\d.*\.(begin|end|[tcp]\d+|verdict|ask|decision|error))")
 _PAGE = 500
+_EVENT_FIELDS = {known.name for known in fields(Event)}
 
 
 @dataclass
@@ -37,7 +38,8 @@ class EventReader:
             for told in page.events:
                 self._narrator.hear(told)
             if page.events:
-                return [Event(id=number, **told) for number, told in enumerate(page.events, first)]
+                known = [{key: told[key] for key in told.keys() & _EVENT_FIELDS} for told in page.events]
+                return [Event(id=number, **told) for number, told in enumerate(known, first)]
         return []
 
     async def _write_pages(self) -> EventPage | None:

@@ -248,7 +248,7 @@ class RunJournal:
 
     def _decode(self, data: bytes) -> Record:
         try:
-            entry = _entries().validate_json(data)
+            entry = _entries().validate_json(data, extra="ignore")  # a newer hardwon may have added fields
         except ValidationError as error:
             raise JournalDamaged(
                 f"An entry in the journal of {self.execution} cannot be read ({error.errors()[0]['msg']}). "
