@@ -35,7 +35,10 @@ _GOES_WITH = {
 
 
 class Strict(BaseModel):
-    """A value that people write: a key that we do not know is a mistake."""
+    """A value that people write: a key that we do not know is a mistake.
+
+    The journal ignores such a key in its stored copies, because there a newer hardwon wrote it.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
