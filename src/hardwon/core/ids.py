@@ -159,6 +159,10 @@ def attempt_error(position: str, number: int) -> str:
     return f"{position}.a{number}.error"
 
 
+def unchecked(call: str) -> str:
+    return f"{call}.unchecked"
+
+
 def unknown_outcome(call_digest: str) -> str:
     return f"unknown.{call_digest}"
 

@@ -414,6 +414,14 @@ class AttemptError(Record):
     failure: Failure
 
 
+class Unchecked(Record):
+    """A reply that is paid for, and whose answer has yet to be held to its schema."""
+
+    kind: Literal["unchecked"] = "unchecked"
+    call: ModelCall
+    said: Text
+
+
 class WrittenLesson(Record):
     """A model's wording of a failure's lesson, which is empty if it gave none."""
 
@@ -439,6 +447,7 @@ Entry = Annotated[
     | ToolCall
     | Attempt
     | AttemptError
+    | Unchecked
     | Mark
     | Prior
     | Verdict
