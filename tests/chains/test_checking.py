@@ -1,6 +1,6 @@
 import pytest
 
-from hardwon import UsageError
+from hardwon import Step, UsageError
 from hardwon.chains import files
 from hardwon.core.checking import Known
 from hardwon.tools.builtin import calculator
@@ -61,3 +61,32 @@ def test_data_in_a_chain_file_is_typed_as_json_and_loses_nothing(tmp_path):
         "x": 0.5,
     }
     assert (chain.steps[1].name, chain.steps[1].output_schema) == ("1.10", {"type": ["number", "null"], "maximum": 0.5})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "prompt: Summarise ticket #{{ request }} in one line",
+        "prompt: Close ticket #12",
+        "prompt: Order # {{ request }}",
+        "prompt: #{{ request }} is late",
+        "check: Is it about #12?",
+    ],
+)
+def test_text_that_a_hash_would_cut_is_refused(tmp_path, line):
+    with pytest.raises(UsageError, match=r"c\.yaml:3: YAML reads this # .* quotes"):
+        read(tmp_path, f"steps:\n  - name: a\n    {line}\n")
+
+
+def test_comments_and_quoted_hashes_are_read_as_meant(tmp_path):
+    text = "steps:\n  - name: a #1\n    prompt: 'Ticket #12' #x\n    system: C# # why\n    role: Clerk  #old\n"
+    (step,) = read(tmp_path, text).steps
+    assert (step.name, step.prompt, step.system, step.role) == ("a", "Ticket #12", "C#", "Clerk")
+
+
+def test_an_empty_optional_key_counts_as_left_out(tmp_path):
+    keys = "".join(f"    {key}:\n" for key in Step.model_fields if key not in ("name", "check"))
+    text = f"name:\ndescription:\nbudget:\ninputs:\nsteps:\n  - name: a\n{keys}    check: {{prompt: Ok, system: }}\n"
+    assert read(tmp_path, text) == read(tmp_path, "steps: [{name: a, check: Ok}]")
+    with pytest.raises(UsageError, match="Did you mean 'description'"):
+        read(tmp_path, "descripton:\nsteps: [{name: a}]")

@@ -10,10 +10,10 @@ from typing import Any
 from hardwon.activities import endings
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.streaming import Teller
-from hardwon.core import ids, limits, schemas, state
+from hardwon.core import ids, isolation, limits, schemas, state
 from hardwon.core.conversation import COPIED
 from hardwon.core.errors import UsageError
-from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Usage
+from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Unchecked, Usage
 from hardwon.core.replies import Meaning, Reply, typed, understand
 from hardwon.core.text import shorten
 from hardwon.journal import attempts
@@ -27,6 +27,8 @@ from hardwon.llm.faults import ModelError, Transient
 
 REPEATS_BEFORE_NOTICE = 3
 
+_CHECK_GRACE = 2.0
+"""Seconds that the check of a paid answer may go on after its call is cancelled."""
 _NOTICE = (
     "You have repeated the same call {repeats} times with the same result. Do something different, or give your answer."
 )
@@ -46,8 +48,43 @@ async def _made(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state
         found = await attempts.settle(run, position, ModelCall, runtime.owner, repeatable=True)
         if isinstance(found, ModelCall):
             return await _turn(run, at, found)
+        if found.number and (paid := await run.get(ids.unchecked(position), Unchecked)):
+            return await _check(runtime, run, at, paid)
         if turn := await _ModelCall(runtime, run, at, position).attempt(found):
             return turn
+
+
+async def _check(runtime: Runtime, run: RunJournal, at: state.CallModel, paid: Unchecked) -> state.Turn:
+    """Hold an answer that is in the journal to its step's schema, and record the call."""
+    schema = (await run.need(ids.begin(at.frame), StepBegin)).step.output_schema
+    assert schema is not None and paid.call.answer
+    schemas.require_validators([schema])
+    unchecked = Meaning(await run.text(paid.said), answer=await run.text(paid.call.answer))
+
+    async def record() -> ModelCall:
+        meaning = await isolation.off_loop(lambda: typed(unchecked, schema, at.misses), run.execution)
+        entry = paid.call.model_copy(update=await _meaning_fields(runtime, run, meaning))
+        return await run.put(ids.model_call(at.frame, at.turn), entry)
+
+    recording = asyncio.create_task(record())
+    try:
+        entry = await asyncio.shield(recording)
+    except asyncio.CancelledError:
+        await asyncio.wait([recording], timeout=_CHECK_GRACE)
+        raise
+    finally:
+        recording.cancel()
+    return await _turn(run, at, entry)
+
+
+async def _meaning_fields(runtime: Runtime, run: RunJournal, meaning: Meaning) -> dict[str, Any]:
+    return {
+        "said": "" if meaning.answer else run.journal.scrub(meaning.said)[: limits.HEAD + 1],
+        "calls": meaning.calls,
+        "answer": None if meaning.answer is None else await run.keep(meaning.answer),
+        "failure": meaning.failure and runtime.scrubbed(meaning.failure),
+        "feedback": meaning.feedback,
+    }
 
 
 class _ModelCall:
@@ -96,7 +133,11 @@ class _ModelCall:
                 return await self._record(question, failure=self._failure(error))
         meaning = self._meaning(question, reply)
         await teller.finish(meaning.answer)
-        return await self._record(question, **await self._fields(question, reply, meaning))
+        fields = await self._fields(question, reply, meaning)
+        if step.output_schema is None or meaning.answer is None:
+            return await self._record(question, **fields)
+        paid = Unchecked(call=self._entry(question, **fields), said=await self._run.keep(meaning.said))
+        return await _check(self._runtime, self._run, at, await self._run.put(ids.unchecked(self._position), paid))
 
     async def _ask(self, question: Question, endpoint: Endpoint, teller: Teller) -> Reply:
         def answer_so_far() -> str:
@@ -147,26 +188,25 @@ class _ModelCall:
         meaning = understand(reply, question.view.protocol, question.tools, self._at.turn, self._at.misses)
         if failure := copied(meaning.calls, question.conversation):
             return Meaning(failure=failure, feedback="")
-        schema = question.step.output_schema
-        return meaning if schema is None else typed(meaning, schema, self._at.misses)
+        return meaning
 
     async def _fields(self, question: Question, reply: Reply, meaning: Meaning) -> dict[str, Any]:
         reported = reply.usage.total_tokens > 0
         cost = prices.cost(question.model, reply.usage, reply.cached_tokens) if reported else None
         return {
             "content": await self._run.keep(reply.content),
-            "said": "" if meaning.answer else self._run.journal.scrub(meaning.said)[: limits.HEAD + 1],
             "response_model": reply.model,
             "finish_reason": reply.finish_reason,
             "usage": reply.usage.model_copy(update={"cost": cost}),
-            "calls": meaning.calls,
-            "answer": None if meaning.answer is None else await self._run.keep(meaning.answer),
-            "failure": meaning.failure and self._runtime.scrubbed(meaning.failure),
-            "feedback": meaning.feedback,
+            **await _meaning_fields(self._runtime, self._run, meaning),
         }
 
     async def _record(self, question: Question, **outcome: Any) -> state.Turn:
-        entry = ModelCall(
+        entry = await self._run.put(self._position, self._entry(question, **outcome))
+        return await _turn(self._run, self._at, entry)
+
+    def _entry(self, question: Question, **outcome: Any) -> ModelCall:
+        return ModelCall(
             time=self._began,
             ended=time.time(),
             model=question.model.name,
@@ -174,7 +214,6 @@ class _ModelCall:
             request_bytes=question.request_bytes,
             **outcome,
         )
-        return await _turn(self._run, self._at, await self._run.put(self._position, entry))
 
     def _failure(self, error: ModelError) -> Failure:
         return self._runtime.scrubbed(Failure.of(error, teaches=error.teaches).model_copy(update={"type": error.type}))

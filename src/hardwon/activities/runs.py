@@ -13,7 +13,8 @@ from hardwon.activities.beginnings import chain_plan
 from hardwon.activities.origins import Origins
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
-from hardwon.core import ids, limits, state
+from hardwon.chains.parsing import TOO_DEEP
+from hardwon.core import ids, isolation, limits, state
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import UPLOADED, AnyInput, read_input
 from hardwon.core.records import Failure, RunStart
@@ -34,7 +35,7 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
     store, run = await journal.identity(), journal.run(request.execution)
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     if (entry := await run.get(ids.RUN_START, RunStart)) is None:
-        given = read_input(map_strings(await _download(journal, run) if uploaded else request.input, well_formed))
+        given = await _read(journal, run, request.input, uploaded)
         origins = Origins(journal, runtime.settings, runtime.tools)
         resolved = await _resolve(origins, given, run.execution)
         await journal.mark_open(run.execution)
@@ -84,6 +85,14 @@ def wrong_store(journal: Journal, execution: str) -> ApplicationError:
     )
     log.warning(message)
     return ApplicationError(message, type="WrongStore")
+
+
+async def _read(journal: Journal, run: RunJournal, payload: Any, uploaded: bool) -> AnyInput:
+    try:
+        value = await _download(journal, run) if uploaded else payload
+        return await isolation.off_loop(lambda: read_input(map_strings(value, well_formed)))
+    except RecursionError:
+        raise UsageError(f"input: {TOO_DEEP}") from None
 
 
 async def _resolve(origins: Origins, given: AnyInput, execution: str) -> Snapshot:

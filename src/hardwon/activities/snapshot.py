@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hardwon.chains import files
-from hardwon.core import ids, schemas
+from hardwon.core import checking, ids, limits, schemas
 from hardwon.core.arguments import bare_parameter
 from hardwon.core.chain import ALL_TOOLS, Budget, Chain, Step, Worker
 from hardwon.core.checking import Known
@@ -39,6 +39,7 @@ def known(settings: Settings, tools: Mapping[str, AnyTool]) -> Known:
 
 
 def of_input(given: RunInput, settings: Settings, tools: Mapping[str, AnyTool]) -> Snapshot:
+    files.require_bounded(given.chain)
     completion = _Completion(settings, known(settings, tools), given.model or settings.model, given.max_turns)
     chain = completion.chain(given.chain or DEFAULT_CHAIN)
     budget = given.budget.over(chain.budget.over(settings.file.budget))
@@ -84,13 +85,26 @@ class _Completion:
     model: str
     max_turns: int | None
     chains: dict[str, Chain] = field(default_factory=dict)
+    _as_written: dict[str, Chain] = field(default_factory=dict)
+    _steps: int = 0
+    _code: int = 0
 
     def chain(self, given: str | Mapping[str, Any]) -> Chain:
         chain = self._checked(given)
         return chain.model_copy(update={"steps": [self._step(step) for step in chain.steps]})
 
     def _checked(self, given: str | Mapping[str, Any]) -> Chain:
-        return files.find(given, self.settings.chains).checked(self.known)
+        key = json.dumps(given)
+        if key not in self._as_written:
+            self._as_written[key] = chain = files.find(given, self.settings.chains).checked(self.known)
+            self._steps += len(chain.steps)
+            self._code += checking.code_size(chain)
+            if self._steps > limits.CHAIN_STEPS or self._code > limits.CHAIN_CODE:
+                raise UsageError(
+                    f"The chains that this run can reach are over the limit of {limits.CHAIN_STEPS:,} steps, or of "
+                    f"{limits.CHAIN_CODE:,} characters within template tags. Split the run, or use for_each."
+                )
+        return self._as_written[key]
 
     def _step(self, step: Step) -> Step:
         if step.chain and step.detach:
@@ -109,7 +123,8 @@ class _Completion:
         if worker.tool:
             return worker
         everything = [name for name in self.known.tools if name not in ONLY_BY_NAME]
-        names = [name for listed in worker.tools for name in (everything if listed == ALL_TOOLS else [listed])]
+        listed = dict.fromkeys(worker.tools)
+        names = [name for each in listed for name in (everything if each == ALL_TOOLS else [each])]
         for name in names:
             if name not in self.known.tools:
                 self._reach(name)

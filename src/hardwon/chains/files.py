@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
+from hardwon.chains import parsing
 from hardwon.core import checking, limits
-from hardwon.core.chain import Chain
+from hardwon.core.chain import Chain, Check, Step
 from hardwon.core.errors import UsageError, suggest
-from hardwon.core.text import map_strings, well_formed
-from hardwon.core.validation import Locate, Location, dotted, pasting_fault, refusal, validate
+from hardwon.core.text import map_strings, shorten, well_formed
+from hardwon.core.validation import SHOWN, Locate, Location, dotted, pasting_fault, refusal, validate
 
 BUILT_IN = Path(__file__).parent
 SUFFIXES = (".yaml", ".yml")
-
-_TAG = "tag:yaml.org,2002:"
-_DATA = ("output_schema", "args", "inputs", "for_each")
-_MOST_NODES = 100_000
-"""Aliases can make a small file expand without end."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Source:
     locate: Locate
 
     def checked(self, known: checking.Known | None) -> Chain:
-        if problems := list(checking.problems(self.chain, known)):
+        if problems := list(islice(checking.problems(self.chain, known), SHOWN + 1)):
             raise refusal(problems, self.locate)
         return self.chain
 
@@ -51,11 +48,20 @@ def find(chain: str | Mapping[str, Any], folder: Path) -> Source:
         def locate(location: Location) -> str:
             return dotted(("chain", *location[:2]))
 
-        return Source(validate(Chain, chain, locate), locate)
+        require_bounded(chain)
+        return Source(validate(Chain, _without_empty_keys(chain), locate), locate)
     chains = available(folder)
     if chain not in chains:
         raise UsageError(f"Unknown chain {chain!r}. {suggest(chain, chains)}")
     return read(chains[chain])
+
+
+def require_bounded(chain: object) -> None:
+    """Raise UsageError for an inline chain that is too large."""
+    try:
+        parsing.require_bounded(chain)
+    except parsing.TooLarge as error:
+        raise UsageError(f"chain: {error}") from None
 
 
 def read(path: Path) -> Source:
@@ -63,7 +69,7 @@ def read(path: Path) -> Source:
     try:
         if path.stat().st_size > limits.CHAIN_FILE:
             raise UsageError(f"{shown} is over the limit of {limits.CHAIN_FILE:,} bytes. Pass long text as an input.")
-        root, data = _parse(path.read_bytes())
+        root, data = parsing.parse(path.read_bytes())
     except OSError as error:
         advice = "Check its path. A chain in the project's folder goes by its name alone."
         raise UsageError(f"The chain file {shown} cannot be read: {error.strerror}. {advice}") from None
@@ -73,71 +79,36 @@ def read(path: Path) -> Source:
         raise UsageError(f"{shown}:{pasted or f'{line}: {_explain(error)}'}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{shown}: {str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None
-    except (RecursionError, ValueError) as error:
-        raise UsageError(f"{shown}: {error}. Simplify the file, and put odd values in quotes.") from None
+    except parsing.TooLarge as error:
+        raise UsageError(f"{shown}: {error}") from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        cause = f"a value does not fit its !!tag ({shorten(str(error), 80)})"
+        raise UsageError(f"{shown}: {cause}. Remove the tag, or put the value in quotes.") from None
 
     def locate(location: Location) -> str:
         return f"{shown}:{_line(root, location)}"
 
-    named = {"name": path.stem, **data} if isinstance(data, dict) else data
+    named = {"name": path.stem, **_without_empty_keys(data)} if isinstance(data, dict) else data
     return Source(validate(Chain, map_strings(named, well_formed), locate), locate)
 
 
-class _Loader(yaml.SafeLoader):
-    """Leaves `no`, `1.10`, `010` and dates as the text that was typed. The schema decides what is a number."""
-
-    yaml_implicit_resolvers = {
-        start: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-def _parse(data: bytes) -> tuple[yaml.Node | None, Any]:
-    loader = _Loader(data)
-    root = loader.get_single_node()
-    pending, seen = [root], 0
-    while pending:
-        node, seen = pending.pop(), seen + 1
-        if seen > _MOST_NODES:
-            raise ValueError("its aliases expand too far")
-        if isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        elif isinstance(node, yaml.MappingNode):
-            keys: set[str] = set()
-            for key, value in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.value in keys:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-                keys.add(str(key.value))
-                pending.append(value)
-    _type_data(root)
-    return root, root and loader.construct_document(root)
-
-
-def _type_data(node: yaml.Node | None, under: str = "", key: str = "") -> None:
-    """Under these keys no schema of ours decides, so `5` and `true` are read as JSON reads them."""
-    if isinstance(node, yaml.MappingNode):
-        for name, value in node.value:
-            name.tag = _TAG + "str" if under and name.tag == _TAG + "null" else name.tag
-            _type_data(value, under or (name.value if name.value in _DATA else ""), str(name.value))
-    elif isinstance(node, yaml.SequenceNode):
-        for value in node.value:
-            _type_data(value, under, key)
-    elif isinstance(node, yaml.ScalarNode) and under and node.style is None:
-        if node.value.lower() in ("true", "false"):
-            node.tag = _TAG + "bool"
-        elif re.fullmatch(r"0|-?[1-9]\d{0,17}", node.value):
-            node.tag = _TAG + "int"
-        elif re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", node.value):
-            exact = under == "output_schema" or str(float(node.value)) == node.value  # 1.10 may be a version
-            node.tag = _TAG + ("float" if exact else "str")
-        elif node.value == "null" and (under, key) == ("output_schema", "type"):
-            node.tag = _TAG + "str"
+def _without_empty_keys(data: Any, model: type[BaseModel] = Chain) -> Any:
+    """An optional key with no value, such as `description:`, means the same as no key."""
+    if not isinstance(data, Mapping):
+        return data
+    optional = [name for name, field in model.model_fields.items() if not field.is_required()]
+    kept = {key: value for key, value in data.items() if value is not None or key not in optional}
+    if isinstance(kept.get("steps"), list):
+        kept["steps"] = [_without_empty_keys(step, Step) for step in kept["steps"]]
+    if "check" in kept:
+        kept["check"] = _without_empty_keys(kept["check"], Check)
+    return kept
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or "this is not YAML"
-    if "twice" in problem:
-        return f"{problem}. Remove one."
+    if isinstance(error, parsing.Mistake):
+        return problem
     if "\\t" in problem:
         return "YAML does not allow tabs here. Indent with spaces."
     return f"{problem}. Check the indentation, and put quotes around text that starts with {{{{ or * or holds ': '."

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError
+from itertools import islice
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 
-from hardwon.core import schemas, templates
+from hardwon.core import limits, sandbox, schemas, templates
 from hardwon.core.arguments import bare_parameter
 from hardwon.core.chain import ALL_TOOLS, Chain, Step, Worker
-from hardwon.core.errors import suggest
+from hardwon.core.errors import UsageError, suggest
 from hardwon.core.records import ToolSpec
-from hardwon.core.validation import Location, Problem
+from hardwon.core.validation import SHOWN, Location, Problem
 
+_EXPRESSIONS = ("when", "for_each")
 _STEP_FIELDS = ("output", "status")
 
 
@@ -29,13 +32,27 @@ class Known:
 
 def problems(chain: Chain, known: Known | None) -> Iterator[Problem]:
     """Without `known`, the names of tools and chains are left for a worker to check."""
-    if found := list(_order_problems(chain)):
+    if found := list(islice(_order_problems(chain), SHOWN + 1)):
         yield from found
+        return
+    if code_size(chain) > limits.CHAIN_CODE:
+        yield Problem(("steps",), f"its templates' tags hold over {limits.CHAIN_CODE:,} characters. Split the chain.")
         return
     for index, (step, before) in enumerate(zip(chain.steps, chain.earlier(), strict=True)):
         earlier = [chain.steps[other].name for other in sorted(before)]
-        found = [*_step_problems(step, earlier), *(_name_problems(step, known) if known else ())]
-        yield from (Problem(("steps", index, *problem.location), problem.message) for problem in found)
+        for group in (_step_problems(step, earlier), _name_problems(step, known) if known else ()):
+            yield from (Problem(("steps", index, *problem.location), problem.message) for problem in group)
+
+
+def code_size(chain: Chain) -> int:
+    """Count the characters within the tags of a chain's templates, and stop once they are over the limit."""
+    size = 0
+    for text in (text for step in chain.steps for _, text in _templates(step)):
+        with suppress(TemplateSyntaxError):  # it is reported with its line
+            size += sandbox.code_size(text)
+        if size > limits.CHAIN_CODE:
+            break
+    return size
 
 
 def sources(worker: Worker) -> Iterator[tuple[Location, str]]:
@@ -55,18 +72,17 @@ def is_for_items(condition: str) -> bool:
 
 
 def _order_problems(chain: Chain) -> Iterator[Problem]:
-    names, found = [step.name for step in chain.steps], []
+    names = [step.name for step in chain.steps]
     for index, step in enumerate(chain.steps):
         if step.name in names[:index]:
-            found.append(Problem(("steps", index, "name"), f"two steps are named {step.name!r}. Rename one."))
-        found += [
-            Problem(("steps", index, "needs", place), f"no step is named {name!r}. {suggest(name, names)}")
-            for place, name in enumerate(step.needs or ())
-            if name not in names
-        ]
-    yield from found
+            yield Problem(("steps", index, "name"), f"two steps are named {step.name!r}. Rename one.")
+        for place, name in enumerate(step.needs or ()):
+            if name not in names:
+                yield Problem(("steps", index, "needs", place), f"no step is named {name!r}. {suggest(name, names)}")
+    if len(set(names)) < len(names) or {name for step in chain.steps for name in step.needs or ()} - set(names):
+        return
     try:
-        found or chain.earlier()
+        chain.earlier()
     except CycleError as error:
         circle = error.args[1][::-1]
         written = next(index for index in circle if chain.steps[index].needs)
@@ -77,18 +93,25 @@ def _order_problems(chain: Chain) -> Iterator[Problem]:
         )
 
 
+def _templates(step: Step) -> Iterator[tuple[Location, str]]:
+    """Yield every text of a step and of its check that may hold a tag."""
+    texts = list(sources(step))
+    texts += [((key,), templates.as_template(text)) for key in _EXPRESSIONS if (text := getattr(step, key)) is not None]
+    if step.check:
+        texts += [(("check", *place), text) for place, text in sources(step.check)]
+    return ((place, text) for place, text in texts if "{" in text)
+
+
 def _step_problems(step: Step, earlier: list[str]) -> Iterator[Problem]:
     outer = ["request", "inputs", "scope", "steps", *(["previous"] if earlier else [])]
     inner = [*outer, *(["item", "index", "earlier"] if step.for_each is not None else [])]
-    texts = [(place, text, inner) for place, text in sources(step)]
-    for key, variables in (("when", inner), ("for_each", outer)):
-        if (expression := getattr(step, key)) is not None:
-            texts.append(((key,), templates.as_template(expression), variables))
-    if step.check:
-        texts += [(("check", *place), text, [*inner, "output", "task"]) for place, text in sources(step.check)]
-    found = [Problem(place, message) for place, text, names in texts for message in _faults(text, names, earlier)]
-    yield from found
-    if not found and (step.concurrency or 1) > 1 and reads_earlier_items(step):
+    variables: dict[str | int, list[str]] = {"for_each": outer, "check": [*inner, "output", "task"]}
+    sound = True
+    for place, text in _templates(step):
+        for message in _faults(text, variables.get(place[0], inner), earlier):
+            sound = False
+            yield Problem(place, message)
+    if sound and (step.concurrency or 1) > 1 and reads_earlier_items(step):
         yield Problem(("concurrency",), "a step that reads `earlier` runs one item at a time. Remove `concurrency`.")
     if step.output_schema is not None:
         yield from (Problem(("output_schema",), message) for message in schemas.defects(step.output_schema))
@@ -128,14 +151,14 @@ def _argument_faults(tool: ToolSpec, given: Mapping[str, Any]) -> Iterator[str]:
 
 def _faults(source: str, variables: list[str], earlier: list[str]) -> Iterator[str]:
     try:
-        templates.compiled(source)
-    except (TemplateSyntaxError, RecursionError) as error:
+        sandbox.compiled(source)
+        used, tree = templates.uses(source), sandbox.parse(source)
+    except (TemplateSyntaxError, SyntaxError, RecursionError, MemoryError, ValueError, UsageError) as error:
         yield f"the template is broken: {error}. For literal braces, use {{% raw %}}…{{% endraw %}}."
         return
     if dashed := next((name for name in earlier if "-" in name and f"steps.{name}" in source), None):
         yield f'the dash in steps.{dashed} reads as a minus. Write steps["{dashed}"].'
         return
-    used, tree = templates.uses(source), templates.parse(source)
     for name in sorted(used.names - set(variables)):
         yield f"unknown variable {name!r}. {suggest(name, variables)}"
     for name in sorted((used.steps or frozenset()) - set(earlier)):

@@ -15,6 +15,21 @@ DEPTH = 5
 """Chains within chains."""
 REASON = 2000
 CHAIN_FILE = 1_000_000
+CHAIN_TEXT = 4_000_000
+"""In a chain and the chains written within it, with YAML's aliases expanded. So are the next three."""
+CHAIN_VALUES = 200_000
+CHAIN_NESTING = 100
+CHAIN_STEPS = 2000
+TEMPLATE_CODE = 20_000
+"""What stands within a template's tags, as opposed to the text around them."""
+CHAIN_CODE = 200_000
+"""The same for all the templates that a run can reach."""
+CPU_SECONDS = 5
+"""To fill in a template, or to check a value against a schema."""
+MEMORY = 1024**3
+"""Bytes for the same work, beyond the values that it reads."""
+VALIDATOR_SECONDS = 30
+"""How long the validators of a Pydantic model may take by the clock, as they may wait for a service."""
 METADATA = 64_000
 NAME = 200
 """A scope, a workflow id, or the name of a step, chain or model."""

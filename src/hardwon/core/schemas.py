@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from hardwon.core import isolation, validators
 from hardwon.core.errors import UsageError
+from hardwon.core.subschemas import parts
 from hardwon.core.text import shorten
 
 Schema = Mapping[str, Any]
 
 _SHOWN = 10
-_KEYWORDS = {"type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "not", "$ref"}
+_CHECKS = "hardwon.core.schema_checks"
 _STRICT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf", "$ref", "$defs"}
 _VALIDATED = "Validated further by "
 _MODELS: dict[str, type[BaseModel]] = {}
@@ -54,38 +56,47 @@ def _has_own_validator(node: Any) -> bool:
 
 
 def defects(schema: Schema) -> Iterator[str]:
-    """Find what is wrong in a schema itself."""
-    from jsonschema import SchemaError
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
+    """Find what is wrong in a schema itself. This blocks, within the limits of `isolation`."""
     try:
-        _validator(schema).check_schema(schema)
-    except SchemaError as error:
-        yield f"this is not a JSON Schema: {error.json_path}: {shorten(error.message, 200)}."
-        return
-    if not _KEYWORDS & schema.keys():
-        yield "this schema would take any value. Write it as a JSON Schema, with `type` and `properties`."
-    resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
-    for part in _parts(schema):
-        try:
-            resolver.lookup(part.get("$ref", "#"))
-        except (Unresolvable, ValueError):
-            yield f"the $ref {shorten(part['$ref'], 80)!r} leads nowhere. Only one within the schema is followed."
+        yield from _defects(json.dumps(schema))
+    except (isolation.Failed, TypeError, RecursionError) as error:
+        yield f"this schema could not be checked: {shorten(str(error), 200)}. Make it smaller, and plain JSON."
+
+
+@lru_cache(maxsize=128)
+def _defects(schema: str) -> tuple[str, ...]:
+    return tuple(isolation.call(f"{_CHECKS}:defects", json.loads(schema)))
 
 
 def misfits(schema: Schema, value: Any) -> list[str]:
-    """Say in what ways a value does not fit."""
-    errors = islice(_validator(schema).iter_errors(value), _SHOWN)
-    found = [f"{error.json_path}: {_ends(error.message)}" for error in errors]
+    """Say in what ways a value does not fit. This blocks, and a value that takes too long to check does not fit."""
+    try:
+        errors = isolation.call(f"{_CHECKS}:misfits", dict(schema), value, _SHOWN) or _model_errors(schema, value)
+    except isolation.OverLimit as error:
+        advice = "Text that misses a `pattern` can cause this, as can a very large value."
+        return [f"$: the value could not be checked, as {error}. {advice}"]
+    except (isolation.Failed, RecursionError) as error:
+        return [f"$: the value could not be checked: {_ends(str(error))}"]
+    return [f"{_ends(path)}: {_ends(message)}" for path, message in errors]
+
+
+def _model_errors(schema: Schema, value: Any) -> list[tuple[str, str]]:
     model = _MODELS.get(json.dumps(schema, sort_keys=True)) or _MODELS.get(str(schema.get("$comment")))
-    if not found and model:
-        try:
-            model.model_validate_json(json.dumps(value))
-        except ValidationError as error:
-            return [f"{'.'.join(map(str, ('$', *e['loc'])))}: {_ends(e['msg'])}" for e in error.errors()[:_SHOWN]]
-    return found
+    if model is None:
+        return []
+    validate = partial(model.model_validate_json, json.dumps(value))
+    try:
+        if str(schema.get("$comment")).startswith(_VALIDATED):
+            validators.run(validate)
+        else:
+            validate()
+    except ValidationError as error:
+        return [(".".join(map(str, ("$", *detail["loc"]))), detail["msg"]) for detail in error.errors()[:_SHOWN]]
+    except isolation.OverLimit:
+        raise
+    except (Exception, SystemExit) as error:
+        return [("$", f"a validator of {model.__name__} raised {type(error).__name__}: {error}")]
+    return []
 
 
 def is_strict(schema: Schema) -> bool:
@@ -100,26 +111,8 @@ def is_strict(schema: Schema) -> bool:
                 and set(part.get("required", ())) == set(part.get("properties", ()))
             )
         )
-        for part in _parts(schema)
+        for part in parts(schema)
     )
-
-
-def _parts(schema: Any) -> Iterator[Schema]:
-    from referencing.jsonschema import DRAFT202012
-
-    if isinstance(schema, Mapping):
-        yield schema
-        for part in DRAFT202012.subresources_of(schema):
-            yield from _parts(part)
-
-
-def _validator(schema: Schema) -> Any:
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
-    # With a registry of our own, no $ref is fetched from the network.
-    kind = validators.validator_for(schema, default=Draft202012Validator)
-    return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
 def _ends(message: str) -> str:

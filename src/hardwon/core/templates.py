@@ -1,152 +1,76 @@
-"""The templates and expressions in a chain. Values are inserted as text and never evaluated again."""
+"""The templates and expressions in a chain. Values are inserted as text and never evaluated again.
+
+Plain substitution is done in this process. Anything more goes to a helper process, and blocks within its limits.
+"""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from jinja2 import StrictUndefined, Template, Undefined, meta, nodes
-from jinja2.environment import TemplateExpression
-from jinja2.exceptions import SecurityError, TemplateSyntaxError
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import nodes
 
-from hardwon.core import limits
+from hardwon.core import isolation, limits, sandbox
 from hardwon.core.errors import UsageError
-from hardwon.core.text import leaves, shorten
+from hardwon.core.sandbox import Variables as Variables, as_json as as_json
+from hardwon.core.text import leaves
 
-Variables = Mapping[str, Any]
+T = TypeVar("T")
 
-_METHODS = ("items", "keys", "values", "get")
-_NO = {"", "false", "no", "none", "null", "off", "0"}
-
-
-class _MissingOrMethod(StrictUndefined):
-    """`inputs.items` with no such input: undefined, unless it is called as the dict's method."""
-
-    unsafe_callable = alters_data = jinja_pass_arg = False  # what the sandbox asks before a call
-
-    def __call__(self, *arguments: Any) -> Any:
-        return getattr(self._undefined_obj, self._undefined_name or "")(*arguments)
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [abs(x) if isinstance(x, int | float) else len(x) for x in (left, right)]
-        repeats = not (isinstance(left, int | float) and isinstance(right, int | float))
-        if max(sizes) > 1000 if operator == "**" else repeats and sizes[0] * sizes[1] > limits.RESULT:
-            raise SecurityError(f"the result of {operator} would be too large")
-        return super().call_binop(context, operator, left, right)
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        """Prefer a key to a method, so that a step or an input can be called `items` or `values`."""
-        if isinstance(obj, dict) and attribute in obj:
-            return obj[attribute]
-        if isinstance(obj, dict) and attribute in _METHODS:
-            return _MissingOrMethod(obj=obj, name=attribute)
-        return super().getattr(obj, attribute)
-
-
-def as_json(value: Any) -> str:
-    """What a filter left as an iterator becomes a list, and what is undefined raises."""
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=list)
-
-
-def _printed(value: Any) -> Any:
-    return "" if value is None else as_json(value) if isinstance(value, dict | list) else value
-
-
-_ENVIRONMENT = _Sandbox(undefined=StrictUndefined, finalize=_printed)
-_ENVIRONMENT.filters["from_json"] = json.loads
-_ENVIRONMENT.globals["null"] = None
+_SUBSTITUTION = (nodes.Output, nodes.TemplateData, nodes.Name, nodes.Getattr, nodes.Getitem, nodes.Const)
+_MOST_PLAIN_TEXTS = 200
 
 
 @dataclass(frozen=True)
 class Uses:
-    names: frozenset[str]
-    steps: frozenset[str] | None
+    names: frozenset[str] = frozenset()
+    steps: frozenset[str] | None = frozenset()
     """None if it could be any of them."""
+    plain: bool = True
+    """Whether it only looks values up and prints them."""
 
 
 def render(source: str, variables: Variables) -> str:
-    parts, length = [], 0
-    with _explained(source):
-        for part in compiled(source).generate(variables):
-            parts.append(part)
-            length += len(part)
-            if length > limits.RESULT:
-                raise ValueError(f"it is over the limit of {limits.RESULT:,} characters")
-    return "".join(parts)
-
-
-def evaluate(source: str, variables: Variables) -> Any:
-    """Return the value of an expression, which may stand in braces."""
-    with _explained(source):
-        value = _expression(bare(source))(variables)
-        return str(value) if isinstance(value, Undefined) else json.loads(as_json(value))
+    return _bounded(sandbox.render, source, [source], variables)
 
 
 def holds(source: str, variables: Variables) -> bool:
-    """Inputs and models give text, so the text `false` or `no` counts as false."""
-    value = evaluate(source, variables)
-    return value.strip(" \n.!").lower() not in _NO if isinstance(value, str) else bool(value)
+    return _bounded(sandbox.holds, source, [as_template(source)], variables)
 
 
 def items(source: str, variables: Variables) -> list[Any]:
-    value = evaluate(source, variables)
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(as_json(json.loads(value)))
-    if not isinstance(value, list):
-        hint = "Give the step that it reads an output_schema, or use .splitlines()."
-        raise UsageError(f"for_each needs a list, and got {shorten(as_json(value), 80)}. {hint}")
-    if len(value) > limits.ITEMS:
-        raise UsageError(f"for_each got {len(value):,} items, and the limit is {limits.ITEMS:,}. Split the list.")
-    return value
+    return _bounded(sandbox.items, source, [as_template(source)], variables)
 
 
 def fill(value: Any, variables: Variables) -> Any:
-    """Fill in the texts of a structure. One that is a single `{{ … }}` keeps the type of its value."""
-    if isinstance(value, dict):
-        return {key: fill(item, variables) for key, item in value.items()}
-    if isinstance(value, list):
-        return [fill(item, variables) for item in value]
-    if not isinstance(value, str):
-        return value
-    return render(value, variables) if bare(value) == value else evaluate(value, variables)
+    return _bounded(sandbox.fill, value, list(texts_in(value)), variables)
 
 
 def texts_in(value: Any) -> Iterator[str]:
     return (leaf for leaf in leaves(value) if isinstance(leaf, str))
 
 
-@lru_cache(maxsize=256)
-def bare(source: str) -> str:
-    """Return the expression within a single `{{ … }}`, and any other text as it is."""
-    with suppress(TemplateSyntaxError):
-        tokens = list(_ENVIRONMENT.lex(source.strip()))
-        edges = [index for index, (_, kind, _) in enumerate(tokens) if kind.startswith("variable_")]
-        if edges == [0, len(tokens) - 1]:
-            return "".join(text for _, _, text in tokens[1:-1])
-    return source
-
-
 def as_template(expression: str) -> str:
-    return f"{{{{ {bare(expression)} }}}}"
+    """Return a template that uses what the expression does."""
+    return "" if sandbox.is_json_list(expression) else f"{{{{ {sandbox.bare(expression)} }}}}"
 
 
-@lru_cache(maxsize=1024)
 def uses(source: str) -> Uses:
-    tree = parse(source)
-    named = [key for node in tree.find_all((nodes.Getattr, nodes.Getitem)) if (key := step_in(node))]
-    mentions = sum(node.name == "steps" for node in tree.find_all(nodes.Name))
-    return Uses(frozenset(meta.find_undeclared_variables(tree)), frozenset(named) if len(named) == mentions else None)
+    return _uses(source) if "{" in source else Uses()
+
+
+@sandbox.cached_by_source
+def _uses(source: str) -> Uses:
+    with sandbox.explained(source):
+        tree = sandbox.parse(source)
+        named = [key for node in tree.find_all((nodes.Getattr, nodes.Getitem)) if (key := step_in(node))]
+        mentions = sum(node.name == "steps" for node in tree.find_all(nodes.Name))
+        return Uses(
+            sandbox.undeclared(tree),
+            frozenset(named) if len(named) == mentions else None,
+            all(isinstance(node, _SUBSTITUTION) for node in tree.find_all(nodes.Node)),
+        )
 
 
 def step_in(node: nodes.Node) -> str | None:
@@ -156,30 +80,30 @@ def step_in(node: nodes.Node) -> str | None:
     if not (isinstance(node.node, nodes.Name) and node.node.name == "steps"):
         return None
     if isinstance(node, nodes.Getattr):
-        return None if node.attr in _METHODS else node.attr
+        return None if node.attr in sandbox.METHODS else node.attr
     return str(node.arg.value) if isinstance(node.arg, nodes.Const) else None
 
 
-def parse(source: str) -> nodes.Template:
-    return _ENVIRONMENT.parse(source)
-
-
-@lru_cache(maxsize=256)
-def compiled(source: str) -> Template:
-    return _ENVIRONMENT.from_string(source)
-
-
-@lru_cache(maxsize=256)
-def _expression(source: str) -> TemplateExpression:
-    return _ENVIRONMENT.compile_expression(source, undefined_to_none=False)
-
-
-@contextmanager
-def _explained(source: str) -> Iterator[None]:
+def _bounded(function: Callable[[Any, Variables], T], source: Any, texts: Sequence[str], variables: Variables) -> T:
+    beyond_plain = [text for text in texts if not uses(text).plain]
+    if not beyond_plain and len(texts) <= _MOST_PLAIN_TEXTS:
+        return function(source, variables)
     try:
-        yield
-    except Exception as error:
-        reason = str(error).replace("'dict object' has no attribute", "nothing is named")
-        raise UsageError(
-            f"{shorten(source, 40)!r} could not be filled in: {reason}. Check the chain and its inputs."
-        ) from error
+        return cast(T, isolation.call(f"{sandbox.__name__}:apply", function, source, shared=_by_path(variables)))
+    except isolation.OverLimit as error:
+        raise sandbox.unfilled((beyond_plain or texts)[0], f"{error}. Do such work in a tool") from None
+    except isolation.Failed as error:
+        raise UsageError(str(error)) from None
+
+
+def _by_path(variables: Variables) -> dict[Hashable, Any]:
+    """Take apart the mappings that are built anew for each item, so that a helper knows the outputs within them."""
+    values: dict[Hashable, Any] = {}
+    for name, value in variables.items():
+        if name == "steps" and value:
+            values |= {(name, step, key): part for step, fields in value.items() for key, part in fields.items()}
+        elif name == "previous" and isinstance(value, dict) and 0 < len(value) <= limits.STEPS:
+            values |= {(name, key): part for key, part in value.items()}
+        else:
+            values[name,] = value
+    return values

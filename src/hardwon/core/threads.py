@@ -13,7 +13,12 @@ T = TypeVar("T")
 
 
 async def in_thread(work: Callable[[], T]) -> tuple[T | None, BaseException | None]:
-    """Return the value or the exception. Each call gets a daemon thread, so it fills no pool and holds up no exit."""
+    """Return the value or the exception."""
+    return await asyncio.wrap_future(start_thread(work))
+
+
+def start_thread(work: Callable[[], T]) -> Future[tuple[T | None, BaseException | None]]:
+    """Each call gets a daemon thread, so it fills no pool and holds up no exit."""
     done: Future[tuple[T | None, BaseException | None]] = Future()
     done.set_running_or_notify_cancel()
 
@@ -24,4 +29,4 @@ async def in_thread(work: Callable[[], T]) -> tuple[T | None, BaseException | No
             done.set_result((None, error))
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), name="hardwon", daemon=True).start()
-    return await asyncio.wrap_future(done)
+    return done

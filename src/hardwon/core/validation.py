@@ -18,7 +18,7 @@ Location = tuple[str | int, ...]
 Locate = Callable[[Location], str]
 """Says where a value was written, such as `triage.yaml:4`."""
 
-_SHOWN = 10
+SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ def validate(model: type[M], data: Any, locate: Locate) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        found = [Problem(detail["loc"], _explain(model, detail)) for detail in error.errors()[: _SHOWN + 1]]
+        found = [Problem(detail["loc"], _explain(model, detail)) for detail in error.errors()[: SHOWN + 1]]
     raise refusal(found, locate)
 
 
 def refusal(problems: Iterable[Problem], locate: Locate) -> UsageError:
     lines = [f"{locate(problem.location)}: {problem.message}" for problem in problems]
-    return UsageError("\n".join(lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], "… and more."]))
+    return UsageError("\n".join(lines if len(lines) <= SHOWN else [*lines[:SHOWN], "… and more."]))
 
 
 def dotted(location: Location) -> str:
