@@ -8,7 +8,7 @@ from typing import Any
 
 from hardwon.activities import keys, snapshot
 from hardwon.activities.snapshot import Snapshot
-from hardwon.core import checking, ids
+from hardwon.core import checking, ids, isolation
 from hardwon.core.chain import Chain
 from hardwon.core.errors import UsageError, suggest
 from hardwon.core.inputs import DEFAULT_SCOPE, AnyInput, ForkInput, RetryInput, RunInput
@@ -38,7 +38,7 @@ class Origins:
         if isinstance(given, RetryInput):
             return self._again(await self._ended(given.retry, "retried", "failed"), given.model)
         if given.continues is None:
-            resolved = snapshot.of_input(given, self.settings, self.tools)
+            resolved = await isolation.off_loop(lambda: snapshot.of_input(given, self.settings, self.tools))
             snapshot.with_defaults(resolved.chain, given.inputs)
             return resolved
         began = await self._ended(given.continues, "followed up", "completed")
@@ -119,7 +119,8 @@ class Origins:
         chain, chains = began.chain, began.chains
         if given.chain is not None:
             model = began.model or next((step.model for step in chain.steps if step.model), None)
-            other = snapshot.of_input(RunInput(request="-", chain=given.chain, model=model), self.settings, self.tools)
+            alone = RunInput(request="-", chain=given.chain, model=model)
+            other = await isolation.off_loop(lambda: snapshot.of_input(alone, self.settings, self.tools))
             chain, chains = other.chain, chains | other.chains
         names = [step.name for step in chain.steps]
         if given.step not in names:
@@ -130,7 +131,7 @@ class Origins:
         if moved := sorted(earlier[index] - same):
             raise UsageError(f"{given.fork} has no step {names[moved[0]]!r} in that place to reuse. Fork at that step.")
         reused = {other for other in same - redone if earlier[other] <= same}
-        chain = _changed(chain, given, index, redone)
+        chain = await isolation.off_loop(lambda: _changed(chain, given, index, redone))
         chains = {name: _with_model(other, given.model) for name, other in chains.items()}
         resolved = snapshot.of_chains(chain, chains, began.budget, self.settings, self.tools)
         step = next((step for step in tree.steps if step.frame == ids.step("", index) and index in same), None)

@@ -18,7 +18,7 @@ from hardwon.activities import approvals, keys
 from hardwon.activities.paging import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
-from hardwon.core import ids, limits, schemas, state
+from hardwon.core import ids, isolation, limits, schemas, state
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import suggest
 from hardwon.core.records import (
@@ -204,7 +204,7 @@ class _ToolCall:
             failure = end.failure or Failure(type=CANCELLED, message="The chain was stopped.")
             # The step that failed has taught what there is to teach.
             return await self._failed(failure.model_copy(update={"teaches": False}), "Try another way.")
-        if faults := schemas.misfits(spec.parameters, self._request.arguments):
+        if faults := await isolation.off_loop(lambda: schemas.misfits(spec.parameters, self._request.arguments)):
             raise BadArguments("; ".join(faults) + ".")
         if ids.depth(frame) >= limits.DEPTH:
             failure = Failure(type="TooDeep", message=f"Chains nest at most {limits.DEPTH} deep.")
