@@ -163,7 +163,6 @@ class McpTool(AnyTool):
 
         self.name, self.function, self._server, self._own_name = name, self._call, server, listed.name
         parameters = map_strings({"type": "object", "properties": {}} | listed.input_schema, well_formed)
-        self._checks = next(schemas.defects(parameters), None) is None
         self.spec = ToolSpec(
             name=name,
             description=well_formed(listed.description or listed.name),
@@ -174,7 +173,8 @@ class McpTool(AnyTool):
         )
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if self._checks and (faults := schemas.misfits(self.spec.parameters, dict(arguments))):
+        sound = next(schemas.defects(self.spec.parameters), None) is None
+        if sound and (faults := schemas.misfits(self.spec.parameters, dict(arguments))):
             raise BadArguments(shorten("; ".join(faults), 1000) + ".")
         return dict(arguments)
 
