@@ -14,9 +14,10 @@ async def run_step(node: Node) -> bool | None:
     if frame.plan is None:
         if node.should_stop:
             return False if node.abandoned else None
-        frame.plan = await walk.record(
+        frame.plan = await walk.call(
             state.BEGIN_STEP, state.At(node.run, frame.path), state.Plan, ids.begin(frame.path)
         )
+        walk.wrote(ids.begin(frame.path))
         if frame.plan.reused:
             walk.wrote(None)
         if frame.plan.ended:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from hardwon.core.state import MEMO, Fault, Frame, RunState
+from hardwon.core.state import BEGIN_STEP, MEMO, Fault, Frame, RunState
 from hardwon.workflows import calling
 from hardwon.workflows.sync import Projector
 
@@ -30,6 +30,7 @@ class Walk:
         self.frames = {frame.path: frame for frame in state.root.and_all_below()}
         self.projectors: list[Projector] = []
         self._calls: list[workflow.ActivityHandle[Any]] = []
+        self._beginnings: list[workflow.ActivityHandle[Any]] = []
         self._published: list[str] | None = None
 
     @property
@@ -49,13 +50,14 @@ class Walk:
     async def call(self, name: str, argument: Any, result: type[T], position: str) -> T:
         """Make a call that an interruption stops."""
         handle = calling.start(name, argument, result, summary=position)
-        self._calls.append(handle)
+        under_way = self._beginnings if name == BEGIN_STEP else self._calls
+        under_way.append(handle)
         try:
             return await handle
         except asyncio.CancelledError:
             raise Stopped from None
         finally:
-            self._calls.remove(handle)
+            under_way.remove(handle)
             self.moved = True
 
     async def record(self, name: str, argument: Any, result: type[T], position: str) -> T:
@@ -76,6 +78,9 @@ class Walk:
     def interrupt(self) -> None:
         for handle in self._calls:
             handle.cancel()
+        if self._beginnings and workflow.patched("interrupt-beginnings"):  # their templates may be slow
+            for handle in self._beginnings:
+                handle.cancel()
 
     def wrote(self, position: str | None) -> None:
         """Tell the sinks of a new entry, or with None of entries that no frame knows, such as copied ones."""
