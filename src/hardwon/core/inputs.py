@@ -48,7 +48,7 @@ class RunInput(Strict):
     @classmethod
     def _bounded(cls, value: dict[str, JsonValue], info: Any) -> dict[str, JsonValue]:
         limit = limits.METADATA if info.field_name == "metadata" else limits.REQUEST
-        if len(json.dumps(value, ensure_ascii=False, allow_nan=False)) > limit:
+        if len(json.dumps(value, ensure_ascii=False)) > limit:
             raise ValueError(f"it is over the limit of {limit:,} characters of JSON")
         return value
 
