@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hardwon import prompts
-from hardwon.core import checking, ids, isolation, templates
+from hardwon.core import checking, ids, templates
 from hardwon.core.chain import Chain, Step
 from hardwon.core.records import ModelCall, RunStart, StepBegin, StepEnd
 from hardwon.journal.journal import RunJournal
@@ -99,7 +99,7 @@ class Place:
             fan_out = ids.step(self.within, self.index)
             ends = [await run.need(ids.end(ids.item(fan_out, n)), StepEnd) for n in range(self.extras["index"])]
             variables["earlier"] = [await item_result(run, end) for end in ends]
-        return await isolation.off_loop(lambda: work(variables), run.execution)
+        return await templates.off_loop(lambda: work(variables), uses, run.execution)
 
     async def _step(self, index: int) -> dict[str, Any]:
         end = await self.run.need(ids.end(ids.step(self.within, index)), StepEnd)

@@ -5,6 +5,7 @@ Plain substitution is done in this process. Anything more goes to a helper proce
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -47,6 +48,11 @@ def fill(value: Any, variables: Variables) -> Any:
     return _bounded(sandbox.fill, value, list(texts_in(value)), variables)
 
 
+async def off_loop(work: Callable[[], T], used: Sequence[Uses], owner: str) -> T:
+    """Run one of the functions above in a thread. What waits for no helper can take a pooled one, which costs less."""
+    return await (asyncio.to_thread(work) if _is_plain(used) else isolation.off_loop(work, owner))
+
+
 def texts_in(value: Any) -> Iterator[str]:
     return (leaf for leaf in leaves(value) if isinstance(leaf, str))
 
@@ -84,14 +90,18 @@ def step_in(node: nodes.Node) -> str | None:
     return str(node.arg.value) if isinstance(node.arg, nodes.Const) else None
 
 
+def _is_plain(used: Sequence[Uses]) -> bool:
+    return len(used) <= _MOST_PLAIN_TEXTS and all(each.plain for each in used)
+
+
 def _bounded(function: Callable[[Any, Variables], T], source: Any, texts: Sequence[str], variables: Variables) -> T:
-    beyond_plain = [text for text in texts if not uses(text).plain]
-    if not beyond_plain and len(texts) <= _MOST_PLAIN_TEXTS:
+    if _is_plain([uses(text) for text in texts]):
         return function(source, variables)
     try:
         return cast(T, isolation.call(f"{sandbox.__name__}:apply", function, source, shared=_by_path(variables)))
     except isolation.OverLimit as error:
-        raise sandbox.unfilled((beyond_plain or texts)[0], f"{error}. Do such work in a tool") from None
+        costly = next((text for text in texts if not uses(text).plain), texts[0])
+        raise sandbox.unfilled(costly, f"{error}. Do such work in a tool") from None
     except isolation.Failed as error:
         raise UsageError(str(error)) from None
 
