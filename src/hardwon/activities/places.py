@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -100,7 +99,7 @@ class Place:
             fan_out = ids.step(self.within, self.index)
             ends = [await run.need(ids.end(ids.item(fan_out, n)), StepEnd) for n in range(self.extras["index"])]
             variables["earlier"] = [await item_result(run, end) for end in ends]
-        return await asyncio.to_thread(work, variables)
+        return await templates.off_loop(lambda: work(variables), uses, run.execution)
 
     async def _step(self, index: int) -> dict[str, Any]:
         end = await self.run.need(ids.end(ids.step(self.within, index)), StepEnd)

@@ -19,7 +19,7 @@ from hardwon.activities import approvals, families, polling
 from hardwon.activities.paging import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
-from hardwon.core import ids, limits, schemas, state
+from hardwon.core import ids, isolation, limits, schemas, state
 from hardwon.core.call_identity import CallIdentity, as_json
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import suggest
@@ -37,7 +37,6 @@ from hardwon.core.records import (
     ToolSpec,
 )
 from hardwon.core.text import map_strings
-from hardwon.core.threads import in_thread
 from hardwon.journal import attempts
 from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
@@ -50,6 +49,7 @@ MOST_ERRORS = 3
 MOST_ATTEMPTS = 10
 """Crashes count here too, so a tool that kills its worker does not kill one after another for ever."""
 
+_VALIDATION_TIMEOUT = 60.0
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Do not repeat it. Check another way, or tell the user."
 
 _INTERRUPTED = Failure(type="OutcomeUnknown", message="The worker stopped during this call.", teaches=False)
@@ -114,7 +114,7 @@ class _ToolCall:
                 return await self._chain(spec)
             if (tool := self._runtime.tools.get(name)) is None:
                 return await self._missing(spec)
-            arguments = await _validate(tool, self._request.arguments)
+            arguments = await _validate(self._run, tool, self._request.arguments)
         except BadArguments as error:
             failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
             return await self._not_made(spec, failure, prompts.usage(spec))
@@ -231,7 +231,8 @@ class _ToolCall:
         shown = await self._run.value(request.ask.arguments)
         if (now := as_shown(arguments)) != shown:
             with suppress(BadArguments):
-                arguments = await _validate(tool, approvals.with_shown_values(self._request.arguments, now, shown))
+                pinned = approvals.with_shown_values(self._request.arguments, now, shown)
+                arguments = await _validate(self._run, tool, pinned)
         if as_shown(arguments) == shown:
             return arguments
         return await self._ask(arguments, request.number + 1, approvals.TOOL_CHANGED)
@@ -250,7 +251,7 @@ class _ToolCall:
             failure = end.failure or Failure(type=CANCELLED, message="The chain was stopped.")
             # The step that failed has taught what there is to teach.
             return await self._failed(failure.model_copy(update={"teaches": False}), "Try another way.")
-        if faults := schemas.misfits(spec.parameters, self._request.arguments):
+        if faults := await isolation.off_loop(lambda: schemas.misfits(spec.parameters, self._request.arguments)):
             raise BadArguments("; ".join(faults) + ".")
         if ids.depth(frame) >= limits.DEPTH:
             failure = Failure(type="TooDeep", message=f"Chains nest at most {limits.DEPTH} deep.")
@@ -329,12 +330,14 @@ class _ToolCall:
         return await self._run.keep_value(self._request.arguments)
 
 
-async def _validate(tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Validate a call's arguments in a thread, since validators are the user's code. Raises BadArguments."""
+async def _validate(run: RunJournal, tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Validate a call's arguments off the event loop, since validators are the user's code. Raises BadArguments."""
     try:
-        validated, error = await asyncio.wait_for(in_thread(lambda: tool.check(arguments)), max(tool.spec.timeout, 10))
+        async with asyncio.timeout(max(tool.spec.timeout, _VALIDATION_TIMEOUT)):
+            return await isolation.off_loop(lambda: tool.check(arguments), run.execution)
+    except BadArguments:
+        raise
     except TimeoutError:
         raise BadArguments("Their validation did not end in time.") from None
-    if validated is None:
-        raise error if isinstance(error, BadArguments) else BadArguments(f"{type(error).__name__}: {error}")
-    return validated
+    except Exception as error:
+        raise BadArguments(f"{type(error).__name__}: {error}") from None

@@ -170,6 +170,10 @@ def attempt_error(position: str, number: int) -> str:
     return f"{position}.a{number}.error"
 
 
+def unchecked(call: str) -> str:
+    return f"{call}.unchecked"
+
+
 def frames_in(positions: list[str]) -> list[str]:
     """Return the frames that have begun."""
     return [position.removesuffix(".begin") for position in positions if position.endswith(".begin")]

@@ -463,6 +463,14 @@ class AttemptError(Record):
     failure: Failure
 
 
+class Unchecked(Record):
+    """A reply that is paid for, and whose answer has yet to be held to its schema."""
+
+    kind: Literal["unchecked"] = "unchecked"
+    call: ModelCall
+    said: Text
+
+
 class WrittenLesson(Record):
     """A model's wording of a failure's lesson, which is empty if it gave none."""
 
@@ -522,6 +530,7 @@ Entry = Annotated[
     | ToolCall
     | Attempt
     | AttemptError
+    | Unchecked
     | Mark
     | Prior
     | Verdict
