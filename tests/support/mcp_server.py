@@ -1,4 +1,7 @@
-"""An MCP server that lists one tool a page. With a port it serves HTTP, and demands a key."""
+"""An MCP server that lists one tool a page. With a port it serves HTTP, and demands a key.
+
+A call with `code` gets that JSON-RPC error, and one with `status` that HTTP status.
+"""
 
 import asyncio
 import json
@@ -12,7 +15,15 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 NAMES = ["environment", "calculator", "die", "files.read"]
-TEXT = {"type": "object", "properties": {"text": {"type": ["string", "null"]}}}
+TEXT = {
+    "type": "object",
+    "properties": {
+        "text": {"type": ["string", "null"]},
+        "code": {"type": "integer"},
+        "status": {"type": "integer"},
+        "unit": {"type": "string", "default": "kg"},
+    },
+}
 UNMET = {"type": "object", "required": ["promised"]}
 trouble = []
 """Once a call has had a text, the server lists no tools. The text "held" makes a call wait for a file instead."""
@@ -28,6 +39,9 @@ async def list_tools(context, params):
 
 
 async def call_tool(context, params):
+    if code := (params.arguments or {}).get("code"):
+        page = {"mode": "url", "elicitationId": "1", "url": "https://crm.example/sign-in", "message": "Sign in."}
+        raise MCPError(code, "Not yet", {"elicitations": [page]} if code == types.URL_ELICITATION_REQUIRED else None)
     with Path("ledger").open("a") as ledger:
         print(params.name, file=ledger)
     if (text := (params.arguments or {}).get("text")) == "held":
@@ -50,15 +64,30 @@ async def over_stdio():
         await server.run(read, write, server.create_initialization_options())
 
 
+def replaying(body, receive):
+    unread = [{"type": "http.request", "body": body}]
+
+    async def replay():
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
 def over_http(port):
     import uvicorn
+    from starlette.requests import Request
     from starlette.responses import Response
 
     app = server.streamable_http_app()
 
     async def guarded(scope, receive, send):
         allowed = scope["type"] != "http" or (b"authorization", b"Bearer key-12345678") in scope["headers"]
-        await (app if allowed else Response(status_code=401))(scope, receive, send)
+        if allowed and scope.get("method") == "POST":
+            body = await Request(scope, receive).body()
+            if status := json.loads(body).get("params", {}).get("arguments", {}).get("status"):
+                return await Response(status_code=status)(scope, receive, send)
+            receive = replaying(body, receive)
+        return await (app if allowed else Response(status_code=401))(scope, receive, send)
 
     uvicorn.run(guarded, port=port)
 

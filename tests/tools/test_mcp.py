@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import sys
@@ -7,7 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from hardwon.settings.loading import load_settings
 from hardwon.testing import call, say
+from hardwon.tools import calling
+from hardwon.worker.wiring import all_tools, project_tools
 from support.chains import chain
 from support.programs import free_ports
 from support.project import Process, until
@@ -30,13 +34,20 @@ async def test_a_server_gets_only_its_environment_and_is_restarted_when_it_dies(
         psutil.Process(first["pid"]).kill()
 
         model.script(
-            [call("files_read"), call("die"), call("die"), call("kit_calculator", text=5), call("kit_calculator"), "ok"]
+            [
+                call("files_read"),
+                call("die"),
+                call("die"),
+                call("kit_calculator", text=[5]),
+                call("kit_calculator"),
+                "ok",
+            ]
         )
         assert (await finish(client)).answer == "ok"
     offered = [entry["function"]["name"] for entry in model.requests[0].body["tools"]]
     assert offered == ["calculator", "environment", "kit_calculator", "die", "files_read"]
     _, died, again, mistyped, last = model.requests[-1].results
-    assert "outcome is unknown" in died and "RepeatRefused" in again and "5 is not of type" in mistyped
+    assert "outcome is unknown" in died and "RepeatRefused" in again and "[5] is not of type" in mistyped
     assert project.ledger() == ["environment", "files.read", "die", "calculator"]
     assert not psutil.pid_exists(json.loads(last)["pid"])
 
@@ -86,6 +97,25 @@ async def test_an_http_server_gets_its_key_and_may_restart(project, monkeypatch)
         assert away.error.type == "TransientToolError" and "The MCP server kit" in away.error.message
         server = http_server(project, port)
         assert (await finish(client, chain=ONE_CALL)).output["pid"] == server.popen.pid
+
+
+async def test_a_refused_call_is_known_to_have_had_no_effect(offline, monkeypatch):
+    [port] = free_ports(1)
+    server = http_server(offline, port)
+    use_http(offline, monkeypatch, f"127.0.0.1:{port}")
+    toolbox = project_tools(settings := load_settings(offline.folder))
+    try:
+        tool = (await all_tools(settings, toolbox))["environment"]
+        assert tool.check({"code": "1", "text": 7}) == {"code": 1, "text": "7", "unit": "kg"}
+        calls = [{"code": code} for code in (-32042, -32021, -32603)] + [{"status": n} for n in (401, 403, 429, 502)]
+        outcomes = await asyncio.gather(*(calling.call(tool, arguments, 60) for arguments in calls))
+    finally:
+        await toolbox.close()
+        server.kill()
+    assert [outcome.unknown for outcome in outcomes] == [False, False, True, False, False, False, True]
+    assert [outcome.transient for outcome in outcomes] == [False, False, True, False, False, True, True]
+    assert "https://crm.example/sign-in" in outcomes[0].failure.message and "HTTP 401" in outcomes[3].failure.message
+    assert not any(outcome.failure.teaches for outcome in outcomes) and offline.ledger() == []
 
 
 @pytest.mark.parametrize(

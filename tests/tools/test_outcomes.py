@@ -1,12 +1,16 @@
 """What a tool's exception says about its effect."""
 
 import http.client
+import os
 import smtplib
 import socket
+import threading
+import urllib.request
 
 import httpx2
 import openai
 import pytest
+import requests
 
 from hardwon import ToolError, tool
 from hardwon.tools import calling
@@ -47,7 +51,14 @@ def after(handled, error):
         (wrapped(openai.APIConnectionError(request=REQUEST), httpx2.ConnectError("refused")), True, False),
         (wrapped(ConnectionError(), socket.gaierror()), True, False),
         (answered(404), False, False),
-        (wrapped(ToolError("Nothing was sent."), TimeoutError()), False, False),
+        (wrapped(ToolError("It did not go through."), TimeoutError()), True, True),
+        (after(ConnectionResetError(), ToolError("It did not go through.")), True, True),
+        (wrapped(after(ConnectionResetError(), ToolError("Raised from None.")), None), True, True),
+        (wrapped(ToolError("The bank is down."), answered(502)), True, True),
+        (wrapped(ToolError("The bank is closed."), ConnectionRefusedError()), False, False),
+        (wrapped(ToolError("No such card."), answered(404)), False, False),
+        (wrapped(httpx2.ConnectTimeout("slow"), TimeoutError()), True, False),
+        (after(TimeoutError(), httpx2.ConnectError("the second try")), True, True),
         (ValueError("No such order."), False, False),
     ],
     ids=repr,
@@ -59,3 +70,35 @@ async def test_an_effect_is_in_doubt_if_the_request_may_have_arrived(error, tran
 
     outcome = await calling.call(refund, {}, 60)
     assert (outcome.transient, outcome.unknown, outcome.failure.teaches) == (transient, unknown, not transient)
+
+
+@pytest.mark.parametrize("post", [requests.post, httpx2.post, urllib.request.urlopen])
+@pytest.mark.parametrize("listening", [True, False])
+async def test_a_tool_error_over_a_real_client_is_in_doubt_only_if_it_connected(post, listening, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def hang_up():
+        with bank.accept()[0] as connection:
+            connection.recv(9999)
+
+    @tool
+    def charge():
+        try:
+            post(f"http://127.0.0.1:{bank.getsockname()[1]}/charges")
+        except Exception as error:
+            raise ToolError("The payment did not go through.") from error
+
+    with socket.socket() as bank:
+        bank.bind(("127.0.0.1", 0))
+        if listening:
+            bank.listen()
+            threading.Thread(target=hang_up, daemon=True).start()
+        outcome = await calling.call(charge, {}, 60)
+    assert (outcome.failure.type, outcome.unknown) == ("ToolError", listening)
+
+
+async def test_a_missing_variable_is_said_not_to_come_from_dotenv():
+    missing = await calling.call(tool(name="region")(lambda: os.environ["DEPOT_REGION"]), {}, 60)
+    other = await calling.call(tool(name="region")(lambda: {}["DEPOT_REGION"]), {}, 60)
+    assert "'DEPOT_REGION' is not set" in missing.failure.message and ".env" in missing.failure.message
+    assert not missing.failure.teaches and other.failure.message == "'DEPOT_REGION'"

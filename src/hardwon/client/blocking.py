@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import sys
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
@@ -15,7 +16,8 @@ from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import RunOptions
 from hardwon.core.result import ChainFailed, Result
 from hardwon.settings.loading import load_settings
-from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools import event_loop
+from hardwon.tools.definition import AnyTool, Lifespan, tool
 from hardwon.worker.services import Services
 
 T = TypeVar("T")
@@ -25,7 +27,7 @@ def run(
     request: str,
     *,
     id: str | None = None,
-    tools: Iterable[AnyTool] = (),
+    tools: Iterable[AnyTool | Callable[..., Any]] = (),
     lifespan: Lifespan | None = None,
     **options: Unpack[RunOptions],
 ) -> Result:
@@ -35,7 +37,8 @@ def run(
     """
     services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
 
-    foreground = Foreground(services, [*tools, *filter(None, [lifespan])], telling_of_approvals(services.report))
+    declared = [each if isinstance(each, AnyTool | Lifespan) else tool(each) for each in tools]
+    foreground = Foreground(services, [*declared, *filter(None, [lifespan])], telling_of_approvals(services.report))
     if (result := wait_in_thread(foreground.run(request, id, **options))).status != "completed":
         raise ChainFailed(result)
     return result
@@ -45,11 +48,13 @@ def wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
     started: Future[asyncio.Task[T]] = Future()
 
     async def main() -> None:
-        started.set_result(task := asyncio.create_task(work))
-        await asyncio.wait([task])
+        with event_loop.separate():
+            started.set_result(task := asyncio.create_task(work))
+            await asyncio.wait([task])
 
     # A thread of its own, because a notebook's thread already runs an event loop.
-    thread = threading.Thread(target=lambda: asyncio.run(main()), name="hardwon-run", daemon=True)
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=lambda: context.run(asyncio.run, main()), name="hardwon-run", daemon=True)
     thread.start()
     task = started.result()
     try:

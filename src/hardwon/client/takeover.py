@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import PendingActivityState
@@ -47,6 +48,30 @@ async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescriptio
                 await activity.fail(ApplicationError("The run was paused.", type="Paused"))
 
 
+def takes_same_parameters(tool: AnyTool, recorded: Mapping[str, Any]) -> bool:
+    """Compare a tool with the schema that a run began with, apart from descriptions."""
+    now, then = tool.spec.parameters, dict(recorded)
+    if fixed := tool.fixed_parameters:  # the runs of release 0.1 list them, with their types
+        then["properties"] = {name: part for name, part in then.get("properties", {}).items() if name not in fixed}
+        if definitions := {name: part for name, part in then.pop("$defs", {}).items() if name in now.get("$defs", ())}:
+            then["$defs"] = definitions
+    return bool(_without_descriptions(now) == _without_descriptions(then))
+
+
+def _without_descriptions(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_descriptions(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for keyword, part in schema.items():
+        if keyword in ("properties", "$defs") and isinstance(part, dict):
+            kept[keyword] = {name: _without_descriptions(inner) for name, inner in part.items()}
+        elif keyword != "description":
+            kept[keyword] = part if keyword in ("default", "const", "enum") else _without_descriptions(part)
+    return kept
+
+
 def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> Iterator[str]:
     for model in models.with_fallbacks(start.models.values()):
         try:
@@ -60,7 +85,7 @@ def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyToo
             continue
         if name not in tools:
             yield f"tool {name} is not defined here"
-        elif (now := tools[name].spec).parameters != spec.parameters:
+        elif not takes_same_parameters(tools[name], spec.parameters):
             yield f"tool {name} takes other parameters here"
-        elif now.idempotent != spec.idempotent:
+        elif (now := tools[name].spec).idempotent != spec.idempotent:
             yield f"tool {name} is {'' if now.idempotent else 'not '}idempotent here"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,16 @@ from hardwon.core.records import CallRequest, ToolSpec
 _DEEPEST = 50
 _QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
 _MEANT_AS_OBJECT = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
+_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 _ID_LENGTH = 40
 """OpenAI refuses a longer id."""
 
@@ -63,11 +74,83 @@ def text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
 
 def _request(call_id: str, name: str, arguments: Any, written: str = "") -> CallRequest:
     name = name[: limits.NAME]
+    if isinstance(arguments, str):  # they were encoded twice
+        arguments = read_value(arguments)
     if isinstance(arguments, dict):
         return CallRequest(id=call_id, name=name, arguments=arguments)
     return CallRequest(
         id=call_id, name=name, problem="The arguments are not a valid JSON object.", written=written[: limits.HEAD]
     )
+
+
+def coerced(arguments: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert the values whose type a JSON Schema refuses, where they have one reading.
+
+    Text is read as JSON, an integer becomes text, and a null for an optional property is left out.
+    """
+    return dict(_coerced(arguments, schema, schema))
+
+
+def _coerced(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
+    options = _options(schema, root)
+    if not any(_admits(option, value) for option in options):
+        other = _other_reading(value)
+        value = other if any(_admits(option, other) for option in options) else value
+    fitting = [option for option in options if _admits(option, value)]
+    if len(fitting) != 1:
+        return value
+    [option] = fitting
+    if isinstance(value, list):
+        leading = dict(enumerate(option.get("prefixItems", ())))
+        return [_coerced(item, leading.get(index, option.get("items")), root) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    properties, converted = option.get("properties", {}), {}
+    for name, item in value.items():
+        inner = properties.get(name, option.get("additionalProperties"))
+        optional = name in properties and name not in option.get("required", ())
+        if item is not None or not optional or any(_admits(each, None) for each in _options(inner, root)):
+            converted[name] = _coerced(item, inner, root)
+    return converted
+
+
+def _other_reading(value: Any) -> Any:
+    if type(value) is int:
+        return str(value)
+    if not isinstance(value, str):
+        return value
+    read = read_value(value.strip())
+    return _WORDS.get(value.strip().lower(), value) if read is None else read
+
+
+def _options(schema: Any, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the alternatives that a schema offers, with local references followed."""
+    options, waiting, seen = list[Mapping[str, Any]](), [schema], set()
+    while waiting:
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if not isinstance(part, Mapping):
+            options.append({})
+        elif "type" in part or "properties" in part:
+            options.append(part)
+        elif "$ref" in part:
+            target: Any = root
+            for key in part["$ref"].split("/")[1:]:
+                target = target.get(key) if isinstance(target, Mapping) else None
+            waiting.append(target)
+        elif alternatives := part.get("anyOf") or part.get("oneOf") or part.get("allOf", [])[:1]:
+            waiting += alternatives
+        else:
+            options.append(part)
+    return options
+
+
+def _admits(schema: Mapping[str, Any], value: Any) -> bool:
+    """Whether a schema allows values of this one's type."""
+    allowed = schema.get("type") or [_JSON_TYPES.get(type(choice)) for choice in schema.get("enum", ())]
+    allowed, kind = [allowed] if isinstance(allowed, str) else allowed, _JSON_TYPES.get(type(value))
+    return not allowed or kind in allowed or (kind == "integer" and "number" in allowed)
 
 
 def read_value(text: str) -> Any:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import update_wrapper
-from types import SimpleNamespace
-from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints, overload
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from hardwon.core.errors import UsageError, suggest
+from hardwon.core.arguments import coerced
+from hardwon.core.errors import ToolError, UsageError, suggest
 from hardwon.core.records import TOOL_TIMEOUT, ToolSpec
 from hardwon.core.text import shorten
 from hardwon.core.validation import dotted
+from hardwon.tools import signatures
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,11 +45,15 @@ class BadArguments(Exception):
     """A call's arguments do not fit the tool's signature."""
 
 
+class NotAllowed(ToolError):
+    """A call was refused, with no effect, for a reason that no other arguments would cure."""
+
+
 @dataclass(frozen=True)
 class Described:
-    """A result that has one form for a model, and another for a step."""
+    """A result with texts for a model beside its value."""
 
-    text: str
+    texts: Sequence[str]
     value: Any
 
 
@@ -61,12 +64,20 @@ class AnyTool(ABC):
     spec: ToolSpec
     function: Callable[..., Any]
     context_parameters: Sequence[str] = ()
+    fixed_parameters: Collection[str] = ()
+    """Those that `functools.partial` has set."""
+    on_worker_loop = False
+    """Whether it is hardwon's own code, which may use the worker's connections."""
     predicate: Callable[[Mapping[str, Any]], Any] | None = None
     """Given a call's keywords, says whether it needs approval. Without one, `spec.approval` does."""
 
     @abstractmethod
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments as the function takes them. Raises BadArguments."""
+
+    def invoke(self, keywords: Mapping[str, Any]) -> Any:
+        """Call the function with checked arguments and the context."""
+        return self.function(**keywords)
 
 
 class Tool(AnyTool, Generic[P, R]):
@@ -80,10 +91,11 @@ class Tool(AnyTool, Generic[P, R]):
         examples: Sequence[Any],
         timeout: float,
         approval: bool | Callable[..., Any],
+        description: str | None = None,
     ) -> None:
-        update_wrapper(self, function)
+        update_wrapper(self, function, updated=())
         self.function = self._typed = function
-        self.name = name or getattr(function, "__name__", "")
+        self.name = name or signatures.name(function)
         if not re.fullmatch(TOOL_NAME, self.name):
             raise UsageError(
                 f"A tool cannot be named {self.name!r}: providers take up to 64 letters, digits, _ and -. "
@@ -94,15 +106,14 @@ class Tool(AnyTool, Generic[P, R]):
                 f"The timeout of tool {self.name!r} must be a number of seconds, up to {LONGEST_TIMEOUT:,}."
             )
         try:
-            self._arguments, self.context_parameters = _signature(function)
-            schema = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
-        except (PydanticUserError, NameError, TypeError) as error:
-            reason = str(error).splitlines()[0]
-            raise UsageError(f"The parameters of tool {self.name!r} cannot be described in JSON: {reason}") from None
-        schema.pop("title", None)
+            self._signature = signatures.Signature(function, ToolContext)
+        except TypeError as error:
+            raise UsageError(f"The parameters of tool {self.name!r} cannot be described in JSON: {error}") from None
+        self.context_parameters, self.fixed_parameters = self._signature.context, self._signature.fixed
+        schema = self._signature.schema
         self.spec = ToolSpec(
             name=self.name,
-            description=inspect.getdoc(function) or self.name.replace("_", " "),
+            description=description or signatures.docstring(function) or self.name.replace("_", " "),
             parameters=schema,
             examples=to_jsonable_python([examples] if isinstance(examples, str | dict) else list(examples)),
             idempotent=idempotent,
@@ -117,11 +128,19 @@ class Tool(AnyTool, Generic[P, R]):
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            checked = self._arguments.model_validate(arguments)
+            try:
+                return self._signature.validate(arguments)
+            except ValidationError:
+                return self._signature.validate(coerced(dict(arguments), self.spec.parameters))
         except ValidationError as error:
             faults = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
-            raise BadArguments(shorten("; ".join(faults), 1000) + ".") from None
-        return {str(self._arguments.model_fields[name].alias): value for name, value in checked}
+        except Exception as error:  # Pydantic passes on most of what the tool's own validators raise
+            faults = [f"{type(error).__name__}: {error}"]
+        raise BadArguments(shorten("; ".join(faults), 1000) + ".")
+
+    def invoke(self, keywords: Mapping[str, Any]) -> Any:
+        positional, named = self._signature.bind(keywords)
+        return self.function(*positional, **named)
 
 
 @overload
@@ -130,6 +149,7 @@ def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 def tool(
     *,
     name: str | None = ...,
+    description: str | None = ...,
     idempotent: bool = ...,
     examples: Sequence[Any] = ...,
     timeout: float = ...,
@@ -140,6 +160,7 @@ def tool(
     /,
     *,
     name: str | None = None,
+    description: str | None = None,
     idempotent: bool = False,
     examples: Sequence[Any] = (),
     timeout: float = TOOL_TIMEOUT,
@@ -148,9 +169,14 @@ def tool(
     """Declare a tool. It is started at most once for each call, unless it is `idempotent`."""
 
     def declare(function: Callable[P, R]) -> Tool[P, R]:
-        if not callable(function):
+        if isinstance(function, str):
             raise UsageError("@tool takes its options by keyword, as in @tool(name=…).")
-        return Tool(function, name, idempotent, examples, timeout, approval)
+        if not callable(function):
+            raise UsageError(
+                f"A {type(function).__name__} cannot be a tool. Give @tool a function, or a bound method as in "
+                "tool(Shop.find), with no other library's tool decorator on it."
+            )
+        return Tool(function, name, idempotent, examples, timeout, approval, description)
 
     return declare if function is None else declare(function)
 
@@ -169,41 +195,6 @@ def lifespan(function: Callable[[], AsyncIterator[Any] | AbstractAsyncContextMan
     return Lifespan(asynccontextmanager(opener) if inspect.isasyncgenfunction(function) else opener)
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-def _signature(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:
-    """Return a model of the arguments, and the names of the parameters that take the context."""
-    parameters = inspect.signature(function).parameters
-    # Only the parameters' hints are resolved: the result's may name what exists only for a type checker.
-    written = SimpleNamespace(
-        __annotations__={n: p.annotation for n, p in parameters.items() if p.annotation is not p.empty}
-    )
-    hints = get_type_hints(written, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)
-    fields: dict[str, Any] = {}
-    context = []
-    for name, parameter in parameters.items():
-        hint = hints.get(name, Any)
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"{parameter} cannot be passed by name")
-        if name in ("ctx", "self") and name not in hints:
-            raise TypeError(f"{name} would be the model's to set. Annotate ctx as ToolContext, and bind a method first")
-        if _is_context(hint):
-            context.append(name)
-            continue
-        default = ... if parameter.default is parameter.empty else parameter.default
-        declared = FieldInfo.from_annotated_attribute(hint, default).asdict()
-        # Aliases let a parameter have a name that pydantic keeps for itself, such as `schema` or `json`.
-        aliases: dict[str, Any] = dict.fromkeys(("alias", "validation_alias", "serialization_alias"), name)
-        field = Field(**declared["attributes"] | aliases)
-        field.metadata += declared["metadata"]
-        fields[f"field_{len(fields)}"] = (declared["annotation"], field)
-    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-    return create_model("Arguments", __config__=config, **fields), context
-
-
 def _by_name(predicate: Callable[..., Any], names: list[str], tool: str) -> Callable[[Mapping[str, Any]], Any]:
     """A predicate takes any of the tool's parameters by name, or all of them as `args`."""
     parameters = inspect.signature(predicate).parameters.values()
@@ -220,7 +211,3 @@ def _by_name(predicate: Callable[..., Any], names: list[str], tool: str) -> Call
             + suggest(unknown[0], [*names, "args"])
         )
     return lambda keywords: predicate(**{name: keywords[name] for name in wanted})
-
-
-def _is_context(hint: Any) -> bool:
-    return any(map(_is_context, get_args(hint))) or (inspect.isclass(hint) and ToolContext in inspect.getmro(hint))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import importlib
 import importlib.util
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING
 from hardwon.core import ids
 from hardwon.core.conversation import PAGER
 from hardwon.core.errors import UsageError
+from hardwon.tools.calling import missing_variable_advice
 from hardwon.tools.definition import AnyTool, Lifespan, Tool
 
 if TYPE_CHECKING:
@@ -75,20 +77,25 @@ def import_source(source: str, root: Path, what: str = "the tools") -> ModuleTyp
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
     try:
-        return _import_file(path) if is_file else importlib.import_module(source)
+        return _import_file(path, root) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(root)]
         own = [frame for frame in frames if "site-packages" not in frame.filename and frame.name == "<module>"]
         where = f"{Path(own[-1].filename).relative_to(root)}:{own[-1].lineno}" if own else source
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, KeyError):
-            reason += ". If that is a variable in .env, export it: tools do not see that file."
+        reason += missing_variable_advice(error)
+        if isinstance(error, ImportError) and not error.name and own and (own[-1].line or "").startswith("from ."):
+            reason += ". If the file is not in a package, import by name, without the dot."
         raise UsageError(f"{where}: {what} could not be loaded. {reason}") from error
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, root: Path) -> ModuleType:
     """Import under the file's own name where that finds it, so that `import tools` gives the same module."""
     importlib.invalidate_caches()
+    in_package = path.parent != root.resolve() or (root / "__init__.py").is_file()
+    nodes = ast.walk(ast.parse(path.read_bytes(), path))
+    if in_package and any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
+        return _import_in_package(path)
     loaded = sys.modules.get(path.stem)
     found = None if loaded or not path.stem.isidentifier() else importlib.util.find_spec(path.stem)
     origin = getattr(loaded, "__file__", None) or (found and found.origin)
@@ -105,3 +112,17 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _import_in_package(path: Path) -> ModuleType:
+    """Import a file that has relative imports under its full name, such as `shop.tools`."""
+    top = path.parent
+    while (top.parent / "__init__.py").is_file() and top != top.parent:
+        top = top.parent
+    if str(top.parent) not in sys.path:
+        sys.path.append(str(top.parent))
+    name = ".".join(path.relative_to(top.parent).with_suffix("").parts).removesuffix(".__init__")
+    package = importlib.util.find_spec(top.name) if "." not in top.name else None
+    if not package or top not in [Path(place).resolve() for place in package.submodule_search_locations or ()]:
+        raise UsageError(f"`import {top.name}` does not find its package, the folder {top}. Rename the folder.")
+    return importlib.import_module(name)

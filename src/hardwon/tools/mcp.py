@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from typing import IO, Any
 
 import httpx2
@@ -18,17 +19,34 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from hardwon.core import limits, schemas
+from hardwon.core.arguments import coerced
 from hardwon.core.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
 from hardwon.core.records import ToolSpec
 from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.settings.loading import Settings
-from hardwon.tools.definition import AnyTool, BadArguments, Described
+from hardwon.tools.definition import AnyTool, BadArguments, Described, NotAllowed
 
 _START_TIMEOUT = 60
 _PING_TIMEOUT = 5
 _MOST_TOOLS = 2000
 _REFUSALS = (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND)
+_UNMET_CONDITIONS = (
+    mcp_types.HEADER_MISMATCH,
+    mcp_types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    mcp_types.UNSUPPORTED_PROTOCOL_VERSION,
+    mcp_types.URL_ELICITATION_REQUIRED,
+)
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
+"""The HTTP statuses that the current call's requests got. The SDK's errors leave them out."""
+
+
+class McpHttpError(Exception):
+    """A call was answered with an HTTP error. Its status says whether it may have had an effect."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Server:
@@ -65,14 +83,27 @@ class Server:
         except HardwonError as error:
             raise TransientToolError(str(error)) from None
         self._calls += 1
+        token = _statuses.set(statuses := list[int]())
         try:
             return await client.call_tool(tool, arguments)
         except Exception as error:
-            if isinstance(error, MCPError) and error.code in _REFUSALS:
-                raise ToolError(error.message) from None
-            raise ConnectionError(f"The MCP server {self.name} gave no result: {_cause(error)}") from None
+            failure = self._failure(error, statuses)
         finally:
             self._calls -= 1
+            _statuses.reset(token)
+        raise failure  # with no context, where a failed reconnection would pass for a request that was never sent
+
+    def _failure(self, error: Exception, statuses: list[int]) -> Exception:
+        """Return the exception that says whether a failed call may have had its effect."""
+        if isinstance(error, MCPError):
+            if error.code in _REFUSALS:
+                return ToolError(error.message)
+            if error.code in _UNMET_CONDITIONS:
+                return NotAllowed(f"The MCP server {self.name} refused the call: {_cause(error)}{_links(error.data)}")
+        if len(statuses) == 1 and (status := statuses[0]) >= 400:
+            advice = f" Check the key of [mcp.{self.name}] in hardwon.toml." if status in (401, 403) else ""
+            return McpHttpError(f"The MCP server {self.name} answered HTTP {status}: {_cause(error)}{advice}", status)
+        return ConnectionError(f"The MCP server {self.name} gave no result: {_cause(error)}")
 
     async def close(self) -> None:
         self._client = None
@@ -133,6 +164,7 @@ class Server:
                     else {},
                     timeout=httpx2.Timeout(None, connect=10),
                     trust_env=may_use_proxy(url),
+                    event_hooks={"response": [_note_status]},
                 )
                 http = await stack.enter_async_context(http)
                 transport = streamable_http_client(
@@ -157,6 +189,8 @@ class Server:
 
 
 class McpTool(AnyTool):
+    on_worker_loop = True
+
     def __init__(self, name: str, server: Server, listed: mcp_types.Tool) -> None:
         def chosen(setting: bool | list[str]) -> bool:
             return setting if isinstance(setting, bool) else listed.name in setting
@@ -174,19 +208,28 @@ class McpTool(AnyTool):
         )
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if self._checks and (faults := schemas.misfits(self.spec.parameters, dict(arguments))):
+        given, schema = dict(arguments), self.spec.parameters
+        if not self._checks:
+            return given
+        if schemas.misfits(schema, given) and (faults := schemas.misfits(schema, given := coerced(given, schema))):
             raise BadArguments(shorten("; ".join(faults), 1000) + ".")
-        return dict(arguments)
+        for name, parameter in schema["properties"].items():
+            # A default of null stands for no value, and servers list defaults that their own schemas refuse.
+            default = parameter.get("default") if isinstance(parameter, dict) else None
+            if name not in given and default is not None and not schemas.misfits(schema, given | {name: default}):
+                given[name] = default
+        return given
 
     async def _call(self, /, **arguments: Any) -> Described | str:
         result = await self._server.call(self._own_name, arguments)
-        text = "\n".join(map(_text, result.content))
+        texts = [_text(block) for block in result.content]
+        text = "\n".join(texts)
         if result.is_error:
             raise ToolError(text or "The tool reported an error.")
         if (value := result.structured_content) is None:
             return text
         # The official server wraps what is not an object.
-        return Described(text, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value)
+        return Described(texts, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value)
 
 
 async def discover(servers: Collection[Server], taken: Collection[str]) -> dict[str, AnyTool]:
@@ -216,6 +259,18 @@ async def _chosen(server: Server) -> list[mcp_types.Tool]:
             if name not in names:
                 raise UsageError(f"[mcp.{server.name}] {key}: the server has no tool {name!r}. {suggest(name, names)}")
     return [tool for tool in listed if entry.tools is None or tool.name in entry.tools]
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and not response.is_redirect:
+        _statuses.get([]).append(response.status_code)
+
+
+def _links(data: Any) -> str:
+    """Return the pages that a server wants a person to open, such as one to sign in on."""
+    asked = data.get("elicitations") if isinstance(data, dict) else None
+    pages = [each for each in asked if isinstance(each, dict) and "url" in each] if isinstance(asked, list) else []
+    return "".join(f"\nAsk the user to open {page['url']} first. {page.get('message', '')}".rstrip() for page in pages)
 
 
 def _text(block: Any) -> str:

@@ -24,6 +24,7 @@ from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.writer import LessonWriter
+from hardwon.tools import event_loop
 from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.tools.loading import Toolbox, load_tools
@@ -50,6 +51,8 @@ async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None 
     built_in: list[AnyTool] = [calculator, order_tasks, check_plan, past_runs_tool(partial(describe_past_runs, memory))]
     if settings.file.search:
         built_in.append(search_tool(settings.file.search, settings.file.search_contact))
+    for tool in built_in:
+        tool.on_worker_loop = True
     await toolbox.discover(tool.name for tool in built_in)
     return {tool.name: tool for tool in built_in} | toolbox.tools | (toolbox.served or {})
 
@@ -91,15 +94,12 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
         projections |= _span_sinks(runtime, store, stack)
         if toolbox.lifespan:
             try:
-                lifespan = toolbox.lifespan()
-                runtime.deps = await lifespan.__aenter__()
+                runtime.deps = await stack.enter_async_context(event_loop.entered(toolbox.lifespan))
             except Exception as error:
                 reason = journal.scrub.error(f"{type(error).__name__}: {error}")
                 raise HardwonError(
                     f"The project's @lifespan failed to start: {reason}\nCorrect it, then try again."
                 ) from error
-            # It is closed without the error in flight, so that code after a bare `yield` runs too.
-            stack.push_async_callback(lifespan.__aexit__, None, None, None)
         yield runtime
 
 

@@ -1,0 +1,266 @@
+"""Writing a tool's result as text and JSON. This runs the tool's code, such as a generator's body, and may block."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+import math
+import sys
+import threading
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from json.encoder import encode_basestring
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from hardwon.core import limits
+from hardwon.tools.definition import Described
+
+_DEEPEST = 200
+_EXPORTS = ("to_dicts", "to_pylist", "tolist", "to_list", "to_dict")
+"""The methods by which tables, arrays and the objects of API libraries give their data."""
+
+
+class UnusableResult(Exception):
+    """The tool ran, but its result cannot be passed on."""
+
+
+class BadResult(UnusableResult):
+    pass
+
+
+class ResultTooLarge(UnusableResult):
+    def __init__(self) -> None:
+        super().__init__(
+            f"The tool ran, but its result is too long: the limit is {limits.RESULT:,} characters. Ask it for less."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Written:
+    output: str
+    """What a model reads."""
+    value: str | None
+    """The result as JSON, unless it is plain text."""
+
+
+def write(result: Any, abandoned: threading.Event) -> Written:
+    """Raises UnusableResult, or what a generator's body raises."""
+    if isinstance(result, Generator):
+        return _write_generator(result, abandoned)
+    if isinstance(result, Described):
+        return _write_described(result, abandoned)
+    if isinstance(result, str) and result:
+        return Written(_within_limit(result), None)
+    writer = JsonWriter(abandoned)
+    writer.add(result)
+    data = writer.text()
+    return Written("(no output)" if result is None or isinstance(result, str) else data, data)
+
+
+def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.Event) -> Written:
+    items = JsonWriter(abandoned)
+    try:
+        while True:
+            items.add(next(generator))
+    except StopIteration as end:
+        if end.value is None:
+            return items.as_list()
+        if not items.count:
+            return write(end.value, abandoned)
+        returned = JsonWriter(abandoned)
+        returned.add(end.value)
+        data = _within_limit(f'{{"items": [{items.text()}], "result": {returned.text()}}}')
+        return Written(data, data)
+    finally:
+        generator.close()
+
+
+def _write_described(result: Described, abandoned: threading.Event) -> Written:
+    """A model gets the texts, followed by the value unless they already hold it."""
+    value, texts = result.value, list(result.texts)
+    written, parsed = write(value, abandoned), [_parsed(text) for text in texts]
+    repeated = value in (texts, parsed, *texts, *parsed) or {"result": value} in parsed
+    parts = texts if repeated else [*texts, written.output]
+    return Written(_within_limit("\n".join(filter(None, parts))) or written.output, written.value)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _within_limit(text: str) -> str:
+    if len(text) > limits.RESULT:
+        raise ResultTooLarge
+    return text
+
+
+class JsonWriter:
+    """Writes values as JSON, with commas between them, until the size limit is reached or the call is abandoned.
+
+    Pydantic and `json` would take a whole value in one call, which holds the interpreter's lock and cannot be stopped.
+    """
+
+    def __init__(self, abandoned: threading.Event) -> None:
+        self.count = 0
+        self._abandoned = abandoned
+        self._text = io.StringIO()
+        self._size = 0
+
+    def add(self, value: Any) -> None:
+        try:
+            self._put(", " if self.count else "")
+            self._value(value, _DEEPEST)
+        except UnusableResult:
+            raise
+        except Exception as error:
+            raise BadResult(
+                f"The tool ran, but its result, a {type(value).__name__}, cannot be written as JSON: {error}"
+            ) from None
+        self.count += 1
+
+    def text(self) -> str:
+        return self._text.getvalue()
+
+    def as_list(self) -> Written:
+        data = _within_limit(f"[{self.text()}]")
+        return Written(data, data)
+
+    def _put(self, text: str) -> None:
+        self._size += self._text.write(text)
+        if self._size > limits.RESULT:
+            raise ResultTooLarge
+        if self._abandoned.is_set():
+            raise UnusableResult("Nobody waits for the result any more.")
+
+    def _value(self, value: Any, depth: int) -> None:
+        if isinstance(value, str):
+            self._put(encode_basestring(_within_limit(value)))
+        elif value is None or isinstance(value, bool):
+            self._put("null" if value is None else "true" if value else "false")
+        elif isinstance(value, int):
+            self._put(int.__repr__(value))
+        elif isinstance(value, float):
+            self._put(float.__repr__(value) if math.isfinite(value) else f'"{json.dumps(value)}"')
+        elif not depth:
+            raise ValueError(f"it contains itself, or is nested over {_DEEPEST} deep.")
+        elif isinstance(value, dict):
+            self._object(list(value.items()), depth - 1)  # a copy, as another call may be changing it
+        elif isinstance(value, list | tuple | Iterator):
+            self._array(value, depth - 1)
+        else:
+            self._value(_simplified(value), depth - 1)
+
+    def _array(self, items: Iterable[Any], depth: int) -> None:
+        self._put("[")
+        for index, item in enumerate(items):
+            if index:
+                self._put(", ")
+            self._value(item, depth)
+        self._put("]")
+
+    def _object(self, pairs: Iterable[tuple[Any, Any]], depth: int) -> None:
+        names: set[str] = set()
+        self._put("{")
+        for key, item in pairs:
+            name = key if isinstance(key, str) else _name(key)
+            if name in names:
+                raise ValueError(f"two of its keys are both written {name!r}.")
+            self._put(f"{', ' if names else ''}{encode_basestring(name)}: ")
+            names.add(name)
+            self._value(item, depth)
+        self._put("}")
+
+
+def _name(key: Any) -> str:
+    plain = _converted(key) if _package(key) in ("numpy", "pandas") else key
+    return str(next(iter(to_jsonable_python({plain: 0}, fallback=_converted))))
+
+
+def _simplified(value: Any) -> Any:
+    """Return a value that is one step nearer to JSON."""
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return to_jsonable_python(value, fallback=_converted)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, bytes | bytearray):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise ValueError("it holds bytes that are not UTF-8. Return text, base64 or the path of a file.") from None
+    if isinstance(value, Set) or _package(value) in ("numpy", "pandas"):
+        return _converted(value)
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError:
+        return _converted(value)
+
+
+def _converted(value: Any) -> Any:
+    """Return the data of a value that Pydantic does not know."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        return _from_numpy(value)
+    if pandas and _package(value) == "pandas":
+        if isinstance(value, pandas.DataFrame | pandas.Series):
+            return _from_pandas(value, pandas)
+        if value is pandas.NA or value is pandas.NaT:
+            return None
+        if hasattr(value, "isoformat"):
+            return value.isoformat()
+    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(value, "keys")):  # as a database's row
+        return dict(value)
+    if isinstance(value, Sequence | Set | ValuesView):
+        return iter(value)
+    if export := next((name for name in _EXPORTS if hasattr(type(value), name)), None):
+        return getattr(value, export)()
+    if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
+        return str(value)
+    # The attributes of a library's object, such as a client or a response, may hold keys.
+    if (isinstance(value, SimpleNamespace) or not _is_from_library(value)) and (attributes := _public(value)):
+        return attributes
+    raise ValueError(f"{type(value).__name__} has no JSON form. Return text, a dict, a dataclass or a Pydantic model.")
+
+
+def _from_numpy(value: Any) -> Any:
+    if value.ndim:
+        return iter(getattr(value, "A", value))  # the rows of a numpy.matrix are matrices again
+    item = value.tolist()
+    if item is not None and value.dtype.kind in "Mm":
+        return str(value)  # tolist() gives a bare count of nanoseconds
+    return float(str(value)) if item is not None and value.dtype.kind == "f" else item
+
+
+def _from_pandas(table: Any, pandas: Any) -> Any:
+    """A frame is a list of rows, and a series a list or a mapping. Labels are kept unless they only count the rows."""
+    index = table.index
+    numbered = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
+    if isinstance(table, pandas.Series):
+        if numbered or index.is_unique:
+            return iter(table) if numbered else dict(table.items())
+        table = table.to_frame()
+    if not (numbered or set(index.names) <= set(table.columns)):
+        table = table.reset_index()
+    if not table.columns.is_unique:
+        raise ValueError("two of its columns have the same name.")
+    return (dict(zip(table.columns, row, strict=True)) for row in table.itertuples(index=False, name=None))
+
+
+def _package(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _is_from_library(value: Any) -> bool:
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
+    return _package(value) in sys.stdlib_module_names or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
+
+
+def _public(value: Any) -> dict[str, Any]:
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
