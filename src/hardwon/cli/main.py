@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from hardwon.cli import children
 from hardwon.cli.commands import debugging, evaluating, reading, running, setup
 from hardwon.cli.output import note, say
 from hardwon.core.errors import HardwonError, RunNotFound, UsageError
@@ -68,6 +69,7 @@ def main() -> None:
     except SystemExit as leaving:
         code = leaving.code
     # Python's own exit would wait for the threads of tools that timed out, and of Temporal's client.
+    children.end(patience=5)
     atexit._run_exitfuncs()
     try:
         sys.stdout.flush()

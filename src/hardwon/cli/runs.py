@@ -5,12 +5,11 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import redirect_stdout
 from typing import Any, NoReturn, cast
 
 from hardwon.activities.launching import new_execution_id
 from hardwon.cli import approvals
-from hardwon.cli.output import note, say, say_json
+from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.cli.progress import Progress
 from hardwon.cli.session import open_services, open_worker_services, wait_for, with_client
 from hardwon.client.foreground import Foreground
@@ -40,6 +39,7 @@ def detach(request: str, id: str | None, options: Mapping[str, Any], as_json: bo
 
 
 def resume(id: str | None, model: str | None, as_json: bool) -> None:
+    reserve_stdout()
     if id and evals.is_id(id):
         raise UsageError("An eval needs its data set, so run the same `hardwon eval` command again to go on.")
     if id:
@@ -66,6 +66,7 @@ def resume(id: str | None, model: str | None, as_json: bool) -> None:
 
 
 def cancel(id: str, as_json: bool) -> None:
+    reserve_stdout()
     result = wait_for(Foreground(open_services()).cancel(id))
     if result is None:
         note(f"{id} will be cancelled as soon as a worker takes it up. Is `hardwon worker` running?")
@@ -87,6 +88,7 @@ class _Terminal:
     """Serves one run in this process, and shows it. Each run has an event loop of its own, so none is shared."""
 
     def __init__(self, as_json: bool) -> None:
+        reserve_stdout()
         self._as_json = as_json
         self._progress = progress = Progress(stream=not as_json)
         self.foreground = Foreground(
@@ -101,8 +103,7 @@ class _Terminal:
         def farewell() -> str | None:
             return self.foreground.serving and f"Paused. Go on with: hardwon resume {self.foreground.serving}"
 
-        with redirect_stdout(sys.stderr):  # what tools print is not the result
-            return wait_for(work, farewell=farewell)
+        return wait_for(work, farewell=farewell)
 
     def print(self, result: Result) -> None:
         if self._as_json:

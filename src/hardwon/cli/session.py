@@ -12,11 +12,12 @@ from typing import Any, NoReturn, TypeVar
 
 from temporalio.service import RPCError
 
-from hardwon.cli import logs
+from hardwon.cli import children, logs
 from hardwon.cli.output import note
 from hardwon.client.client import Client
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.settings.loading import load_settings
+from hardwon.tools import event_loop
 from hardwon.worker.services import Services
 
 T = TypeVar("T")
@@ -64,7 +65,8 @@ def wait_for(
 
     try:
         # Not asyncio.run, which would wait at the end for any tool that ignores its cancellation.
-        return asyncio.new_event_loop().run_until_complete(main())
+        with event_loop.separate():
+            return asyncio.new_event_loop().run_until_complete(main())
     except RPCError as error:
         raise HardwonError(
             f"Temporal failed a request: {error.message}. Check `hardwon status`, then try again."
@@ -83,5 +85,6 @@ def with_client(services: Services, work: Callable[[Client], Awaitable[T]]) -> T
 
 
 def _exit() -> NoReturn:
+    children.end(patience=0)
     sys.stdout.flush()
     os._exit(130)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hardwon.core import ids, queues
+from hardwon.core.forking import open_lock_file
 from hardwon.settings.loading import Settings
 
 
@@ -25,7 +26,7 @@ class RunLocks:
         """Yield whether the lock was free. The kernel frees it if this process dies."""
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / execution).open("a") as file:
+        with open_lock_file(self._folder / execution) as file:
             for _ in range(5):  # `is_paused` holds it for an instant
                 if free := _lock(file.fileno(), fcntl.LOCK_EX):
                     break
