@@ -15,6 +15,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from hardwon.core.forking import open_lock_file
 from hardwon.journal.store import BEAT, SILENCE, Liveness, StoreUnavailable
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ class FolderStore:
                     os.utime(path)
 
         await self._run(lambda: self._make_folder(self._workers))
-        with await self._run(lambda: path.open("wb")) as file:
+        with await self._run(lambda: open_lock_file(path)) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             threading.Thread(target=beat, name="hardwon-presence", daemon=True).start()
             try:
