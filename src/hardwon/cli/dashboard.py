@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import redirect_stdout
-
-from hardwon.cli.output import note, say
+from hardwon.cli.output import note, reserve_stdout, say
 from hardwon.cli.session import open_services, wait_for
 from hardwon.core.errors import UsageError
 from hardwon.ui import searching, server
@@ -30,8 +27,8 @@ def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
             await searching.warm_up(site.graph)
         note(f"The dashboard of the project {services.settings.project}. Ctrl-C stops it.")
         say(server.address(listener) + (f"?token={token}" if token and not given else ""))
-        with redirect_stdout(sys.stderr):  # what the tools of a fork print is not the result
-            await server.serve(app, listener)
+        reserve_stdout()
+        await server.serve(app, listener)
 
     def farewell() -> str:
         paused = [execution for site in sites for execution in site.steering.serving()]

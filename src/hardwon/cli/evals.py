@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from hardwon.cli import eval_tables
-from hardwon.cli.output import note, say, say_json
+from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.cli.session import open_services, wait_for, with_client
 from hardwon.client.listing import Filters
 from hardwon.client.locks import RunLocks
@@ -38,7 +37,8 @@ def evaluate(
         raise UsageError(f"--min-pass takes a share from 0 to 1, such as 0.8, not {min_pass:g}.")
     if max_regressions is not None and len(options["chains"]) < 2 and len(options["models"]) < 2:
         raise UsageError("--max-regressions needs a baseline. Give --chain or --model twice.")
-    with Progress() as progress, redirect_stdout(sys.stderr):  # what tools and scorers print is not the result
+    reserve_stdout()
+    with Progress() as progress:
 
         def farewell() -> str | None:
             progress.close()

@@ -6,7 +6,7 @@ import asyncio
 import sys
 from typing import TextIO
 
-from hardwon.cli.output import note
+from hardwon.cli.output import note, stdout
 from hardwon.core import ids
 from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import (
@@ -30,8 +30,8 @@ class Progress:
     """Text that was streamed cannot be taken back, so a stdout that is not a terminal gets only the result."""
 
     def __init__(self, *, stream: bool) -> None:
-        self._screen: TextIO | None = (sys.stdout if sys.stdout.isatty() else sys.stderr) if stream else None
-        self._on_stdout = self._screen is sys.stdout
+        self._screen: TextIO | None = (stdout() if stdout().isatty() else sys.stderr) if stream else None
+        self._on_stdout = self._screen is stdout()
         self.asked = asyncio.Event()
         self._written = ""
         self._writer: str | None = None

@@ -5,14 +5,12 @@ from __future__ import annotations
 import asyncio
 import re
 import secrets
-import sys
-from contextlib import redirect_stdout
 from importlib.resources import files as packaged
 from pathlib import Path
 from typing import Any
 
 from hardwon.chains import files
-from hardwon.cli.output import note, say, say_json
+from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.figures import count
 from hardwon.core.secrets import REDACTED
@@ -57,8 +55,8 @@ def check(file: Path | None, as_json: bool) -> None:
         await toolbox.close()
         return tools
 
-    with redirect_stdout(sys.stderr):
-        tools = asyncio.run(find_tools())
+    reserve_stdout()
+    tools = asyncio.run(find_tools())
     known = files.available(settings.chains)
     one_chain = file and file.name not in (FILE, ".env") and file.suffix != ".py"
     paths = [known.get(str(file), file.absolute())] if file and one_chain else list(known.values())
