@@ -1,4 +1,3 @@
-import json
 from email.utils import formatdate
 from time import time
 from typing import Annotated
@@ -165,7 +164,7 @@ def test_a_schema_comes_from_the_signature_whatever_its_names():
     assert query.check({"schema": 1}) == {"schema": "1", "json": 5, "_title": ""}
     with pytest.raises(BadArguments, match="json: Input should be greater"):
         query.check({"schema": "s", "json": 0})
-    for bad in (lambda: None, json.dumps):
+    for bad in (lambda: None, max):
         with pytest.raises(UsageError):
             tool(bad)
 
