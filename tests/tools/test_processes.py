@@ -2,6 +2,8 @@
 
 import json
 import multiprocessing
+import subprocess
+import sys
 
 import pytest
 
@@ -51,6 +53,23 @@ async def test_a_forked_child_holds_no_lock(offline, tmp_path):
         assert locks.is_paused("run") and await store.liveness("killed") == "dead"
     finally:
         child.kill()
+
+
+KILLED = """
+import os, pathlib, sys
+from concurrent.futures import ProcessPoolExecutor
+from hardwon.core.forking import open_lock_file
+
+lock, pool = open_lock_file(pathlib.Path(sys.argv[1])), ProcessPoolExecutor(1)
+print(pool.submit(abs, -3).result(), flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_pool_does_not_outlive_a_process_that_was_killed(tmp_path):
+    # The output ends only when the pool's child, which shares it, has gone too.
+    done = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "lock"], capture_output=True, timeout=120)
+    assert (done.returncode, done.stdout) == (-9, b"3\n")
 
 
 @pytest.mark.parametrize("inits", [["src/shop"], []], ids=["package", "namespace"])
