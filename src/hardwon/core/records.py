@@ -177,6 +177,8 @@ class RunStart(Record):
     """In a fork: the idempotency keys of the origin's calls, which the same calls get again."""
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
+    redactions: int = 0
+    """Raised before and after `forget` takes quotations out of this run, so that caches drop what they hold."""
 
 
 class RunEnd(Record):
