@@ -37,7 +37,7 @@ async def _outcome(run: RunJournal, request: state.EndStep) -> Outcome:
             return await _of_items(run, frame, begin)
         case "chain":
             steps = (await run.start()).chains[str(begin.step.chain)].steps
-            return closing.of_chain([await run.get(ids.end(ids.step(frame, n)), StepEnd) for n in range(len(steps))])
+            return await _of_steps(run, [ids.end(ids.step(frame, index)) for index in range(len(steps))])
         case "detach":
             try:
                 return Outcome("completed", await run.keep_value(await launching.detach(run, frame, begin)), True)
@@ -47,7 +47,7 @@ async def _outcome(run: RunJournal, request: state.EndStep) -> Outcome:
 
 async def _of_agent(run: RunJournal, frame: str, begin: StepBegin, turn: int) -> Outcome:
     reply = await run.need(ids.model_call(frame, turn), ModelCall)
-    verdict = await run.get(ids.verdict(frame, turn), Verdict) if begin.step.check else None
+    verdict = await run.need(ids.verdict(frame, turn), Verdict) if begin.step.check and reply.answer else None
     if verdict and verdict.failure:
         return Outcome("failed", failure=verdict.failure, inherited=verdict.feedback is None)
     if reply.answer is None:
@@ -64,11 +64,19 @@ async def _of_tool(run: RunJournal, frame: str) -> Outcome:
     return Outcome("failed", failure=call.failure, inherited=True)
 
 
+async def _of_steps(run: RunJournal, positions: list[str]) -> Outcome:
+    ends = [await run.get(position, StepEnd) for position in positions]
+    if all(end is None or end.status in ("completed", "skipped") for end in ends):  # nothing kept a step from running
+        return closing.of_chain([await run.need(position, StepEnd) for position in positions])
+    return closing.of_chain(ends)
+
+
 async def _of_items(run: RunJournal, frame: str, begin: StepBegin) -> Outcome:
-    found = await read_many(run, [ids.end(ids.item(frame, index)) for index in range(begin.items)])
-    ends = [end for end in found.values() if isinstance(end, StepEnd)]
-    if begin.step.on_error == "fail" and (failure := closing.first_failure(ends)):
+    positions = [ids.end(ids.item(frame, index)) for index in range(begin.items)]
+    found = {at: end for at, end in (await read_many(run, positions)).items() if isinstance(end, StepEnd)}
+    if begin.step.on_error == "fail" and (failure := closing.first_failure(list(found.values()))):
         return Outcome("failed", failure=failure, inherited=True)
+    ends = [found.get(position) or await run.need(position, StepEnd) for position in positions]
     if (size := sum(end.output.size for end in ends if end.output)) > limits.RESULT:
         message = f"The items gave {size:,} characters, and the limit is {limits.RESULT:,}. Have each give less."
         return Outcome("failed", failure=Failure(type="ResultTooLarge", message=message, teaches=False))

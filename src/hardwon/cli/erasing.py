@@ -38,5 +38,9 @@ def _erase(work: Callable[[Client], Awaitable[Pruned]], verb: str, as_json: bool
     counts = asdict(with_client(open_services(), work))
     if as_json:
         say_json(counts)
-    else:
-        say(f"{verb} " + ", ".join(f"{name}: {number:,}" for name, number in counts.items()))
+        return
+    redacted = counts.pop("redacted", [])
+    say(f"{verb} " + ", ".join(f"{name}: {number:,}" for name, number in counts.items()))
+    if redacted:
+        say(f"Took quotations out of: {', '.join(redacted)}")
+        say("Those runs keep what their own models wrote after reading them. `hardwon forget ID` erases a run whole.")

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+import uuid
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
 from hardwon.activities import pruning
-from hardwon.client import listing
 from hardwon.client.client import Client
+from hardwon.client.holders import Holders
 from hardwon.client.locks import RunLocks
 from hardwon.core import ids
 from hardwon.core.errors import HardwonError, RunNotFound
-from hardwon.core.records import RunStart
 from hardwon.core.state import Pruned, Pruning, Retention
 from hardwon.graph import deleting
-from hardwon.journal.reading import read_tree
+from hardwon.journal.journal import JournalDamaged
 from hardwon.tools.loading import Toolbox
-from hardwon.worker import executions, housekeeping
+from hardwon.worker import executions, housekeeping, quotations
+from hardwon.worker.erasures import Eraser, Erasure, Forgotten as Forgotten
 from hardwon.worker.wiring import open_runtime
 
+_Listed = list[tuple[WorkflowExecution, dict[str, Any]]]
+"""Temporal's runs, each with the facts in its memo."""
 
-@dataclass
-class Forgotten(Pruned):
-    histories: int = 0
+
+class NotAllErased(HardwonError):
+    """`forget` did what it could. The message says which runs still hold text, and what removes it."""
 
 
 async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
@@ -34,6 +39,7 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
     async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
         if not dry_run:
             await housekeeping.settle_all(client.temporal, runtime)
+            await _eraser(client).finish_abandoned()
         while not progress.done:
             progress = await pruning.batch(runtime.journal, runtime.graph, progress)
     return progress.counts
@@ -45,76 +51,110 @@ async def forget(client: Client, id: str) -> Forgotten:
         await deleting.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
         if counts.failures or counts.successes:
             return counts
-    try:
-        handle = await client.get(id)
-        runs = {handle.id: handle.workflow_id}
-    except RunNotFound:
-        # Cleanup has taken the journal, and what the run taught outlives that.
-        labels = ("failure_pattern", "success_pattern") if client.keeps_graph else ()
-        left = any([await client.graph.query_nodes(label, {"executionId": id}, limit=1) for label in labels])
-        left = left or (client.keeps_graph and await client.graph.get_node(id) is not None)
-        if not left or not ids.is_execution_id(id):
-            raise
-        runs = {id: id}
-    return await forget_runs(client, runs)
+    holders = await Holders.read(client.journal)
+    return await _forget(client, holders, await _named(client, holders, id))
 
 
-async def forget_runs(client: Client, runs: dict[str, str]) -> Forgotten:
-    """Erase executions, given with their workflow ids, and the runs that hold copies of their text."""
-    pending = list(runs)
-    while pending:
-        run = client.journal.run(pending.pop())
-        related = set(ids.derived_in(await run.names()))
-        if start := await run.get(ids.RUN_START, RunStart):
-            runs[run.execution] = start.workflow_id
-            related |= {str(start.derived_from)} if start.derivation == "retry" else set()
-        for other in related - runs.keys():
-            runs[other] = runs[run.execution]
-            pending.append(other)
-    histories = [run for key, name in runs.items() for run in await executions.runs_of(client.temporal, name, key)]
-    return await _erase(client, list(runs), histories)
+async def forget_runs(client: Client, runs: Mapping[str, str], *, prefix: str | None = None) -> Forgotten:
+    """Erase executions, given with their workflow ids, and those whose workflow ids start with a prefix."""
+    holders = await Holders.read(client.journal)
+    more = {run: name for run, name in holders.workflow_ids.items() if prefix and name.startswith(prefix)}
+    return await _forget(client, holders, {**runs, **more})
 
 
 async def forget_scope(client: Client, scope: str) -> Forgotten:
-    """Erase every run and failure of a scope."""
+    """Erase every run and failure of a scope. A run goes if it has that scope, or gave it to a sub-chain."""
+    holders, listed = await Holders.read(client.journal), await _list_workflows(client)
+    runs = dict.fromkeys(holders.by_scope[scope], "")
+    for run, facts in listed:
+        if facts.get("project") == client.project and facts.get("scope"):
+            holders.unplaced.discard(facts["execution"])
+            runs |= {facts["execution"]: run.id} if facts["scope"] == scope else {}
+    if client.keeps_graph:
+        runs = {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)} | runs
+        holders.unplaced -= {run for run in holders.unplaced if await client.graph.get_node(run)}
+    return await _forget(client, holders, runs, scope, listed)
+
+
+async def _named(client: Client, holders: Holders, id: str) -> dict[str, str]:
+    """Return the execution that an id names, with its workflow id if that is known."""
+    for erasure in await _eraser(client).unfinished():
+        if named := {run: name for run, name in erasure.runs.items() if id in (run, name or run)}:
+            return named
+    with suppress(RunNotFound, *([JournalDamaged] if ids.is_execution_id(id) else [])):
+        handle = await client.get(id)
+        return {handle.id: handle.workflow_id}
+    # A run that is damaged, or that cleanup has taken, is known by what is left of it.
+    if ids.is_execution_id(id):
+        journal = client.journal
+        stored = await journal.run(id).names() or await journal.uploaded(id) or await journal.is_erased(id)
+        if stored or holders.copies.get(id) or (client.keeps_graph and await client.graph.run("quotable", ids=[id])):
+            return {id: ""}
+    raise RunNotFound(id)
+
+
+async def _forget(
+    client: Client, holders: Holders, named: Mapping[str, str], scope: str | None = None, listed: _Listed | None = None
+) -> Forgotten:
+    journal, eraser = client.journal, _eraser(client)
+    earlier = [one for one in await eraser.unfinished() if one.runs.keys() & named or (scope and one.scope == scope)]
+    named = {run: name for one in earlier for run, name in one.runs.items()} | dict(named)
     runs = {
-        start.execution: start.workflow_id
-        async for start in listing.starts(client.journal)
-        if await _works_for(client, start, scope)
+        run: named.get(run) or holders.workflow_ids.get(run, "")
+        for run in sorted(await holders.with_copies(filter(ids.is_execution_id, named)))
     }
-    histories, workflow_ids = {}, set(runs.values())
-    async for run in client.temporal.list_workflows(executions.CHAINS):
-        facts = await executions.facts(run)
-        if facts["execution"] in runs or (facts.get("project"), facts.get("scope")) == (
-            client.project,
-            scope,
-        ):
-            runs[facts["execution"]] = run.id
-            histories[run.run_id] = run
-        elif facts.get("sealed") and run.id in workflow_ids:
-            histories[run.run_id] = run
+    histories = await _histories(client, runs, listed)
+    await _refuse_running(client, histories)
+    described = {run for one in earlier for run in one.runs}
+    once_ran = [run for run in runs.keys() - described if holders.copies.get(run) and not await journal.is_erased(run)]
+    erasure = Erasure(
+        id=uuid.uuid4().hex,
+        time=time.time(),
+        scope=scope,
+        runs=runs,
+        histories=[(history.id, history.run_id) for history in histories],
+        sources=await quotations.describe(journal, eraser.graph, runs.keys() - described, once_ran),
+    )
+    await eraser.begin(erasure)
+    for execution in runs:
+        RunLocks(client.services.settings).forget(execution)
+    for one in (erasure, *earlier):
+        await eraser.finish(one)
+    for run in holders.unplaced - runs.keys() if scope else ():
+        eraser.left[run] = f"{run} is too damaged to tell its scope. Erase it with `hardwon forget {run}`."
+    if eraser.left:
+        lines = [f"- {eraser.left[run]}" for run in sorted(eraser.left)]
+        raise NotAllErased("\n".join(["Not everything is erased. These runs are left:", *lines]))
+    return eraser.counts
+
+
+def _eraser(client: Client) -> Eraser:
+    return Eraser(client.temporal, client.journal, client.graph if client.keeps_graph else None)
+
+
+async def _list_workflows(client: Client) -> _Listed:
+    return [(run, await executions.facts(run)) async for run in client.temporal.list_workflows(executions.CHAINS)]
+
+
+async def _histories(client: Client, runs: Mapping[str, str], listed: _Listed | None) -> list[WorkflowExecution]:
+    """Return Temporal's runs of some executions. Without a workflow id, one can only be found in the whole list."""
+    if listed is None and not all(runs.values()):
+        listed = await _list_workflows(client)
+    workflow_ids = set(runs.values())
+    found = {
+        run.run_id: run
+        for run, facts in listed or ()
+        if facts["execution"] in runs or (facts.get("sealed") and run.id in workflow_ids)
+    }
     # The listing lags, which matters for the runs that have only just begun or ended.
-    for execution in runs.keys() & set(await client.journal.open_executions()):
-        histories |= {run.run_id: run for run in await executions.runs_of(client.temporal, runs[execution], execution)}
-    if client.keeps_graph:
-        runs |= {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)}
-    counts = await _erase(client, list(runs), list(histories.values()))
-    if client.keeps_graph:
-        await deleting.delete_patterns(client.graph, "patterns_of_scope", counts, scope=scope)
-    return counts
+    recent = {*await client.journal.open_executions(), *await client.journal.uploads()}
+    for execution in runs.keys() if listed is None else runs.keys() & recent:
+        ours = await executions.runs_of(client.temporal, runs[execution] or execution, execution)
+        found |= {run.run_id: run for run in ours}
+    return list(found.values())
 
 
-async def _works_for(client: Client, start: RunStart, scope: str) -> bool:
-    """A run holds a scope's text if it has that scope, or gave it to one of its sub-chains."""
-    if start.scope == scope or not any(
-        step.scope for chain in (start.chain, *start.chains.values()) for step in chain.steps
-    ):
-        return start.scope == scope
-    tree = await read_tree(client.journal.run(start.execution))
-    return tree is not None and any(step.begin.scope == scope for step in tree.steps)
-
-
-async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecution]) -> Forgotten:
+async def _refuse_running(client: Client, histories: Collection[WorkflowExecution]) -> None:
     for history in histories:
         if history.status == WorkflowExecutionStatus.RUNNING:
             now = await executions.describe(client.temporal, history.id, history.run_id)
@@ -123,21 +163,3 @@ async def _erase(client: Client, runs: list[str], histories: list[WorkflowExecut
                 raise HardwonError(
                     f"{execution} has not ended, so nothing was erased. Run `hardwon cancel {execution}` first."
                 )
-    if client.keeps_graph:
-        await client.graph.connection.prepare()  # stop here if it is away, while the run can still be found
-
-    counts, journal = Forgotten(), client.journal
-    for history in histories:
-        counts.histories += await executions.delete(client.temporal, history)
-    stored = set(await journal.executions())
-    for execution in filter(ids.is_execution_id, runs):
-        await journal.erase(execution)
-        await journal.discard_upload(execution)
-        await journal.mark_settled(execution)
-        RunLocks(client.services.settings).forget(execution)
-        counts.journals += execution in stored
-    for offset in range(0, len(runs) if client.keeps_graph else 0, pruning.EXECUTIONS_AT_ONCE):
-        some = runs[offset : offset + pruning.EXECUTIONS_AT_ONCE]
-        await deleting.delete_patterns(client.graph, "patterns_of_runs", counts, ids=some)
-        await deleting.delete_executions(client.graph, some, counts)
-    return counts

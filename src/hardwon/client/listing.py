@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Mapping
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -17,11 +18,17 @@ from hardwon.graph.connection import GraphTooNew, GraphUnavailable, Row
 from hardwon.graph.graph import Graph, metadata_index
 from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
-from hardwon.journal.journal import Journal, RunJournal
+from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.reading import RunTree, read_tree
 from hardwon.sinks.graph import execution_ending, execution_fields
 
 STATUSES = ("running", "waiting", "completed", "failed", "cancelled")
+DAMAGED = "damaged"
+"""The status shown for a run whose start or end cannot be read."""
+
+_UNREAD: Row = {"userRequest": "", "scope": "", "chain": "", "metadata": "{}", "metadataIndex": [], "totalTokens": 0}
+
+log = logging.getLogger("hardwon")
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ async def list_runs(graph: Graph | None, journal: Journal, filters: Filters) -> 
     asked = replace(filters, status="running", limit=2**31 - 1) if only_waiting else filters
     found: list[RunSummary] = []
     for run in await _matching(graph, journal, asked):
-        waiting = await approvals.waiting(journal.run(run.id)) if run.status == "running" else []
+        waiting = await open_approvals(journal, run.id) if run.status == "running" else []
         found += [replace(run, approvals=waiting)] if waiting or not only_waiting else []
         if len(found) == filters.limit:
             break
@@ -90,33 +97,45 @@ async def _matching(graph: Graph | None, journal: Journal, filters: Filters) -> 
         except GraphUnavailable:
             pass
     found: list[RunSummary] = []
-    async for start in starts(journal):
-        if len(found) == filters.limit or iso(start.time) < since:
+    await journal.identity()
+    for execution in await journal.executions():
+        if (row := await read_row(journal, execution)) is None:
+            continue
+        if len(found) == filters.limit or row["startTime"] < since:
             break
-        row = await as_row(journal, start)
-        matches = filters.status in (None, row["status"]) and filters.scope in (None, start.scope)
+        if row["status"] == DAMAGED:
+            log.warning("%s", row["errorMessage"])
+        matches = filters.status in (None, row["status"]) and filters.scope in (None, row["scope"])
         if matches and set(wanted) <= set(row["metadataIndex"]):
             found.append(_summary(row))
     return found
 
 
-async def as_row(journal: Journal, start: RunStart) -> Row:
-    """Return what the graph has of a run once it has caught up with the journal."""
-    end = await journal.run(start.execution).get(ids.RUN_END, RunEnd)
-    return {"id": start.execution} | execution_fields(start) | execution_ending(RunTree(start, end, []))
+async def open_approvals(journal: Journal, execution: str) -> list[Approval]:
+    """Return what a run waits for. Damage is logged, so that it does not keep other runs from being listed."""
+    try:
+        return await approvals.waiting(journal.run(execution))
+    except JournalDamaged as error:
+        log.warning("%s", error)
+        return []
+
+
+async def read_row(journal: Journal, execution: str) -> Row | None:
+    """Return what the graph has of a run once it has caught up with the journal, or a row that says it is damaged."""
+    run = journal.run(execution)
+    row: Row = {"id": execution, "startTime": iso(ids.started_ms(execution) / 1000), **_UNREAD}
+    try:
+        if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
+            return None
+        row |= execution_fields(start)
+        return row | execution_ending(RunTree(start, await run.get(ids.RUN_END, RunEnd), []))
+    except JournalDamaged as error:
+        return row | {"status": DAMAGED, "errorType": type(error).__name__, "errorMessage": str(error)}
 
 
 def standing(waiting: object, paused: bool) -> str:
     """Return the status that people are shown for a run that has not ended."""
     return "waiting" if waiting else "paused" if paused else "running"
-
-
-async def starts(journal: Journal) -> AsyncIterator[RunStart]:
-    """Yield the start of every run in the journal, newest first."""
-    await journal.identity()
-    for execution in await journal.executions():
-        if start := await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True):
-            yield start
 
 
 async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart | None:
@@ -133,10 +152,15 @@ async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart
     # The graph can lag, so the runs that have not settled are looked at too.
     candidates = [known, *await journal.open_executions()] if known else await journal.executions()
     for execution in sorted(candidates, key=ids.started_ms, reverse=True):
-        start = await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+        try:
+            start = await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+        except JournalDamaged:
+            if execution == known:
+                raise
+            continue
         if start and start.workflow_id == id:
             return start
-    return None
+    return await journal.run_with_id(id)  # which raises if the id is that of a damaged run
 
 
 async def need_start(graph: Graph | None, journal: Journal, id: str) -> RunStart:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from hardwon.core.state import Pruned
+from hardwon.core.text import map_strings
 from hardwon.graph.graph import KINDS, Graph
 
+EXECUTIONS_AT_ONCE = 500
 NODES_AT_ONCE = 5000
+_TEXTS_AT_ONCE = 1000
 _PATTERNS_AT_ONCE = 2000
 
 
@@ -18,6 +22,32 @@ async def delete_executions(graph: Graph, executions: list[str], counts: Pruned)
         while deleted == NODES_AT_ONCE:
             deleted = (await graph.run(f"delete_{name}", ids=executions, limit=NODES_AT_ONCE))[0]["deleted"]
             setattr(counts, name, getattr(counts, name) + deleted)
+
+
+async def erase_executions(graph: Graph, executions: list[str], counts: Pruned) -> None:
+    """Delete runs with what they taught."""
+    for offset in range(0, len(executions), EXECUTIONS_AT_ONCE):
+        some = executions[offset : offset + EXECUTIONS_AT_ONCE]
+        await delete_patterns(graph, "patterns_of_runs", counts, ids=some)
+        await delete_executions(graph, some, counts)
+
+
+async def redact(graph: Graph, execution: str, clean: Callable[[str], str]) -> None:
+    """Apply `clean` to the text of a run's nodes. A pattern that it changes is deleted, as more is made from it."""
+    after = ""
+    while nodes := await graph.run("texts_of_run", id=execution, after=after, limit=_TEXTS_AT_ONCE):
+        rows, patterns = [], []
+        for node in nodes:
+            cleaned = map_strings(node["properties"], clean)
+            changes = {name: value for name, value in cleaned.items() if value != node["properties"].get(name)}
+            if changes and any(f"{kind}_pattern" in node["labels"] for kind in KINDS):
+                patterns.append(node["id"])
+            elif changes:
+                rows.append({"id": node["id"], "changes": changes})
+        await graph.run("set_texts", rows=rows)
+        if patterns:
+            await delete_patterns(graph, "patterns_by_id", Pruned(), ids=patterns)
+        after = nodes[-1]["id"]
 
 
 async def delete_some_patterns(graph: Graph, which: str, counts: Pruned, **parameters: Any) -> bool:

@@ -22,8 +22,11 @@ from hardwon.core.records import (
     ToolCall,
     Usage,
 )
-from hardwon.journal.journal import RunJournal
+from hardwon.journal.journal import JournalDamaged, RunJournal
 from hardwon.journal.reading import step_call
+
+DAMAGED = JournalDamaged.__name__
+"""The type of failure of a run that met damage in its journal."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,21 @@ async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failur
     unfinished: Status = "cancelled" if cancelled else "failed"
     frames = ids.frames_in(await run.positions())
     parents = {ids.split_frame(frame)[0] for frame in frames}
-    ends = {
-        frame: await close_step(run, frame, Outcome(unfinished, failure=failure, inherited=frame in parents))
-        for frame in reversed(frames)
-    }
+    ends: dict[str, StepEnd] = {}
+    damage: JournalDamaged | None = None
+    for frame in reversed(frames):
+        try:
+            if cancelled or failure or not await _is_part_of_completed(run, frame):
+                await close_step(run, frame, Outcome(unfinished, failure=failure, inherited=frame in parents))
+            ends[frame] = await run.need(ids.end(frame), StepEnd)
+        except JournalDamaged as error:
+            damage = error
     steps = [ends.get(ids.step("", index)) for index in range(len((await run.start()).chain.steps))]
     whole = of_chain(steps)
+    if whole.status == "failed" and not (cancelled or failure or whole.failure):
+        damage = damage or JournalDamaged.of(run.execution, "it lacks the record of a step that had ended")
+    if damage:
+        whole = Outcome("failed", failure=Failure(type=DAMAGED, message=str(damage), teaches=False))
     completed = whole.status == "completed" and not cancelled
     end = RunEnd(
         time=time.time(),
@@ -74,7 +86,7 @@ async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failur
         structured=whole.structured and completed,
         failure=None if completed or cancelled else whole.failure or failure,
         usage=Usage.sum(step.usage for step in ends.values()),
-        steps=len(ends),
+        steps=len(frames),
     )
     return await run.put(ids.RUN_END, end)
 
@@ -90,6 +102,13 @@ def of_chain(steps: Sequence[StepEnd | None]) -> Outcome:
 def first_failure(ends: Sequence[StepEnd | None]) -> Failure | None:
     failed = [end for end in ends if end and end.failure]
     return min(failed, key=lambda end: end.time).failure if failed else None
+
+
+async def _is_part_of_completed(run: RunJournal, frame: str) -> bool:
+    """Whether a frame is an item or a step of one that completed, and so has ended before."""
+    parent, kind, _ = ids.split_frame(frame)
+    end = await run.get(ids.end(parent), StepEnd) if parent and kind in "is" else None
+    return end is not None and end.status == "completed"
 
 
 async def _close_call(run: RunJournal, position: str, request: CallRequest) -> bool:

@@ -8,12 +8,14 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from typing import TypeVar
 
 from hardwon.core import evals, ids
 from hardwon.core.evals import Ending, Plan, Trial
 from hardwon.core.records import Record
+from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.journal import Journal
 
 R = TypeVar("R", bound=Record)
@@ -23,6 +25,8 @@ _REVISED = "revised."
 _AT_ONCE = 64
 _PAUSE_PATIENCE = 30 * 86400
 """A short retention must not take an eval that can still go on."""
+
+log = logging.getLogger("hardwon")
 
 
 class EvalJournal:
@@ -75,20 +79,38 @@ class EvalJournal:
 
     async def _read(self, name: str, kind: type[R]) -> R | None:
         data = await self._journal.store.read(f"{self._prefix}/{name}")
-        return None if data is None else kind.model_validate_json(data)
+        return None if data is None else decode(self.id, name, data, kind.model_validate_json)
 
     async def _write(self, name: str, entry: Record) -> None:
-        await self._journal.store.create(f"{self._prefix}/{name}", entry.model_dump_json().encode())
+        await self._journal.store.create(f"{self._prefix}/{name}", encode(name, entry.stored()))
 
 
 async def listed(journal: Journal) -> list[EvalJournal]:
-    """Return the project's evals, newest first."""
-    names = filter(evals.is_id, await journal.store.names(f"{journal.project}/evals"))
-    return [EvalJournal(journal, name) for name in sorted(names, key=ids.started_ms, reverse=True)]
+    """Return the project's evals, newest first. One whose plan or end is damaged is named in the log instead."""
+    readable = []
+    for record in await _all(journal):
+        try:
+            await record.plan()
+            await record.ending()
+        except JournalDamaged as error:
+            log.warning("%s", error)
+        else:
+            readable.append(record)
+    return readable
 
 
 async def prune(journal: Journal, before: float, now: float) -> None:
-    for record in await listed(journal):
-        began = ids.started_ms(record.id) / 1000
-        if began < before and (began < now - _PAUSE_PATIENCE or await record.ending()):
+    for record in await _all(journal):
+        if (began := ids.started_ms(record.id) / 1000) >= before:
+            continue
+        try:
+            ending = await record.ending()
+        except JournalDamaged:
+            ending = None
+        if ending.time < before if ending else began < now - _PAUSE_PATIENCE:
             await record.erase()
+
+
+async def _all(journal: Journal) -> list[EvalJournal]:
+    names = filter(evals.is_id, await journal.store.names(f"{journal.project}/evals"))
+    return [EvalJournal(journal, name) for name in sorted(names, key=ids.started_ms, reverse=True)]

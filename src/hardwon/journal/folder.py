@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import fcntl
 import os
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,20 +43,25 @@ class FolderStore:
     async def create(self, key: str, data: bytes) -> bool:
         def create() -> bool:
             path = self._root / key
-            self._make_folder(self._scratch)
             self._make_folder(path.parent)
-            with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            with self._draft(path, data) as draft:
                 try:
-                    os.link(file.name, path)
+                    os.link(draft, path)
                 except FileExistsError:
                     return False
             _sync_folder(path.parent)
             return True
 
         return await self._run(create)
+
+    async def replace(self, key: str, data: bytes) -> None:
+        def replace() -> None:
+            path = self._root / key
+            with self._draft(path, data) as draft:
+                draft.replace(path)
+            _sync_folder(path.parent)
+
+        await self._run(replace)
 
     async def names(self, prefix: str) -> list[str]:
         def names() -> list[str]:
@@ -70,9 +76,16 @@ class FolderStore:
 
     async def delete_under(self, prefix: str) -> None:
         def delete() -> None:
-            while (self._root / prefix).exists():
-                with suppress(FileNotFoundError):  # another cleanup is at the same folder
-                    shutil.rmtree(self._root / prefix)
+            folder = self._root / prefix
+            for draft in self._scratch.glob(f"{self._draft_prefix(folder)}*"):
+                draft.unlink(missing_ok=True)
+            while folder.exists():
+                try:
+                    shutil.rmtree(folder)
+                except OSError as error:
+                    # Another cleanup, or a late write, is at the same folder.
+                    if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                        raise
 
         await self._run(delete)
 
@@ -107,6 +120,24 @@ class FolderStore:
                         path.unlink()
 
         await self._run(sweep)
+
+    @contextmanager
+    def _draft(self, path: Path, data: bytes) -> Iterator[Path]:
+        """Yield a scratch file that durably holds what is to be written to a path."""
+        self._make_folder(self._scratch)
+        descriptor, name = tempfile.mkstemp(dir=self._scratch, prefix=self._draft_prefix(path.parent))
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+            yield Path(name)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+    def _draft_prefix(self, folder: Path) -> str:
+        """Drafts are named for their folder, so that those of a killed worker are deleted with it."""
+        return f"{folder.parent.name}.{folder.name}."
 
     def _make_folder(self, path: Path) -> None:
         if not path.is_dir():

@@ -5,6 +5,9 @@ store.json                               the store's id and format
 <project>/open/<execution>               runs that housekeeping has yet to see ended
 <project>/ids/<digest>                   the run that has a workflow id, which Temporal forgets sooner
 <project>/uploads/<execution>            inputs too large for Temporal, until their run starts
+<project>/heirs/<execution>/<heir>       the runs that hold copies of one that cleanup has deleted
+<project>/erasing/<id>                   what a `forget` has set out to erase, until all of it is gone
+<project>/erased/<execution>             a tombstone: when a run was forgotten. It stops late writes
 """
 
 from __future__ import annotations
@@ -13,21 +16,22 @@ import asyncio
 import hashlib
 import json
 import logging
+import time
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from cachetools import LRUCache
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
+from cachetools import TTLCache
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from hardwon.core import ids, limits
+from hardwon.core import ids, limits, nesting
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.records import FORMAT, Entry, Record, RunStart, Text
 from hardwon.core.secrets import Scrubber
 from hardwon.core.text import map_strings
+from hardwon.journal.cache import Cache
+from hardwon.journal.encoding import JournalDamaged as JournalDamaged, decode, encode
 from hardwon.journal.store import Store, StoreUnavailable
 
 R = TypeVar("R", bound=Record)
@@ -35,15 +39,19 @@ T = TypeVar("T")
 Listener = Callable[[str, str, Record], None]
 """Told the execution, the position and the entry after each write."""
 
-_CACHE_BYTES = 64 * 1024 * 1024
-_OBJECT_OVERHEAD = 3000
-"""About what an entry's Python objects take beyond its JSON."""
+_BLOB = "blob."
+_TOO_DEEP = f"A value is nested too deep to be stored. Keep it within {nesting.DEEPEST} levels, or give it as text."
 
 log = logging.getLogger("hardwon")
 
 
-class JournalDamaged(HardwonError):
-    """An entry that must be there is missing or unreadable."""
+class RunErased(HardwonError):
+    """A write came after its run was forgotten."""
+
+
+class _StoreMarker(BaseModel, defer_build=True):
+    format: int
+    id: str
 
 
 class Journal:
@@ -55,7 +63,10 @@ class Journal:
         self.patient = False
         """A worker's journal keeps trying a write, as giving up would lose a call that was paid for."""
         self._identity: str | None = None
-        self._cache: LRUCache[str, tuple[Any, int]] = LRUCache(_CACHE_BYTES, getsizeof=lambda item: item[1])
+        self._cache = Cache()
+        self._redactions: dict[str, int] = {}
+        """By prefix, for the runs that `forget` has rewritten. It is part of their keys in the cache."""
+        self._not_erased: TTLCache[str, bool] = TTLCache(10_000, ttl=1)
 
     async def identity(self) -> str:
         """Return what tells this store and project from any other. A new store is set up here."""
@@ -63,9 +74,15 @@ class Journal:
             if (data := await self.store.read("store.json")) is None:
                 await self.store.create("store.json", json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}).encode())
                 return await self.identity()
-            marker = json.loads(data)
-            self._check_format(marker["format"])
-            self._identity = f"{marker['id'][:12]}/{self.project}"
+            try:
+                marker = _StoreMarker.model_validate_json(data)
+            except ValidationError:
+                raise JournalDamaged(
+                    f"store.json in the journal at {self.store.location} is damaged. Restore it from a backup, or "
+                    "delete it: ended runs stay readable, but unfinished ones cannot go on."
+                ) from None
+            self._check_format(marker.format)
+            self._identity = f"{marker.id[:12]}/{self.project}"
         return self._identity
 
     def run(self, execution: str) -> RunJournal:
@@ -92,8 +109,14 @@ class Journal:
             await self._create(self._id_key(start.workflow_id), start.execution.encode())
 
     async def run_with_id(self, workflow_id: str) -> RunStart | None:
-        execution = await self.store.read(self._id_key(self.scrub(workflow_id)))
-        return await self.run(execution.decode()).get(ids.RUN_START, RunStart, fresh=True) if execution else None
+        if (data := await self.store.read(key := self._id_key(self.scrub(workflow_id)))) is None:
+            return None
+        if not ids.is_execution_id(execution := data.decode(errors="replace")):
+            raise JournalDamaged(
+                f"{key} in the journal at {self.store.location} is damaged, so the run with the id {workflow_id!r} "
+                "is not known. Restore it from a backup, or delete it to let that id start a new run."
+            )
+        return await self.run(execution).get(ids.RUN_START, RunStart, fresh=True)
 
     async def upload(self, execution: str, data: bytes) -> None:
         await self.identity()
@@ -109,14 +132,46 @@ class Journal:
         await self.store.delete(self._key("uploads", execution))
 
     async def erase(self, execution: str) -> None:
-        prefix = self._key("runs", execution)
-        with suppress(JournalDamaged):
-            if (start := await self.run(execution).get(ids.RUN_START, RunStart)) and start.workflow_id != execution:
+        run = self.run(execution)
+        try:
+            if (start := await run.get(ids.RUN_START, RunStart)) and start.workflow_id != execution:
                 await self._release_id(start.workflow_id, execution)
+        except JournalDamaged:
+            for name in await self.store.names(f"{self.project}/ids"):
+                if await self.store.read(key := f"{self.project}/ids/{name}") == execution.encode():
+                    await self.store.delete(key)
         # Without its start the rest is not a run, so an erasure that is cut short shows no half record.
-        await self.store.delete(f"{prefix}/{ids.RUN_START}")
-        self._cache.pop(f"{prefix}/{ids.RUN_START}", None)
-        await self.store.delete_under(prefix)
+        await self.store.delete(f"{run._prefix}/{ids.RUN_START}")
+        self._cache.drop(run._cache_key(ids.RUN_START))
+        await self.store.delete_under(run._prefix)
+
+    async def mark_erased(self, execution: str) -> None:
+        await self._create(self._key("erased", execution), b"%d" % time.time())
+
+    async def is_erased(self, execution: str) -> bool:
+        return await self.store.read(self._key("erased", execution)) is not None
+
+    async def tombstones(self) -> dict[str, int]:
+        """Return when each forgotten run was erased. A tombstone that is damaged counts from the run's start."""
+        found = {}
+        for execution in await self._listed("erased"):
+            data = await self.store.read(self._key("erased", execution))
+            found[execution] = int(data) if data and data.isdigit() else ids.started_ms(execution) // 1000
+        return found
+
+    async def remove_tombstone(self, execution: str) -> None:
+        await self.store.delete(self._key("erased", execution))
+
+    async def note_heirs(self, execution: str) -> None:
+        """Keep the ids of the runs that hold copies of one, so that `forget` finds them once it is deleted."""
+        for heir in ids.derived_in(await self.run(execution).names()):
+            await self._create(f"{self._key('heirs', execution)}/{heir}", b"")
+
+    async def noted_heirs(self) -> dict[str, list[str]]:
+        return {run: await self._listed(f"heirs/{run}") for run in await self._listed("heirs")}
+
+    async def discard_heirs(self, execution: str) -> None:
+        await self.store.delete_under(self._key("heirs", execution))
 
     def _key(self, area: str, execution: str) -> str:
         if not ids.is_execution_id(execution):
@@ -127,28 +182,20 @@ class Journal:
         return f"{self.project}/ids/{ids.digest(workflow_id)}"
 
     async def _release_id(self, workflow_id: str, execution: str) -> None:
-        if await self.store.read(key := self._id_key(workflow_id)) == execution.encode():
+        holder = await self.store.read(key := self._id_key(workflow_id))
+        if holder == execution.encode() or not (holder is None or ids.is_execution_id(holder.decode(errors="replace"))):
             await self.store.delete(key)
 
     async def _listed(self, area: str) -> list[str]:
         return [name for name in await self.store.names(f"{self.project}/{area}") if ids.is_execution_id(name)]
 
-    async def _load(self, key: str, decode: Callable[[bytes], Any], *, fresh: bool = False) -> Any:
-        if not fresh and (cached := self._cache.get(key)):
-            return cached[0]
-        if (data := await self.store.read(key)) is None:
-            return None
-        return self._remember(key, decode(data), len(data))
-
-    def _remember(self, key: str, value: Any, size: int) -> Any:
-        if size < _CACHE_BYTES // 2:
-            self._cache[key] = (value, size + _OBJECT_OVERHEAD)
-        return value
-
     async def _create(self, key: str, data: bytes) -> bool:
+        return await self._patiently(lambda: self.store.create(key, data))
+
+    async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
-                return await self.store.create(key, data)
+                return await work()
             except StoreUnavailable as error:
                 if not self.patient:
                     raise
@@ -172,27 +219,43 @@ class RunJournal:
         self._prefix = prefix
 
     async def get(self, position: str, kind: type[R], *, fresh: bool = False) -> R | None:
-        """Return the entry at a position. `fresh` asks the store, to learn whether it has been erased."""
-        entry = await self.journal._load(f"{self._prefix}/{position}", self._decode, fresh=fresh)
-        return cast("R | None", entry)
+        """Return the entry at a position. `fresh` asks the store, to learn whether it has been erased or redacted."""
+        key = self._cache_key(position)
+        if fresh or (entry := self.journal._cache.get(key)) is None:
+            if (data := await self.stored(position)) is None:
+                return None
+            entry = decode(self.execution, position, data, _entries().validate_json)
+            if isinstance(entry, RunStart):
+                self.journal._check_format(entry.format)
+                if entry.redactions:
+                    self.journal._redactions[self._prefix] = entry.redactions
+            self.journal._cache.put(key, entry, len(data))
+        if not isinstance(entry, kind):
+            problem = f"its entry {position!r} is a {type(entry).__name__} where a {kind.__name__} belongs"
+            raise JournalDamaged.of(self.execution, problem)
+        return entry
 
     async def need(self, position: str, kind: type[R]) -> R:
         if (entry := await self.get(position, kind)) is None:
-            raise JournalDamaged(f"The journal of {self.execution} lacks its entry {position!r}. Start a new run.")
+            raise JournalDamaged.of(self.execution, f"it lacks its entry {position!r}")
         return entry
+
+    async def stored(self, position: str) -> bytes | None:
+        """Return an entry's bytes, unverified."""
+        return await self.journal.store.read(f"{self._prefix}/{position}")
 
     async def start(self) -> RunStart:
         return await self.need(ids.RUN_START, RunStart)
 
     async def claim(self, position: str, entry: Record) -> bool:
         """Create an entry. Return False if the position was taken."""
-        fields = map_strings(entry.stored(), self.journal.scrub)
-        key, data = f"{self._prefix}/{position}", to_json(fields, inf_nan_mode="null")
-        stored = type(entry).model_validate(fields)
+        data, stored = self._encode(position, entry)
         # A write that reported an error may have landed all the same.
-        if not await self.journal._create(key, data) and await self.journal.store.read(key) != data:
+        if not await self._create(position, data) and await self.stored(position) != data:
             return False
-        self.journal._remember(key, stored, len(data))
+        self.journal._cache.put(self._cache_key(position), stored, len(data))
+        if position == ids.RUN_END:
+            self.journal._cache.drop_large(self._prefix)
         for listener in self.journal.listeners:
             listener(self.execution, position, stored)
         return True
@@ -202,8 +265,18 @@ class RunJournal:
         await self.claim(position, entry)
         return await self.need(position, type(entry))
 
+    async def replace(self, position: str, entry: Record) -> None:
+        """Overwrite an entry of a run that has ended. Only redaction does."""
+        await self.journal.store.replace(f"{self._prefix}/{position}", self._encode(position, entry)[0])
+        self.journal._cache.drop(self._cache_key(position))
+
+    async def discard_blobs(self, but: set[str]) -> None:
+        for name in await self.journal.store.names(self._prefix):
+            if name.startswith(_BLOB) and name.removeprefix(_BLOB) not in but:
+                await self.journal.store.delete(f"{self._prefix}/{name}")
+
     async def names(self) -> list[str]:
-        return [name for name in await self.journal.store.names(self._prefix) if not name.startswith("blob.")]
+        return [name for name in await self.journal.store.names(self._prefix) if not name.startswith(_BLOB)]
 
     async def positions(self) -> list[str]:
         return sorted(await self.names(), key=ids.in_order)
@@ -213,50 +286,96 @@ class RunJournal:
         return await self._keep(self.journal.scrub(text))
 
     async def keep_value(self, value: Any) -> Text:
-        return await self._keep(json.dumps(map_strings(value, self.journal.scrub), ensure_ascii=False))
+        try:
+            text = json.dumps(map_strings(value, self.journal.scrub), ensure_ascii=False)
+        except RecursionError:
+            raise UsageError(_TOO_DEEP) from None
+        return await self._keep(text)
+
+    async def text(self, text: Text) -> str:
+        if text.blob is None:
+            return text.head
+
+        async def read() -> tuple[str, int]:
+            return await self._read_blob(text), text.size
+
+        return await self.cached(f"{_BLOB}{text.blob}", read)
 
     async def value(self, text: Text) -> Any:
         """Return what a text holds as JSON. It is shared, as every item of a fan-out reads the same list."""
         if text.blob is None:
-            return json.loads(text.head)
+            return self._parse(text.head)
 
-        async def parse() -> tuple[Any, int]:
-            return json.loads(await self.text(text)), text.size
+        async def read() -> tuple[Any, int]:
+            return self._parse(await self._read_blob(text)), text.size
 
-        return await self.cached(f"value.{text.blob}", parse)
+        return await self.cached(f"value.{text.blob}", read)
 
     async def cached(self, name: str, make: Callable[[], Awaitable[tuple[T, int]]]) -> T:
         """Keep something that is made from entries among them in the cache. `make` returns it and its size."""
-        key = f"{self._prefix}/{name}"
-        found = self.journal._cache.get(key)
-        return cast(T, found[0] if found else self.journal._remember(key, *await make()))
+        return await self.journal._cache.get_or_make(self._cache_key(name), make)
+
+    def _cache_key(self, name: str) -> str:
+        return f"{self._prefix}/{name}#{self.journal._redactions.get(self._prefix, 0)}"
+
+    def _encode(self, position: str, entry: Record) -> tuple[bytes, Record]:
+        """Return an entry's bytes and what a reader gets from them. One that could not be read is refused."""
+        try:
+            data = encode(position, map_strings(entry.stored(), self.journal.scrub))
+            return data, type(entry).model_validate_json(data)
+        except (ValueError, RecursionError) as error:
+            reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else type(error).__name__
+            raise UsageError(
+                f"The entry {position!r} of {self.execution} was not written, as it could not be read back "
+                f"({reason}). Keep lists and objects within {nesting.DEEPEST} levels."
+            ) from None
+
+    async def _create(self, name: str, data: bytes) -> bool:
+        """Write, unless the run was forgotten.
+
+        `forget` writes the tombstone and then deletes. So either it deletes this write, or the check after the write
+        finds the tombstone. The check before it keeps a worker that wakes from writing the text at all.
+        """
+        if self.execution not in self.journal._not_erased:
+            await self._refuse_if_erased()
+        created = await self.journal._create(f"{self._prefix}/{name}", data)
+        await self._refuse_if_erased()
+        return created
+
+    async def _refuse_if_erased(self) -> None:
+        journal = self.journal
+        if self._prefix != f"{journal.project}/runs/{self.execution}":
+            return
+        if await journal._patiently(lambda: journal.is_erased(self.execution)):
+            await journal.erase(self.execution)
+            raise RunErased(f"{self.execution} has been erased. Start a new run.")
+        journal._not_erased[self.execution] = True
 
     async def _keep(self, text: str) -> Text:
         if len(text) <= limits.HEAD:
             return Text(head=text, size=len(text))
         data = text.encode()
-        blob = hashlib.sha256(data).hexdigest()[:32]
-        await self.journal._create(f"{self._prefix}/blob.{blob}", data)
+        blob = _blob_name(data)
+        await self._create(f"{_BLOB}{blob}", data)
         return Text(head=text[: limits.HEAD], size=len(text), blob=blob)
 
-    async def text(self, text: Text) -> str:
-        if text.blob is None:
-            return text.head
-        if (whole := await self.journal._load(f"{self._prefix}/blob.{text.blob}", bytes.decode)) is None:
-            raise JournalDamaged(f"The journal of {self.execution} lacks its text {text.blob}. Start a new run.")
-        return cast(str, whole)
+    async def _read_blob(self, text: Text) -> str:
+        name = f"{_BLOB}{text.blob}"
+        if (data := await self.stored(name)) is None:
+            raise JournalDamaged.of(self.execution, f"it lacks its text {name!r}")
+        if _blob_name(data) != text.blob or len(whole := data.decode()) != text.size:
+            raise JournalDamaged.of(self.execution, f"its text {name!r} was cut or changed")
+        return whole
 
-    def _decode(self, data: bytes) -> Record:
+    def _parse(self, text: str) -> Any:
         try:
-            entry = _entries().validate_json(data)
-        except ValidationError as error:
-            raise JournalDamaged(
-                f"An entry in the journal of {self.execution} cannot be read ({error.errors()[0]['msg']}). "
-                "If a newer hardwon wrote it, upgrade."
-            ) from None
-        if isinstance(entry, RunStart):
-            self.journal._check_format(entry.format)
-        return entry
+            return json.loads(text)
+        except ValueError:
+            raise JournalDamaged.of(self.execution, "a value that was stored as JSON cannot be read") from None
+
+
+def _blob_name(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 @cache

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Sequence
+import string
+from collections.abc import AsyncIterator, Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -26,10 +28,20 @@ from hardwon.core.records import (
     Usage,
     Verdict,
 )
-from hardwon.journal.journal import RunJournal
+from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 
 _READS_AT_ONCE = 32
 _IN_TREE = re.compile(r"s\d.*\.(begin|end|[tc]\d+|verdict|ask|decision)")
+_KINDS: dict[str, type[Record]] = {
+    "begin": StepBegin,
+    "end": StepEnd,
+    "t": ModelCall,
+    "c": ToolCall,
+    "verdict": Verdict,
+    "ask": Ask,
+    "decision": Decision,
+}
+"""What the last part of a position says of its entry."""
 
 
 @dataclass
@@ -74,7 +86,7 @@ class RunTree:
 
 
 async def read_tree(run: RunJournal, positions: Sequence[str] | None = None) -> RunTree | None:
-    """Return None for a run that has not started or was erased."""
+    """Return None for a run that has not started or was erased. A whole tree that lacks a part is JournalDamaged."""
     if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
         return None
     # The end is read first: if it is there, the listing that follows is complete.
@@ -88,6 +100,9 @@ async def read_tree(run: RunJournal, positions: Sequence[str] | None = None) -> 
     frames = {ids.owner(name) or "" for name in listed}
     frames |= {above for frame in frames for above in ids.ancestors(frame)}
     entries = await read_many(run, sorted(listed | set(map(ids.begin, frames)), key=ids.in_order))
+    for position, entry in entries.items():
+        if not isinstance(entry, kind := _KINDS[position.rpartition(".")[2].rstrip(string.digits)]):
+            await run.need(position, kind)
     steps = {
         frame: StepTree(frame, begin, None)
         for frame in sorted(frames, key=ids.in_order)
@@ -101,7 +116,82 @@ async def read_tree(run: RunJournal, positions: Sequence[str] | None = None) -> 
                 step.notes[position] = note
             case StepTree() as step, StepEnd() as ended:
                 step.end = ended
-    return RunTree(start, end, list(steps.values()))
+    tree = RunTree(start, end, list(steps.values()))
+    if positions is None:
+        try:
+            await _verify(run, tree, entries)
+        except JournalDamaged:
+            if await run.get(ids.RUN_START, RunStart, fresh=True) is None:
+                return None  # it was erased meanwhile
+            raise
+    return tree
+
+
+async def _verify(run: RunJournal, tree: RunTree, entries: Container[str]) -> None:
+    """Check a tree against the counts in its ends, and each step's turns for gaps."""
+    for step in tree.steps:
+        for position in _implied(tree.start, step):
+            if position not in entries:  # the listing of a run under way can miss what was just written
+                await run.need(position, Record)
+    if tree.end is None:
+        return
+    for step in tree.steps:
+        found = sum(isinstance(call, ToolCall) for call in step.calls.values())
+        if step.end and found < step.end.tool_calls:
+            problem = f"step {step.frame} made {step.end.tool_calls} tool calls, and {found} are recorded"
+            raise JournalDamaged.of(run.execution, problem)
+    if (found := sum(step.end is not None for step in tree.steps)) < tree.end.steps:
+        raise JournalDamaged.of(run.execution, f"it had {tree.end.steps} steps, and {found} are recorded whole")
+
+
+def _implied(start: RunStart, step: StepTree) -> Iterator[str]:
+    """Yield the positions that were written before those that a step has."""
+    frame, spec, end = step.frame, step.begin.step, step.end
+    if spec.shape == "agent":
+        turns = max([end.turns if end else 0, *(ids.turn_of(position) + 1 for position in step.calls)])
+        for turn in range(turns):
+            yield ids.model_call(frame, turn)
+            if turn < turns - 1 and isinstance(reply := step.calls.get(ids.model_call(frame, turn)), ModelCall):
+                yield from (ids.tool_call(frame, turn, index) for index in range(len(reply.calls)))
+    elif spec.shape == "tool" and end and end.tool_calls:
+        yield ids.tool_call(frame, 0, 0)
+    elif spec.shape in ("each", "chain") and end and end.status == "completed":
+        below = [ids.item(frame, index) for index in range(step.begin.items)]
+        if spec.shape == "chain" and (chain := start.chains.get(str(spec.chain))) and not step.begin.reused_from:
+            below = [ids.step(frame, index) for index in range(len(chain.steps))]
+        yield from (position for child in below for position in (ids.begin(child), ids.end(child)))
+
+
+async def read_starts(journal: Journal) -> AsyncIterator[tuple[str, RunStart | None]]:
+    """Yield every stored run with its start, or with None if that is missing or damaged."""
+
+    async def read(execution: str) -> tuple[str, RunStart | None]:
+        with suppress(JournalDamaged):
+            return execution, await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+        return execution, None
+
+    remaining = iter(await journal.executions())
+    while batch := list(islice(remaining, _READS_AT_ONCE)):
+        for found in await asyncio.gather(*map(read, batch)):
+            yield found
+
+
+async def salvage(run: RunJournal) -> tuple[dict[str, Record], list[str]]:
+    """Return the entries of a run that can be read, and the positions of those that cannot."""
+    entries: dict[str, Record] = {}
+    damaged: list[str] = []
+
+    async def read(position: str) -> None:
+        try:
+            if entry := await run.get(position, Record, fresh=True):
+                entries[position] = entry
+        except JournalDamaged:
+            damaged.append(position)
+
+    remaining = iter(await run.names())
+    while batch := list(islice(remaining, _READS_AT_ONCE)):
+        await asyncio.gather(*map(read, batch))
+    return entries, damaged
 
 
 async def read_many(run: RunJournal, positions: Sequence[str]) -> dict[str, Record]:

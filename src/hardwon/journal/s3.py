@@ -55,6 +55,10 @@ class S3Store:
                 return False
         return True
 
+    async def replace(self, key: str, data: bytes) -> None:
+        with self._errors():
+            await obstore.put_async(self._bucket, key, data, use_multipart=False)
+
     async def names(self, prefix: str) -> list[str]:
         with self._errors():
             listed = await obstore.list_with_delimiter_async(self._bucket, prefix)

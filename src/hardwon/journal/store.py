@@ -28,6 +28,9 @@ class Store(Protocol):
     async def create(self, key: str, data: bytes) -> bool:
         """Write atomically and durably, and only if absent. Return whether this call wrote it."""
 
+    async def replace(self, key: str, data: bytes) -> None:
+        """Overwrite atomically and durably. Only `forget` does, to take a quotation out of another run."""
+
     async def names(self, prefix: str) -> list[str]:
         """List what lies directly under a prefix."""
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from hardwon.client import listing
 from hardwon.core import ids
 from hardwon.core.errors import UsageError
-from hardwon.core.records import RunStart
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
@@ -104,8 +103,8 @@ async def in_journal(journal: Journal, search: Search, limit: int) -> Found:
 
 
 async def read_row(journal: Journal, execution: str) -> Row | None:
-    start = await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
-    return dict.fromkeys(_OPTIONAL) | await listing.as_row(journal, start) if start else None
+    row = await listing.read_row(journal, execution)
+    return row and dict.fromkeys(_OPTIONAL) | row
 
 
 def _clause(word: str) -> str:

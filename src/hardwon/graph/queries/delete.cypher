@@ -1,6 +1,6 @@
 // name: old_executions
 MATCH (e:chain_execution)
-WHERE e.project = $project AND e.startTime < $before AND e.status <> 'running'
+WHERE e.project = $project AND e.startTime < $before AND coalesce(e.endTime, '') < $before AND e.status <> 'running'
 RETURN e.id AS id ORDER BY e.startTime LIMIT $limit
 
 // name: old_running
@@ -8,13 +8,51 @@ MATCH (e:chain_execution {status: 'running'}) WHERE e.project = $project AND e.s
 
 // name: count_old
 MATCH (e:chain_execution)
-WHERE e.project = $project AND e.startTime < $before AND e.status <> 'running'
+WHERE e.project = $project AND e.startTime < $before AND coalesce(e.endTime, '') < $before AND e.status <> 'running'
 RETURN count(e) AS executions,
        sum(COUNT { (e)<-[:belongs_to]-(:agent_step) }) AS steps,
        sum(COUNT { (e)<-[:belongs_to]-(:agent_step)<-[:part_of]-(:llm_call|tool_call) }) AS calls
 
 // name: scope_executions
 MATCH (e:chain_execution) WHERE e.project = $project AND e.scope = $scope RETURN e.id AS id
+
+// name: quotable
+// What other runs can have been told of these, by a lesson or by `past_runs`.
+CALL () {
+  MATCH (n:chain_execution) WHERE n.id IN $ids AND n.project = $project
+  RETURN n.id AS execution, n.scope AS scope, n.userRequest AS request, null AS lesson, null AS worded
+  UNION ALL
+  MATCH (n:success_pattern) WHERE n.executionId IN $ids AND n.project = $project
+  RETURN n.executionId AS execution, n.scope AS scope, n.taskDescription AS request, null AS lesson, null AS worded
+  UNION ALL
+  MATCH (n:failure_pattern) WHERE n.executionId IN $ids AND n.project = $project
+  OPTIONAL MATCH (n)-[:instance_of]->(c:failure_cluster {writtenFor: n.id})
+  RETURN n.executionId AS execution, n.scope AS scope, n.taskDescription AS request, n.lessons AS lesson,
+         c.written AS worded
+}
+RETURN execution, scope, request, lesson, worded
+
+// name: texts_of_run
+CALL () {
+  MATCH (n:chain_execution {id: $id}) RETURN n
+  UNION ALL MATCH (n:agent_step {executionId: $id}) RETURN n
+  UNION ALL MATCH (n:llm_call {executionId: $id}) RETURN n
+  UNION ALL MATCH (n:tool_call {executionId: $id}) RETURN n
+  UNION ALL MATCH (n:failure_pattern {executionId: $id}) RETURN n
+  UNION ALL MATCH (n:success_pattern {executionId: $id}) RETURN n
+}
+WITH n WHERE n.project = $project AND n.id > $after
+RETURN n.id AS id, labels(n) AS labels, n {.*, embedding: null} AS properties ORDER BY n.id LIMIT $limit
+
+// name: set_texts
+UNWIND $rows AS row
+CALL (row) {
+  MATCH (n:chain_execution {id: row.id}) RETURN n
+  UNION ALL MATCH (n:agent_step {id: row.id}) RETURN n
+  UNION ALL MATCH (n:llm_call {id: row.id}) RETURN n
+  UNION ALL MATCH (n:tool_call {id: row.id}) RETURN n
+}
+SET n += row.changes
 
 // name: delete_calls
 UNWIND $ids AS id
@@ -42,10 +80,13 @@ DETACH DELETE n RETURN count(*) AS deleted
 
 // name: old_patterns
 MATCH (n:KIND_pattern) WHERE n.timestamp < $before AND n.project = $project AND n.pinned IS NULL
-  AND NOT EXISTS { (n)-[:occurred_in]->(:chain_execution {status: 'running'}) }
+  AND NOT EXISTS { (n)-[:occurred_in]->(e:chain_execution) WHERE e.status = 'running' OR e.endTime >= $before }
 
 // name: patterns_of_runs
 MATCH (n:KIND_pattern) WHERE n.executionId IN $ids AND n.project = $project
+
+// name: patterns_by_id
+MATCH (n:KIND_pattern) WHERE n.id IN $ids AND n.project = $project
 
 // name: patterns_of_scope
 MATCH (n:KIND_pattern) WHERE n.project = $project AND n.scope = $scope

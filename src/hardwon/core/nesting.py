@@ -1,0 +1,30 @@
+"""The limit on lists and objects within each other. The journal's JSON reader stops at 200 levels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from hardwon.core.errors import UsageError
+from hardwon.core.text import shorten
+
+DEEPEST = 100
+
+
+def refuse_deep(given: object) -> None:
+    """Raise UsageError if any field of an input is nested past the limit, or holds itself."""
+    for name, value in given.items() if isinstance(given, Mapping) else [("it", given)]:
+        if is_too_deep(value):
+            raise UsageError(
+                f"input: {shorten(str(name), 60)} is nested more than {DEEPEST} levels deep. "
+                "Flatten it, or give the deep part as text."
+            )
+
+
+def is_too_deep(value: object) -> bool:
+    level = [value] if isinstance(value, dict | list | tuple) else []
+    for _ in range(DEEPEST):
+        members = (member for one in level for member in (one.values() if isinstance(one, dict) else one))
+        level = list({id(member): member for member in members if isinstance(member, (dict, list, tuple))}.values())
+        if not level:
+            return False
+    return True
