@@ -18,6 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from hardwon.core import ids, limits, queues
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import DEFAULT_SCOPE, UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
+from hardwon.core.nesting import refuse_deep
 from hardwon.core.records import RunStart, StepBegin
 from hardwon.core.state import CHAIN_WORKFLOW, MEMO
 from hardwon.core.text import map_strings
@@ -98,6 +99,7 @@ async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any
     if queue == queues.foreground(project, run.execution):
         queue = project
     temporal, id = activity.client(), begin.workflow_id or step_id
+    refuse_deep(given)
     checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
     if first := await outlived(temporal, run.journal, id):
         found = first.model_dump(include={"execution", "project", "scope"})

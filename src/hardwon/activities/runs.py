@@ -16,11 +16,12 @@ from hardwon.activities.snapshot import Snapshot
 from hardwon.core import ids, limits, state
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import UPLOADED, AnyInput, read_input
+from hardwon.core.nesting import refuse_deep
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
 from hardwon.core.text import map_strings, well_formed
 from hardwon.journal.closing import close_run
-from hardwon.journal.journal import Journal, RunJournal
+from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.settings import models
 
 TRIES_FOR_ANOTHER_WORKER = 8
@@ -34,7 +35,8 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
     store, run = await journal.identity(), journal.run(request.execution)
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     if (entry := await run.get(ids.RUN_START, RunStart)) is None:
-        given = read_input(map_strings(await _download(journal, run) if uploaded else request.input, well_formed))
+        refuse_deep(sent := await _download(journal, run) if uploaded else request.input)
+        given = read_input(map_strings(sent, well_formed))
         origins = Origins(journal, runtime.settings, runtime.tools)
         resolved = await _resolve(origins, given, run.execution)
         await journal.mark_open(run.execution)
@@ -100,6 +102,9 @@ async def _resolve(origins: Origins, given: AnyInput, execution: str) -> Snapsho
 
 async def _download(journal: Journal, run: RunJournal) -> Any:
     if (data := await journal.uploaded(run.execution)) is not None:
-        return json.loads(data)
+        try:
+            return json.loads(data)
+        except ValueError:
+            raise JournalDamaged.of(run.execution, "its uploaded input cannot be read") from None
     error = wrong_store(journal, run.execution)
     raise error if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER else UsageError(error.message)

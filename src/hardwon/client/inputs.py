@@ -13,6 +13,7 @@ from hardwon.core.chain import Budget, Chain, Protocol
 from hardwon.core.checking import Known
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import ForkInput, RunInput
+from hardwon.core.nesting import refuse_deep
 from hardwon.core.text import map_strings, well_formed
 from hardwon.core.validation import validate
 
@@ -65,6 +66,7 @@ def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M
     if isinstance(chain, Chain):
         given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}
+    refuse_deep(given)
     return validate(model, map_strings(given, well_formed), lambda _: "input")
 
 

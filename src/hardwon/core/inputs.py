@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, field_validator
 from hardwon.core import ids, limits
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
 from hardwon.core.errors import UsageError
+from hardwon.core.nesting import refuse_deep
 from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.core.validation import validate
 
@@ -98,5 +99,6 @@ def read_input(value: Any) -> AnyInput:
             'The input must be an object such as {"request": "What is 17*23?"}, or the request as a JSON '
             f"string, but it is {'missing' if value is None else shorten(repr(value), 60)}."
         )
+    refuse_deep(value)
     model = RetryInput if "retry" in value else ForkInput if "fork" in value else RunInput
     return validate(model, value, lambda _: "input")  # type: ignore[return-value]
