@@ -18,7 +18,7 @@ from hardwon.activities.runtime import CURRENT_RUN, Runtime
 from hardwon.core import ids, state
 from hardwon.core.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphUnavailable
-from hardwon.journal.journal import RunJournal
+from hardwon.journal.journal import JournalDamaged, RunErased, RunJournal
 from hardwon.journal.store import StoreUnavailable
 
 HEARTBEAT = 1.0
@@ -103,6 +103,8 @@ class Activities:
                 return False
             try:
                 await projection.project(run, request.positions)
+            except (JournalDamaged, RunErased) as error:
+                log.warning("%s", error)  # trying again would not help
             except HardwonError as error:
                 if self._complaints.get(request.sink) != str(error):
                     log.warning("%s Runs go on, and are recorded there later.", error)

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from hardwon.core import ids
 from hardwon.core.records import Decision, Failure, ModelCall, Retried, RunStart, ToolCall
 from hardwon.core.result import milliseconds
+from hardwon.core.state import Pruned
 from hardwon.core.text import iso
+from hardwon.graph import deleting
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import metadata_index
-from hardwon.journal.journal import RunJournal
+from hardwon.journal.journal import JournalDamaged, RunJournal
 from hardwon.journal.reading import RunTree, StepTree, read_tree
 from hardwon.learning.index import Index
 from hardwon.sinks import lessons
@@ -24,6 +26,21 @@ _WRITE_TIMEOUT = 10.0
 
 
 async def project(index: Index, run: RunJournal, positions: Sequence[str] | None) -> None:
+    try:
+        await _project(index, run, positions)
+    except JournalDamaged:
+        # The graph has the run's ending all the same, or it would show it as running for ever.
+        if (tree := await read_tree(run, [ids.RUN_END])) and tree.end:
+            await _project(index, run, [])
+            await index.graph.run("record_ending", _WRITE_TIMEOUT, id=run.execution, ending=execution_ending(tree))
+        raise
+    finally:
+        # A worker that was frozen may have written this after `forget` had passed.
+        if await run.journal.is_erased(run.execution):
+            await deleting.erase_executions(index.graph, [run.execution], Pruned())
+
+
+async def _project(index: Index, run: RunJournal, positions: Sequence[str] | None) -> None:
     graph = index.graph
     await graph.connection.prepare()  # during an outage this fails before a long journal is read for nothing
     if (tree := await read_tree(run, positions)) is None:
