@@ -28,6 +28,7 @@ from hardwon.core.records import Failure, RunEnd, RunStart
 from hardwon.journal.closing import close_run
 from hardwon.learning.index import Index
 from hardwon.worker import executions
+from hardwon.worker.erasures import Eraser
 
 SETTLE_EVERY = 5.0
 
@@ -80,6 +81,7 @@ async def keep_settling(client: Client, runtime: Runtime) -> None:
     while True:
         try:
             await settle_all(client, runtime)
+            await Eraser(client, runtime.journal, runtime.graph).finish_abandoned()
         except (RPCError, HardwonError) as error:
             log.debug("Housekeeping will try again: %s", error)
         await asyncio.sleep(SETTLE_EVERY)
