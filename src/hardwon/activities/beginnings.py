@@ -111,7 +111,7 @@ async def _original(runtime: Runtime, place: Place) -> StepBegin | None:
     start, step = place.start, place.step
     if start.derivation != "fork" or not start.derived_from:
         return None
-    began = await runtime.journal.run(start.derived_from).get(ids.begin(place.frame), StepBegin)
+    began = await runtime.journal.run(start.derived_from).get(ids.begin(place.frame), StepBegin, fresh=True)
     if began is None or not began.opening:
         return None
     here = (step.name, step.tools, place.scope, place.outer.topic if place.outer else None)

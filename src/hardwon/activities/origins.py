@@ -15,6 +15,7 @@ from hardwon.core.inputs import DEFAULT_SCOPE, AnyInput, ForkInput, RetryInput, 
 from hardwon.core.records import Mark, Retried, RunEnd, RunStart, ToolCall
 from hardwon.core.text import shorten
 from hardwon.core.validation import refusal
+from hardwon.journal.closing import DAMAGED
 from hardwon.journal.deriving import Copier
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.reading import RunTree, StepTree, read_tree
@@ -146,6 +147,8 @@ class Origins:
             raise UsageError(f"{execution} is not in this project's journal, so it cannot be {done}. Run it anew.")
         if (ended := await run.get(ids.RUN_END, RunEnd)) is None:
             raise UsageError(f"{execution} has not ended, so it cannot be {done}. Wait for it, or resume or cancel it.")
+        if ended.failure and ended.failure.type == DAMAGED:
+            raise UsageError(f"The journal of {execution} is damaged, so it cannot be {done}. Start a new run.")
         if ended.status not in statuses:
             hint = " Resume it first." if ended.status == "failed" else " Start a new run."
             raise UsageError(f"{execution} is not a {statuses[0]} run, so it cannot be {done}.{hint}")
