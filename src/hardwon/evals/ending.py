@@ -18,6 +18,7 @@ from hardwon.core.errors import HardwonError
 from hardwon.core.evals import Ending, Plan
 from hardwon.evals.report import find_plan
 from hardwon.journal.evals import EvalJournal
+from hardwon.journal.journal import JournalDamaged
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import executions, housekeeping
 from hardwon.worker.wiring import open_runtime
@@ -60,15 +61,17 @@ async def stop(client: Client, plan: Plan) -> None:
 
 async def forget(client: Client, id: str) -> erasing.Forgotten:
     """Erase an eval with its runs. Its own record goes last, so an erasure that is cut short can be repeated."""
-    plan, record = await find_plan(client.journal, id), EvalJournal(client.journal, id)
-    if not await record.ending():
-        raise HardwonError(f"{id} has not ended, so nothing was erased. Run `hardwon cancel {id}` first.")
-    trials = await record.trials(await record.finished())
-    runs = {trial.execution: plan.workflow_id(number) for number, trial in trials.items()}
-    for unscored in under_way(plan, trials):
-        if run := await executions.describe(client.temporal, unscored):
-            runs[(await executions.facts(run))["execution"]] = unscored
-    total = await erasing.forget_runs(client, runs)
+    record, runs = EvalJournal(client.journal, id), {}
+    with suppress(JournalDamaged):  # its runs are then found by their workflow ids
+        plan = await find_plan(client.journal, id)
+        if not await record.ending():
+            raise HardwonError(f"{id} has not ended, so nothing was erased. Run `hardwon cancel {id}` first.")
+        trials = await record.trials(await record.finished())
+        runs = {trial.execution: plan.workflow_id(number) for number, trial in trials.items()}
+        for unscored in under_way(plan, trials):
+            if run := await executions.describe(client.temporal, unscored):
+                runs[(await executions.facts(run))["execution"]] = unscored
+    total = await erasing.forget_runs(client, runs, prefix=f"{id}-")
     async for history in client.temporal.list_workflows(f"WorkflowType = '{evals.WORKFLOW}' AND WorkflowId = '{id}'"):
         total.histories += await executions.delete(client.temporal, history)
     await record.erase()

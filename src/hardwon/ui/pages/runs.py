@@ -9,12 +9,11 @@ from contextlib import suppress
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from hardwon.client.listing import STATUSES, standing
+from hardwon.client.listing import STATUSES, open_approvals, standing
 from hardwon.core import ids
 from hardwon.core.durations import seconds
 from hardwon.core.text import iso
 from hardwon.graph.connection import GraphUnavailable, Row
-from hardwon.journal import approvals
 from hardwon.ui import inputs, searching
 from hardwon.ui.searching import Found, Search
 from hardwon.ui.site import Site
@@ -78,5 +77,5 @@ async def _as_it_stands(site: Site, run: Row) -> Row:
         run = await searching.read_row(site.journal, run["id"]) or run
     if run["status"] != "running":
         return run
-    waiting = await approvals.waiting(site.journal.run(run["id"]))
+    waiting = await open_approvals(site.journal, run["id"])
     return run | {"status": standing(waiting, site.locks.is_paused(run["id"]))}
