@@ -43,7 +43,7 @@ class Sources(Record):
     shown: frozenset[str]
     """Their requests and lessons, as `past_runs` shows them."""
     unknown_since: float | None = None
-    """The start of the first whose request is no longer known. Any later result of `past_runs` may quote it."""
+    """The start of the first whose request or lessons are gone. Any later result of `past_runs` may quote those."""
 
     def gave(self, lesson: Lesson) -> bool:
         return lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
@@ -61,7 +61,12 @@ async def describe(
     journal: Journal, graph: Graph | None, executions: Collection[str], once_ran: Collection[str]
 ) -> Sources:
     """Read what some runs can have told others. `once_ran` are known to have run, even if nothing of them is left."""
-    scopes, worded, shown, known, may_have_taught = set(), set(), set(), set(), False
+    scopes: set[str] = set()
+    requests: dict[str, set[str]] = {}
+    lessons: dict[str, set[str]] = {}
+    worded: set[str] = set()
+    taught: set[str] = set()
+    may_have_taught = False
     for execution in executions:
         entries, damaged = await salvage(journal.run(execution))
         may_have_taught |= bool(damaged) or ids.RUN_START not in entries
@@ -70,25 +75,27 @@ async def describe(
             if isinstance(entry, RunStart | StepBegin):
                 scopes.add(entry.scope)
             if isinstance(entry, RunStart):
-                known.add(execution)
-                shown.add(_digest(mask(entry.request.head, _QUOTED_REQUEST)))
+                requests[execution] = {entry.request.head}
             elif isinstance(entry, WrittenLesson):
-                worded.add(_digest(entry.text))
+                worded.add(entry.text)
+            elif isinstance(entry, ToolCall) and entry.failure and entry.failure.teaches and not entry.reused_from:
+                taught.add(execution)
     for row in await graph.run("quotable", ids=list(executions)) if graph else ():
-        known.add(row["execution"])
         scopes.add(row["scope"] or "")
-        shown |= {
-            _digest(text) for text in (mask(row["request"] or "", _QUOTED_REQUEST), row["lesson"]) if text is not None
-        }
-        worded |= {_digest(row["worded"])} if row["worded"] else set()
-    unknown = [ids.started_ms(execution) / 1000 for execution in once_ran if execution not in known]
+        requests.setdefault(row["execution"], set()).add(row["request"] or "")
+        if row["lesson"]:
+            lessons.setdefault(row["execution"], set()).add(row["lesson"])
+        if row["worded"]:
+            worded.add(row["worded"])
+    shown = {mask(request, _QUOTED_REQUEST) for versions in requests.values() for request in versions}
+    unknown = (set(once_ran) - requests.keys()) | (taught - lessons.keys() if graph else set())
     return Sources(
         executions=frozenset(executions),
         scopes=frozenset(scopes) if scopes else None,
         may_have_taught=may_have_taught,
-        worded=frozenset(worded),
-        shown=frozenset(shown | worded),
-        unknown_since=min(unknown, default=None),
+        worded=frozenset(map(_digest, worded)),
+        shown=frozenset(map(_digest, shown.union(worded, *lessons.values()))),
+        unknown_since=min((ids.started_ms(execution) / 1000 for execution in unknown), default=None),
     )
 
 

@@ -33,6 +33,7 @@ CALL () {
 RETURN execution, scope, request, lesson, worded
 
 // name: texts_of_run
+// A failure's lesson is made from its other properties, and may equal a quotation without being one.
 CALL () {
   MATCH (n:chain_execution {id: $id}) RETURN n
   UNION ALL MATCH (n:agent_step {executionId: $id}) RETURN n
@@ -42,7 +43,7 @@ CALL () {
   UNION ALL MATCH (n:success_pattern {executionId: $id}) RETURN n
 }
 WITH n WHERE n.project = $project AND n.id > $after
-RETURN n.id AS id, labels(n) AS labels, n {.*, embedding: null} AS properties ORDER BY n.id LIMIT $limit
+RETURN n.id AS id, labels(n) AS labels, n {.*, embedding: null, lessons: null} AS properties ORDER BY n.id LIMIT $limit
 
 // name: set_texts
 UNWIND $rows AS row
