@@ -93,6 +93,16 @@ async def test_other_runs_lose_what_they_were_given_and_keep_the_rest(project, m
     assert "x" * 17_000 in json.dumps(project.json("show", searched.id, "--call", "2"))
 
 
+async def test_a_lesson_that_was_erased_first_is_still_taken_out_of_past_runs(project, model):
+    async with served(project, book) as client:
+        source = await teach(client, model, scope="acme")
+        steps = chain(("old", {"tool": "past_runs", "args": {"query": BOOKING}}))
+        assert "No table for Zelda" in (await finish(client, "Look back", scope="acme", chain=steps)).answer
+        await erasing.forget(client, project.nodes("failure_pattern")[0]["id"])
+        await erasing.forget(client, source.id)
+    assert holding(project, "Zelda") == []
+
+
 async def test_a_run_under_way_that_was_given_a_lesson_is_named_and_redacted_when_it_ends(project, model):
     gate = Gate()
     async with served(project, book, gate.tool, keep_house=True) as client:

@@ -81,3 +81,12 @@ async def test_damage_stays_with_its_run_which_can_be_erased(project, model):
             await erasing.forget_scope(client, "carol")
         await erasing.forget(client, nameless)
         assert await client.journal.executions() == []
+
+
+def test_an_eval_with_a_damaged_plan_is_erased_with_its_runs(project, model):
+    model.script(lambda request: "2")
+    report = hardwon.evaluate([{"request": "Double 1", "expected": "2"}])
+    folder = project.journal.parent / "evals" / report.id
+    (folder / "plan").write_text("")
+    assert project.json("forget", report.id)["journals"] == 1
+    assert not folder.exists() and not project.nodes("chain_execution")
