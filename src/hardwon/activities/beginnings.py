@@ -128,7 +128,7 @@ async def _inherited(runtime: Runtime, place: Place, lessons: list[Lesson]) -> l
 
 async def _began_in_origin(runtime: Runtime, place: Place) -> StepBegin | None:
     origin = place.start.derived_from
-    return await runtime.journal.run(origin).get(ids.begin(place.frame), StepBegin) if origin else None
+    return await runtime.journal.run(origin).get(ids.begin(place.frame), StepBegin, fresh=True) if origin else None
 
 
 async def _original(runtime: Runtime, place: Place) -> StepBegin | None:

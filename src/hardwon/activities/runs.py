@@ -17,11 +17,12 @@ from hardwon.chains.parsing import TOO_DEEP
 from hardwon.core import ids, isolation, limits, state
 from hardwon.core.errors import UsageError
 from hardwon.core.inputs import UPLOADED, AnyInput, read_input
+from hardwon.core.nesting import refuse_deep
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
 from hardwon.core.text import map_strings, well_formed
 from hardwon.journal.closing import close_run
-from hardwon.journal.journal import Journal, RunJournal
+from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.settings import models
 
 TRIES_FOR_ANOTHER_WORKER = 8
@@ -90,6 +91,7 @@ def wrong_store(journal: Journal, execution: str) -> ApplicationError:
 async def _read(journal: Journal, run: RunJournal, payload: Any, uploaded: bool) -> AnyInput:
     try:
         value = await _download(journal, run) if uploaded else payload
+        refuse_deep(value)
         return await isolation.off_loop(lambda: read_input(map_strings(value, well_formed)))
     except RecursionError:
         raise UsageError(f"input: {TOO_DEEP}") from None
@@ -109,6 +111,9 @@ async def _resolve(origins: Origins, given: AnyInput, execution: str) -> Snapsho
 
 async def _download(journal: Journal, run: RunJournal) -> Any:
     if (data := await journal.uploaded(run.execution)) is not None:
-        return json.loads(data)
+        try:
+            return json.loads(data)
+        except ValueError:
+            raise JournalDamaged.of(run.execution, "its uploaded input cannot be read") from None
     error = wrong_store(journal, run.execution)
     raise error if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER else UsageError(error.message)

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -74,8 +75,13 @@ def flatten(arguments: Mapping[str, Any]) -> Values:
 
 def as_json(arguments: Mapping[str, Any], *, exclude_unset: bool = False) -> dict[str, Any]:
     """Return validated arguments as JSON values that are the same in every process."""
-    dumped = TypeAdapter(Any).dump_python(dict(arguments), by_alias=True, exclude_unset=exclude_unset)
+    dumped = _any_value().dump_python(dict(arguments), by_alias=True, exclude_unset=exclude_unset)
     return dict(_plain(dumped))
+
+
+@cache
+def _any_value() -> TypeAdapter[Any]:
+    return TypeAdapter(Any)
 
 
 def _plain(value: Any) -> Any:

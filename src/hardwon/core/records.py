@@ -211,6 +211,8 @@ class RunStart(Record):
     """In a fork of release 0.1: the idempotency keys of its origin's calls."""
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
+    redactions: int = 0
+    """Raised before and after `forget` takes quotations out of this run, so that caches drop what they hold."""
     names_default: bool | None = None
     """Whether the scope "default" was named, and not just fallen back on. None if its origin is in release 0.1."""
 
