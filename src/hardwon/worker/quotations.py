@@ -13,12 +13,12 @@ from typing import Any
 from hardwon.core import ids
 from hardwon.core.conversation import COPIED
 from hardwon.core.records import Lesson, ModelCall, Record, RunEnd, RunStart, StepBegin, Text, ToolCall, WrittenLesson
+from hardwon.core.sharing import PAST_RUNS
 from hardwon.graph import deleting
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.reading import salvage
 from hardwon.learning.lessons import mask
-from hardwon.tools.builtin import PAST_RUNS
 
 ERASED = "[erased]"
 
@@ -46,7 +46,9 @@ class Sources(Record):
     """The start of the first whose request or lessons are gone. Any later result of `past_runs` may quote those."""
 
     def gave(self, lesson: Lesson) -> bool:
-        return lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
+        """Return whether a lesson quotes the sources. One without values holds nothing of theirs."""
+        theirs = lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
+        return theirs and lesson.has_values
 
     def may_be_quoted_in(self, start: RunStart) -> bool:
         in_scope = self.scopes is None or start.scope in self.scopes or sets_scopes(start)
