@@ -18,7 +18,7 @@ from peers.model import Batch, Model
 from peers.running import complete
 
 from hardwon.cli import logs
-from hardwon.core.secrets import Scrubber
+from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
 
 MODEL_SECONDS = 2

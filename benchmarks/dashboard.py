@@ -16,6 +16,7 @@ from hardwon.core.chain import Chain, Step
 from hardwon.core.records import (
     Attempt,
     CallRequest,
+    ContextWindow,
     ModelCall,
     RunEnd,
     RunStart,
@@ -24,11 +25,10 @@ from hardwon.core.records import (
     Text,
     ToolCall,
     Usage,
-    View,
 )
-from hardwon.core.text import iso
 from hardwon.settings.loading import load_settings
 from hardwon.testing import ScriptedModel
+from hardwon.util.text import iso
 from hardwon.worker.services import Services
 from support.project import scratch_project, until
 
@@ -83,7 +83,7 @@ def text(words):
 
 def agent(frame, turns, now, step):
     """Yield the entries of a step that calls a tool, with a 4 KB result, in each turn but its last."""
-    usage, view = Usage(input_tokens=900, output_tokens=40), View(protocol="native", clip=16_000)
+    usage, view = Usage(input_tokens=900, output_tokens=40), ContextWindow(protocol="native", clip=16_000)
     opening = {"native": [{"role": "system", "content": "You look things up."}]}
     yield f"{frame}.begin", StepBegin(time=now, step=step, label=frame, scope="s", task=text("Go"), opening=opening)
     for turn in range(turns):

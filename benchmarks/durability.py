@@ -12,8 +12,8 @@ from statistics import median
 
 import hardwon
 from hardwon.cli import logs
-from hardwon.core.secrets import Scrubber
 from hardwon.testing import ScriptedModel, call, error, say
+from hardwon.util.secrets import Scrubber
 from support.project import Project, scratch_project, until
 from support.proxy import Proxy
 from support.seeding import seed

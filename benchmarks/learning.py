@@ -17,8 +17,8 @@ from office import TOOLS, tasks
 from recall import read
 
 from hardwon.cli import logs
-from hardwon.core import intervals
-from hardwon.core.secrets import Scrubber
+from hardwon.util import statistics
+from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
 from support.served import finish, served
 
@@ -51,7 +51,7 @@ def keyword_advice(request, failures):
 
 
 def wilson(successes, n):
-    return "{:.0%} to {:.0%}".format(*intervals.wilson(successes, n))
+    return "{:.0%} to {:.0%}".format(*statistics.wilson(successes, n))
 
 
 def bootstrap(statistic, pairs):

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hardwon.core.parser import Action, Answer, parse_reply, strip_reasoning
+from hardwon.agent.parser import Action, Answer, parse_reply, strip_reasoning
 
 CASES = Path(__file__).parents[1] / "tests" / "parser" / "replies.jsonl"
 TOOLS = ["search", "calculator", "get-weather", "files.read"]

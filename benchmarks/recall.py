@@ -17,7 +17,7 @@ import psutil
 
 import hardwon
 from hardwon.cli import logs
-from hardwon.core.secrets import Scrubber
+from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
 
 SEED = """

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from hardwon.cli import logs
-from hardwon.core.secrets import Scrubber
+from hardwon.util.secrets import Scrubber
 from peers import chart, report
 from peers.environments import PINS, environment
 from peers.figures import hardware

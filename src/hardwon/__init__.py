@@ -9,44 +9,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hardwon.client.approving import AlreadyDecided as AlreadyDecided
-    from hardwon.client.blocking import run as run
+    from hardwon.agent.parser import parse_reply as parse_reply
+    from hardwon.client.answers import AlreadyDecided as AlreadyDecided
     from hardwon.client.client import Client as Client, connect as connect
     from hardwon.client.handle import RunHandle as RunHandle
     from hardwon.core.chain import Budget as Budget, Chain as Chain, Check as Check, Step as Step
-    from hardwon.core.errors import (
+    from hardwon.core.events import Event as Event
+    from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
+    from hardwon.errors import (
         HardwonError as HardwonError,
         RunNotFound as RunNotFound,
         ToolError as ToolError,
         TransientToolError as TransientToolError,
         UsageError as UsageError,
     )
-    from hardwon.core.events import Event as Event
-    from hardwon.core.parser import parse_reply as parse_reply
-    from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
     from hardwon.evals.blocking import evaluate as evaluate
     from hardwon.evals.cases import Case as Case
     from hardwon.evals.report import EvalReport as EvalReport
-    from hardwon.evals.running import EvalPaused as EvalPaused
+    from hardwon.evals.runner import EvalPaused as EvalPaused
     from hardwon.journal.approvals import Approval as Approval
+    from hardwon.runner.blocking import run as run
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
     from hardwon.worker.plugin import HardwonPlugin as HardwonPlugin
 
 _MODULES = {
-    "client.blocking": ["run"],
+    "runner.blocking": ["run"],
     "client.client": ["Client", "connect"],
     "client.handle": ["RunHandle"],
     "core.chain": ["Budget", "Chain", "Check", "Step"],
     "core.events": ["Event"],
-    "client.approving": ["AlreadyDecided"],
+    "client.answers": ["AlreadyDecided"],
     "journal.approvals": ["Approval"],
-    "core.errors": ["HardwonError", "RunNotFound", "ToolError", "TransientToolError", "UsageError"],
-    "core.parser": ["parse_reply"],
+    "errors": ["HardwonError", "RunNotFound", "ToolError", "TransientToolError", "UsageError"],
+    "agent.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],
     "evals.blocking": ["evaluate"],
     "evals.cases": ["Case"],
     "evals.report": ["EvalReport"],
-    "evals.running": ["EvalPaused"],
+    "evals.runner": ["EvalPaused"],
     "tools.definition": ["ToolContext", "lifespan", "tool"],
     "worker.plugin": ["HardwonPlugin"],
 }

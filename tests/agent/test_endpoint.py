@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from hardwon.llm.endpoint import Endpoint, Request
-from hardwon.llm.faults import Transient
+from hardwon.llm.errors import Transient
 from hardwon.settings.models import Address
 
 HELLO = Request([{"role": "user", "content": "Hello"}], [], 0, None, None, 30)

@@ -2,11 +2,11 @@
 
 import json
 
+from hardwon.agent.conversation import Conversation, Exchange, size
 from hardwon.core.chain import Step
-from hardwon.core.conversation import Conversation, Exchange, size
-from hardwon.core.records import CallRequest, ModelCall, StepBegin, Text, ToolCall, View
+from hardwon.core.records import CallRequest, ContextWindow, ModelCall, StepBegin, Text, ToolCall
 
-OLD_VIEW = View.model_validate({"protocol": "native", "clip": 16_000})
+OLD_VIEW = ContextWindow.model_validate({"protocol": "native", "clip": 16_000})
 BEGIN = StepBegin(time=0, step=Step(name="s"), label="s", scope="a", task=Text(size=2), opening={"native": []})
 
 

@@ -6,9 +6,9 @@ import pytest
 from pydantic import BaseModel
 
 from hardwon import tool
-from hardwon.core.parser import observed_action
+from hardwon.agent.parser import observed_action
+from hardwon.agent.response import ParsedResponse, Reply, parse_response, typed
 from hardwon.core.records import Usage
-from hardwon.core.replies import Meaning, Reply, typed, understand
 from hardwon.llm.wire import response_format
 
 NOTE = "Patient: J. Doe\nObservation: allergic to penicillin\nPlan: no amoxicillin"
@@ -17,7 +17,7 @@ TOOLS = {"save": tool(name="save")(lambda text: None).spec}
 
 
 def read(content, protocol="text", finish_reason="stop"):
-    return understand(Reply(content, [], None, finish_reason, Usage()), protocol, TOOLS, 0, 0)
+    return parse_response(Reply(content, [], None, finish_reason, Usage()), protocol, TOOLS, 0, 0)
 
 
 @pytest.mark.parametrize("frame", ["FINAL ANSWER: {}", "FINAL ANSWER:\n{}", "Action: Final Answer\nAction Input: {}"])
@@ -88,7 +88,7 @@ NUMBERS = {"type": "array", "items": {"type": "integer"}}
     ],
 )
 def test_the_one_value_in_a_typed_answer_is_taken(frame):
-    assert json.loads(typed(Meaning(answer=frame.replace("X", json.dumps(HOW))), OBJECT, 0).answer) == HOW
+    assert json.loads(typed(ParsedResponse(answer=frame.replace("X", json.dumps(HOW))), OBJECT, 0).answer) == HOW
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_the_one_value_in_a_typed_answer_is_taken(frame):
     ],
 )
 def test_other_near_misses_cost_no_turn(schema, answer, value):
-    assert json.loads(typed(Meaning(answer=answer), schema, 0).answer) == value
+    assert json.loads(typed(ParsedResponse(answer=answer), schema, 0).answer) == value
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_other_near_misses_cost_no_turn(schema, answer, value):
     ],
 )
 def test_a_typed_answer_with_no_single_reading_goes_back(schema, answer):
-    meaning = typed(Meaning(answer=answer), schema, 0)
+    meaning = typed(ParsedResponse(answer=answer), schema, 0)
     assert (meaning.answer, meaning.failure.type) == (None, "InvalidOutput")
 
 

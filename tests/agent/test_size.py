@@ -5,9 +5,8 @@ import pytest
 from temporalio.client import Client
 
 import hardwon
-from hardwon import tool
-from hardwon.core import limits
-from hardwon.journal.reading import messages_sent
+from hardwon import limits, tool
+from hardwon.journal.run_tree import messages_sent
 from hardwon.testing import call, error
 from support.served import finish, histories, history_bytes, served
 

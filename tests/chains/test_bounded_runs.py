@@ -5,9 +5,8 @@ import threading
 
 from pydantic import BaseModel, field_validator
 
-from hardwon import Chain, Step, tool
+from hardwon import Chain, Step, limits, tool
 from hardwon.activities import model_calls
-from hardwon.core import limits
 from support.chains import chain, echo
 from support.served import finish, served, soon
 

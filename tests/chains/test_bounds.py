@@ -14,11 +14,12 @@ import psutil
 import pytest
 from pydantic import BaseModel, field_validator
 
-from hardwon import UsageError
+from hardwon import UsageError, limits
 from hardwon.activities import snapshot
-from hardwon.chains import files
-from hardwon.core import isolation, limits, sandbox, schemas, templates
+from hardwon.chains import files, jinja_sandbox, templates
 from hardwon.core.inputs import RunInput
+from hardwon.isolation import pool
+from hardwon.schemas import json_schema
 from hardwon.settings.loading import load_settings
 
 LOOP = "{% for i in range(100000) %}{% for j in range(100000) %}{% endfor %}{% endfor %}"
@@ -98,7 +99,7 @@ def test_a_template_that_is_costly_to_compile_is_refused(prompt, message):
 
 def test_checking_evaluates_no_constant(monkeypatch):
     calls = []
-    monkeypatch.setitem(sandbox._ENVIRONMENT.filters, "spy", calls.append)
+    monkeypatch.setitem(jinja_sandbox._ENVIRONMENT.filters, "spy", calls.append)
     inline({"name": "a", "prompt": "{{ 1 | spy }}{% if 2 | spy %}{{ [3 | spy] }}{% endif %}", "when": "4 | spy"})
     assert calls == []
 
@@ -114,7 +115,7 @@ def test_the_values_of_a_structure_share_one_limit_on_size():
 
 
 def test_plain_substitution_needs_no_helper(monkeypatch):
-    monkeypatch.delattr(isolation, "call")
+    monkeypatch.delattr(pool, "call")
     variables = {"request": "Hi", "item": {"id": 7}, "inputs": {"names": {7: "Ada"}}}
     assert templates.render("{{ request }} {{ inputs.names[item.id] }}", variables) == "Hi Ada"
     assert templates.fill({"id": "{{ item.id }}"}, variables) == {"id": 7}
@@ -152,9 +153,9 @@ def test_text_and_numbers_go_into_a_template_unchanged():
 
 
 async def test_slow_work_delays_no_quick_work_and_stops_when_cancelled():
-    slow = [asyncio.create_task(isolation.off_loop(lambda: templates.render(LOOP, {}), f"run {n}")) for n in range(8)]
+    slow = [asyncio.create_task(pool.off_loop(lambda: templates.render(LOOP, {}), f"run {n}")) for n in range(8)]
     await asyncio.sleep(0.5)
-    assert await isolation.off_loop(lambda: templates.render("{{ 1 + 1 }}", {}), "other") == "2"
+    assert await pool.off_loop(lambda: templates.render("{{ 1 + 1 }}", {}), "other") == "2"
     assert not any(task.done() for task in slow)
     before = helpers()
     for task in slow:
@@ -201,24 +202,24 @@ DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in ran
     ],
 )
 def test_a_value_that_takes_too_long_to_check_does_not_fit(impatient, schema, value):
-    assert list(schemas.defects(schema)) == []
-    (misfit,) = schemas.misfits(schema, value)
+    assert list(json_schema.defects(schema)) == []
+    (misfit,) = json_schema.misfits(schema, value)
     assert "CPU time" in misfit
 
 
 def test_sound_schemas_work_at_size():
     password = {"type": "string", "pattern": r"^(?=.*\d)(?!.*\s).{4,}$"}
-    assert schemas.misfits(password, "abc1") == [] and "does not match" in schemas.misfits(password, "abcd")[0]
+    assert json_schema.misfits(password, "abc1") == [] and "does not match" in json_schema.misfits(password, "abcd")[0]
     unique, rows = {"type": "array", "uniqueItems": True}, [{"id": n} for n in range(20_000)]
-    assert schemas.misfits(unique, [*rows, 1, True, [0], [False], "1"]) == []
-    assert "non-unique" in schemas.misfits(unique, [*rows, {"id": 5.0}])[0]
+    assert json_schema.misfits(unique, [*rows, 1, True, [0], [False], "1"]) == []
+    assert "non-unique" in json_schema.misfits(unique, [*rows, {"id": 5.0}])[0]
 
 
 def test_a_ref_loop_is_a_defect_and_a_recursive_schema_is_not():
     for loop in ({"$ref": "#"}, {"anyOf": [{"type": "null"}, {"allOf": [{"$ref": "#"}]}]}):
-        assert "leads back to itself" in next(schemas.defects(loop))
-        assert "could not be checked" in schemas.misfits(loop, 1)[0]
-    assert list(schemas.defects({"type": "array", "items": {"$ref": "#"}})) == []
+        assert "leads back to itself" in next(json_schema.defects(loop))
+        assert "could not be checked" in json_schema.misfits(loop, 1)[0]
+    assert list(json_schema.defects({"type": "array", "items": {"$ref": "#"}})) == []
 
 
 def validated_by(check):
@@ -226,16 +227,16 @@ def validated_by(check):
         title: str
         checked = field_validator("title")(lambda title: check(title))
 
-    return schemas.of_model(Titled)
+    return json_schema.of_model(Titled)
 
 
 def test_a_validator_that_hangs_or_breaks_gives_a_misfit(impatient, monkeypatch):
     monkeypatch.setattr(limits, "VALIDATOR_SECONDS", 0.5)
     never, value = threading.Event(), {"title": TITLE}
-    assert "CPU time" in schemas.misfits(validated_by(lambda title: re.match(WORDS, title)), value)[0]
-    assert "memory" in schemas.misfits(validated_by(lambda title: title * 10**8), value)[0]
-    assert "limit of 0.5 s" in schemas.misfits(validated_by(lambda title: never.wait()), value)[0]
-    assert "raised KeyError" in schemas.misfits(validated_by(lambda title: {}[title]), value)[0]
+    assert "CPU time" in json_schema.misfits(validated_by(lambda title: re.match(WORDS, title)), value)[0]
+    assert "memory" in json_schema.misfits(validated_by(lambda title: title * 10**8), value)[0]
+    assert "limit of 0.5 s" in json_schema.misfits(validated_by(lambda title: never.wait()), value)[0]
+    assert "raised KeyError" in json_schema.misfits(validated_by(lambda title: {}[title]), value)[0]
     never.set()
 
 
@@ -247,7 +248,7 @@ def test_a_validator_has_its_effects_once(tmp_path):
                 file.write(title)
 
         for effect in (append, lambda title: os.write(opened.fileno(), title.encode())):
-            assert schemas.misfits(validated_by(effect), {"title": "x"}) == []
+            assert json_schema.misfits(validated_by(effect), {"title": "x"}) == []
     assert (tmp_path / "open").read_text() == (tmp_path / "new").read_text() == "x"
 
 

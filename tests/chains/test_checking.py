@@ -2,7 +2,7 @@ import pytest
 
 from hardwon import Step, UsageError
 from hardwon.chains import files
-from hardwon.core.checking import Known
+from hardwon.chains.lint import Known
 from hardwon.tools.builtin import calculator
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from hardwon import ChainFailed, ToolContext, tool
-from hardwon.activities.launching import new_execution_id
 from hardwon.client import erasing
 from hardwon.core.inputs import RetryInput
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, error
 from support.chains import Gate, chain, echo
 from support.served import finish, served, soon

@@ -6,10 +6,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from hardwon import ToolContext, ToolError, tool
-from hardwon.activities.launching import new_execution_id
-from hardwon.client import approving, erasing
+from hardwon.client import answers, erasing
 from hardwon.core.inputs import RetryInput
-from hardwon.journal import deriving
+from hardwon.journal import copying
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call
 from support.chains import Gate, chain
 from support.served import finish, served, soon
@@ -191,13 +191,13 @@ async def test_sibling_forks_give_a_new_call_one_key_and_a_follow_up_another(pro
 
 
 async def test_a_copy_whose_origin_is_erased_meanwhile_is_refused(project, monkeypatch):
-    gate, copy = Gate(open=True), deriving.Copier.good_work
+    gate, copy = Gate(open=True), copying.Copier.good_work
 
     async def erase_then_copy(copier, *arguments):
         await copier.origin.journal.erase(copier.origin.execution)
         await copy(copier, *arguments)
 
-    monkeypatch.setattr(deriving.Copier, "good_work", erase_then_copy)
+    monkeypatch.setattr(copying.Copier, "good_work", erase_then_copy)
     steps = chain(("act", {"tool": "gate", "args": {"value": 1}}), ("ready", {"tool": "ready"}))
     async with served(project, failing_once(), gate.tool) as client:
         result = await (await retry(client, await finish(client, chain=steps))).outcome()
@@ -213,6 +213,6 @@ async def test_an_answer_is_acted_on_though_its_signal_was_never_sent(project):
         handle = await client.start("x", chain=chain(("act", {"tool": "gate", "args": {"value": 1}})))
         await asked(handle)
         with pytest.raises(InterruptedError):
-            await approving.answer(client.journal.run(handle.id), killed, True, None, "Ada", "")
+            await answers.answer(client.journal.run(handle.id), killed, True, None, "Ada", "")
         await handle.result()
     assert gate.calls == {1: 1}

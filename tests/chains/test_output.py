@@ -8,7 +8,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, field_serializer, field_validator
 
 from hardwon import Chain, Step, ToolError, tool
-from hardwon.core import schemas
+from hardwon.schemas import json_schema
 from hardwon.testing import call, error
 from support.chains import PARK_OFTEN, chain, echo
 from support.served import finish, served
@@ -81,7 +81,7 @@ async def test_a_worker_that_lacks_a_models_validators_refuses_the_run(project, 
         names: list[Annotated[str, AfterValidator(str.strip)]]
 
     plain, checked = (Chain(steps=[Step(name="a", output_schema=kind)]) for kind in (Plain, Checked))
-    monkeypatch.setattr(schemas, "_MODELS", {})  # as in another process
+    monkeypatch.setattr(json_schema, "_MODELS", {})  # as in another process
     model.script(['{"site": "https://shop.example", "price": 2}'])
     async with served(project) as client:
         assert (await finish(client, chain=plain)).status == "completed"

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from hardwon.chains import files
-from hardwon.core.checking import Known
-from hardwon.core.errors import UsageError
+from hardwon.chains.lint import Known
+from hardwon.errors import UsageError
 from hardwon.settings.loading import load_settings
 from hardwon.tools.builtin import calculator
 

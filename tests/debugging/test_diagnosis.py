@@ -1,7 +1,7 @@
 from hardwon import ToolError, tool
-from hardwon.client.diagnosis import diagnose
-from hardwon.journal.reading import read_tree
+from hardwon.journal.run_tree import read_tree
 from hardwon.testing import call, say
+from hardwon.views.diagnosis import diagnose
 from support.chains import chain
 from support.served import finish, served
 

@@ -1,8 +1,8 @@
 import re
 
-from hardwon.client.comparing import compare
-from hardwon.journal.reading import read_tree
+from hardwon.journal.run_tree import read_tree
 from hardwon.testing import call, error
+from hardwon.views.diff import compare
 from support.chains import chain, echo
 from support.served import finish, served
 

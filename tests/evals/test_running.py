@@ -11,7 +11,7 @@ import pytest
 import hardwon
 from hardwon import Chain, Step
 from hardwon.client import erasing
-from hardwon.evals import ending
+from hardwon.evals import cancellation
 from hardwon.testing import call, error
 from support.project import until
 from support.served import histories, history_bytes
@@ -160,7 +160,7 @@ async def test_an_eval_teaches_only_if_asked_and_is_erased_like_other_runs(proje
         assert "LESSONS FROM PAST FAILURES" in model.requests[0].text
         assert project.nodes("failure_cluster") == clusters
 
-        assert (await ending.forget(client, quiet.id)).journals == 1
+        assert (await cancellation.forget(client, quiet.id)).journals == 1
         await erasing.forget(client, last.cases[0].results[0].run)
         assert {path.name for path in evals_folder(project).iterdir()} == {taught.id, last.id}
         assert [run["id"] for run in project.nodes("chain_execution")] == [taught.cases[0].results[0].run]
@@ -181,7 +181,7 @@ async def test_cancelling_an_eval_ends_its_runs_and_reports_what_was_finished(pr
     (id,) = (path.name for path in evals_folder(project).iterdir())
     async with await hardwon.connect() as client:
         with pytest.raises(hardwon.HardwonError, match="has not ended"):
-            await ending.forget(client, id)
+            await cancellation.forget(client, id)
     project.cli("cancel", id)
     report = await serving
     released.set()

@@ -6,10 +6,10 @@ from math import comb
 import pytest
 
 from hardwon import UsageError
-from hardwon.core.intervals import paired_difference, wilson
 from hardwon.evals.cases import Case
 from hardwon.evals.datasets import DataSet
 from hardwon.evals.scorers import ScorerFailed, choose
+from hardwon.util.statistics import paired_difference, wilson
 
 
 async def passes(scorer, expected, answer, decimal_commas=False):

@@ -7,11 +7,11 @@ import pytest
 
 import hardwon
 from hardwon.core.records import Retried
-from hardwon.core.secrets import Scrubber
-from hardwon.journal.folder import FolderStore
 from hardwon.journal.journal import Journal
-from hardwon.journal.s3 import S3Store
+from hardwon.journal.stores.folder import FolderStore
+from hardwon.journal.stores.s3 import S3Store
 from hardwon.testing import call, say
+from hardwon.util.secrets import Scrubber
 from support.s3 import s3_server
 from support.served import soon
 

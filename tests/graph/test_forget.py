@@ -5,16 +5,15 @@ import pytest
 
 import hardwon
 from hardwon import ToolError, tool
-from hardwon.activities import pruning
-from hardwon.activities.launching import new_execution_id
 from hardwon.client import erasing
-from hardwon.core.state import Pruning, Retention
-from hardwon.core.text import iso
-from hardwon.journal.folder import FolderStore
-from hardwon.journal.reading import read_tree
+from hardwon.core.payloads import Pruning, Retention
+from hardwon.erasure import eraser, retention
+from hardwon.journal.run_tree import read_tree
+from hardwon.journal.stores.folder import FolderStore
 from hardwon.sinks import graph as graph_sink
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, error
-from hardwon.worker import erasures
+from hardwon.util.text import iso
 from support.chains import Gate, chain
 from support.served import finish, served, soon
 
@@ -144,17 +143,17 @@ async def test_forget_is_finished_wherever_it_was_killed(project, model, monkeyp
         writes_left = 0
         with pytest.raises(Killed):
             await erasing.forget(client, runs[0].id)
-        monkeypatch.setattr(erasures, "_ABANDONED_AFTER", 0)
-        eraser = erasures.Eraser(client.temporal, client.journal, client.graph)
+        monkeypatch.setattr(eraser, "_ABANDONED_AFTER", 0)
+        housekeeper = eraser.Eraser(client.temporal, client.journal, client.graph)
         for writes in range(100):
             writes_left = writes
             try:
-                await eraser.finish_abandoned()
+                await housekeeper.finish_abandoned()
                 break
             except Killed:
                 pass
         writes_left = None
-        assert writes > 15 and holding(project, "Zelda") == [] and await eraser.unfinished() == []
+        assert writes > 15 and holding(project, "Zelda") == [] and await housekeeper.unfinished() == []
         assert await client.journal.executions() == [reader.id] and await read_tree(client.journal.run(reader.id))
         assert not any(vars(await erasing.forget(client, runs[0].id)).values())
 
@@ -168,7 +167,7 @@ async def test_copies_are_found_through_runs_that_cleanup_has_taken(project, mod
         third = await (await client.fork(second.id, "agent")).result()
         await client.journal.upload(new_execution_id(), json.dumps({"fork": third.id, "prompt": "Zelda"}).encode())
         progress = Pruning(Retention(0, 0), kept_for)
-        assert (await pruning.batch(client.journal, client.graph, progress)).counts.journals == 2
+        assert (await retention.batch(client.journal, client.graph, progress)).counts.journals == 2
         await erasing.forget(client, first.id)
         assert holding(project, "Zelda") == []
         await erasing.cleanup(client)

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import hardwon
-from hardwon.core.errors import UsageError
+from hardwon.errors import UsageError
 from hardwon.learning.index import Index
 from hardwon.sinks.graph import project as project_run
 from hardwon.testing import call, error, say

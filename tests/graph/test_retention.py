@@ -5,12 +5,12 @@ import pytest
 
 import hardwon
 from hardwon.client import erasing
-from hardwon.core.state import Retention
-from hardwon.core.text import iso
+from hardwon.core.payloads import Retention
 from hardwon.settings.loading import load_settings
+from hardwon.temporal import lookup
 from hardwon.testing import call, error
 from hardwon.tools.loading import Toolbox
-from hardwon.worker import executions
+from hardwon.util.text import iso
 from hardwon.worker.services import Services
 from hardwon.worker.wiring import open_runtime
 from support.seeding import seed
@@ -140,10 +140,10 @@ async def test_forget_erases_a_lesson_a_run_with_its_retry_and_a_scope(project, 
         retry = project.json("resume", erased.id, status=1)
 
         async def gone(run):
-            return not await executions.runs_of(client.temporal, run.workflow_id, run.id)
+            return not await lookup.runs_of(client.temporal, run.workflow_id, run.id)
 
         async def listed(run):
-            return len(await executions.runs_of(client.temporal, run.workflow_id, run.id)) == 4
+            return len(await lookup.runs_of(client.temporal, run.workflow_id, run.id)) == 4
 
         for run in (erased, *scoped):
             await soon(lambda run=run: listed(run))

@@ -3,9 +3,9 @@ import time
 import pytest
 
 from hardwon.core import ids
-from hardwon.core.secrets import Scrubber
-from hardwon.journal.folder import FolderStore
 from hardwon.journal.journal import Journal
+from hardwon.journal.stores.folder import FolderStore
+from hardwon.util.secrets import Scrubber
 
 
 @pytest.fixture

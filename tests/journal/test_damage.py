@@ -3,13 +3,14 @@ import re
 import pytest
 
 import hardwon
-from hardwon.activities.launching import new_execution_id
-from hardwon.client import erasing, listing
+from hardwon.client import erasing
 from hardwon.core.inputs import RetryInput
 from hardwon.journal.journal import JournalDamaged
-from hardwon.journal.reading import read_tree
+from hardwon.journal.run_tree import read_tree
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call
-from hardwon.ui import searching
+from hardwon.ui import run_search
+from hardwon.views import listing
 from support.chains import Gate, chain
 from support.served import finish, served, soon
 
@@ -67,7 +68,7 @@ async def test_damage_stays_with_its_run_which_can_be_erased(project, model):
         assert [
             (run.id, run.status) for run in await listing.list_runs(None, client.journal, listing.Filters())
         ] == expected
-        found = await searching.in_journal(client.journal, searching.Search("", None, None, None, "", None), 10)
+        found = await run_search.in_journal(client.journal, run_search.Search("", None, None, None, "", None), 10)
         assert [(run["id"], run["status"]) for run in found.runs] == expected
         assert not any(vars(await erasing.cleanup(client)).values())
         assert (await erasing.forget_scope(client, "alice")).journals == 1

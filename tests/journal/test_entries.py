@@ -5,13 +5,14 @@ from collections import Counter
 
 import pytest
 
-from hardwon.activities import pruning
+from hardwon import limits
 from hardwon.client.inputs import build_input
-from hardwon.core import evals, ids, limits
-from hardwon.core.errors import UsageError
+from hardwon.core import evals, ids
 from hardwon.core.inputs import VERBATIM, read_input
+from hardwon.core.payloads import Pruning, Retention
 from hardwon.core.records import EventPage, Mark, RunEnd, Text, Usage, WrittenLesson
-from hardwon.core.state import Pruning, Retention
+from hardwon.erasure import retention
+from hardwon.errors import UsageError
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.journal import JournalDamaged, RunErased
 
@@ -28,7 +29,7 @@ def nested(depth):
 async def prune(journal, now):
     progress = Pruning(Retention(30 * DAY, 90 * DAY), now)
     while not progress.done:
-        progress = await pruning.batch(journal, None, progress)
+        progress = await retention.batch(journal, None, progress)
 
 
 async def test_no_changed_byte_and_no_cut_gives_another_entry(reopen, execution, folder):
@@ -136,7 +137,7 @@ async def test_age_counts_from_the_end(reopen):
         await journal.run(execution).put(ids.RUN_END, RunEnd(time=ended, status="completed", usage=Usage(), steps=0))
     await journal.store.create(f"p/runs/{damaged}/end", b"{")
     long_eval = EvalJournal(journal, waited.replace("exec", "eval"))
-    await long_eval.end(evals.Ending(time=now - DAY, status="completed"))
+    await long_eval.end(evals.EvalEnd(time=now - DAY, status="completed"))
     await prune(journal, now)
     assert await journal.executions() == [waited] and await long_eval.ending()
     await prune(journal, now + 30 * DAY)
@@ -152,6 +153,6 @@ async def test_the_stores_own_files_are_named_when_damaged(reopen, caplog):
     with pytest.raises(JournalDamaged, match="order-7"):
         await journal.run_with_id("order-7")
     good, bad = (EvalJournal(journal, evals.new_id()) for _ in range(2))
-    await good.end(evals.Ending(time=0, status="completed"))
+    await good.end(evals.EvalEnd(time=0, status="completed"))
     await journal.store.create(f"p/evals/{bad.id}/plan", b"{}")
     assert [record.id for record in await listed(journal)] == [good.id] and bad.id in caplog.text

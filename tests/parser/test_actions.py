@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hardwon.core.parser import Action, parse_reply
+from hardwon.agent.parser import Action, parse_reply
 
 TOOLS = ["search", "calculator", "get-weather", "files.read", "Ask a colleague", "now"]
 SEARCH = "Action: search\nAction Input: "

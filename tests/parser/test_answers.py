@@ -2,7 +2,7 @@
 
 import pytest
 
-from hardwon.core.parser import Answer, parse_reply, strip_reasoning
+from hardwon.agent.parser import Answer, parse_reply, strip_reasoning
 
 TOOLS = ["search", "calculator"]
 

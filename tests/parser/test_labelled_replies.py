@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hardwon.core.parser import Action, Answer, parse_reply
+from hardwon.agent.parser import Action, Answer, parse_reply
 
 TOOLS = ["search", "calculator", "get-weather", "files.read"]
 LINES = Path(__file__).with_name("replies.jsonl").read_text(encoding="utf-8").splitlines()

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from hardwon.core.parser import Action, Answer, parse_reply, strip_reasoning
+from hardwon.agent.parser import Action, Answer, parse_reply, strip_reasoning
 
 TOOLS = ["search", "get-weather", "files.read", "Ask a colleague"]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

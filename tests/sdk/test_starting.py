@@ -10,11 +10,11 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 
 import hardwon
 from hardwon import Chain, ChainFailed, Step
-from hardwon.activities.launching import new_execution_id
 from hardwon.client import erasing
 from hardwon.core.inputs import RetryInput
+from hardwon.temporal import lookup
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, error
-from hardwon.worker import executions
 from support.served import finish, served, soon
 
 CHAIN = """
@@ -173,8 +173,8 @@ async def test_connect_starts_nothing(offline):
 async def test_an_id_holds_after_temporal_has_forgotten_its_run_and_until_it_is_erased(project, model):
     async def forgotten():
         for run in [run async for run in client.temporal.list_workflows(f"WorkflowId = '{project.name}'")]:
-            await executions.delete(client.temporal, run)
-        return await executions.describe(client.temporal, project.name) is None
+            await lookup.delete(client.temporal, run)
+        return await lookup.describe(client.temporal, project.name) is None
 
     model.script([error(401), "once", "again"])
     detaching = {"steps": [{"name": "a", "chain": "agent", "detach": True, "id": project.name}]}

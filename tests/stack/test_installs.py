@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack import programs
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.local import DEFAULT_MODEL, model_name

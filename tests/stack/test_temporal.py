@@ -17,7 +17,7 @@ import pytest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack import access, ports
 from hardwon.stack.process import Slot, wait_until
 from hardwon.stack.temporal_server import TemporalServer

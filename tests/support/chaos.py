@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 
 import hardwon
 from hardwon.cli import logs
-from hardwon.core.secrets import Scrubber
 from hardwon.testing import Reply, ScriptedModel, call, calls, error, say
+from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
 from support.served import soon
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import hardwon
 from hardwon.core import queues
-from hardwon.core.state import Retention
+from hardwon.core.payloads import Retention
 from hardwon.testing import ScriptedModel, call, calls, error, say
 from support.project import scratch_project
 from support.proxy import Proxy

@@ -3,10 +3,10 @@
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from hardwon.worker.serving import workflow_runner
+from hardwon.worker.task_queues import workflow_runner
 from hardwon.workflows.chain import ChainWorkflow
-from hardwon.workflows.cleanup import CleanupWorkflow
 from hardwon.workflows.evals import EvalWorkflow
+from hardwon.workflows.maintenance import CleanupWorkflow
 from hardwon.workflows.sync import SyncWorkflow
 
 

@@ -4,7 +4,7 @@ import time
 import uuid
 
 from hardwon.core import ids
-from hardwon.core.text import iso
+from hardwon.util.text import iso
 
 _CREATE = """
 UNWIND $runs AS run

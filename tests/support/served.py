@@ -8,7 +8,7 @@ import hardwon
 from hardwon.activities.definitions import Activities
 from hardwon.settings.loading import load_settings
 from hardwon.worker.services import Services
-from hardwon.worker.serving import serve
+from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 
 

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 
 import hardwon
 from hardwon import HardwonError
-from hardwon.activities.launching import new_execution_id
 from hardwon.client import erasing
 from hardwon.core.inputs import RetryInput
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import ScriptedModel, call
 from support.project import scratch_project
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from hardwon.core.errors import ToolError
+from hardwon.errors import ToolError
 from hardwon.tools.calculator import calculate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

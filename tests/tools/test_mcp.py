@@ -10,7 +10,7 @@ import pytest
 
 from hardwon.settings.loading import load_settings
 from hardwon.testing import call, say
-from hardwon.tools import calling
+from hardwon.tools import executor
 from hardwon.worker.wiring import all_tools, project_tools
 from support.chains import chain
 from support.programs import free_ports
@@ -108,7 +108,7 @@ async def test_a_refused_call_is_known_to_have_had_no_effect(offline, monkeypatc
         tool = (await all_tools(settings, toolbox))["environment"]
         assert tool.check({"code": "1", "text": 7}) == {"code": 1, "text": "7", "unit": "kg"}
         calls = [{"code": code} for code in (-32042, -32021, -32603)] + [{"status": n} for n in (401, 403, 429, 502)]
-        outcomes = await asyncio.gather(*(calling.call(tool, arguments, 60) for arguments in calls))
+        outcomes = await asyncio.gather(*(executor.call(tool, arguments, 60) for arguments in calls))
     finally:
         await toolbox.close()
         server.kill()

@@ -13,7 +13,7 @@ import pytest
 import requests
 
 from hardwon import ToolError, tool
-from hardwon.tools import calling
+from hardwon.tools import executor
 
 REQUEST = httpx2.Request("POST", "http://127.0.0.1/refunds")
 
@@ -68,7 +68,7 @@ async def test_an_effect_is_in_doubt_if_the_request_may_have_arrived(error, tran
     def refund():
         raise error
 
-    outcome = await calling.call(refund, {}, 60)
+    outcome = await executor.call(refund, {}, 60)
     assert (outcome.transient, outcome.unknown, outcome.failure.teaches) == (transient, unknown, not transient)
 
 
@@ -93,12 +93,12 @@ async def test_a_tool_error_over_a_real_client_is_in_doubt_only_if_it_connected(
         if listening:
             bank.listen()
             threading.Thread(target=hang_up, daemon=True).start()
-        outcome = await calling.call(charge, {}, 60)
+        outcome = await executor.call(charge, {}, 60)
     assert (outcome.failure.type, outcome.unknown) == ("ToolError", listening)
 
 
 async def test_a_missing_variable_is_said_not_to_come_from_dotenv():
-    missing = await calling.call(tool(name="region")(lambda: os.environ["DEPOT_REGION"]), {}, 60)
-    other = await calling.call(tool(name="region")(lambda: {}["DEPOT_REGION"]), {}, 60)
+    missing = await executor.call(tool(name="region")(lambda: os.environ["DEPOT_REGION"]), {}, 60)
+    other = await executor.call(tool(name="region")(lambda: {}["DEPOT_REGION"]), {}, 60)
     assert "'DEPOT_REGION' is not set" in missing.failure.message and ".env" in missing.failure.message
     assert not missing.failure.teaches and other.failure.message == "'DEPOT_REGION'"

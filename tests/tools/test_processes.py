@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from hardwon.client.locks import RunLocks
-from hardwon.journal.folder import FolderStore
+from hardwon.journal.locks import RunLocks
+from hardwon.journal.stores.folder import FolderStore
 from hardwon.settings.loading import load_settings
 
 NOISY = """
@@ -58,7 +58,7 @@ async def test_a_forked_child_holds_no_lock(offline, tmp_path):
 KILLED = """
 import os, pathlib, sys
 from concurrent.futures import ProcessPoolExecutor
-from hardwon.core.forking import open_lock_file
+from hardwon.util.forking import open_lock_file
 
 lock, pool = open_lock_file(pathlib.Path(sys.argv[1])), ProcessPoolExecutor(1)
 print(pool.submit(abs, -3).result(), flush=True)

@@ -18,15 +18,14 @@ import numpy
 import pytest
 from pydantic import BaseModel
 
-from hardwon import ToolError, tool
-from hardwon.client.blocking import wait_in_thread
-from hardwon.core import limits
-from hardwon.tools import calling, event_loop
+from hardwon import ToolError, limits, tool
+from hardwon.runner.blocking import wait_in_thread
+from hardwon.tools import event_loop, executor
 from hardwon.tools.definition import Described
 
 
 async def called(function, timeout=60):
-    return await calling.call(tool(name="give")(function), {}, timeout)
+    return await executor.call(tool(name="give")(function), {}, timeout)
 
 
 @dataclass

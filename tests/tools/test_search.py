@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from hardwon.core.errors import ToolError, TransientToolError
+from hardwon.errors import ToolError, TransientToolError
 from hardwon.tools import search as search_module
 from hardwon.tools.search import search
 

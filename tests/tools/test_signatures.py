@@ -13,9 +13,9 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 from hardwon import UsageError, tool
-from hardwon.client.takeover import takes_same_parameters
-from hardwon.core.arguments import RawCall, native_calls
-from hardwon.tools import calling
+from hardwon.agent.arguments import RawCall, native_calls
+from hardwon.runner.takeover import takes_same_parameters
+from hardwon.tools import executor
 from hardwon.tools.definition import BadArguments
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 async def output(declared, **arguments):
-    outcome = await calling.call(declared, declared.check(arguments), 60)
+    outcome = await executor.call(declared, declared.check(arguments), 60)
     assert outcome.failure is None, outcome.failure
     return outcome.output
 

@@ -7,19 +7,19 @@ from hypothesis import given, strategies as st
 from pydantic import Field
 
 from hardwon import ToolContext, UsageError, tool
-from hardwon.core import templates
-from hardwon.core.arguments import read_value
+from hardwon.agent.arguments import read_value
+from hardwon.agent.conversation import Conversation, Exchange, size
+from hardwon.agent.response import Reply, parse_response
+from hardwon.chains import templates
 from hardwon.core.chain import Step
-from hardwon.core.conversation import Conversation, Exchange, size
-from hardwon.core.records import CallRequest, ModelCall, StepBegin, Text, ToolCall, Usage, View
-from hardwon.core.replies import Reply, understand
-from hardwon.core.secrets import Scrubber, secrets_in
-from hardwon.core.text import printable, well_formed
+from hardwon.core.records import CallRequest, ContextWindow, ModelCall, StepBegin, Text, ToolCall, Usage
 from hardwon.learning.lessons import mask
 from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
-from hardwon.llm.faults import Overflow, Refused, Transient, classify
+from hardwon.llm.errors import Overflow, Refused, Transient, classify
 from hardwon.llm.wire import read_reply
 from hardwon.tools.definition import BadArguments
+from hardwon.util.secrets import Scrubber, secrets_in
+from hardwon.util.text import printable, well_formed
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()))
 SENT = {"model": "m", "temperature": 0.1, "tools": [], "max_tokens": 5}
@@ -109,7 +109,7 @@ def test_a_fitted_conversation_fits_and_keeps_calls_with_their_results(window, t
 
     def exchange(turn, lengths):
         requests = [CallRequest(id=f"{turn}.{n}", name="t") for n in range(len(lengths))]
-        reply = ModelCall(time=0, ended=0, model="m", view=View(protocol="native", clip=1), calls=requests)
+        reply = ModelCall(time=0, ended=0, model="m", view=ContextWindow(protocol="native", clip=1), calls=requests)
         return Exchange(
             turn,
             reply,
@@ -145,7 +145,7 @@ def nothing(): ...
 )
 def test_a_text_action_takes_an_object_or_the_bare_value(function, written, arguments):
     reply = Reply(f"Action: {function.__name__}\nAction Input: {written}", [], None, "stop", Usage())
-    (request,) = understand(reply, "text", {function.__name__: tool(function).spec}, 0, 0).calls
+    (request,) = parse_response(reply, "text", {function.__name__: tool(function).spec}, 0, 0).calls
     assert (request.arguments, request.problem) == (arguments, None)
 
 
@@ -209,7 +209,7 @@ def test_one_bad_schema_does_not_turn_tools_off():
 
 
 def read(content, protocol):
-    return understand(Reply(content, [], None, "stop", Usage()), protocol, {"one_text": tool(one_text).spec}, 0, 0)
+    return parse_response(Reply(content, [], None, "stop", Usage()), protocol, {"one_text": tool(one_text).spec}, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from hardwon.core import ids, state
+from hardwon.core import ids, payloads
 from hardwon.core.call_identity import as_json
 from hardwon.core.records import Ask, Decision, RunStart, StepBegin
 from hardwon.journal.journal import RunJournal
@@ -72,7 +72,7 @@ async def ask(
     return (await run.put(ids.ask(position), request)).until
 
 
-async def decide(run: RunJournal, request: state.Decide) -> bool:
+async def decide(run: RunJournal, request: payloads.Decide) -> bool:
     """Our own clients write their answer before they signal, and the first answer holds."""
     if answer := request.answer:
         status = "approved" if answer.approved else "rejected"

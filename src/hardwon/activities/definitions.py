@@ -12,14 +12,15 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from hardwon.activities import approvals, beginnings, endings, model_calls, pruning, reviews, runs, tool_calls
-from hardwon.activities.flights import Flights
+from hardwon.activities import approvals, model_calls, reviews, runs, steps, tool_calls
+from hardwon.activities.inflight import InFlightCalls
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
-from hardwon.core import ids, state
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core import ids, payloads
+from hardwon.erasure import retention
+from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphUnavailable
 from hardwon.journal.journal import JournalDamaged, RunErased, RunJournal
-from hardwon.journal.store import StoreUnavailable
+from hardwon.journal.stores.base import StoreUnavailable
 
 HEARTBEAT = 1.0
 """Seconds. Each is a write to Temporal's database, and the way in which a call hears of a cancellation."""
@@ -34,7 +35,7 @@ class Activities:
         """The plugin sets the runtime later, as its activities are registered before anything is opened."""
         if runtime:
             self.runtime = runtime
-        self.flights = Flights()
+        self.flights = InFlightCalls()
         self._complaints: dict[str, str] = {}
 
     def for_chains(self) -> list[Callable[..., Any]]:
@@ -53,50 +54,50 @@ class Activities:
     def for_housekeeping(self) -> list[Callable[..., Any]]:
         return [self.sync, self.prune]
 
-    @activity.defn(name=state.START_RUN)
-    async def start_run(self, request: state.StartRun) -> state.RunState:
-        async with self._attending():
+    @activity.defn(name=payloads.START_RUN)
+    async def start_run(self, request: payloads.StartRun) -> payloads.RunState:
+        async with self._activity_scope():
             return await runs.start(self.runtime, request)
 
-    @activity.defn(name=state.BEGIN_STEP)
-    async def begin_step(self, at: state.At) -> state.Plan:
+    @activity.defn(name=payloads.BEGIN_STEP)
+    async def begin_step(self, at: payloads.PositionRef) -> payloads.StepPlan:
         async with self._working_on(at.run) as run:
-            return await beginnings.begin(self.runtime, run, at.position)
+            return await steps.begin(self.runtime, run, at.position)
 
-    @activity.defn(name=state.CALL_MODEL)
-    async def call_model(self, at: state.CallModel) -> state.Turn:
+    @activity.defn(name=payloads.CALL_MODEL)
+    async def call_model(self, at: payloads.CallModel) -> payloads.Turn:
         async with self._working_on(at.run, calling=True) as run:
             key = ids.call_id(run.execution, ids.model_call(at.frame, at.turn))
             return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, at))
 
-    @activity.defn(name=state.CALL_TOOL)
-    async def call_tool(self, at: state.At) -> state.Called:
+    @activity.defn(name=payloads.CALL_TOOL)
+    async def call_tool(self, at: payloads.PositionRef) -> payloads.ToolCallResult:
         async with self._working_on(at.run, calling=True) as run:
             key = ids.call_id(run.execution, at.position)
             return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, at.position))
 
-    @activity.defn(name=state.JUDGE)
-    async def judge(self, at: state.At) -> state.Judged:
+    @activity.defn(name=payloads.JUDGE)
+    async def judge(self, at: payloads.PositionRef) -> payloads.ReviewResult:
         async with self._working_on(at.run) as run:
             return await reviews.judge(run, at.position)
 
-    @activity.defn(name=state.DECIDE)
-    async def decide(self, request: state.Decide) -> bool:
+    @activity.defn(name=payloads.DECIDE)
+    async def decide(self, request: payloads.Decide) -> bool:
         async with self._working_on(request.run) as run:
             return await approvals.decide(run, request)
 
-    @activity.defn(name=state.END_STEP)
-    async def end_step(self, request: state.EndStep) -> bool:
+    @activity.defn(name=payloads.END_STEP)
+    async def end_step(self, request: payloads.EndStep) -> bool:
         async with self._working_on(request.run) as run:
-            return await endings.end(run, request)
+            return await steps.end(run, request)
 
-    @activity.defn(name=state.END_RUN)
-    async def end_run(self, request: state.EndRun) -> dict[str, Any]:
+    @activity.defn(name=payloads.END_RUN)
+    async def end_run(self, request: payloads.EndRun) -> dict[str, Any]:
         async with self._working_on(request.run) as run:
             return await runs.end(run, request)
 
-    @activity.defn(name=state.SYNC)
-    async def sync(self, request: state.Sync) -> bool:
+    @activity.defn(name=payloads.SYNC)
+    async def sync(self, request: payloads.Sync) -> bool:
         """Return whether the sink took the positions. A sink that is away is no reason to retry at once."""
         async with self._working_on(request.run) as run:
             if (projection := self.runtime.projections.get(request.sink)) is None:
@@ -113,19 +114,19 @@ class Activities:
             self._complaints.pop(request.sink, None)
             return True
 
-    @activity.defn(name=state.PRUNE)
-    async def prune(self, progress: state.Pruning) -> state.Pruning:
+    @activity.defn(name=payloads.PRUNE)
+    async def prune(self, progress: payloads.Pruning) -> payloads.Pruning:
         """The schedule may be older than this process's settings, so the longer retention holds."""
         scheduled, own = progress.retention, self.runtime.settings.file.retention
         scheduled.executions = max(scheduled.executions, own.executions)
         scheduled.failures = max(scheduled.failures, own.failures)
-        async with self._attending():
-            return await pruning.batch(self.runtime.journal, self.runtime.graph, progress)
+        async with self._activity_scope():
+            return await retention.batch(self.runtime.journal, self.runtime.graph, progress)
 
     @asynccontextmanager
-    async def _working_on(self, run: state.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:
+    async def _working_on(self, run: payloads.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:
         CURRENT_RUN.set(run.execution)
-        async with self._attending():
+        async with self._activity_scope():
             journal = self.runtime.journal
             if run.store != await journal.identity():
                 raise runs.wrong_store(journal, run.execution)
@@ -134,7 +135,7 @@ class Activities:
             yield journal.run(run.execution)
 
     @asynccontextmanager
-    async def _attending(self) -> AsyncIterator[None]:
+    async def _activity_scope(self) -> AsyncIterator[None]:
         heart = asyncio.create_task(_beat())
         try:
             yield

@@ -24,7 +24,7 @@ from hardwon.core.records import (
 )
 from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import RunTree, StepTree, read_tree
+from hardwon.journal.run_tree import RunTree, StepTree, read_tree
 from hardwon.tools.definition import AnyTool
 
 Tools = Mapping[str, AnyTool]

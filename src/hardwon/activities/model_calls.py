@@ -7,23 +7,26 @@ import random
 import time
 from typing import Any
 
-from hardwon.activities import endings
+from hardwon import limits
+from hardwon.activities import steps
 from hardwon.activities.runtime import Runtime
-from hardwon.activities.streaming import Teller
-from hardwon.core import ids, isolation, limits, schemas, state
-from hardwon.core.conversation import COPIED
-from hardwon.core.errors import UsageError
+from hardwon.activities.streaming import DeltaWriter
+from hardwon.agent.conversation import COPIED
+from hardwon.agent.response import ParsedResponse, Reply, parse_response, typed
+from hardwon.core import ids, payloads
 from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Unchecked, Usage
-from hardwon.core.replies import Meaning, Reply, typed, understand
-from hardwon.core.text import shorten
+from hardwon.errors import UsageError
+from hardwon.isolation import pool
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import read_conversation
-from hardwon.learning.copying import copied
+from hardwon.journal.run_tree import read_conversation
+from hardwon.learning.copy_guard import copied
 from hardwon.llm import prices
-from hardwon.llm.asking import Question
 from hardwon.llm.endpoint import Endpoint
-from hardwon.llm.faults import ModelError, Transient
+from hardwon.llm.errors import ModelError, Transient
+from hardwon.llm.request import RequestBuilder
+from hardwon.schemas import json_schema
+from hardwon.util.text import shorten
 
 REPEATS_BEFORE_NOTICE = 3
 
@@ -35,18 +38,18 @@ _NOTICE = (
 )
 
 
-async def call(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state.Turn:
+async def call(runtime: Runtime, run: RunJournal, at: payloads.CallModel) -> payloads.Turn:
     turn = await _made(runtime, run, at)
     # Nothing is left for the workflow to decide, so this saves it an activity for each agent.
     if turn.answered and not (await run.need(ids.begin(at.frame), StepBegin)).step.check:
-        turn.closed = await endings.end(run, state.EndStep(at.run, at.frame, at.turn))
+        turn.closed = await steps.end(run, payloads.EndStep(at.run, at.frame, at.turn))
     return turn
 
 
-async def _made(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state.Turn:
+async def _made(runtime: Runtime, run: RunJournal, at: payloads.CallModel) -> payloads.Turn:
     position = ids.model_call(at.frame, at.turn)
     while True:
-        found = await attempts.settle(run, position, ModelCall, runtime.owner, repeatable=True)
+        found = await attempts.wait_for_result_or_slot(run, position, ModelCall, runtime.owner, repeatable=True)
         if isinstance(found, ModelCall):
             return await _turn(run, at, found)
         if found.number and (paid := await run.get(ids.unchecked(position), Unchecked)):
@@ -55,15 +58,15 @@ async def _made(runtime: Runtime, run: RunJournal, at: state.CallModel) -> state
             return turn
 
 
-async def _check(runtime: Runtime, run: RunJournal, at: state.CallModel, paid: Unchecked) -> state.Turn:
+async def _check(runtime: Runtime, run: RunJournal, at: payloads.CallModel, paid: Unchecked) -> payloads.Turn:
     """Hold an answer that is in the journal to its step's schema, and record the call."""
     schema = (await run.need(ids.begin(at.frame), StepBegin)).step.output_schema
     assert schema is not None and paid.call.answer
-    schemas.require_validators([schema])
-    unchecked = Meaning(await run.text(paid.said), answer=await run.text(paid.call.answer))
+    json_schema.require_validators([schema])
+    unchecked = ParsedResponse(await run.text(paid.said), answer=await run.text(paid.call.answer))
 
     async def record() -> ModelCall:
-        meaning = await isolation.off_loop(lambda: typed(unchecked, schema, at.misses), run.execution)
+        meaning = await pool.off_loop(lambda: typed(unchecked, schema, at.misses), run.execution)
         entry = paid.call.model_copy(update=await _meaning_fields(runtime, run, meaning))
         return await run.put(ids.model_call(at.frame, at.turn), entry)
 
@@ -78,7 +81,7 @@ async def _check(runtime: Runtime, run: RunJournal, at: state.CallModel, paid: U
     return await _turn(run, at, entry)
 
 
-async def _meaning_fields(runtime: Runtime, run: RunJournal, meaning: Meaning) -> dict[str, Any]:
+async def _meaning_fields(runtime: Runtime, run: RunJournal, meaning: ParsedResponse) -> dict[str, Any]:
     is_long = not meaning.answer and len(meaning.said) > limits.HEAD
     return {
         "said": "" if meaning.answer else run.journal.scrub(meaning.said)[: limits.HEAD + 1],
@@ -91,22 +94,22 @@ async def _meaning_fields(runtime: Runtime, run: RunJournal, meaning: Meaning) -
 
 
 class _ModelCall:
-    def __init__(self, runtime: Runtime, run: RunJournal, at: state.CallModel, position: str) -> None:
+    def __init__(self, runtime: Runtime, run: RunJournal, at: payloads.CallModel, position: str) -> None:
         self._runtime = runtime
         self._run = run
         self._at = at
         self._position = position
         self._began = time.time()
 
-    async def attempt(self, opening: attempts.Opening) -> state.Turn | None:
+    async def attempt(self, opening: attempts.NextAttempt) -> payloads.Turn | None:
         """Return None if another worker took the opening."""
         at, start = self._at, await self._run.start()
         conversation = await read_conversation(self._run, at.frame, at.turn)
         step = conversation.begin.step
-        schemas.require_validators([step.output_schema])  # the run may have begun on another worker
+        json_schema.require_validators([step.output_schema])  # the run may have begun on another worker
         preferred = start.models[step.model or ""]
         model, endpoint, obstacle = self._choose(preferred)
-        question = Question(
+        question = RequestBuilder(
             conversation,
             step,
             {name: start.tools[name] for name in step.tools},
@@ -117,7 +120,7 @@ class _ModelCall:
         )
         if endpoint is None:
             assert obstacle
-            return await self._put_off(question, obstacle)
+            return await self._schedule_retry(question, obstacle)
         with endpoint.breaker.call():
             if model.requests_per_second:
                 await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second)
@@ -125,13 +128,13 @@ class _ModelCall:
             if not await attempts.begin(self._run, self._position, opening, self._runtime.owner, model.timeout):
                 return None
             final = conversation.begin.final and step.check is None
-            teller = Teller(self._run, ids.attempt(self._position, opening.number), final)
+            teller = DeltaWriter(self._run, ids.attempt(self._position, opening.number), final)
             try:
                 reply = await self._ask(question, endpoint, teller)
             except Transient as error:
                 await attempts.fail(self._run, self._position, opening, self._failure(error))
                 can_fall_back = model is preferred and model.fallback and endpoint.breaker.is_open
-                return await self._put_off(question, error, soon=bool(can_fall_back))
+                return await self._schedule_retry(question, error, soon=bool(can_fall_back))
             except ModelError as error:
                 return await self._record(question, failure=self._failure(error))
         meaning = self._meaning(question, reply)
@@ -142,12 +145,12 @@ class _ModelCall:
         paid = Unchecked(call=self._entry(question, **fields), said=await self._run.keep(meaning.said))
         return await _check(self._runtime, self._run, at, await self._run.put(ids.unchecked(self._position), paid))
 
-    async def _ask(self, question: Question, endpoint: Endpoint, teller: Teller) -> Reply:
+    async def _ask(self, question: RequestBuilder, endpoint: Endpoint, teller: DeltaWriter) -> Reply:
         def answer_so_far() -> str:
             if not (text := question.written.text()):
                 return ""
             reply = Reply(text, [], None, None, Usage())
-            return understand(reply, question.view.protocol, question.tools, 0, 0).answer or ""
+            return parse_response(reply, question.view.protocol, question.tools, 0, 0).answer or ""
 
         if question.step.output_schema is not None:
             return await question.ask(endpoint)
@@ -173,7 +176,7 @@ class _ModelCall:
             obstacles.append(Transient("ProviderDown", endpoint.breaker.reason, blocked))
         return preferred, None, min(obstacles, key=lambda obstacle: obstacle.retry_after or 0)
 
-    async def _put_off(self, question: Question, error: Transient, *, soon: bool = False) -> state.Turn:
+    async def _schedule_retry(self, question: RequestBuilder, error: Transient, *, soon: bool = False) -> payloads.Turn:
         spent = time.time() - self._began
         waited, limit = self._at.waited + spent, question.model.retry_for
         # The ceiling grows with the outage: a short one ends promptly, and a long one costs few calls.
@@ -185,15 +188,15 @@ class _ModelCall:
             message = f"{failure.message}{asked} (A call is retried for up to {limit:g} s. Resume the run later.)"
             return await self._record(question, failure=failure.model_copy(update={"message": message}))
         reason = shorten(f"model {question.model.alias}: {failure.message}", 300)
-        return state.Turn(wait=reason, delay=delay, spent=spent)
+        return payloads.Turn(wait=reason, delay=delay, spent=spent)
 
-    def _meaning(self, question: Question, reply: Reply) -> Meaning:
-        meaning = understand(reply, question.view.protocol, question.tools, self._at.turn, self._at.misses)
+    def _meaning(self, question: RequestBuilder, reply: Reply) -> ParsedResponse:
+        meaning = parse_response(reply, question.view.protocol, question.tools, self._at.turn, self._at.misses)
         if failure := copied(meaning.calls, question.conversation):
-            return Meaning(failure=failure, feedback="")
+            return ParsedResponse(failure=failure, feedback="")
         return meaning
 
-    async def _fields(self, question: Question, reply: Reply, meaning: Meaning) -> dict[str, Any]:
+    async def _fields(self, question: RequestBuilder, reply: Reply, meaning: ParsedResponse) -> dict[str, Any]:
         reported = reply.usage.total_tokens > 0
         cost = prices.cost(question.model, reply.usage, reply.cached_tokens) if reported else None
         return {
@@ -204,11 +207,11 @@ class _ModelCall:
             **await _meaning_fields(self._runtime, self._run, meaning),
         }
 
-    async def _record(self, question: Question, **outcome: Any) -> state.Turn:
+    async def _record(self, question: RequestBuilder, **outcome: Any) -> payloads.Turn:
         entry = await self._run.put(self._position, self._entry(question, **outcome))
         return await _turn(self._run, self._at, entry)
 
-    def _entry(self, question: Question, **outcome: Any) -> ModelCall:
+    def _entry(self, question: RequestBuilder, **outcome: Any) -> ModelCall:
         return ModelCall(
             time=self._began,
             ended=time.time(),
@@ -222,8 +225,8 @@ class _ModelCall:
         return self._runtime.scrubbed(Failure.of(error, teaches=error.teaches).model_copy(update={"type": error.type}))
 
 
-async def _turn(run: RunJournal, at: state.CallModel, entry: ModelCall) -> state.Turn:
-    turn = state.Turn(len(entry.calls), not entry.calls and entry.feedback is None, entry.answer is not None)
+async def _turn(run: RunJournal, at: payloads.CallModel, entry: ModelCall) -> payloads.Turn:
+    turn = payloads.Turn(len(entry.calls), not entry.calls and entry.feedback is None, entry.answer is not None)
     if entry.reused_from:
         return turn
     usage, turn.void = entry.usage, entry.failure is not None and entry.failure.type == COPIED

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from hardwon.core.conversation import PAGER
-from hardwon.core.errors import TransientToolError
+from hardwon.agent.conversation import PAGER
 from hardwon.core.records import ToolCall
+from hardwon.errors import TransientToolError
 from hardwon.tools import builtin
 from hardwon.tools.definition import AnyTool
 

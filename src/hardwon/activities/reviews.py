@@ -5,20 +5,21 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from hardwon import prompts
-from hardwon.activities.places import output_of
-from hardwon.core import ids, state, templates
+from hardwon.activities.step_context import output_of
+from hardwon.agent import prompts
+from hardwon.chains import templates
+from hardwon.core import ids, payloads
 from hardwon.core.records import Failure, StepEnd, Verdict
 from hardwon.journal.journal import RunJournal
 
 _LONGEST = 4000
 
 
-async def judge(run: RunJournal, reviewer: str) -> state.Judged:
+async def judge(run: RunJournal, reviewer: str) -> payloads.ReviewResult:
     frame, _, turn = ids.split_frame(reviewer)
     position = ids.verdict(frame, turn)
     verdict = await run.get(position, Verdict) or await run.put(position, await _verdict(run, reviewer))
-    return state.Judged(sent_back=verdict.feedback is not None, reused=bool(verdict.reused_from))
+    return payloads.ReviewResult(sent_back=verdict.feedback is not None, reused=bool(verdict.reused_from))
 
 
 async def _verdict(run: RunJournal, reviewer: str) -> Verdict:

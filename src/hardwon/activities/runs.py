@@ -9,21 +9,23 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from hardwon.activities.beginnings import chain_plan
-from hardwon.activities.origins import Origins
+from hardwon import limits
+from hardwon.activities.run_init import RunInitializer
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
-from hardwon.chains.parsing import TOO_DEEP
-from hardwon.core import ids, isolation, limits, state
-from hardwon.core.errors import UsageError
+from hardwon.activities.steps import chain_plan
+from hardwon.chains.yaml_loader import TOO_DEEP
+from hardwon.core import ids, payloads
 from hardwon.core.inputs import UPLOADED, AnyInput, read_input
 from hardwon.core.nesting import refuse_deep
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
-from hardwon.core.text import map_strings, well_formed
-from hardwon.journal.closing import close_run
+from hardwon.errors import UsageError
+from hardwon.isolation import pool
+from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.settings import models
+from hardwon.util.text import map_strings, well_formed
 
 TRIES_FOR_ANOTHER_WORKER = 8
 """How often a task is handed back in the hope that a worker with the right store or tool takes it."""
@@ -31,13 +33,13 @@ TRIES_FOR_ANOTHER_WORKER = 8
 log = logging.getLogger("hardwon")
 
 
-async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
+async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunState:
     journal = runtime.journal
     store, run = await journal.identity(), journal.run(request.execution)
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     if (entry := await run.get(ids.RUN_START, RunStart)) is None:
         given = await _read(journal, run, request.input, uploaded)
-        origins = Origins(journal, runtime.settings, runtime.tools)
+        origins = RunInitializer(journal, runtime.settings, runtime.tools)
         resolved = await _resolve(origins, given, run.execution)
         await journal.mark_open(run.execution)
         fields = await origins.prepare(given, resolved, run)
@@ -59,17 +61,17 @@ async def start(runtime: Runtime, request: state.StartRun) -> state.RunState:
     await journal.note_id(entry)
     if uploaded:
         await journal.discard_upload(run.execution)
-    return state.RunState(
-        run=state.RunRef(run.execution, store),
-        root=state.Frame("", chain_plan(entry.chain.name, entry.chain, entry.budget, entry.time)),
+    return payloads.RunState(
+        run=payloads.RunRef(run.execution, store),
+        root=payloads.Frame("", chain_plan(entry.chain.name, entry.chain, entry.budget, entry.time)),
         project=entry.project,
         scope=entry.scope,
-        sinks=[state.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
+        sinks=[payloads.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
         history_events=runtime.settings.file.worker.history_events,
     )
 
 
-async def end(run: RunJournal, request: state.EndRun) -> dict[str, Any]:
+async def end(run: RunJournal, request: payloads.EndRun) -> dict[str, Any]:
     failure = Failure(**vars(request.fault)) if request.fault else None
     ended = await close_run(run, cancelled=request.cancelled, failure=failure)
     answer = await run.text(ended.answer) if ended.answer and ended.answer.size <= limits.INLINE_ANSWER else None
@@ -92,12 +94,12 @@ async def _read(journal: Journal, run: RunJournal, payload: Any, uploaded: bool)
     try:
         value = await _download(journal, run) if uploaded else payload
         refuse_deep(value)
-        return await isolation.off_loop(lambda: read_input(map_strings(value, well_formed)))
+        return await pool.off_loop(lambda: read_input(map_strings(value, well_formed)))
     except RecursionError:
         raise UsageError(f"input: {TOO_DEEP}") from None
 
 
-async def _resolve(origins: Origins, given: AnyInput, execution: str) -> Snapshot:
+async def _resolve(origins: RunInitializer, given: AnyInput, execution: str) -> Snapshot:
     """A run that is refused leaves no record, so the worker says why."""
     try:
         resolved = await origins.resolve(given)

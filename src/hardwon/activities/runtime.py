@@ -14,7 +14,7 @@ from hardwon.core.records import Failure, RunStart
 from hardwon.graph.connection import GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal, RunJournal
-from hardwon.journal.pacing import Pacer
+from hardwon.journal.rate_limit import Pacer
 from hardwon.learning.recall import Memory
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import Settings

@@ -8,21 +8,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hardwon.chains import files
-from hardwon.core import checking, ids, limits, schemas
-from hardwon.core.arguments import bare_parameter
-from hardwon.core.chain import ALL_TOOLS, Budget, Chain, Step, Worker
-from hardwon.core.checking import Known
-from hardwon.core.errors import UsageError
+from hardwon import limits
+from hardwon.agent.arguments import bare_parameter
+from hardwon.chains import files, lint
+from hardwon.chains.lint import Known
+from hardwon.core import ids
+from hardwon.core.chain import ALL_TOOLS, AgentOrToolSpec, Budget, Chain, Step
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
 from hardwon.core.records import ModelSpec, ToolSpec
+from hardwon.errors import UsageError
 from hardwon.llm import prices
+from hardwon.schemas import json_schema
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.tools.builtin import ONLY_BY_NAME
 from hardwon.tools.definition import TOOL_NAME, AnyTool
 
-W = TypeVar("W", bound=Worker)
+W = TypeVar("W", bound=AgentOrToolSpec)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def of_chains(
     names = dict.fromkeys(name for worker in workers for name in (*worker.tools, worker.tool) if name)
     if missing := sorted(names.keys() - tools.keys() - chains.keys()):
         raise UsageError(f"The run needs tools that are not defined here: {', '.join(missing)}. Add them.")
-    schemas.require_validators(step.output_schema for each in (chain, *chains.values()) for step in each.steps)
+    json_schema.require_validators(step.output_schema for each in (chain, *chains.values()) for step in each.steps)
     specs = {alias: models.resolve(settings, alias) for alias in {worker.model for worker in workers} if alias}
     if budget.cost or any(each.budget.cost for each in chains.values()):
         for spec in models.with_fallbacks(specs.values()):
@@ -98,7 +100,7 @@ class _Completion:
         if key not in self._as_written:
             self._as_written[key] = chain = files.find(given, self.settings.chains).checked(self.known)
             self._steps += len(chain.steps)
-            self._code += checking.code_size(chain)
+            self._code += lint.code_size(chain)
             if self._steps > limits.CHAIN_STEPS or self._code > limits.CHAIN_CODE:
                 raise UsageError(
                     f"The chains that this run can reach are over the limit of {limits.CHAIN_STEPS:,} steps, or of "
@@ -143,7 +145,7 @@ class _Completion:
         return name
 
 
-def _workers(chain: Chain) -> Iterator[Worker]:
+def _workers(chain: Chain) -> Iterator[AgentOrToolSpec]:
     return (worker for step in chain.steps for worker in (step, step.check) if worker)
 
 

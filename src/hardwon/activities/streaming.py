@@ -15,7 +15,7 @@ _SLOWING = 30
 """The pause grows with the reply, so that a long one leaves few entries."""
 
 
-class Teller:
+class DeltaWriter:
     def __init__(self, run: RunJournal, attempt: str, final: bool) -> None:
         self._run = run
         self._attempt = attempt

@@ -14,15 +14,15 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from hardwon import prompts
+from hardwon import limits
 from hardwon.activities import approvals, families, polling
-from hardwon.activities.paging import read_page
+from hardwon.activities.read_more import read_page
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
-from hardwon.core import ids, isolation, limits, schemas, state
+from hardwon.agent import prompts
+from hardwon.agent.conversation import PAGER
+from hardwon.core import ids, payloads
 from hardwon.core.call_identity import CallIdentity, as_json
-from hardwon.core.conversation import PAGER
-from hardwon.core.errors import suggest
 from hardwon.core.records import (
     CANCELLED,
     CallRequest,
@@ -36,14 +36,17 @@ from hardwon.core.records import (
     ToolCall,
     ToolSpec,
 )
-from hardwon.core.text import map_strings
+from hardwon.errors import suggest
+from hardwon.isolation import pool
 from hardwon.journal import attempts
 from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import step_call
-from hardwon.learning.experience import fault_of
-from hardwon.tools import calling
+from hardwon.journal.run_tree import step_call
+from hardwon.learning.extract import fault_of
+from hardwon.schemas import json_schema
+from hardwon.tools import executor
 from hardwon.tools.definition import AnyTool, BadArguments, ToolContext
+from hardwon.util.text import map_strings
 
 MOST_ERRORS = 3
 MOST_ATTEMPTS = 10
@@ -55,7 +58,7 @@ _UNKNOWN = "Its outcome is unknown: it may have taken effect. Do not repeat it. 
 _INTERRUPTED = Failure(type="OutcomeUnknown", message="The worker stopped during this call.", teaches=False)
 
 
-async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called:
+async def call(runtime: Runtime, run: RunJournal, position: str) -> payloads.ToolCallResult:
     frame, turn, index = ids.split_call(position) or ("", 0, 0)
     begin = await run.need(ids.begin(frame), StepBegin)
     if begin.step.shape == "tool":
@@ -66,13 +69,15 @@ async def call(runtime: Runtime, run: RunJournal, position: str) -> state.Called
     start = await run.start()
     family = await families.family_of(run, start, runtime.tools)
     entry = await _ToolCall(runtime, run, family, start, begin, position, request, author).result()
-    if isinstance(entry, state.Called):
+    if isinstance(entry, payloads.ToolCallResult):
         return entry
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
     digest = int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16)
     spec = start.tools.get(entry.name)
     acts = spec is not None and (not spec.idempotent or spec.chain is not None)
-    return state.Called(digest, may_change=polling.may_change(entry, runtime.tools.get(entry.name)), acts=acts)
+    return payloads.ToolCallResult(
+        digest, may_change=polling.may_change(entry, runtime.tools.get(entry.name)), acts=acts
+    )
 
 
 @dataclass
@@ -92,7 +97,7 @@ class _ToolCall:
     def _is_step(self) -> bool:
         return self._begin.step.shape == "tool"
 
-    async def result(self) -> ToolCall | state.Called:
+    async def result(self) -> ToolCall | payloads.ToolCallResult:
         """Return the call's entry, or what the workflow must see to first."""
         if entry := await self._run.get(self._position, ToolCall):
             return entry
@@ -124,11 +129,11 @@ class _ToolCall:
 
     async def _attempt(
         self, tool: AnyTool, spec: ToolSpec, arguments: dict[str, Any]
-    ) -> ToolCall | state.Called | None:
+    ) -> ToolCall | payloads.ToolCallResult | None:
         """Return None if another worker took the opening."""
         run, owner = self._run, self._runtime.owner
         repeatable = spec.idempotent and tool.spec.idempotent
-        opening = await attempts.settle(run, self._position, ToolCall, owner, repeatable=repeatable)
+        opening = await attempts.wait_for_result_or_slot(run, self._position, ToolCall, owner, repeatable=repeatable)
         if isinstance(opening, ToolCall):
             return opening
         identity, cut_short = await self._identity(arguments), opening.interrupted
@@ -164,7 +169,7 @@ class _ToolCall:
         if not repeatable and await run.get(ids.RUN_END, RunEnd):
             raise ApplicationError("The run has ended.", type="Cancelled", non_retryable=True)
         with self._runtime.around_tool(run.execution, self._position):
-            outcome = await calling.call(tool, arguments | context, spec.timeout)
+            outcome = await executor.call(tool, arguments | context, spec.timeout)
         if outcome.failure is None:
             structured = self._is_step and outcome.value is not None
             return await self._record(outcome.value or "" if structured else outcome.output, structured=structured)
@@ -188,7 +193,7 @@ class _ToolCall:
 
     async def _guard(
         self, tool: AnyTool, identity: CallIdentity, context: dict[str, Any], repeatable: bool
-    ) -> ToolCall | state.Called | None:
+    ) -> ToolCall | payloads.ToolCallResult | None:
         """Refuse a call or ask for its approval, if it may not simply be made."""
         arguments = dict(identity.validated or {})
         has_approval = self._start.tools[tool.name].approval or tool.spec.approval
@@ -203,7 +208,7 @@ class _ToolCall:
         if unknown or started_elsewhere:
             return await self._ask(arguments, warning=approvals.UNKNOWN if unknown else approvals.STARTED_ELSEWHERE)
         step_asks = self._is_step and self._begin.step.approval
-        if step_asks or (has_approval and await calling.needs_approval(tool, arguments | context)):
+        if step_asks or (has_approval and await executor.needs_approval(tool, arguments | context)):
             return await self._ask(arguments)
         return None
 
@@ -217,10 +222,10 @@ class _ToolCall:
 
     async def _as_approved(
         self, tool: AnyTool, arguments: dict[str, Any], request: approvals.Request
-    ) -> dict[str, Any] | ToolCall | state.Called:
+    ) -> dict[str, Any] | ToolCall | payloads.ToolCallResult:
         """Return exactly the arguments that a person approved. If the tool no longer takes those, ask again."""
         if request.decision is None:
-            return state.Called(ask_until=request.ask.until, ask_number=request.number)
+            return payloads.ToolCallResult(ask_until=request.ask.until, ask_number=request.number)
         if request.decision.failure:
             advice = "The call was not made. Do not repeat it. Go on without it, or tell the user."
             return await self._failed(request.decision.failure, advice)
@@ -237,12 +242,12 @@ class _ToolCall:
             return arguments
         return await self._ask(arguments, request.number + 1, approvals.TOOL_CHANGED)
 
-    async def _ask(self, arguments: dict[str, Any], number: int = 0, warning: str = "") -> state.Called:
+    async def _ask(self, arguments: dict[str, Any], number: int = 0, warning: str = "") -> payloads.ToolCallResult:
         request, tool = ids.approval_request(self._position, number), self._request.name
         until = await approvals.ask(self._run, self._start, request, self._begin, tool, arguments, warning)
-        return state.Called(ask_until=until, ask_number=number)
+        return payloads.ToolCallResult(ask_until=until, ask_number=number)
 
-    async def _chain(self, spec: ToolSpec) -> ToolCall | state.Called:
+    async def _chain(self, spec: ToolSpec) -> ToolCall | payloads.ToolCallResult:
         frame = ids.called_chain(self._position)
         if end := await self._run.get(ids.end(frame), StepEnd):
             self._began = (await self._run.need(ids.begin(frame), StepBegin)).time
@@ -251,12 +256,12 @@ class _ToolCall:
             failure = end.failure or Failure(type=CANCELLED, message="The chain was stopped.")
             # The step that failed has taught what there is to teach.
             return await self._failed(failure.model_copy(update={"teaches": False}), "Try another way.")
-        if faults := await isolation.off_loop(lambda: schemas.misfits(spec.parameters, self._request.arguments)):
+        if faults := await pool.off_loop(lambda: json_schema.misfits(spec.parameters, self._request.arguments)):
             raise BadArguments("; ".join(faults) + ".")
         if ids.depth(frame) >= limits.DEPTH:
             failure = Failure(type="TooDeep", message=f"Chains nest at most {limits.DEPTH} deep.")
             return await self._failed(failure, "Do the work yourself.")
-        return state.Called(chain=True)
+        return payloads.ToolCallResult(chain=True)
 
     async def _context(self, tool: AnyTool, identity: CallIdentity, repeatable: bool) -> ToolContext | None:
         if not tool.context_parameters:
@@ -278,7 +283,7 @@ class _ToolCall:
 
     async def _not_made(self, spec: ToolSpec, failure: Failure, advice: str) -> ToolCall:
         """This worker cannot make the call. One with other tools may have begun it all the same."""
-        found = await attempts.settle(
+        found = await attempts.wait_for_result_or_slot(
             self._run, self._position, ToolCall, self._runtime.owner, repeatable=spec.idempotent
         )
         if isinstance(found, ToolCall):
@@ -334,7 +339,7 @@ async def _validate(run: RunJournal, tool: AnyTool, arguments: dict[str, Any]) -
     """Validate a call's arguments off the event loop, since validators are the user's code. Raises BadArguments."""
     try:
         async with asyncio.timeout(max(tool.spec.timeout, _VALIDATION_TIMEOUT)):
-            return await isolation.off_loop(lambda: tool.check(arguments), run.execution)
+            return await pool.off_loop(lambda: tool.check(arguments), run.execution)
     except BadArguments:
         raise
     except TimeoutError:

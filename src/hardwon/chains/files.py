@@ -11,12 +11,12 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from hardwon.chains import parsing
-from hardwon.core import checking, limits
+from hardwon import limits
+from hardwon.chains import lint, yaml_loader
 from hardwon.core.chain import Chain, Check, Step
-from hardwon.core.errors import UsageError, suggest
-from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.core.validation import SHOWN, Locate, Location, dotted, pasting_fault, refusal, validate
+from hardwon.errors import UsageError, suggest
+from hardwon.util.text import map_strings, shorten, well_formed
 
 BUILT_IN = Path(__file__).parent
 SUFFIXES = (".yaml", ".yml")
@@ -29,8 +29,8 @@ class Source:
     chain: Chain
     locate: Locate
 
-    def checked(self, known: checking.Known | None) -> Chain:
-        if problems := list(islice(checking.problems(self.chain, known), SHOWN + 1)):
+    def checked(self, known: lint.Known | None) -> Chain:
+        if problems := list(islice(lint.problems(self.chain, known), SHOWN + 1)):
             raise refusal(problems, self.locate)
         return self.chain
 
@@ -59,8 +59,8 @@ def find(chain: str | Mapping[str, Any], folder: Path) -> Source:
 def require_bounded(chain: object) -> None:
     """Raise UsageError for an inline chain that is too large."""
     try:
-        parsing.require_bounded(chain)
-    except parsing.TooLarge as error:
+        yaml_loader.require_bounded(chain)
+    except yaml_loader.TooLarge as error:
         raise UsageError(f"chain: {error}") from None
 
 
@@ -69,7 +69,7 @@ def read(path: Path) -> Source:
     try:
         if path.stat().st_size > limits.CHAIN_FILE:
             raise UsageError(f"{shown} is over the limit of {limits.CHAIN_FILE:,} bytes. Pass long text as an input.")
-        root, data = parsing.parse(path.read_bytes())
+        root, data = yaml_loader.parse(path.read_bytes())
     except OSError as error:
         advice = "Check its path. A chain in the project's folder goes by its name alone."
         raise UsageError(f"The chain file {shown} cannot be read: {error.strerror}. {advice}") from None
@@ -79,7 +79,7 @@ def read(path: Path) -> Source:
         raise UsageError(f"{shown}:{pasted or f'{line}: {_explain(error)}'}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{shown}: {str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None
-    except parsing.TooLarge as error:
+    except yaml_loader.TooLarge as error:
         raise UsageError(f"{shown}: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         cause = f"a value does not fit its !!tag ({shorten(str(error), 80)})"
@@ -107,7 +107,7 @@ def _without_empty_keys(data: Any, model: type[BaseModel] = Chain) -> Any:
 
 def _explain(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or "this is not YAML"
-    if isinstance(error, parsing.Mistake):
+    if isinstance(error, yaml_loader.Mistake):
         return problem
     if "\\t" in problem:
         return "YAML does not allow tabs here. Indent with spaces."

@@ -9,15 +9,15 @@ import sys
 import termios
 from contextlib import suppress
 
+from hardwon import limits
 from hardwon.cli.output import note, say, say_json
 from hardwon.cli.session import open_services, with_client
-from hardwon.client.approving import AlreadyDecided
+from hardwon.client.answers import AlreadyDecided
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
-from hardwon.client.locks import RunLocks
-from hardwon.core import limits
-from hardwon.core.text import shorten
 from hardwon.journal.approvals import Approval
+from hardwon.journal.locks import RunLocks
+from hardwon.util.text import shorten
 
 _POLL = 0.5
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from datetime import UTC, datetime, timedelta
 
-from hardwon.core import limits
-from hardwon.core.durations import seconds
-from hardwon.core.errors import UsageError
-from hardwon.core.text import shorten, well_formed
+from hardwon import limits
+from hardwon.errors import UsageError
+from hardwon.util.durations import seconds
+from hardwon.util.text import shorten, well_formed
 
 
 def read_request(request: str) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from hardwon.cli.output import note, reserve_stdout, say
 from hardwon.cli.session import open_services, wait_for
-from hardwon.core.errors import UsageError
-from hardwon.ui import searching, server
+from hardwon.errors import UsageError
+from hardwon.ui import run_search, server
 from hardwon.ui.app import create_app
 from hardwon.ui.guard import TOKEN_VARIABLE, choose_token
 from hardwon.ui.site import Site
@@ -24,7 +24,7 @@ def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
         sites.append(site := Site(services, temporal_ui))
         app = create_app(site, token)
         if site.graph:
-            await searching.warm_up(site.graph)
+            await run_search.warm_up(site.graph)
         note(f"The dashboard of the project {services.settings.project}. Ctrl-C stops it.")
         say(server.address(listener) + (f"?token={token}" if token and not given else ""))
         reserve_stdout()

@@ -9,12 +9,12 @@ from typing import Any
 
 from hardwon.cli.output import say, say_json, table
 from hardwon.cli.session import open_services, wait_for
-from hardwon.client import listing
-from hardwon.client.comparing import Comparison, Outcome, Parting, Place, compare
-from hardwon.core.figures import change, count, dollars, duration
-from hardwon.core.text import shorten
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import RunTree
+from hardwon.journal.run_tree import RunTree
+from hardwon.util.formatting import change, count, dollars, duration
+from hardwon.util.text import shorten
+from hardwon.views import listing
+from hardwon.views.diff import Comparison, Outcome, Parting, Place, compare
 
 
 def diff(a: str, b: str, as_json: bool) -> None:

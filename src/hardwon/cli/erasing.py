@@ -10,10 +10,10 @@ from hardwon.cli.session import open_services, with_client
 from hardwon.client import erasing
 from hardwon.client.client import Client
 from hardwon.core import evals
-from hardwon.core.errors import UsageError
-from hardwon.core.state import Pruned
-from hardwon.core.text import well_formed
-from hardwon.evals import ending
+from hardwon.core.payloads import Pruned
+from hardwon.errors import UsageError
+from hardwon.evals import cancellation
+from hardwon.util.text import well_formed
 
 
 def cleanup(dry_run: bool, as_json: bool) -> None:
@@ -26,7 +26,7 @@ def cleanup(dry_run: bool, as_json: bool) -> None:
 
 def forget(id: str | None, scope: str | None, as_json: bool) -> None:
     if id and not scope:
-        erase = ending.forget if evals.is_id(id) else erasing.forget
+        erase = cancellation.forget if evals.is_id(id) else erasing.forget
         _erase(lambda client: erase(client, well_formed(id)), "Erased", as_json)
     elif scope and not id:
         _erase(lambda client: erasing.forget_scope(client, well_formed(scope)), "Erased", as_json)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from hardwon.cli.output import table
-from hardwon.core.figures import count, dollars, duration
-from hardwon.core.text import shorten
 from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult, both_ends
+from hardwon.util.formatting import count, dollars, duration
+from hardwon.util.text import shorten
 
 _LISTED = 10
 _WIDTH = 100

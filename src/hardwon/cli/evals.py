@@ -11,15 +11,15 @@ from typing import Any, NoReturn, cast
 from hardwon.cli import eval_tables
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.cli.session import open_services, wait_for, with_client
-from hardwon.client.listing import Filters
-from hardwon.client.locks import RunLocks
-from hardwon.core.errors import UsageError
-from hardwon.core.figures import count
-from hardwon.evals import ending, export
+from hardwon.errors import UsageError
+from hardwon.evals import cancellation, export
 from hardwon.evals.design import EvalOptions
 from hardwon.evals.progress import Progress
 from hardwon.evals.report import read_report, summaries
-from hardwon.evals.running import Evaluation
+from hardwon.evals.runner import Evaluation
+from hardwon.journal.locks import RunLocks
+from hardwon.util.formatting import count
+from hardwon.views.listing import Filters
 from hardwon.worker.services import Services
 
 AGAIN = "run the same `hardwon eval` command again to go on."
@@ -66,7 +66,7 @@ def show(id: str | None, limit: int, as_json: bool) -> None:
 
 
 def cancel(id: str, as_json: bool) -> None:
-    with_client(open_services(), lambda client: ending.cancel(client, id))
+    with_client(open_services(), lambda client: cancellation.cancel(client, id))
     say_json({"id": id, "status": "cancelled"}) if as_json else say(f"{id} cancelled")
 
 

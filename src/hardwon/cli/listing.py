@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 from hardwon.cli import approvals
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.cli.session import open_services, wait_for
-from hardwon.client import listing
-from hardwon.client.locks import RunLocks
-from hardwon.core.figures import duration
-from hardwon.core.text import shorten
+from hardwon.journal.locks import RunLocks
+from hardwon.util.formatting import duration
+from hardwon.util.text import shorten
+from hardwon.views import listing
 
 _LISTED = 10
 

@@ -9,9 +9,9 @@ from typing import Literal
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 from hardwon.activities.runtime import CURRENT_RUN
-from hardwon.core.secrets import Scrubber
-from hardwon.core.text import iso, printable
 from hardwon.tracing.span import trace_id
+from hardwon.util.secrets import Scrubber
+from hardwon.util.text import iso, printable
 
 Style = Literal["plain", "text", "json"]
 

@@ -16,7 +16,7 @@ from typer import Option
 from hardwon.cli import children
 from hardwon.cli.commands import debugging, evaluating, reading, running, setup
 from hardwon.cli.output import note, say
-from hardwon.core.errors import HardwonError, RunNotFound, UsageError
+from hardwon.errors import HardwonError, RunNotFound, UsageError
 
 app = typer.Typer(
     help="Run LLM agent chains on Temporal. They resume after a crash and learn from their failures.",

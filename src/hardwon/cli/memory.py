@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client.memory import ProjectMemory
-from hardwon.core.errors import UsageError
-from hardwon.core.figures import count, duration
-from hardwon.core.text import shorten
+from hardwon.errors import UsageError
+from hardwon.util.formatting import count, duration
+from hardwon.util.text import shorten
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from hardwon.core.text import printable
+from hardwon.util.text import printable
 
 _reserved: TextIO | None = None
 

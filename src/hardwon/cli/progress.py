@@ -8,7 +8,6 @@ from typing import TextIO
 
 from hardwon.cli.output import note, stdout
 from hardwon.core import ids
-from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import (
     Ask,
     AttemptError,
@@ -23,7 +22,8 @@ from hardwon.core.records import (
     Verdict,
 )
 from hardwon.core.result import milliseconds
-from hardwon.core.text import printable, shorten
+from hardwon.util.formatting import count, dollars, duration
+from hardwon.util.text import printable, shorten
 
 
 class Progress:

@@ -11,13 +11,13 @@ from typing import Any
 
 from hardwon.chains import files
 from hardwon.cli.output import note, reserve_stdout, say, say_json
-from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.figures import count
-from hardwon.core.secrets import REDACTED
-from hardwon.core.text import map_strings
-from hardwon.core.urls import without_login
+from hardwon.errors import HardwonError, UsageError
 from hardwon.settings import models
 from hardwon.settings.loading import FILE, NO_PROJECT, Settings, find_root, load_settings
+from hardwon.util.formatting import count
+from hardwon.util.secrets import REDACTED
+from hardwon.util.text import map_strings
+from hardwon.util.urls import without_login
 
 _STARTER = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
 

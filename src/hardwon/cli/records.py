@@ -13,20 +13,20 @@ from hardwon.cli import approvals
 from hardwon.cli.output import say, say_json
 from hardwon.cli.progress import describe_call, describe_note
 from hardwon.cli.session import open_services, wait_for
-from hardwon.client import inspecting, listing
 from hardwon.client.client import Client
-from hardwon.client.diagnosis import diagnose
-from hardwon.client.locks import RunLocks
-from hardwon.core.errors import HardwonError, RunNotFound
-from hardwon.core.figures import count, dollars, duration
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
-from hardwon.core.text import shorten, well_formed
+from hardwon.errors import HardwonError, RunNotFound
 from hardwon.journal.approvals import waiting as waiting_for_approval
-from hardwon.journal.reading import RunTree, StepTree
-from hardwon.sinks.tree import TreeBuilder
+from hardwon.journal.locks import RunLocks
+from hardwon.journal.run_tree import RunTree, StepTree
+from hardwon.sinks.span_builder import SpanBuilder
+from hardwon.temporal import lookup
 from hardwon.tracing.runtree import run_object
-from hardwon.worker import executions
+from hardwon.util.formatting import count, dollars, duration
+from hardwon.util.text import shorten, well_formed
+from hardwon.views import listing, run_details
+from hardwon.views.diagnosis import diagnose
 from hardwon.worker.services import Services
 
 _FINDINGS = 20
@@ -42,14 +42,14 @@ async def _show(services: Services, id: str, number: int | None, as_json: bool, 
         raise await _unrecorded(services, id)
     tree = await listing.need_tree(run := journal.run(start.execution))
     if as_runs:
-        return say_json([run_object(span) async for span in TreeBuilder(run, tree).spans()])
+        return say_json([run_object(span) async for span in SpanBuilder(run, tree).spans()])
     if number is not None:
-        detail = await inspecting.call_detail(run, tree, number)
+        detail = await run_details.call_detail(run, tree, number)
         return say_json(detail) if as_json else say(_call_text(detail))
     asks, waiting = await waiting_for_approval(run), [] if tree.end else await _waiting(services, tree)
     waiting += [f"approval of {approvals.describe(ask)} {ask.warning}".rstrip() for ask in asks]
     if as_json:
-        return say_json(await inspecting.as_json(run, tree) | {"waiting": waiting, "approvals": [*map(asdict, asks)]})
+        return say_json(await run_details.as_json(run, tree) | {"waiting": waiting, "approvals": [*map(asdict, asks)]})
     paused = RunLocks(services.settings).is_paused(start.execution)
     return say("\n".join([*_drawn(tree, listing.standing(asks, paused)), *(f"Waiting for {w}" for w in waiting)]))
 
@@ -71,15 +71,15 @@ async def _waiting(services: Services, tree: RunTree) -> list[str]:
     """Return the outages that a run sits out. The journal knows more of approvals than its memo does."""
     with suppress(HardwonError, RPCError):
         client = await services.connect_temporal()
-        if workflow := await executions.newest_run(client, tree.start.workflow_id, tree.start.execution):
-            reasons = (await executions.facts(workflow)).get("waiting") or []
+        if workflow := await lookup.newest_run(client, tree.start.workflow_id, tree.start.execution):
+            reasons = (await lookup.facts(workflow)).get("waiting") or []
             return [reason for reason in reasons if not reason.startswith("approval")]
     return []
 
 
 def _drawn(tree: RunTree, unfinished: str) -> list[str]:
     start, end, usage = tree.start, tree.end, tree.usage()
-    below, numbers = tree.children(), inspecting.numbers(tree)
+    below, numbers = tree.children(), run_details.numbers(tree)
 
     def ending(began: float, ended: RunEnd | StepEnd | None, frame: str) -> str:
         if ended is None or ended.status == "skipped":
@@ -93,12 +93,12 @@ def _drawn(tree: RunTree, unfinished: str) -> list[str]:
         name = shorten(f"{begin.label} ({begin.step.agent})" if begin.step.agent else begin.label, 80)
         leaves = [[f"lesson {lesson.id}: {shorten(lesson.lesson, 100)}"] for lesson in begin.lessons]
         leaves += [[f"approach: {', '.join(begin.approach.tools)}"]] if begin.approach else []
-        for position, part in inspecting.in_sequence(step, below):
+        for position, part in run_details.in_sequence(step, below):
             match part:
                 case StepTree():
                     leaves.append(branch(part))
                 case ModelCall() | ToolCall():
-                    turn = inspecting.turn_number(position, step.begin) if isinstance(part, ModelCall) else None
+                    turn = run_details.turn_number(position, step.begin) if isinstance(part, ModelCall) else None
                     leaves.append([f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")])
                 case Verdict() | Decision():
                     leaves.append([describe_note(part)])

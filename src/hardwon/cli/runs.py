@@ -7,16 +7,16 @@ import sys
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NoReturn, cast
 
-from hardwon.activities.launching import new_execution_id
 from hardwon.cli import approvals
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.cli.progress import Progress
 from hardwon.cli.session import open_services, open_worker_services, wait_for, with_client
-from hardwon.client.foreground import Foreground
 from hardwon.client.inputs import ForkOptions, RunOptions, build_input, check_id
 from hardwon.core import evals
-from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.result import Result
+from hardwon.errors import HardwonError, UsageError
+from hardwon.runner.foreground import Foreground
+from hardwon.temporal.launch import new_execution_id
 from hardwon.worker.main import run_worker
 
 

@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 from hardwon.cli import children, logs
 from hardwon.cli.output import note
 from hardwon.client.client import Client
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.errors import HardwonError, UsageError
 from hardwon.settings.loading import load_settings
 from hardwon.tools import event_loop
 from hardwon.worker.services import Services

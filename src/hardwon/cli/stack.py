@@ -10,9 +10,9 @@ from typing import Any
 
 from hardwon.cli.output import note, say, say_json
 from hardwon.cli.session import open_services, wait_for
-from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.urls import without_login
+from hardwon.errors import HardwonError, UsageError
 from hardwon.settings import models
+from hardwon.util.urls import without_login
 from hardwon.worker.services import Services
 
 

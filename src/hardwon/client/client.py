@@ -12,21 +12,21 @@ from typing import Any, Self, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecution
 
-from hardwon.activities.launching import launch, new_execution_id, outlived, scope_facts
-from hardwon.client import listing
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
 from hardwon.core import ids
-from hardwon.core.errors import RunNotFound, UsageError
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
-from hardwon.core.state import CHAIN_WORKFLOW
-from hardwon.core.text import well_formed
+from hardwon.core.payloads import CHAIN_WORKFLOW
 from hardwon.embeddings import Embedder
+from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.settings.loading import load_settings
+from hardwon.temporal import lookup
+from hardwon.temporal.launch import launch, new_execution_id, outlived, scope_facts
 from hardwon.tracing.context import current_traceparent
-from hardwon.worker import executions
+from hardwon.util.text import well_formed
+from hardwon.views import listing
 from hardwon.worker.services import Services
 
 
@@ -71,13 +71,13 @@ class Client:
     async def get(self, id: str) -> RunHandle:
         """Find a run by its execution id, or the newest run of a workflow id."""
         id = well_formed(id)
-        workflow = await executions.describe(self.temporal, id) if id else None
+        workflow = await lookup.describe(self.temporal, id) if id else None
         if workflow and workflow.workflow_type == CHAIN_WORKFLOW and await self._is_ours(workflow):
-            facts = await executions.facts(workflow)
+            facts = await lookup.facts(workflow)
             if facts["execution"] == id or not (ids.is_execution_id(id) or facts.get("sealed")):
                 return await self._handle(workflow)
         if start := await listing.find_start(self._graph, self.journal, id):
-            if run := await executions.newest_run(self.temporal, start.workflow_id, start.execution):
+            if run := await lookup.newest_run(self.temporal, start.workflow_id, start.execution):
                 return replace(await self._handle(run), id=start.execution)
             return RunHandle(start.execution, start.workflow_id, "", self.temporal, self.journal, None)
         if ids.is_execution_id(id) and (found := await self._search(id)):
@@ -112,7 +112,7 @@ class Client:
             facts["traceparent"] = caller
         if isinstance(given, RetryInput):
             facts["retry"] = given.retry
-            if id and (origin := await executions.describe(self.temporal, id)):
+            if id and (origin := await lookup.describe(self.temporal, id)):
                 facts["digest"] = await self._digest(origin)
             elif id and (began := await self.journal.run_with_id(id)):
                 facts["digest"] = began.digest
@@ -149,25 +149,25 @@ class Client:
         await self.close()
 
     async def _handle(self, run: WorkflowExecution) -> RunHandle:
-        execution = (await executions.facts(run))["execution"]
+        execution = (await lookup.facts(run))["execution"]
         return RunHandle(execution, run.id, run.task_queue, self.temporal, self.journal, run.run_id)
 
     async def _is_ours(self, run: WorkflowExecution) -> bool:
-        return bool((await executions.facts(run)).get("project", run.task_queue) == self.project)
+        return bool((await lookup.facts(run)).get("project", run.task_queue) == self.project)
 
     async def _search(self, execution: str) -> WorkflowExecution | None:
         """Find a run that is not in this client's journal: no worker has begun it, or it lies elsewhere."""
         began = datetime.fromtimestamp(ids.started_ms(execution) / 1000).astimezone()
         around = [(began + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 1)]
-        query = f"{executions.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
+        query = f"{lookup.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
         async for run in self.temporal.list_workflows(query):
-            if (await executions.facts(run))["execution"] == execution and await self._is_ours(run):
-                return await executions.newest_run(self.temporal, run.id, execution)
+            if (await lookup.facts(run))["execution"] == execution and await self._is_ours(run):
+                return await lookup.newest_run(self.temporal, run.id, execution)
         return None
 
     async def _digest(self, run: WorkflowExecution) -> str:
         """Return the digest of a run's request. One from a plain Temporal client has none in its memo."""
-        if digest := (await executions.facts(run)).get("digest"):
+        if digest := (await lookup.facts(run)).get("digest"):
             return str(digest)
         first = self.temporal.get_workflow_handle(run.id, run_id=run.raw_info.first_run_id)
         async for event in first.fetch_history_events(page_size=1):

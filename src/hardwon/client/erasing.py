@@ -10,18 +10,19 @@ from typing import Any
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
-from hardwon.activities import pruning
 from hardwon.client.client import Client
-from hardwon.client.holders import Holders
-from hardwon.client.locks import RunLocks
 from hardwon.core import ids
-from hardwon.core.errors import HardwonError, RunNotFound
-from hardwon.core.state import Pruned, Pruning, Retention
-from hardwon.graph import deleting
+from hardwon.core.payloads import Pruned, Pruning, Retention
+from hardwon.erasure import quotations, retention
+from hardwon.erasure.eraser import Eraser, Erasure, Forgotten as Forgotten
+from hardwon.erasure.holders import Holders
+from hardwon.errors import HardwonError, RunNotFound
+from hardwon.graph import deletion
 from hardwon.journal.journal import JournalDamaged
+from hardwon.journal.locks import RunLocks
+from hardwon.temporal import lookup
 from hardwon.tools.loading import Toolbox
-from hardwon.worker import executions, housekeeping, quotations
-from hardwon.worker.erasures import Eraser, Erasure, Forgotten as Forgotten
+from hardwon.worker import housekeeping
 from hardwon.worker.wiring import open_runtime
 
 _Listed = list[tuple[WorkflowExecution, dict[str, Any]]]
@@ -38,17 +39,17 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
     progress = Pruning(Retention(settings.executions, settings.failures, dry_run), time.time())
     async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
         if not dry_run:
-            await housekeeping.settle_all(client.temporal, runtime)
+            await housekeeping.reconcile_runs(client.temporal, runtime)
             await _eraser(client).finish_abandoned()
         while not progress.done:
-            progress = await pruning.batch(runtime.journal, runtime.graph, progress)
+            progress = await retention.batch(runtime.journal, runtime.graph, progress)
     return progress.counts
 
 
 async def forget(client: Client, id: str) -> Forgotten:
     """Erase a lesson, or a run. A run goes with the runs that hold copies of its text."""
     if id.startswith(("failure-", "cluster-", "success-")) and client.keeps_graph:
-        await deleting.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
+        await deletion.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
         if counts.failures or counts.successes:
             return counts
     holders = await Holders.read(client.journal)
@@ -133,7 +134,7 @@ def _eraser(client: Client) -> Eraser:
 
 
 async def _list_workflows(client: Client) -> _Listed:
-    return [(run, await executions.facts(run)) async for run in client.temporal.list_workflows(executions.CHAINS)]
+    return [(run, await lookup.facts(run)) async for run in client.temporal.list_workflows(lookup.CHAINS)]
 
 
 async def _histories(client: Client, runs: Mapping[str, str], listed: _Listed | None) -> list[WorkflowExecution]:
@@ -149,7 +150,7 @@ async def _histories(client: Client, runs: Mapping[str, str], listed: _Listed | 
     # The listing lags, which matters for the runs that have only just begun or ended.
     recent = {*await client.journal.open_executions(), *await client.journal.uploads()}
     for execution in runs.keys() if listed is None else runs.keys() & recent:
-        ours = await executions.runs_of(client.temporal, runs[execution] or execution, execution)
+        ours = await lookup.runs_of(client.temporal, runs[execution] or execution, execution)
         found |= {run.run_id: run for run in ours}
     return list(found.values())
 
@@ -157,9 +158,9 @@ async def _histories(client: Client, runs: Mapping[str, str], listed: _Listed | 
 async def _refuse_running(client: Client, histories: Collection[WorkflowExecution]) -> None:
     for history in histories:
         if history.status == WorkflowExecutionStatus.RUNNING:
-            now = await executions.describe(client.temporal, history.id, history.run_id)
+            now = await lookup.describe(client.temporal, history.id, history.run_id)
             if now and now.status == WorkflowExecutionStatus.RUNNING:
-                execution = (await executions.facts(now))["execution"]
+                execution = (await lookup.facts(now))["execution"]
                 raise HardwonError(
                     f"{execution} has not ended, so nothing was erased. Run `hardwon cancel {execution}` first."
                 )

@@ -14,18 +14,18 @@ from temporalio.client import Client as TemporalClient, WorkflowExecutionStatus,
 from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError, TimeoutError
 from temporalio.service import RPCError, RPCStatusCode
 
-from hardwon.client import approving
+from hardwon.client import answers
 from hardwon.core import ids
-from hardwon.core.errors import HardwonError, UsageError
 from hardwon.core.events import RUN_ENDED, Event
 from hardwon.core.records import Decision, RunEnd
 from hardwon.core.result import ChainFailed, ErrorInfo, Result
-from hardwon.core.text import iso, shorten
+from hardwon.errors import HardwonError, UsageError
 from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
 from hardwon.journal.events import EventReader
 from hardwon.journal.journal import Journal
-from hardwon.worker import executions
+from hardwon.temporal import lookup
+from hardwon.util.text import iso, shorten
 
 _POLL = 0.1
 FINAL_STATUSES = {
@@ -75,7 +75,7 @@ class RunHandle:
 
     async def ended(self) -> Result | None:
         """Return how the run ended, or None if it has not."""
-        run = await executions.newest_run(self._temporal, self.workflow_id, self.id)
+        run = await lookup.newest_run(self._temporal, self.workflow_id, self.id)
         return None if run and run.status == WorkflowExecutionStatus.RUNNING else await self.outcome()
 
     async def progress(self) -> dict[str, Any]:
@@ -114,20 +114,20 @@ class RunHandle:
 
     async def approve(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
         """Let one waiting call go ahead, and return its name. Name it if several wait."""
-        return await approving.answer(self._journal.run(self.id), self._signal, True, call, by, reason)
+        return await answers.answer(self._journal.run(self.id), self._signal, True, call, by, reason)
 
     async def reject(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
-        return await approving.answer(self._journal.run(self.id), self._signal, False, call, by, reason)
+        return await answers.answer(self._journal.run(self.id), self._signal, False, call, by, reason)
 
     async def cancel(self) -> None:
         """Ask the run to stop. Its worker stops the calls under way and records it as cancelled."""
         await (await self._current(pinned=False)).cancel()
 
     async def _signal(self, request: str, decision: Decision) -> None:
-        await executions.signal_decision(self._temporal, self.workflow_id, self.id, request, decision)
+        await lookup.signal_decision(self._temporal, self.workflow_id, self.id, request, decision)
 
     async def _current(self, *, pinned: bool = True) -> WorkflowHandle[Any, Any]:
-        run = await executions.newest_run(self._temporal, self.workflow_id, self.id)
+        run = await lookup.newest_run(self._temporal, self.workflow_id, self.id)
         if run is None:
             raise HardwonError(f"Temporal no longer has {self.id}. `hardwon show {self.id}` has its record.")
         if pinned or run.close_time:

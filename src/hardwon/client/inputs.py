@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
+from hardwon import limits
 from hardwon.chains import files
-from hardwon.core import limits
+from hardwon.chains.lint import Known
 from hardwon.core.chain import Budget, Chain, Protocol
-from hardwon.core.checking import Known
-from hardwon.core.errors import UsageError
 from hardwon.core.inputs import ForkInput, RunInput
 from hardwon.core.nesting import refuse_deep
-from hardwon.core.text import map_strings, well_formed
 from hardwon.core.validation import validate
+from hardwon.errors import UsageError
+from hardwon.util.text import map_strings, well_formed
 
 M = TypeVar("M", RunInput, ForkInput)
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from hardwon.core import limits
-from hardwon.core.errors import UsageError
+from hardwon import limits
 from hardwon.core.records import DEFAULT_SCOPE
-from hardwon.core.secrets import Scrubber
-from hardwon.core.text import iso_moment
+from hardwon.errors import UsageError
 from hardwon.graph.stats import stats
 from hardwon.learning import curation
 from hardwon.learning.recall import Memory, Recalled
+from hardwon.util.secrets import Scrubber
+from hardwon.util.text import iso_moment
 
 
 class ProjectMemory:

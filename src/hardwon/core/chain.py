@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from hardwon.core import limits, schemas
-from hardwon.core.durations import LongWait
+from hardwon import limits
+from hardwon.schemas import json_schema
+from hardwon.util.durations import LongWait
 
 Protocol = Literal["native", "text"]
 Shape = Literal["agent", "tool", "chain", "detach", "each"]
@@ -54,7 +55,7 @@ class Budget(Strict):
         return other.model_copy(update=self.model_dump(exclude_none=True))
 
 
-class Worker(Strict):
+class AgentOrToolSpec(Strict):
     """What does the work of a step or of its check: an agent, or one tool."""
 
     agent: Name | None = None
@@ -97,7 +98,7 @@ class Worker(Strict):
         return self
 
 
-class Check(Worker):
+class Check(AgentOrToolSpec):
     """A reviewer, which passes an agent's output or sends it back with reasons."""
 
     max_rounds: Annotated[int, Field(ge=1, le=100)] = 3
@@ -109,7 +110,7 @@ class Check(Worker):
         return self
 
 
-class Step(Worker):
+class Step(AgentOrToolSpec):
     """An agent, a tool call or another chain, run once or for each item of a list."""
 
     name: Name
@@ -138,7 +139,7 @@ class Step(Worker):
     @field_validator("output_schema", mode="before")
     @classmethod
     def _from_model(cls, value: Any) -> Any:
-        return schemas.of_model(value) if isinstance(value, type) and issubclass(value, BaseModel) else value
+        return json_schema.of_model(value) if isinstance(value, type) and issubclass(value, BaseModel) else value
 
     @field_validator("check", mode="before")
     @classmethod

@@ -36,7 +36,7 @@ class Cursor:
     under_way: list[int] = field(default_factory=list)
 
 
-class Plan(Record):
+class EvalPlan(Record):
     id: str
     time: float
     digest: str
@@ -71,6 +71,6 @@ class Trial(Record):
     duration_ms: int
 
 
-class Ending(Record):
+class EvalEnd(Record):
     time: float
     status: Literal["completed", "cancelled"]

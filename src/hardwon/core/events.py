@@ -20,7 +20,7 @@ from hardwon.core.records import (
     ToolCall,
     Verdict,
 )
-from hardwon.core.text import shorten
+from hardwon.util.text import shorten
 
 RUN_ENDED = "run_ended"
 _GLIMPSE = 500
@@ -48,7 +48,7 @@ class Event:
 
 
 @dataclass
-class Narrator:
+class EventBuilder:
     """Knows how much of each step's answer has been told, so that `text` and `discard` events add up to it."""
 
     shown: dict[str, str] = field(default_factory=dict)

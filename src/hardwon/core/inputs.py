@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, field_validator
 
-from hardwon.core import ids, limits
+from hardwon import limits
+from hardwon.core import ids
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
-from hardwon.core.errors import UsageError
 from hardwon.core.nesting import refuse_deep
 from hardwon.core.records import DEFAULT_SCOPE
-from hardwon.core.text import map_strings, shorten, well_formed
 from hardwon.core.validation import validate
+from hardwon.errors import UsageError
+from hardwon.util.text import map_strings, shorten, well_formed
 
 UPLOADED = "uploaded"
 """The only key of an input that was too large for Temporal, and lies in the journal."""

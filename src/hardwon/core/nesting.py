@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from hardwon.core.errors import UsageError
-from hardwon.core.text import shorten
+from hardwon.errors import UsageError
+from hardwon.util.text import shorten
 
 DEEPEST = 100
 

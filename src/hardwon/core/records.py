@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from hardwon.core.chain import Budget, Chain, Protocol, Step
-from hardwon.core.errors import ToolError
+from hardwon.errors import ToolError
 
 FORMAT = 1
 """The version of the journal's layout and of these entries."""
@@ -318,7 +318,7 @@ class StepEnd(Work):
     tool_calls: int
 
 
-class View(Record):
+class ContextWindow(Record):
     """How much of the conversation one model call saw. With the journal it gives the exact messages."""
 
     protocol: Protocol
@@ -349,7 +349,7 @@ class ModelCall(Call):
     kind: Literal["model"] = "model"
     model: str
     response_model: str | None = None
-    view: View
+    view: ContextWindow
     request_bytes: int = 0
     content: Text = Text()
     said: str = ""

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hardwon.core.errors import HardwonError
 from hardwon.core.records import RunEnd, RunStart
+from hardwon.errors import HardwonError
 
 
 @dataclass(frozen=True)

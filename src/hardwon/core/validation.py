@@ -10,8 +10,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from hardwon.core.errors import UsageError, suggest
-from hardwon.core.text import shorten
+from hardwon.errors import UsageError, suggest
+from hardwon.util.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]

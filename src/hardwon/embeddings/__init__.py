@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from hardwon.core.errors import HardwonError
+from hardwon.errors import HardwonError
 
 
 class EmbedderUnavailable(HardwonError):

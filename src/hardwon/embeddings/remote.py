@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import httpx2
 
-from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.embeddings import EmbedderUnavailable, TextRefused
 from hardwon.settings.models import Address
+from hardwon.util.urls import may_use_proxy, without_login
 
 _TIMEOUT = 3.0
 _REST = 10.0

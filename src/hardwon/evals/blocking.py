@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Unpack
 
-from hardwon.client.blocking import wait_in_thread
 from hardwon.evals.datasets import Data
 from hardwon.evals.design import EvalOptions
 from hardwon.evals.progress import Progress
 from hardwon.evals.report import EvalReport
-from hardwon.evals.running import Evaluation
+from hardwon.evals.runner import Evaluation
+from hardwon.runner.blocking import wait_in_thread
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hardwon.core import limits
-from hardwon.core.errors import UsageError
-from hardwon.core.text import shorten
+from hardwon import limits
+from hardwon.errors import UsageError
+from hardwon.util.text import shorten
 
 REQUEST = ("request", "question", "prompt", "input")
 EXPECTED = ("expected", "answer", "expected_output", "expected_answer", "target")

@@ -15,10 +15,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hardwon.core.errors import UsageError
-from hardwon.core.text import map_strings, shorten, well_formed
+from hardwon.errors import UsageError
 from hardwon.evals import cells
 from hardwon.evals.cases import EXPECTED, Case, Columns, column_name, read_case
+from hardwon.util.text import map_strings, shorten, well_formed
 
 MOST_CASES = 20_000
 MOST_BYTES = 100_000_000

@@ -12,22 +12,23 @@ from typing import Annotated, Any, TypedDict, cast
 
 from pydantic import Field, TypeAdapter
 
+from hardwon import limits
 from hardwon.activities import snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.chains import files
 from hardwon.client.inputs import RunOptions, build_input
-from hardwon.core import evals, ids, limits
+from hardwon.core import evals, ids
 from hardwon.core.chain import Budget, Chain, Protocol, Strict
-from hardwon.core.errors import UsageError
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
-from hardwon.core.text import shorten
 from hardwon.core.validation import validate
+from hardwon.errors import UsageError
 from hardwon.evals import datasets, scorers
 from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
 from hardwon.evals.sources import source_of
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+from hardwon.util.text import shorten
 
 MOST_VARIANTS = 8
 SHOWN = 2000
@@ -108,10 +109,10 @@ class Design:
     def uses_local_model(self) -> bool:
         return any(models.any_local(variant.resolved.models.values()) for variant in self.variants)
 
-    def plan(self) -> evals.Plan:
+    def plan(self) -> evals.EvalPlan:
         cases = [(c.id, c.request, c.expected, c.inputs, c.scope, c.fields) for c in self.data.cases]
         variants = [(variant.input.digest(), variant.fingerprint, variant.code) for variant in self.variants]
-        return evals.Plan(
+        return evals.EvalPlan(
             id=evals.new_id(),
             time=time.time(),
             digest=ids.digest(json.dumps(cases, sort_keys=True), variants, self.scorer.name),
@@ -123,7 +124,7 @@ class Design:
             concurrency=self.concurrency or (1 if self.uses_local_model else _CONCURRENCY),
         )
 
-    def input(self, plan: evals.Plan, trial: int) -> tuple[Case, RunInput]:
+    def input(self, plan: evals.EvalPlan, trial: int) -> tuple[Case, RunInput]:
         """What a report shows of a case goes with its runs, so that erasing those leaves none of its text."""
         row, column = plan.place(trial)
         case, variant = self.data.cases[row], self.variants[column]

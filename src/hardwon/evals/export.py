@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hardwon.client import listing
 from hardwon.core import ids
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.evals import cells
@@ -17,6 +16,7 @@ from hardwon.evals.cases import as_text
 from hardwon.evals.design import SHOWN
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
+from hardwon.views import listing
 
 Row = dict[str, Any]
 

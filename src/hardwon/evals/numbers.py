@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 
-from hardwon.core.text import shorten
+from hardwon.util.text import shorten
 
 _CURRENCY = "$€£¥₹"
 _IN_TEXT = re.compile(

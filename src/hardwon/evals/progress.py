@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from hardwon.core.evals import Plan
-from hardwon.core.text import printable
+from hardwon.core.evals import EvalPlan
+from hardwon.util.text import printable
 
 _LINES = 20
 _BAR = "{percentage:3.0f}% |{bar}| {n_fmt} of {total_fmt} runs{postfix} [{elapsed}, {remaining} left]"
@@ -19,7 +19,7 @@ class Progress:
         self._bar: tqdm[Any] | None = None
         self._part = -1
 
-    def show(self, plan: Plan, finished: int, passed: int) -> None:
+    def show(self, plan: EvalPlan, finished: int, passed: int) -> None:
         if sys.stderr.isatty():
             if self._bar is None:
                 self._bar = tqdm(total=plan.trials, initial=finished, bar_format=_BAR, leave=False, dynamic_ncols=True)

@@ -9,18 +9,19 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from hardwon.client.locks import RunLocks
-from hardwon.core import evals, ids, limits
-from hardwon.core.errors import HardwonError
-from hardwon.core.evals import Plan, Trial
-from hardwon.core.intervals import Interval, paired_difference, wilson
+from hardwon import limits
+from hardwon.core import evals, ids
+from hardwon.core.evals import EvalPlan, Trial
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Tokens
-from hardwon.core.text import iso
+from hardwon.errors import HardwonError
 from hardwon.evals.cases import as_text
 from hardwon.evals.design import SHOWN
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.journal import Journal
+from hardwon.journal.locks import RunLocks
+from hardwon.util.statistics import Interval, paired_difference, wilson
+from hardwon.util.text import iso
 
 _AT_ONCE = 64
 
@@ -117,7 +118,7 @@ def both_ends(answer: str, width: int) -> str:
     return answer if len(answer) <= width else f"{answer[: width // 2 - 2]} … {answer[1 - width // 2 :]}"
 
 
-async def find_plan(journal: Journal, id: str) -> Plan:
+async def find_plan(journal: Journal, id: str) -> EvalPlan:
     if not evals.is_id(id) or (plan := await EvalJournal(journal, id).plan()) is None:
         raise HardwonError(f"This project has no eval {id[: limits.NAME]!r}. `hardwon evals` lists them.")
     return plan
@@ -147,7 +148,7 @@ async def read_report(journal: Journal, locks: RunLocks, id: str) -> EvalReport:
     return EvalReport(**vars(await _summary(record, plan, locks, len(trials))), variants=variants, cases=cases)
 
 
-async def _summary(record: EvalJournal, plan: Plan, locks: RunLocks, finished: int) -> EvalSummary:
+async def _summary(record: EvalJournal, plan: EvalPlan, locks: RunLocks, finished: int) -> EvalSummary:
     ended = await record.ending()
     status = ended.status if ended else "paused" if locks.is_paused(plan.id) else "running"
     return EvalSummary(plan.id, status, plan.source, plan.scorer, iso(plan.time), plan.trials, finished)

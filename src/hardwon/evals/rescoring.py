@@ -6,14 +6,14 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from hardwon.core import ids
-from hardwon.core.evals import Plan, Trial
+from hardwon.core.evals import EvalPlan, Trial
 from hardwon.core.records import RunEnd
 from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.journal import Journal
 
 
-async def rescore(journal: Journal, design: Design, plan: Plan, say: Callable[[str], None]) -> dict[int, Trial]:
+async def rescore(journal: Journal, design: Design, plan: EvalPlan, say: Callable[[str], None]) -> dict[int, Trial]:
     """Return the finished trials, with the present scorer's verdicts. Raises ScorerFailed."""
     record, scorer = EvalJournal(journal, plan.id), design.scorer
     trials = await record.trials(await record.finished())

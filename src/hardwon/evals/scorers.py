@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hardwon.core.errors import HardwonError, UsageError, suggest
-from hardwon.core.text import shorten
-from hardwon.core.threads import in_thread
+from hardwon.errors import HardwonError, UsageError, suggest
 from hardwon.evals import numbers
 from hardwon.evals.cases import Case, as_text
 from hardwon.evals.datasets import DataSet
 from hardwon.evals.sources import version_of
 from hardwon.tools.loading import import_source
+from hardwon.util.text import shorten
+from hardwon.util.threads import in_thread
 
 Function = Callable[[str, Case], bool | Awaitable[bool]]
 

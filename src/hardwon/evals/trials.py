@@ -10,23 +10,24 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from hardwon.activities.definitions import HEARTBEAT
-from hardwon.activities.launching import launch, new_execution_id, scope_facts
 from hardwon.activities.runtime import Runtime
 from hardwon.client.client import Client
-from hardwon.client.foreground import Attend
 from hardwon.client.handle import RunHandle
 from hardwon.core import evals, ids, queues
-from hardwon.core.errors import HardwonError
-from hardwon.core.evals import Plan, Trial
+from hardwon.core.evals import EvalPlan, Trial
 from hardwon.core.inputs import AnyInput, RetryInput
+from hardwon.core.payloads import ITS_TIME
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Result, milliseconds
-from hardwon.core.state import ITS_TIME
+from hardwon.errors import HardwonError
 from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
-from hardwon.journal.store import StoreUnavailable
-from hardwon.llm.faults import OUTAGES, SETUP_FAULTS
-from hardwon.worker import executions, housekeeping
+from hardwon.journal.stores.base import StoreUnavailable
+from hardwon.llm.errors import OUTAGES, SETUP_FAULTS
+from hardwon.runner.foreground import Attend
+from hardwon.temporal import lookup
+from hardwon.temporal.launch import launch, new_execution_id, scope_facts
+from hardwon.worker import housekeeping
 
 
 class Trials:
@@ -37,7 +38,7 @@ class Trials:
         client: Client,
         runtime: Runtime,
         design: Design,
-        plan: Plan,
+        plan: EvalPlan,
         finished: Callable[[int, Trial], None],
         attend: Attend | None,
     ) -> None:
@@ -111,9 +112,9 @@ class Trials:
         return trial.passed
 
     async def _find(self, id: str) -> RunHandle | None:
-        if (run := await executions.describe(self._client.temporal, id)) is None:
+        if (run := await lookup.describe(self._client.temporal, id)) is None:
             return None
-        execution = (await executions.facts(run))["execution"]
+        execution = (await lookup.facts(run))["execution"]
         return RunHandle(execution, id, run.task_queue, self._client.temporal, self._client.journal, run.run_id)
 
     async def _start(self, given: AnyInput, id: str) -> RunHandle:
@@ -135,7 +136,7 @@ class Trials:
         finally:
             if attending:
                 attending.cancel()
-        await housekeeping.see_off(self._client.temporal, self._runtime, handle.id)
+        await housekeeping.finalize_run(self._client.temporal, self._runtime, handle.id)
         return result
 
     async def _is_blameless(self, result: Result) -> bool:

@@ -10,8 +10,8 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.urls import without_login
+from hardwon.errors import HardwonError, UsageError
+from hardwon.util.urls import without_login
 
 if TYPE_CHECKING:
     from neo4j import AsyncDriver

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from hardwon.core import ids
-from hardwon.core.errors import UsageError, suggest
-from hardwon.core.text import map_strings, well_formed
+from hardwon.errors import UsageError, suggest
 from hardwon.graph.connection import Connection, GraphUnavailable, Row, queries
+from hardwon.util.text import map_strings, well_formed
 
 _ORDER = {
     "chain_execution": "n.startTime DESC",

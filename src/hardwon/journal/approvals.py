@@ -8,8 +8,8 @@ from typing import Any
 
 from hardwon.core import ids
 from hardwon.core.records import Ask
-from hardwon.core.text import iso
 from hardwon.journal.journal import Journal, RunJournal
+from hardwon.util.text import iso
 
 
 @dataclass(frozen=True)

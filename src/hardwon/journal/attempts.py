@@ -19,7 +19,7 @@ _GRACE = 5.0
 
 
 @dataclass
-class Opening:
+class NextAttempt:
     """No one is making the call. `number` is the attempt that comes next."""
 
     number: int = 0
@@ -28,12 +28,14 @@ class Opening:
     """The last attempt that began and never reported back."""
 
 
-async def settle(run: RunJournal, position: str, kind: type[R], me: str, *, repeatable: bool) -> R | Opening:
+async def wait_for_result_or_slot(
+    run: RunJournal, position: str, kind: type[R], me: str, *, repeatable: bool
+) -> R | NextAttempt:
     """Wait for any attempt under way. Return the call's entry, or the opening for a new attempt.
 
     The caller holds the position within its own process, so an attempt of `me` is over.
     """
-    opening = Opening()
+    opening = NextAttempt()
     while True:
         attempt = await run.get(ids.attempt(position, opening.number), Attempt)
         if attempt is None:
@@ -50,13 +52,13 @@ async def settle(run: RunJournal, position: str, kind: type[R], me: str, *, repe
         opening.number += 1
 
 
-async def begin(run: RunJournal, position: str, opening: Opening, me: str, timeout: float) -> Attempt | None:
+async def begin(run: RunJournal, position: str, opening: NextAttempt, me: str, timeout: float) -> Attempt | None:
     """Take an opening. Return None if another worker was first."""
     attempt = Attempt(time=time.time(), owner=me, timeout=timeout)
     return attempt if await run.claim(ids.attempt(position, opening.number), attempt) else None
 
 
-async def fail(run: RunJournal, position: str, opening: Opening, failure: Failure) -> None:
+async def fail(run: RunJournal, position: str, opening: NextAttempt, failure: Failure) -> None:
     await run.claim(ids.attempt_error(position, opening.number), AttemptError(time=time.time(), failure=failure))
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache, RRCache
 
-from hardwon.core import limits
+from hardwon import limits
 
 T = TypeVar("T")
 

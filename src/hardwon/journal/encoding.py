@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from hardwon.core.errors import HardwonError
+from hardwon.errors import HardwonError
 
 T = TypeVar("T")
 

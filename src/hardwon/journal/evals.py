@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from hardwon.core import evals, ids
-from hardwon.core.evals import Ending, Plan, Trial
+from hardwon.core.evals import EvalEnd, EvalPlan, Trial
 from hardwon.core.records import Record
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.journal import Journal
@@ -36,11 +36,11 @@ class EvalJournal:
         self._journal = journal
         self._prefix = f"{journal.project}/evals/{id}"
 
-    async def plan(self) -> Plan | None:
-        return await self._read("plan", Plan)
+    async def plan(self) -> EvalPlan | None:
+        return await self._read("plan", EvalPlan)
 
-    async def ending(self) -> Ending | None:
-        return await self._read("end", Ending)
+    async def ending(self) -> EvalEnd | None:
+        return await self._read("end", EvalEnd)
 
     async def finished(self) -> set[int]:
         names = await self._journal.store.names(self._prefix)
@@ -54,7 +54,7 @@ class EvalJournal:
             found |= {number: trial for number, trial in zip(some, read, strict=True) if trial}
         return found
 
-    async def begin(self, plan: Plan) -> None:
+    async def begin(self, plan: EvalPlan) -> None:
         await self._journal.identity()
         await self._write("plan", plan)
 
@@ -66,7 +66,7 @@ class EvalJournal:
         await self._journal.store.delete(f"{self._prefix}/{_REVISED}{number}")
         await self._write(f"{_REVISED}{number}", trial)
 
-    async def end(self, ending: Ending) -> None:
+    async def end(self, ending: EvalEnd) -> None:
         await self._write("end", ending)
 
     async def erase(self) -> None:

@@ -9,13 +9,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field, fields
 
-from hardwon.core import ids, limits
-from hardwon.core.events import RUN_ENDED, Event, Narrator, Told
+from hardwon import limits
+from hardwon.core import ids
+from hardwon.core.events import RUN_ENDED, Event, EventBuilder, Told
 from hardwon.core.records import EventPage, ModelCall, Partial, Record, RunEnd, RunStart, StepBegin, StepEnd
 from hardwon.core.result import Result
-from hardwon.core.text import iso
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import read_many
+from hardwon.journal.run_tree import read_many
+from hardwon.util.text import iso
 
 _TOLD = re.compile(r"(start|end|s\d.*\.(begin|end|[tcp]\d+|verdict|ask|decision|error))")
 _PAGE = 500
@@ -28,7 +29,7 @@ class EventReader:
     count: int = 0
     _page: int = 0
     _told: set[str] = field(default_factory=set)
-    _narrator: Narrator = field(default_factory=Narrator)
+    _narrator: EventBuilder = field(default_factory=EventBuilder)
 
     async def more(self) -> list[Event]:
         """Return the next events, or none if there is nothing new."""
@@ -46,7 +47,7 @@ class EventReader:
         new = await self._new_entries()
         if not new or await self.run.get(ids.RUN_START, RunStart, fresh=True) is None:
             return None
-        narrator = Narrator(dict(self._narrator.shown))
+        narrator = EventBuilder(dict(self._narrator.shown))
         for number, offset in enumerate(range(0, len(new), _PAGE), self._page):
             some, events = new[offset : offset + _PAGE], []
             for moment, position, entry in some:
@@ -77,7 +78,7 @@ class EventReader:
     async def _untold(self) -> list[str]:
         return [name for name in set(await self.run.names()) - self._told if _TOLD.fullmatch(name)]
 
-    async def _tell(self, narrator: Narrator, position: str, entry: Record) -> list[Told]:
+    async def _tell(self, narrator: EventBuilder, position: str, entry: Record) -> list[Told]:
         if isinstance(entry, RunStart):
             return [{"type": "run_started", "data": {"id": entry.execution, "chain": entry.chain.name}}]
         if isinstance(entry, RunEnd):

@@ -25,14 +25,15 @@ from typing import Any, TypeVar
 from cachetools import TTLCache
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from hardwon.core import ids, limits, nesting
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon import limits
+from hardwon.core import ids, nesting
 from hardwon.core.records import FORMAT, Entry, Record, RunStart, Text
-from hardwon.core.secrets import Scrubber
-from hardwon.core.text import map_strings
+from hardwon.errors import HardwonError, UsageError
 from hardwon.journal.cache import Cache
 from hardwon.journal.encoding import JournalDamaged as JournalDamaged, decode, encode
-from hardwon.journal.store import Store, StoreUnavailable
+from hardwon.journal.stores.base import Store, StoreUnavailable
+from hardwon.util.secrets import Scrubber
+from hardwon.util.text import map_strings
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -98,7 +99,7 @@ class Journal:
     async def mark_open(self, execution: str) -> None:
         await self._create(self._key("open", execution), b"")
 
-    async def mark_settled(self, execution: str) -> None:
+    async def mark_reconciled(self, execution: str) -> None:
         await self.store.delete(self._key("open", execution))
 
     async def note_id(self, start: RunStart) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hardwon.core import ids
-from hardwon.core.intervals import wilson
 from hardwon.core.records import Failure
 from hardwon.learning.lessons import mask
+from hardwon.util.statistics import wilson
 
 _VARIABLE = re.compile(
     r"""(?P<status>\b(?:HTTP|status|code|answered)\W{1,3}[1-5]\d\d\b)

@@ -7,13 +7,13 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.text import iso
+from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning.clusters import Evidence
 from hardwon.learning.index import TASK, Index
 from hardwon.learning.lessons import LONGEST, mask
+from hardwon.util.text import iso
 
 
 @dataclass(frozen=True)

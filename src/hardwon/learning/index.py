@@ -63,7 +63,7 @@ class Index:
         if self.embedder is None or not requests:
             return []
         try:
-            vectors = await self.embedder.embed([meaning(request) for _, request in requests])
+            vectors = await self.embedder.embed([embedding_text(request) for _, request in requests])
         except TextRefused:
             # Marked as done, or one text that the server will never take would hold up all the rest.
             return [{"model": self.embedder.name, "space": None, "vector": None} for _ in requests]
@@ -82,7 +82,7 @@ class Index:
         return f"scope_{ids.digest(self.graph.project, scope)}"
 
 
-def meaning(request: str) -> str:
+def embedding_text(request: str) -> str:
     """Return the text that stands for a request. It may go to an embedding server, so it is masked."""
     # The last word may be half of an address, which would not be recognised.
     return mask(request[:TASK].rsplit(" ", len(request) >= TASK)[0], TASK) or "(blank)"

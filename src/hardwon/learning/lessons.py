@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from hardwon.core.text import shorten
+from hardwon.util.text import shorten
 
 LONGEST = 600
 """The most characters in a lesson that a person or a model writes."""

@@ -27,7 +27,8 @@ _DEEPEST = 20
 
 def own_files() -> list[Path]:
     """Return the files of hardwon that word a failure without raising it."""
-    return [_PACKAGE / "core/replies.py", _PACKAGE / "workflows/agent.py", *sorted(_PACKAGE.glob("activities/*.py"))]
+    activities = sorted((_PACKAGE / "activities").rglob("*.py"))
+    return [_PACKAGE / "agent/response.py", _PACKAGE / "workflows/agent.py", *activities]
 
 
 @lru_cache(maxsize=256)

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from hardwon import prompts
+from hardwon.agent import prompts
 from hardwon.core.records import Approach, Lesson
 from hardwon.embeddings import EmbedderUnavailable
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import KINDS
 from hardwon.learning import words
 from hardwon.learning.clusters import Evidence
-from hardwon.learning.index import Index, meaning
+from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lessons import mask
 from hardwon.learning.quoting import quote
 
@@ -111,7 +111,7 @@ class Memory:
         """Say of each request whether it is in a language that the embedding model knows."""
         if self.index.embedder:
             with suppress(EmbedderUnavailable):
-                return await self.index.embedder.understands([meaning(request) for request in requests])
+                return await self.index.embedder.understands([embedding_text(request) for request in requests])
         return [True] * len(requests)
 
     async def _scored(self, request: str, rows: list[Row], closely: bool) -> list[tuple[float, Row]]:
@@ -131,7 +131,7 @@ class Memory:
         if near and closely and self.index.embedder:
             with suppress(EmbedderUnavailable):
                 scores = await self.index.embedder.rescore(
-                    meaning(request), [meaning(r["request"]) for r in near], scores
+                    embedding_text(request), [embedding_text(r["request"]) for r in near], scores
                 )
         return sorted(
             [*scored, *zip(scores, near, strict=True)], key=lambda pair: (pair[0], pair[1]["time"]), reverse=True

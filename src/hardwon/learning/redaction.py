@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from hardwon.core.records import Failure, ToolSpec
-from hardwon.core.text import leaves, shorten
 from hardwon.learning import messages
 from hardwon.learning.changes import changes
 from hardwon.learning.lessons import LONGEST, mask
 from hardwon.tools.definition import AnyTool
+from hardwon.util.text import leaves, shorten
 
 LEFT_OUT = "<…>"
 

@@ -15,15 +15,15 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic_core import to_json
 
-from hardwon.core import limits
+from hardwon import limits
+from hardwon.agent.response import Reply
 from hardwon.core.records import Message, ToolSpec, Usage
-from hardwon.core.replies import Reply
-from hardwon.core.text import map_strings, well_formed
-from hardwon.core.urls import may_use_proxy, without_login
 from hardwon.llm.breaker import Breaker
-from hardwon.llm.faults import Garbled, ModelError, Overflow, Refused, Transient, classify
+from hardwon.llm.errors import Garbled, ModelError, Overflow, Refused, Transient, classify
 from hardwon.llm.wire import Chunks, read_reply, tool_schema
 from hardwon.settings.models import Address
+from hardwon.util.text import map_strings, well_formed
+from hardwon.util.urls import may_use_proxy, without_login
 
 _CONNECT_TIMEOUT = 10.0
 _WINDOW_ASKS = 5

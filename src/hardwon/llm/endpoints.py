@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hardwon.core.errors import UsageError
 from hardwon.core.records import ModelSpec
+from hardwon.errors import UsageError
 from hardwon.llm.endpoint import Endpoint
 from hardwon.settings import models
 from hardwon.settings.loading import Settings

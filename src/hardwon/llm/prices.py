@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from hardwon.core.errors import UsageError
 from hardwon.core.records import ModelSpec, Usage
+from hardwon.errors import UsageError
 
 _ONE_SELLER = re.compile(r"(?:gpt-(?!oss)|o\d|chatgpt-|claude-|gemini-|grok-)", re.IGNORECASE)
 """Behind a gateway these are still their maker's. An open model may be on any hardware, at any price."""

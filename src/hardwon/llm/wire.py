@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hardwon.core import schemas
-from hardwon.core.arguments import RawCall
+from hardwon.agent.arguments import RawCall
+from hardwon.agent.response import Reply
 from hardwon.core.records import ToolSpec, Usage
-from hardwon.core.replies import Reply
+from hardwon.schemas import json_schema
 
 _Count = Annotated[int, Field(ge=0, lt=2**40)]
 _CHECK_EVERY = 200
@@ -146,7 +146,7 @@ class Chunks:
                 call["arguments"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
-def response_format(schema: schemas.Schema) -> dict[str, Any] | None:
+def response_format(schema: json_schema.Schema) -> dict[str, Any] | None:
     """Providers take only an object at the top. The schema of a recursive model has a $ref there, which is followed."""
     if "$ref" in schema:
         from referencing import Registry
@@ -157,7 +157,7 @@ def response_format(schema: schemas.Schema) -> dict[str, Any] | None:
         if isinstance(target, dict):
             schema = target | {key: value for key, value in schema.items() if key != "$ref"}
     schema = {key: value for key, value in schema.items() if key != "$comment"}
-    described = {"name": "answer", "schema": schema, "strict": schemas.is_strict(schema)}
+    described = {"name": "answer", "schema": schema, "strict": json_schema.is_strict(schema)}
     return {"type": "json_schema", "json_schema": described} if schema.get("type") == "object" else None
 
 

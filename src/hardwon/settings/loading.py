@@ -16,10 +16,10 @@ from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from platformdirs import user_data_path
 
-from hardwon.core.errors import UsageError
-from hardwon.core.secrets import Scrubber, secrets_in
 from hardwon.core.validation import Location, pasting_fault, validate
+from hardwon.errors import UsageError
 from hardwon.settings.schema import ProjectFile
+from hardwon.util.secrets import Scrubber, secrets_in
 
 FILE = "hardwon.toml"
 NO_PROJECT = f"(There is no {FILE} in this folder or above it, so this is the default project.)"

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from hardwon.core.errors import UsageError
 from hardwon.core.records import ModelSpec
-from hardwon.core.urls import without_login
+from hardwon.errors import UsageError
 from hardwon.settings.loading import Settings
 from hardwon.settings.schema import ModelEntry, web_address
 from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
+from hardwon.util.urls import without_login
 
 LOCAL = "local"
 OPENAI = "https://api.openai.com/v1"

@@ -12,9 +12,9 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Tokens
-from hardwon.core.durations import Duration, LongWait, Seconds
 from hardwon.core.records import TOOL_TIMEOUT
 from hardwon.stack.local import DEFAULT_MODEL
+from hardwon.util.durations import Duration, LongWait, Seconds
 
 
 def web_address(url: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from hardwon.core.errors import UsageError, suggest
+from hardwon.errors import UsageError, suggest
 from hardwon.settings.schema import web_address
 
 Signal = Literal["TRACES", "METRICS"]

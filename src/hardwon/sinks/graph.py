@@ -6,17 +6,17 @@ import json
 from collections.abc import Sequence
 
 from hardwon.core import ids
+from hardwon.core.payloads import Pruned
 from hardwon.core.records import Decision, Failure, ModelCall, Retried, RunStart, ToolCall
 from hardwon.core.result import milliseconds
-from hardwon.core.state import Pruned
-from hardwon.core.text import iso
-from hardwon.graph import deleting
+from hardwon.graph import deletion
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import metadata_index
 from hardwon.journal.journal import JournalDamaged, RunJournal
-from hardwon.journal.reading import RunTree, StepTree, read_tree
+from hardwon.journal.run_tree import RunTree, StepTree, read_tree
+from hardwon.learning import projection
 from hardwon.learning.index import Index
-from hardwon.sinks import lessons
+from hardwon.util.text import iso
 
 TEXT = 5000
 
@@ -37,7 +37,7 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
     finally:
         # A worker that was frozen may have written this after `forget` had passed.
         if await run.journal.is_erased(run.execution):
-            await deleting.erase_executions(index.graph, [run.execution], Pruned())
+            await deletion.erase_executions(index.graph, [run.execution], Pruned())
 
 
 async def _project(index: Index, run: RunJournal, positions: Sequence[str] | None) -> None:
@@ -56,7 +56,7 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[str] | Non
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
-        "failures": [row for step in tree.steps for row in lessons.failure_rows(step.within(start), step)],
+        "failures": [row for step in tree.steps for row in projection.failure_rows(step.within(start), step)],
     }
     retried = await run.get(ids.RETRIED, Retried) if tree.end and tree.end.failure else None
     execution = {
@@ -80,7 +80,7 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[str] | Non
         )
     # The run's ending goes last: one that reads as ended is whole.
     if tree.end and (whole := tree if positions is None else await read_tree(run)):
-        await lessons.learn(index, whole, _WRITE_TIMEOUT)
+        await projection.learn(index, whole, _WRITE_TIMEOUT)
         shared = start.learn and start.shares_text(start.scope)  # `past_runs` finds only what has terms
         ending = execution_ending(tree) | {"terms": index.terms(start.scope, start.request.head) if shared else None}
         await graph.run("record_ending", _WRITE_TIMEOUT, id=start.execution, ending=ending)

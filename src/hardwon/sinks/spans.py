@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from hardwon.core import ids
 from hardwon.core.records import Mark
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import read_tree
-from hardwon.sinks.once import OneAtATime
-from hardwon.sinks.tree import TreeBuilder
+from hardwon.journal.run_tree import read_tree
+from hardwon.sinks.serial import OneAtATime
+from hardwon.sinks.span_builder import SpanBuilder
 from hardwon.tracing import otel
 from hardwon.tracing.backends import Backend
 
@@ -43,7 +43,7 @@ class SpanSink(OneAtATime):
         not_before = (time.time() - backend.oldest) // 3600 * 3600 + 3600 if backend.oldest else 0
         batch: dict[str, ReadableSpan] = {}
         size = 0
-        async for span in TreeBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
+        async for span in SpanBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
             if span.end is None:
                 continue
             batch[span.position] = readable = otel.readable(span, self._resource)

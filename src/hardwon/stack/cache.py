@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack.files import locked, quote_log, remove_tree
 from hardwon.stack.process import Slot, wait_until
 

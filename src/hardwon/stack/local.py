@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.model_server import ModelServer, model_name
 from hardwon.stack.neo4j_server import USERNAME, Neo4jServer

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.files import remove_tree
 from hardwon.stack.ollama_server import CONTEXT_WINDOW, OllamaServer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from pathlib import Path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack import neo4j_jars, programs
 from hardwon.stack.cache import Cache
 from hardwon.stack.files import write_private

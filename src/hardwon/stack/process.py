@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack.files import write_private
 
 _TOKEN = "HARDWON_PROCESS"

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack import access, ports
 from hardwon.stack.cache import Cache
 from hardwon.stack.files import locked, quote_log, read_end, remove_tree

@@ -12,16 +12,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from hardwon.client.blocking import wait_in_thread
-from hardwon.client.foreground import Attend, Foreground
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import RunOptions
 from hardwon.core.result import ChainFailed, Result
 from hardwon.evals.datasets import Data
 from hardwon.evals.design import EvalOptions
 from hardwon.evals.report import EvalReport
-from hardwon.evals.running import Evaluation
+from hardwon.evals.runner import Evaluation
 from hardwon.journal.approvals import Approval
+from hardwon.runner.blocking import wait_in_thread
+from hardwon.runner.foreground import Attend, Foreground
 from hardwon.settings import models
 from hardwon.settings.loading import Settings, load_settings
 from hardwon.settings.schema import ModelEntry

@@ -8,7 +8,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from hardwon.core.errors import ToolError
+from hardwon.errors import ToolError
 
 MAX_DIGITS = 4000
 TOO_BIG = f"A number here would need more than {MAX_DIGITS} digits. Use smaller numbers or exponents."

@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
 
-from hardwon.core.errors import ToolError
-from hardwon.core.sharing import PAST_RUNS
+from hardwon.errors import ToolError
+from hardwon.journal.sharing import PAST_RUNS
 from hardwon.tools import search as web
 from hardwon.tools.calculator import calculate
 from hardwon.tools.definition import AnyTool, ToolContext, tool

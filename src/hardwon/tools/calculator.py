@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from fractions import Fraction
 
-from hardwon.core.errors import ToolError
+from hardwon.errors import ToolError
 from hardwon.tools import arithmetic
 from hardwon.tools.arithmetic import Number
 

@@ -14,12 +14,12 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from hardwon.core.arguments import coerced
-from hardwon.core.errors import ToolError, UsageError, suggest
+from hardwon.agent.arguments import coerced
 from hardwon.core.records import TOOL_TIMEOUT, ToolSpec
-from hardwon.core.text import shorten
 from hardwon.core.validation import dotted
+from hardwon.errors import ToolError, UsageError, suggest
 from hardwon.tools import signatures
+from hardwon.util.text import shorten
 
 P = ParamSpec("P")
 R = TypeVar("R")

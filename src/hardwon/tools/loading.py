@@ -15,11 +15,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from hardwon.agent.conversation import PAGER
 from hardwon.core import ids
-from hardwon.core.conversation import PAGER
-from hardwon.core.errors import UsageError
-from hardwon.tools.calling import missing_variable_advice
+from hardwon.errors import UsageError
 from hardwon.tools.definition import AnyTool, Lifespan, Tool
+from hardwon.tools.executor import missing_variable_advice
 
 if TYPE_CHECKING:
     from hardwon.tools.mcp import Server

@@ -18,14 +18,15 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from hardwon.core import limits, schemas
-from hardwon.core.arguments import coerced
-from hardwon.core.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
+from hardwon import limits
+from hardwon.agent.arguments import coerced
 from hardwon.core.records import ToolSpec
-from hardwon.core.text import map_strings, shorten, well_formed
-from hardwon.core.urls import may_use_proxy, without_login
+from hardwon.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
+from hardwon.schemas import json_schema
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool, BadArguments, Described, NotAllowed
+from hardwon.util.text import map_strings, shorten, well_formed
+from hardwon.util.urls import may_use_proxy, without_login
 
 _START_TIMEOUT = 60
 _PING_TIMEOUT = 5
@@ -208,14 +209,16 @@ class McpTool(AnyTool):
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         given, schema = dict(arguments), self.spec.parameters
-        if next(schemas.defects(schema), None) is not None:
+        if next(json_schema.defects(schema), None) is not None:
             return given
-        if schemas.misfits(schema, given) and (faults := schemas.misfits(schema, given := coerced(given, schema))):
+        if json_schema.misfits(schema, given) and (
+            faults := json_schema.misfits(schema, given := coerced(given, schema))
+        ):
             raise BadArguments(shorten("; ".join(faults), 1000) + ".")
         for name, parameter in schema["properties"].items():
             # A default of null stands for no value, and servers list defaults that their own schemas refuse.
             default = parameter.get("default") if isinstance(parameter, dict) else None
-            if name not in given and default is not None and not schemas.misfits(schema, given | {name: default}):
+            if name not in given and default is not None and not json_schema.misfits(schema, given | {name: default}):
                 given[name] = default
         return given
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from hardwon.core import limits
+from hardwon import limits
 from hardwon.tools.definition import Described
 
 _DEEPEST = 200

@@ -13,9 +13,9 @@ from urllib.parse import quote
 
 import httpx2
 
-from hardwon.core.errors import ToolError, TransientToolError
-from hardwon.core.headers import retry_after
-from hardwon.core.urls import may_use_proxy
+from hardwon.errors import ToolError, TransientToolError
+from hardwon.util.headers import retry_after
+from hardwon.util.urls import may_use_proxy
 
 WIKIPEDIA_API = "https://en.wikipedia.org/w/api.php"
 MAX_RESULTS = 5

@@ -17,13 +17,13 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 
-from hardwon.core.errors import HardwonError
-from hardwon.core.text import shorten
-from hardwon.core.threads import in_thread
-from hardwon.core.urls import may_use_proxy, without_login
+from hardwon.errors import HardwonError
 from hardwon.settings import telemetry
 from hardwon.tracing import otel
 from hardwon.tracing.span import trace_id
+from hardwon.util.text import shorten
+from hardwon.util.threads import in_thread
+from hardwon.util.urls import may_use_proxy, without_login
 
 _SENDS_AT_ONCE = 4
 _REST = 1.0

@@ -9,8 +9,8 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricReader, PeriodicExportingMetricReader
 
 from hardwon.core import ids
-from hardwon.core.errors import UsageError
 from hardwon.core.records import AttemptError, ModelCall, Record, RunEnd, RunStart, ToolCall
+from hardwon.errors import UsageError
 from hardwon.settings import telemetry
 from hardwon.tracing import otel
 

@@ -13,11 +13,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 from temporalio.service import RPCError
 
-from hardwon.core.errors import HardwonError, RunNotFound, UsageError
+from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.graph.connection import GraphUnavailable
-from hardwon.journal.store import StoreUnavailable
+from hardwon.journal.stores.base import StoreUnavailable
 from hardwon.ui.guard import Guard
-from hardwon.ui.pages import diff, failures, fork, picture, run, runs, trends
+from hardwon.ui.pages import diff, failures, fork, graph, run, runs, trends
 from hardwon.ui.site import Site
 from hardwon.worker.services import TemporalUnavailable
 
@@ -27,7 +27,7 @@ _ROUTES = (
     ("GET", "/runs/{id}/record", run.record),
     ("POST", "/runs/{id}/answer", run.answer),
     ("POST", "/runs/{id}/cancel", run.cancel),
-    ("GET", "/runs/{id}/graph", picture.page),
+    ("GET", "/runs/{id}/graph", graph.page),
     ("GET", "/runs/{id}/fork", fork.page),
     ("POST", "/runs/{id}/fork", fork.start),
     ("GET", "/failures", failures.page),

@@ -7,14 +7,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from hardwon.client.inspecting import turn_number
-from hardwon.core import ids, limits
+from hardwon import limits
+from hardwon.core import ids
 from hardwon.core.records import Decision, Message, Partial, Record, StepBegin, StepEnd
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import messages_sent, read_many
-from hardwon.ui import outline
-from hardwon.ui.slow import SlowWork
+from hardwon.journal.run_tree import messages_sent, read_many
+from hardwon.ui.cache import BackgroundCache
+from hardwon.views import outline
+from hardwon.views.run_details import turn_number
 
 _FIRST = 3
 _LAST = 20
@@ -30,7 +31,7 @@ class Sent:
     total: int
 
 
-async def describe(run: RunJournal, names: Collection[str], position: str, slow: SlowWork) -> dict[str, Any]:
+async def describe(run: RunJournal, names: Collection[str], position: str, slow: BackgroundCache) -> dict[str, Any]:
     frame, kind = ids.owner(position) or "", outline.kind_of(position)
     begin = await run.need(ids.begin(frame), StepBegin)
     entry = await (run.get(ids.end(frame), StepEnd) if kind == "step" else run.get(position, Record))

@@ -15,9 +15,9 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hardwon.core import ids
-from hardwon.core.errors import UsageError
-from hardwon.core.urls import is_loopback
+from hardwon.errors import UsageError
 from hardwon.stack import sockets
+from hardwon.util.urls import is_loopback
 
 TOKEN_VARIABLE = "HARDWON_UI_TOKEN"
 

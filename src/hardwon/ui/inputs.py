@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
-from hardwon.core.errors import UsageError, suggest
-from hardwon.core.text import shorten
+from hardwon.errors import UsageError, suggest
+from hardwon.util.text import shorten
 
 PERIODS = ("7", "14", "30", "90")
 

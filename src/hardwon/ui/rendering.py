@@ -11,9 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.requests import Request
 
-from hardwon.core import figures
 from hardwon.core.result import milliseconds
-from hardwon.core.text import iso, printable, shorten
+from hardwon.util import formatting
+from hardwon.util.text import iso, printable, shorten
 
 
 def templates() -> Environment:
@@ -27,16 +27,16 @@ def templates() -> Environment:
         auto_reload=False,
     )
     env.filters |= {
-        "counted": figures.count,
-        "dollars": figures.dollars,
-        "duration": figures.duration,
+        "counted": formatting.count,
+        "dollars": formatting.dollars,
+        "duration": formatting.duration,
         "number": "{:,}".format,
         "percent": "{:.0%}".format,
         "shorten": shorten,
         "moment": _moment,
         "pretty": _pretty,
     }
-    env.globals |= {"change": figures.change, "dollars": figures.dollars, "duration": figures.duration}
+    env.globals |= {"change": formatting.change, "dollars": formatting.dollars, "duration": formatting.duration}
     env.globals |= {"milliseconds": milliseconds, "link": link}
     for name in env.list_templates():
         env.get_template(name)  # compiled now, and not while someone waits for a page

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.text import shorten
+from hardwon.errors import HardwonError, UsageError
+from hardwon.util.text import shorten
 
 USUAL_PORT = 8321
 

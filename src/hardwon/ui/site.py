@@ -8,16 +8,16 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from hardwon.client import listing
-from hardwon.client.locks import RunLocks
 from hardwon.core import ids
-from hardwon.core.errors import RunNotFound, UsageError
 from hardwon.core.records import RunStart
+from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.locks import RunLocks
+from hardwon.ui.actions import RunActions
+from hardwon.ui.cache import BackgroundCache
 from hardwon.ui.rendering import templates
-from hardwon.ui.slow import SlowWork
-from hardwon.ui.steering import Steering
+from hardwon.views import listing
 from hardwon.worker.services import Services
 
 
@@ -29,8 +29,8 @@ class Site:
         self.journal = services.open_journal()
         self.graph = services.open_graph()
         self.locks = RunLocks(services.settings)
-        self.steering = Steering(services)
-        self.slow = SlowWork()
+        self.steering = RunActions(services)
+        self.slow = BackgroundCache()
         self._templates = templates()
         local = services.stack.temporal() if services.temporal_is_local else None
         self._temporal_ui = temporal_ui or (local.ui if local else None)

@@ -22,13 +22,13 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities.runtime import Projection, Runtime
-from hardwon.core import ids, queues, state
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.core import ids, payloads, queues
 from hardwon.core.records import Failure, RunEnd, RunStart
-from hardwon.journal.closing import close_run
+from hardwon.erasure.eraser import Eraser
+from hardwon.errors import HardwonError, UsageError
+from hardwon.journal.finalize import close_run
 from hardwon.learning.index import Index
-from hardwon.worker import executions
-from hardwon.worker.erasures import Eraser
+from hardwon.temporal import lookup
 
 SETTLE_EVERY = 5.0
 
@@ -47,8 +47,8 @@ async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> 
     """Create the cleanup schedule if it is missing. An update keeps its state, so a paused one stays paused."""
     name, settings = queues.cleanup_schedule(runtime.settings.project), runtime.settings.file.retention
     action = ScheduleActionStartWorkflow(
-        state.CLEANUP_WORKFLOW,
-        args=[state.Retention(settings.executions, settings.failures), None],
+        payloads.CLEANUP_WORKFLOW,
+        args=[payloads.Retention(settings.executions, settings.failures), None],
         id=name,
         task_queue=runtime.housekeeping_queue,
     )
@@ -72,15 +72,15 @@ async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> 
 async def _release_stranded(client: Client, name: str, queue: str) -> None:
     """A cleanup that waits on the queue of an earlier graph or store would make the schedule skip for ever."""
     for running in (await client.get_schedule_handle(name).describe()).info.running_actions:
-        workflow = await executions.describe(client, getattr(running, "workflow_id", ""))
+        workflow = await lookup.describe(client, getattr(running, "workflow_id", ""))
         if workflow and workflow.status == Status.RUNNING and workflow.task_queue != queue:
             await client.get_workflow_handle(workflow.id).terminate(reason="The project's graph or store changed.")
 
 
-async def keep_settling(client: Client, runtime: Runtime) -> None:
+async def keep_reconciling(client: Client, runtime: Runtime) -> None:
     while True:
         try:
-            await settle_all(client, runtime)
+            await reconcile_runs(client, runtime)
             await Eraser(client, runtime.journal, runtime.graph).finish_abandoned()
         except (RPCError, HardwonError) as error:
             log.debug("Housekeeping will try again: %s", error)
@@ -96,29 +96,27 @@ async def keep_embedding(index: Index) -> None:
                 await asyncio.sleep(0.05)  # recalls share the model's threads
 
 
-async def settle_all(client: Client, runtime: Runtime) -> None:
+async def reconcile_runs(client: Client, runtime: Runtime) -> None:
     if not (unsettled := await runtime.journal.open_executions()):
         return
-    running = {
-        (await executions.facts(run))["execution"] async for run in client.list_workflows(executions.RUNNING_CHAINS)
-    }
+    running = {(await lookup.facts(run))["execution"] async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
     for execution in set(unsettled) - running:
         try:
-            await settle(client, runtime, execution)
+            await reconcile_run(client, runtime, execution)
         except HardwonError as error:
             log.debug("Housekeeping passes over %s: %s", execution, error)
 
 
-async def settle(client: Client, runtime: Runtime, execution: str) -> None:
+async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> None:
     """If a run's workflow is over, see to it that its journal has an end and its sinks hear of that."""
     journal, run = runtime.journal, runtime.journal.run(execution)
     if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
         if time.time() - ids.started_ms(execution) / 1000 > _NEVER_STARTED_AFTER:
-            await journal.mark_settled(execution)
+            await journal.mark_reconciled(execution)
         return
     if start.temporal != runtime.temporal:
         return
-    workflow = await executions.newest_run(client, start.workflow_id, execution)
+    workflow = await lookup.newest_run(client, start.workflow_id, execution)
     status = workflow.status if workflow else None
     if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
         return
@@ -133,18 +131,18 @@ async def settle(client: Client, runtime: Runtime, execution: str) -> None:
         for sink, projection in runtime.projections.items():
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
-                    state.SYNC_WORKFLOW,
-                    state.Sync(state.RunRef(execution, await journal.identity()), sink),
+                    payloads.SYNC_WORKFLOW,
+                    payloads.Sync(payloads.RunRef(execution, await journal.identity()), sink),
                     id=queues.sync_workflow(execution, sink),
                     task_queue=projection.queue,
                 )
-    await journal.mark_settled(execution)
+    await journal.mark_reconciled(execution)
 
 
-async def see_off(client: Client, runtime: Runtime, execution: str) -> None:
+async def finalize_run(client: Client, runtime: Runtime, execution: str) -> None:
     """Do what housekeeping would for a run that this process has served to its end."""
     with suppress(RPCError, HardwonError, TimeoutError):
-        await settle(client, runtime, execution)
+        await reconcile_run(client, runtime, execution)
         await asyncio.wait_for(_finish_sinks(client, runtime, execution), _LAST_SPANS)
 
 

@@ -12,14 +12,14 @@ from temporalio.service import RPCError
 
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
-from hardwon.core import state
-from hardwon.core.errors import UsageError
+from hardwon.core import payloads
 from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
-from hardwon.core.threads import in_thread
+from hardwon.errors import UsageError
 from hardwon.settings import models, telemetry
-from hardwon.worker import housekeeping, joining
+from hardwon.util.threads import in_thread
+from hardwon.worker import housekeeping, store_check
 from hardwon.worker.services import Services
-from hardwon.worker.serving import serve
+from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 
 _BACKLOG_EVERY = 5.0
@@ -41,7 +41,7 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
     client = await services.connect_temporal()
     async with (
         open_runtime(services, client, toolbox) as runtime,
-        tending(client, runtime, settings.project),
+        worker_lifecycle(client, runtime, settings.project),
         serve(client, Activities(runtime), settings.project, keep_house=True, drain=drain) as serving,
     ):
         log.info("Serving the task queue %s at %s.", settings.project, client.service_client.config.target_host)
@@ -50,9 +50,9 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
 
 
 @asynccontextmanager
-async def tending(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
+async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
     """What a project's own worker does, and a foreground run does not: the schedule, logs and metrics."""
-    await joining.check_store(client, runtime, queue)
+    await store_check.check_store(client, runtime, queue)
     await housekeeping.ensure_schedule(client, runtime, update=True)
     runtime.journal.listeners.append(_log_entry)
     async with AsyncExitStack() as stack:
@@ -71,7 +71,7 @@ async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
     async def watch_backlog() -> None:
         while True:
             for sink, projection in runtime.projections.items():
-                waiting = f"WorkflowType = '{state.SYNC_WORKFLOW}' AND ExecutionStatus = 'Running'"
+                waiting = f"WorkflowType = '{payloads.SYNC_WORKFLOW}' AND ExecutionStatus = 'Running'"
                 with suppress(RPCError):
                     backlog[sink] = (
                         await client.count_workflows(f"{waiting} AND TaskQueue = '{projection.queue}'")

@@ -14,9 +14,9 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from hardwon.activities.definitions import Activities
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
-from hardwon.worker.main import tending
+from hardwon.worker.main import worker_lifecycle
 from hardwon.worker.services import Services
-from hardwon.worker.serving import serve
+from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 from hardwon.workflows.chain import ChainWorkflow
 
@@ -48,7 +48,7 @@ class HardwonPlugin(SimplePlugin):
         activities = self._activities[worker.task_queue]
         async with (
             open_runtime(self._services, client, toolbox) as runtime,
-            tending(client, runtime, worker.task_queue),
+            worker_lifecycle(client, runtime, worker.task_queue),
         ):
             activities.runtime = runtime
             async with serve(client, activities, None, keep_house=True, drain=runtime.settings.file.worker.drain):

@@ -13,21 +13,21 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
-from hardwon.core.errors import HardwonError, StackError, UsageError
-from hardwon.core.text import shorten
-from hardwon.core.urls import without_login
 from hardwon.embeddings import Embedder
 from hardwon.embeddings.local import LocalEmbedder
+from hardwon.errors import HardwonError, StackError, UsageError
 from hardwon.graph.connection import Connection, GraphAddress
 from hardwon.graph.graph import Graph
-from hardwon.journal.folder import FolderStore
 from hardwon.journal.journal import Journal
-from hardwon.journal.store import Store
+from hardwon.journal.stores.base import Store
+from hardwon.journal.stores.folder import FolderStore
 from hardwon.learning.index import Index
 from hardwon.learning.recall import Memory
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.stack.local import LocalStack
+from hardwon.util.text import shorten
+from hardwon.util.urls import without_login
 
 Report = Callable[[str], None]
 
@@ -166,7 +166,7 @@ class Services:
             return FolderStore(Path(place))
         if not place.startswith("s3://") or without_login(place) != place:
             raise UsageError(f"HARDWON_STORE takes a folder or s3://bucket/prefix, not {without_login(place)}.")
-        from hardwon.journal.s3 import S3Store
+        from hardwon.journal.stores.s3 import S3Store
 
         self.settings.share("AWS_")
         return S3Store(place, self.settings.env)

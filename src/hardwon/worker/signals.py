@@ -10,11 +10,11 @@ from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Runtime
 from hardwon.core import ids
-from hardwon.core.errors import HardwonError
 from hardwon.core.records import Decision, RunEnd, RunStart
+from hardwon.errors import HardwonError
 from hardwon.journal import approvals
 from hardwon.journal.journal import RunJournal
-from hardwon.worker import executions
+from hardwon.temporal import lookup
 
 _EVERY = 2.0
 
@@ -42,5 +42,5 @@ async def _deliver(client: Client, runtime: Runtime, run: RunJournal, request: s
         decision = await run.get(ids.decision(request), Decision)
         if decision is None or start.temporal != runtime.temporal:
             return
-        await executions.signal_decision(client, start.workflow_id, run.execution, request, decision)
+        await lookup.signal_decision(client, start.workflow_id, run.execution, request, decision)
     await approvals.signal_sent(run, request)

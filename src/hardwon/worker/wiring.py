@@ -14,17 +14,17 @@ from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import queues
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
-from hardwon.journal.pacing import Pacer
+from hardwon.journal.rate_limit import Pacer
 from hardwon.learning.recall import Memory, describe_past_runs
 from hardwon.learning.redaction import Redactor
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
-from hardwon.sinks.writer import LessonWriter
+from hardwon.sinks.lesson_writer import LessonWriter
 from hardwon.tools import event_loop
 from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool, Lifespan

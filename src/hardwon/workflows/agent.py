@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from temporalio import workflow
 
-from hardwon.core import ids, state
-from hardwon.core.state import Fault, Loop
-from hardwon.workflows import budgets, calls
-from hardwon.workflows.node import Ending, Node
+from hardwon.core import ids, payloads
+from hardwon.core.payloads import Fault, Loop
+from hardwon.workflows import budgets, tool_calls
+from hardwon.workflows.scheduler import Ending, FrameContext
 
 MOST_REPEATS = 5
 MOST_REPEATS_THAT_ACT = 10
 """A poll may be declared as a plain tool, but a loop on one must not act for as long as the turns last."""
 
 
-async def work(node: Node) -> Ending | None:
+async def work(node: FrameContext) -> Ending | None:
     plan = node.plan
     loop = node.frame.loop = node.frame.loop or Loop(plan.turn, plan.first_turn + plan.turns)
     while True:
         while loop.reply is None:
-            await node.sit_out()
+            await node.wait_for_deadline()
             if fault := budgets.exceeded(node):
                 return Ending(fault)
             if node.should_stop:
@@ -34,18 +34,18 @@ async def work(node: Node) -> Ending | None:
             loop.limit = max(loop.limit, loop.turn + 1 + plan.turns)
         elif loop.reply.last:
             return Ending()
-        elif not await calls.run_calls(node, loop.turn, loop.reply.calls):
+        elif not await tool_calls.run_calls(node, loop.turn, loop.reply.calls):
             return None
         if fault := _next_turn(node, loop):
             return Ending(fault)
 
 
-async def _think(node: Node, loop: Loop) -> None:
+async def _think(node: FrameContext, loop: Loop) -> None:
     frame, walk = node.frame, node.walk
     position = ids.model_call(frame.path, loop.turn)
-    request = state.CallModel(node.run, frame.path, loop.turn, loop.misses, loop.repeats, loop.tries, loop.waited)
-    turn = await walk.call(state.CALL_MODEL, request, state.Turn, position)
-    waited, frame.wait = frame.wait, state.Wait(turn.wait, workflow.time() + turn.delay) if turn.wait else None
+    request = payloads.CallModel(node.run, frame.path, loop.turn, loop.misses, loop.repeats, loop.tries, loop.waited)
+    turn = await walk.call(payloads.CALL_MODEL, request, payloads.Turn, position)
+    waited, frame.wait = frame.wait, payloads.Wait(turn.wait, workflow.time() + turn.delay) if turn.wait else None
     if turn.wait:
         loop.tries, loop.waited = loop.tries + 1, loop.waited + turn.spent + turn.delay
     else:
@@ -56,15 +56,17 @@ async def _think(node: Node, loop: Loop) -> None:
         walk.publish()
 
 
-async def _review(node: Node, loop: Loop) -> state.Judged | None:
+async def _review(node: FrameContext, loop: Loop) -> payloads.ReviewResult | None:
     frame = node.frame
     reviewer, verdict = ids.review(frame.path, loop.turn), ids.verdict(frame.path, loop.turn)
     if not await node.run_children(lambda: None if frame.started else reviewer, node.run_step) or node.abandoned:
         return None
-    return await node.walk.record(state.JUDGE, state.At(node.run, reviewer), state.Judged, verdict)
+    return await node.walk.record(
+        payloads.JUDGE, payloads.PositionRef(node.run, reviewer), payloads.ReviewResult, verdict
+    )
 
 
-def _next_turn(node: Node, loop: Loop) -> Fault | None:
+def _next_turn(node: FrameContext, loop: Loop) -> Fault | None:
     assert loop.reply
     loop.misses = 0 if loop.reply.calls or loop.reply.answered else loop.misses + 1
     if loop.reply.calls:

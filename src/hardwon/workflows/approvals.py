@@ -7,46 +7,47 @@ from typing import Any
 
 from temporalio import workflow
 
-from hardwon.core import ids, limits, state
-from hardwon.workflows import calling
-from hardwon.workflows.node import Node
-from hardwon.workflows.walk import Walk
+from hardwon import limits
+from hardwon.core import ids, payloads
+from hardwon.workflows import activity_options
+from hardwon.workflows.run_context import RunContext
+from hardwon.workflows.scheduler import FrameContext
 
 _UNNAMED = "a Temporal client"
 
 
-def ask(node: Node, until: float | None, number: int = 0) -> None:
+def ask(node: FrameContext, until: float | None, number: int = 0) -> None:
     """Make a frame wait for approval. An answer to an earlier request for the same call does not count."""
     if until:
         frame, request = node.frame, ids.approval_request(node.frame.path, number)
-        frame.wait = state.Wait(f"approval of {request}", until, approval=True, number=number)
+        frame.wait = payloads.Wait(f"approval of {request}", until, approval=True, number=number)
         if frame.answer and (frame.answer.request or frame.path) != request:
             frame.answer = None
         node.walk.wrote(ids.ask(request))
         node.walk.publish()
 
 
-async def outcome(node: Node) -> bool | None:
+async def outcome(node: FrameContext) -> bool | None:
     """Return whether the frame may go on, or None if it should stop. With nothing asked, it may."""
     frame, walk = node.frame, node.walk
     if not (frame.wait and frame.wait.approval):
         return True
-    await node.sit_out()
+    await node.wait_for_deadline()
     frame.wait.over = bool(frame.answer) or not node.should_stop
     while frame.wait.over and not node.should_stop and not _has_room(node):
-        await calling.wait(lambda: node.should_stop or _has_room(node))
+        await activity_options.wait(lambda: node.should_stop or _has_room(node))
     if walk.halted or (node.should_stop and not node.abandoned):
         return None
     request, withdrawn = frame.request, node.abandoned
     frame.wait = None
-    decision = state.Decide(node.run, request, frame.answer, withdrawn)
-    approved = await walk.record(state.DECIDE, decision, bool, ids.decision(request))
+    decision = payloads.Decide(node.run, request, frame.answer, withdrawn)
+    approved = await walk.record(payloads.DECIDE, decision, bool, ids.decision(request))
     frame.answer = None
     walk.publish()
     return None if withdrawn else approved
 
 
-def hear(walk: Walk | None, approved: bool, given: Any) -> None:
+def handle_signal(walk: RunContext | None, approved: bool, given: Any) -> None:
     """Take a signal. It names its call, or else it is for the only one that waits. It is never kept for a later one."""
     if isinstance(given, str):
         given = {"call" if ids.is_position(given) else "reason": given}
@@ -66,10 +67,10 @@ def hear(walk: Walk | None, approved: bool, given: Any) -> None:
         )
         return
     by, reason = str(given.get("by") or _UNNAMED), str(given.get("reason") or "")
-    frame.answer = state.Answer(approved, by[: limits.NAME], reason[: limits.REASON], request)
+    frame.answer = payloads.Answer(approved, by[: limits.NAME], reason[: limits.REASON], request)
 
 
-def _has_room(node: Node) -> bool:
+def _has_room(node: FrameContext) -> bool:
     """An item gave up its place in a fan-out when it began to wait, and must get one again."""
     return all(
         above.plan.serial

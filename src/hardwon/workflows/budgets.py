@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from temporalio import workflow
 
-from hardwon.core.state import ITS_TIME, Allowance, Fault, Turn
-from hardwon.workflows import calling
-from hardwon.workflows.node import Node
-from hardwon.workflows.walk import Walk
+from hardwon.core.payloads import ITS_TIME, Allowance, Fault, Turn
+from hardwon.workflows import activity_options
+from hardwon.workflows.run_context import RunContext
+from hardwon.workflows.scheduler import FrameContext
 
 
-def charge(node: Node, turn: Turn) -> None:
+def charge(node: FrameContext, turn: Turn) -> None:
     run = node.walk.state
     run.input_tokens += turn.input_tokens
     run.output_tokens += turn.output_tokens
@@ -21,7 +21,7 @@ def charge(node: Node, turn: Turn) -> None:
         allowance.spent_cost += turn.cost
 
 
-def exceeded(node: Node) -> Fault | None:
+def exceeded(node: FrameContext) -> Fault | None:
     """Return the fault with which a step of a sub-chain ends. The run's own budget stops the whole run."""
     for owner, allowance in reversed(list(_allowances(node))):
         if what := _used_up(allowance):
@@ -32,19 +32,19 @@ def exceeded(node: Node) -> Fault | None:
     return None
 
 
-async def keep_time(walk: Walk) -> None:
+async def keep_time(walk: RunContext) -> None:
     """When the run's time is up, stop whatever it is doing or waiting for."""
     allowance = walk.state.root.plan and walk.state.root.plan.allowance
     if allowance and allowance.until:
         while not walk.cancelled and (left := allowance.until - workflow.time()) > 0:
-            if not await calling.wait(lambda: walk.cancelled, left):
+            if not await activity_options.wait(lambda: walk.cancelled, left):
                 break
         if not walk.cancelled:
             walk.fail(_fault("The run", ITS_TIME))
             walk.interrupt()
 
 
-def _allowances(node: Node) -> Iterator[tuple[Node, Allowance]]:
+def _allowances(node: FrameContext) -> Iterator[tuple[FrameContext, Allowance]]:
     return ((above, plan.allowance) for above in node.lineage() if (plan := above.frame.plan) and plan.allowance)
 
 

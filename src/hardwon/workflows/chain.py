@@ -10,15 +10,15 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from hardwon.core import ids, state
-from hardwon.core.state import Fault, RunState
-from hardwon.workflows import approvals, budgets, calling
-from hardwon.workflows.node import Node
+from hardwon.core import ids, payloads
+from hardwon.core.payloads import Fault, RunState
+from hardwon.workflows import activity_options, approvals, budgets
+from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
+from hardwon.workflows.scheduler import FrameContext
 from hardwon.workflows.steps import run_chain, run_step
-from hardwon.workflows.walk import Walk, memo_facts, remember
 
 
-@workflow.defn(name=state.CHAIN_WORKFLOW, failure_exception_types=calling.UNDECODABLE)
+@workflow.defn(name=payloads.CHAIN_WORKFLOW, failure_exception_types=activity_options.UNDECODABLE)
 class ChainWorkflow:
     """Runs a chain. The input is an object with a `request`, or just the request."""
 
@@ -26,7 +26,7 @@ class ChainWorkflow:
     def __init__(self, input: Any = None, carried: RunState | None = None) -> None:
         self._execution = ""
         # Signals can come before `run` does.
-        self._walk = Walk(carried) if carried else None
+        self._walk = RunContext(carried) if carried else None
         self._cancelled = False
         self._status = "running"
 
@@ -41,7 +41,7 @@ class ChainWorkflow:
         except ActivityError as error:
             if self._cancelled:
                 raise asyncio.CancelledError from None
-            fault = calling.fault_of(error)
+            fault = activity_options.fault_of(error)
             raise ApplicationError(
                 fault.message, self._unrecorded(fault), type=fault.type, non_retryable=True
             ) from None
@@ -78,26 +78,26 @@ class ChainWorkflow:
 
     @workflow.signal
     def approve(self, answer: Any = None) -> None:
-        approvals.hear(self._walk, True, answer)
+        approvals.handle_signal(self._walk, True, answer)
 
     @workflow.signal
     def reject(self, answer: Any = None) -> None:
-        approvals.hear(self._walk, False, answer)
+        approvals.handle_signal(self._walk, False, answer)
 
     async def _run(self, input: Any) -> dict[str, Any] | RunState:
         """Return the result, or the state with which to continue as new."""
         if self._walk is None:
-            remember(execution=self._execution)
+            upsert_memo(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
-            request = state.StartRun(input, self._execution, started, _caller(), _from_memo("digest"))
-            begun = await calling.start(state.START_RUN, request, RunState)
-            remember(project=begun.project, scope=begun.scope, store=begun.run.store)
-            self._walk = Walk(begun)
+            request = payloads.StartRun(input, self._execution, started, _caller(), _from_memo("digest"))
+            begun = await activity_options.start(payloads.START_RUN, request, RunState)
+            upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
+            self._walk = RunContext(begun)
         walk = self._walk
         walk.cancelled = self._cancelled
         walk.start_syncing()
         self._clock = asyncio.create_task(budgets.keep_time(walk))
-        finished = await run_chain(Node(walk, walk.state.root, None, run_step)) is not None
+        finished = await run_chain(FrameContext(walk, walk.state.root, None, run_step)) is not None
         if not finished and not walk.halted:
             await asyncio.gather(*(projector.stop() for projector in walk.projectors))
             if not walk.halted:
@@ -106,8 +106,8 @@ class ChainWorkflow:
 
         walk.publish()
         cancelled = walk.cancelled and not finished
-        ending = state.EndRun(walk.state.run, cancelled, None if cancelled or finished else walk.fault)
-        result: dict[str, Any] = await calling.start(state.END_RUN, ending, dict)
+        ending = payloads.EndRun(walk.state.run, cancelled, None if cancelled or finished else walk.fault)
+        result: dict[str, Any] = await activity_options.start(payloads.END_RUN, ending, dict)
         if not finished:
             walk.wrote(None)
         await asyncio.gather(*(projector.finish() for projector in walk.projectors))
@@ -149,7 +149,7 @@ def _execution_id() -> str:
 
 
 def _from_memo(name: str) -> str | None:
-    found = memo_facts().get(name)
+    found = read_memo().get(name)
     return found[:100] if isinstance(found, str) else None
 
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 from temporalio import workflow
 
 from hardwon.core import evals
-from hardwon.workflows import calling
+from hardwon.workflows import activity_options
 
 
-@workflow.defn(name=evals.WORKFLOW, failure_exception_types=calling.UNDECODABLE)
+@workflow.defn(name=evals.WORKFLOW, failure_exception_types=activity_options.UNDECODABLE)
 class EvalWorkflow:
     @workflow.run
     async def run(self, cursor: evals.Cursor) -> None:
         def start(trial: int) -> workflow.ActivityHandle[bool]:
-            return calling.start(evals.RUN_TRIAL, trial, bool, summary=f"trial {trial + 1}")
+            return activity_options.start(evals.RUN_TRIAL, trial, bool, summary=f"trial {trial + 1}")
 
         upcoming, running = cursor.next, {trial: start(trial) for trial in cursor.under_way}
         while running or upcoming < cursor.trials:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from hardwon.core import ids, state
-from hardwon.core.state import Frame
-from hardwon.workflows import agent, approvals, calls
-from hardwon.workflows.node import Ending, Node
+from hardwon.core import ids, payloads
+from hardwon.core.payloads import Frame
+from hardwon.workflows import agent, approvals, tool_calls
+from hardwon.workflows.scheduler import Ending, FrameContext
 
 
-async def run_step(node: Node) -> bool | None:
+async def run_step(node: FrameContext) -> bool | None:
     """Return whether the step went well, or None if it has parked."""
     frame, walk = node.frame, node.walk
     if frame.plan is None:
         if node.should_stop:
             return False if node.abandoned else None
         frame.plan = await walk.call(
-            state.BEGIN_STEP, state.At(node.run, frame.path), state.Plan, ids.begin(frame.path)
+            payloads.BEGIN_STEP, payloads.PositionRef(node.run, frame.path), payloads.StepPlan, ids.begin(frame.path)
         )
         walk.wrote(ids.begin(frame.path))
         if frame.plan.reused:
@@ -32,17 +32,17 @@ async def run_step(node: Node) -> bool | None:
         return True
     if ending is None and (walk.halted or frame.children or not node.abandoned):
         return None
-    request = state.EndStep(
+    request = payloads.EndStep(
         node.run,
         frame.path,
         frame.loop.turn if frame.loop else 0,
         ending.fault if ending else None,
         cancelled=ending is None,
     )
-    return await walk.record(state.END_STEP, request, bool, ids.end(frame.path))
+    return await walk.record(payloads.END_STEP, request, bool, ids.end(frame.path))
 
 
-async def run_chain(node: Node) -> Ending | None:
+async def run_chain(node: FrameContext) -> Ending | None:
     frame, paths = node.frame, [ids.step(node.frame.path, index) for index in range(len(node.plan.needs))]
 
     def upcoming() -> str | None:
@@ -57,7 +57,7 @@ async def run_chain(node: Node) -> Ending | None:
     return _unless_abandoned(node, await node.run_children(upcoming, run_step, ended))
 
 
-async def _run_items(node: Node) -> Ending | None:
+async def _run_items(node: FrameContext) -> Ending | None:
     frame, plan = node.frame, node.plan
 
     def upcoming() -> str | None:
@@ -71,16 +71,16 @@ async def _run_items(node: Node) -> Ending | None:
     return _unless_abandoned(node, await node.run_children(upcoming, run_step, ended))
 
 
-async def _run_tool(node: Node) -> Ending | None:
-    return _unless_abandoned(node, await calls.run_calls(node, 0, 1))
+async def _run_tool(node: FrameContext) -> Ending | None:
+    return _unless_abandoned(node, await tool_calls.run_calls(node, 0, 1))
 
 
-async def _detach(node: Node) -> Ending | None:
+async def _detach(node: FrameContext) -> Ending | None:
     """Its ending starts the other run."""
     return _unless_abandoned(node, not node.walk.halted)
 
 
-def _unless_abandoned(node: Node, over: bool) -> Ending | None:
+def _unless_abandoned(node: FrameContext, over: bool) -> Ending | None:
     return Ending() if over and (node.frame.failing or not node.abandoned) else None
 
 

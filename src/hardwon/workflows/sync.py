@@ -8,8 +8,8 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError, is_cancelled_exception
 
-from hardwon.core import ids, queues, state
-from hardwon.workflows import calling
+from hardwon.core import ids, payloads, queues
+from hardwon.workflows import activity_options
 
 _PAUSE = 1.0
 _LONGEST_PAUSE_BUSY = 30.0
@@ -23,7 +23,7 @@ _MOST_PENDING = 2000
 class Projector:
     """Sends one sink the positions that are new, in the background of a run."""
 
-    def __init__(self, run: state.RunRef, sink: state.Sink) -> None:
+    def __init__(self, run: payloads.RunRef, sink: payloads.Sink) -> None:
         self._run = run
         self._sink = sink
         self._stopping = False
@@ -56,8 +56,8 @@ class Projector:
         if just_failed or not (self._sink.awaited and await self._flush()):
             with suppress(WorkflowAlreadyStartedError):
                 await workflow.start_child_workflow(
-                    state.SYNC_WORKFLOW,
-                    state.Sync(self._run, self._sink.name),
+                    payloads.SYNC_WORKFLOW,
+                    payloads.Sync(self._run, self._sink.name),
                     id=queues.sync_workflow(self._run.execution, self._sink.name),
                     task_queue=self._sink.queue,
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
@@ -66,7 +66,7 @@ class Projector:
     async def _keep_up(self) -> None:
         pause = _PAUSE
         while self._sink.live:
-            await calling.wait(lambda: self._stopping or self._sink.pending != [])
+            await activity_options.wait(lambda: self._stopping or self._sink.pending != [])
             if self._stopping:
                 return
             began = workflow.time()
@@ -74,23 +74,23 @@ class Projector:
                 pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
             else:
                 pause = min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
-            await calling.wait(lambda: self._stopping, pause)
+            await activity_options.wait(lambda: self._stopping, pause)
 
     async def _flush(self) -> bool:
         self._sending, self._sink.pending = self._sink.pending, []
-        self._taken = await _sync(state.Sync(self._run, self._sink.name, self._sending))
+        self._taken = await _sync(payloads.Sync(self._run, self._sink.name, self._sending))
         if not self._taken:
             self._sink.pending = None
         self._sending = []
         return self._taken
 
 
-@workflow.defn(name=state.SYNC_WORKFLOW)
+@workflow.defn(name=payloads.SYNC_WORKFLOW)
 class SyncWorkflow:
     """Writes a whole run to a sink that did not have it when the run ended."""
 
     @workflow.run
-    async def run(self, request: state.Sync) -> None:
+    async def run(self, request: payloads.Sync) -> None:
         while not await _sync(request):
             # The pause grows with the outage, from 2 seconds to 5 minutes.
             request.waited += (pause := min(_LONGEST_PAUSE, max(2.0, request.waited / 10)))
@@ -99,9 +99,9 @@ class SyncWorkflow:
                 workflow.continue_as_new(request)
 
 
-async def _sync(request: state.Sync) -> bool:
+async def _sync(request: payloads.Sync) -> bool:
     try:
-        return await calling.start(state.SYNC, request, bool, summary=request.sink)
+        return await activity_options.start(payloads.SYNC, request, bool, summary=request.sink)
     except ActivityError as error:
         if is_cancelled_exception(error):
             raise

@@ -99,6 +99,6 @@ def cases(
     """Export failed runs as cases for `hardwon eval`."""
     from hardwon.cli import evals
     from hardwon.cli.arguments import moment, pairs
-    from hardwon.client.listing import Filters
+    from hardwon.views.listing import Filters
 
     evals.cases(runs or [], Filters(status, scope, moment(since), pairs("--meta", meta), limit), chain, format, output)

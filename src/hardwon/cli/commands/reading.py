@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from hardwon.cli.options import AnyScope, Id, Json, Meta, OneScope, Since
-from hardwon.core.errors import UsageError
+from hardwon.errors import UsageError
 
 app = Typer()
 
@@ -26,7 +26,7 @@ def list_(
     """List the project's runs, newest first."""
     from hardwon.cli import listing
     from hardwon.cli.arguments import moment, pairs
-    from hardwon.client.listing import Filters
+    from hardwon.views.listing import Filters
 
     filters = Filters("running" if status == "paused" else status, scope, moment(since), pairs("--meta", meta), limit)
     listing.list_runs(filters, status == "paused", as_json)

@@ -8,11 +8,11 @@ from difflib import SequenceMatcher
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hardwon.client.comparing import Comparison, compare
-from hardwon.client.listing import need_tree
 from hardwon.core import ids
 from hardwon.core.records import RunEnd
 from hardwon.ui.site import Site
+from hardwon.views.diff import Comparison, compare
+from hardwon.views.listing import need_tree
 
 Marked = list[tuple[str, bool]]
 """Pieces of a text, each with whether the other text lacks it."""

@@ -11,13 +11,13 @@ from starlette.responses import RedirectResponse, Response
 from hardwon.client.inputs import ForkOptions
 from hardwon.core import ids
 from hardwon.core.chain import Step
-from hardwon.core.errors import UsageError
 from hardwon.core.records import RunStart, StepBegin, ToolCall
-from hardwon.core.text import printable
+from hardwon.errors import UsageError
 from hardwon.journal.journal import RunJournal
 from hardwon.ui import inputs
 from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
+from hardwon.util.text import printable
 
 _LONGEST_RESULT = 100_000
 

@@ -10,18 +10,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from hardwon.client import inspecting
-from hardwon.client.diagnosis import Finding, diagnose
-from hardwon.client.listing import need_tree, standing
 from hardwon.core import ids
-from hardwon.core.errors import RunNotFound, UsageError
 from hardwon.core.records import RunEnd, RunStart, Usage
-from hardwon.core.text import shorten
+from hardwon.errors import RunNotFound, UsageError
 from hardwon.journal import approvals
 from hardwon.journal.journal import RunJournal
-from hardwon.ui import details, inputs, outline
-from hardwon.ui.outline import Line, Outline
+from hardwon.ui import details, inputs
 from hardwon.ui.site import Site
+from hardwon.util.text import shorten
+from hardwon.views import outline, run_details
+from hardwon.views.diagnosis import Finding, diagnose
+from hardwon.views.listing import need_tree, standing
+from hardwon.views.outline import Line, Outline
 from hardwon.worker.services import TemporalUnavailable
 
 _PAGE = 100
@@ -85,8 +85,10 @@ async def record(site: Site, request: Request) -> Response:
     """What `hardwon show --json` prints, of the run or of one call. Nothing in it is cut."""
     run, _ = await site.find(request.path_params["id"])
     tree = await need_tree(run)
-    number = inspecting.numbers(tree).get(request.query_params.get("at", ""))
-    return JSONResponse(await (inspecting.call_detail(run, tree, number) if number else inspecting.as_json(run, tree)))
+    number = run_details.numbers(tree).get(request.query_params.get("at", ""))
+    return JSONResponse(
+        await (run_details.call_detail(run, tree, number) if number else run_details.as_json(run, tree))
+    )
 
 
 async def answer(site: Site, request: Request) -> Response:

@@ -9,14 +9,14 @@ from contextlib import suppress
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from hardwon.client.listing import STATUSES, open_approvals, standing
 from hardwon.core import ids
-from hardwon.core.durations import seconds
-from hardwon.core.text import iso
 from hardwon.graph.connection import GraphUnavailable, Row
-from hardwon.ui import inputs, searching
-from hardwon.ui.searching import Found, Search
+from hardwon.ui import inputs, run_search
+from hardwon.ui.run_search import Found, Search
 from hardwon.ui.site import Site
+from hardwon.util.durations import seconds
+from hardwon.util.text import iso
+from hardwon.views.listing import STATUSES, open_approvals, standing
 
 _PAGE = 50
 _OPEN_RUNS = 300
@@ -58,10 +58,10 @@ async def _find(site: Site, search: Search, limit: int) -> tuple[Found, str | No
     outage = None
     if site.graph:
         try:
-            return await searching.in_graph(site.graph, search, limit), None
+            return await run_search.in_graph(site.graph, search, limit), None
         except GraphUnavailable as error:
             outage = str(error)
-    return await searching.in_journal(site.journal, search, limit), outage
+    return await run_search.in_journal(site.journal, search, limit), outage
 
 
 async def _named(site: Site, workflow_id: str) -> str | None:
@@ -74,7 +74,7 @@ async def _named(site: Site, workflow_id: str) -> str | None:
 async def _as_it_stands(site: Site, run: Row) -> Row:
     """The journal is ahead of the graph, and knows what an open run waits for."""
     if run["status"] == "running":
-        run = await searching.read_row(site.journal, run["id"]) or run
+        run = await run_search.read_row(site.journal, run["id"]) or run
     if run["status"] != "running":
         return run
     waiting = await open_approvals(site.journal, run["id"])

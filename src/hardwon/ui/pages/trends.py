@@ -8,12 +8,12 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hardwon.core.figures import dollars, duration
 from hardwon.graph.connection import Row
 from hardwon.ui import inputs
 from hardwon.ui.charts import Chart, chart, compact
 from hardwon.ui.inputs import Period
 from hardwon.ui.site import Site
+from hardwon.util.formatting import dollars, duration
 
 _PARTS = ("days", "runs", "agents", "tools")
 

@@ -1,0 +1,42 @@
+"""The pager: the tool by which a model reads the rest of what was cut short."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hardwon import limits
+from hardwon.agent.conversation import CALLS_REF, TASK_REF
+from hardwon.core import ids
+from hardwon.core.records import Page, StepBegin, ToolCall
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.run_tree import read_exchange
+from hardwon.tools.definition import BadArguments
+from hardwon.util.text import shorten
+
+
+async def read_page(run: RunJournal, frame: str, turn: int, arguments: Mapping[str, Any]) -> tuple[str, Page]:
+    ref, offset = str(arguments.get("ref")), str(arguments.get("offset", 0))
+    text = await _text(run, frame, turn, ref)
+    if not re.fullmatch(r"\d{1,12}", offset) or int(offset) >= len(text):
+        raise BadArguments(f"The offset must be a whole number below {len(text)}, the length of that text.")
+    return text[int(offset) : int(offset) + limits.HEAD], Page(ref=ref, offset=int(offset), total=len(text))
+
+
+async def _text(run: RunJournal, frame: str, turn: int, ref: str) -> str:
+    begin = await run.need(ids.begin(frame), StepBegin)
+    tasks = {TASK_REF: begin.task} | {f"{TASK_REF}{at}": task for at, task in begin.asked_before.items()}
+    if ref in tasks:
+        return await run.text(tasks[ref])
+    if ref == CALLS_REF:
+        exchanges = [await read_exchange(run, frame, earlier) for earlier in range(turn)]
+        return "\n".join(
+            f"ref t{exchange.turn}.c{index}: {call.name} {shorten(call.arguments.head, 200)} "
+            f"gave {shorten(call.output.head, 200)}"
+            for exchange in exchanges
+            for index, call in enumerate(exchange.results)
+        )
+    if re.fullmatch(r"t\d{1,6}\.c\d{1,3}", ref) and (call := await run.get(f"{frame}.{ref}", ToolCall)):
+        return await run.text(call.output)
+    raise BadArguments(f"There is no text with the ref {shorten(ref, 40)!r}.")

@@ -1,0 +1,1 @@
+"""What a model is sent, and what its reply means. Nothing here does I/O."""

@@ -1,0 +1,178 @@
+"""What a model's reply means: calls, an answer, or a fault."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hardwon import limits
+from hardwon.agent.arguments import RawCall, native_calls, text_call
+from hardwon.agent.parser import Action, Answer, observed_action, parse_reply, strip_reasoning
+from hardwon.agent.typed_answers import readings
+from hardwon.core.chain import Protocol
+from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
+from hardwon.schemas import json_schema
+from hardwon.util.text import shorten
+
+OBSERVATION_LINE = "\nObservation:"
+
+_REPAIRS = 3
+_CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
+_CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A provider's reply, before it is understood."""
+
+    content: str
+    calls: list[RawCall]
+    refusal: str | None
+    finish_reason: str | None
+    usage: Usage
+    model: str | None = None
+    cached_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class ParsedResponse:
+    said: str = ""
+    calls: list[CallRequest] = field(default_factory=list)
+    answer: str | None = None
+    failure: Failure | None = None
+    feedback: str | None = None
+
+
+@dataclass(frozen=True)
+class _Miss:
+    """A kind of unusable reply, and how many in a row end the step."""
+
+    type: str
+    message: str
+    feedback: str
+    limit: int
+
+
+_CUT_OFF = _Miss(
+    "ReplyCutOff",
+    "The reply was cut off by the token limit. Raise max_tokens, or ask for less.",
+    "Your reply was cut off by the token limit, so it was not used. Reply again, more briefly.",
+    3,
+)
+_EMPTY = _Miss(
+    "EmptyReply",
+    "The model's reply was empty.",
+    "Your reply was empty. Use a tool or give your answer.",
+    3,
+)
+_MALFORMED = _Miss(
+    "MalformedReply",
+    "The reply held neither an Action nor a FINAL ANSWER.",
+    "Your reply was malformed. To use a tool, write\nAction: the tool's name\nAction Input: its input\n"
+    "If you know the answer, write\nFINAL ANSWER: your answer",
+    5,
+)
+_GARBLED = _Miss(
+    "MalformedReply",
+    "The model's tool call could not be read.",
+    "Your tool call could not be read, so it was not made. Make it again, with valid JSON arguments.",
+    5,
+)
+_AMBIGUOUS = _Miss(
+    "MalformedReply",
+    "It was not clear where the tool's input ended.",
+    "Your call was not made, as it is not clear where its input ends. "
+    "Make it again with the input as a JSON object, and write nothing after that.",
+    5,
+)
+_TOO_MANY = _Miss(
+    "TooManyCalls",
+    f"The reply asked for more than {limits.CALLS_PER_REPLY} tool calls.",
+    f"None of your calls was made. Ask for at most {limits.CALLS_PER_REPLY} at a time.",
+    3,
+)
+
+UNUSABLE = {miss.type for miss in (_CUT_OFF, _EMPTY, _MALFORMED, _GARBLED, _TOO_MANY)} | {"InvalidOutput"}
+"""The types of failure of a reply that had to be asked for again."""
+
+
+def parse_response(
+    reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], turn: int, misses: int
+) -> ParsedResponse:
+    """Read a reply. `misses` counts the unusable replies just before it."""
+    # Outside the text protocol, a user's prompt may well ask for tags such as <reasoning>.
+    text = strip_reasoning(reply.content, keep_prompted=protocol == "native").strip()
+
+    def missed(miss: _Miss, said: str = text) -> ParsedResponse:
+        failure = Failure(type=miss.type, message=miss.message)
+        return ParsedResponse(said, failure=failure, feedback=miss.feedback if misses + 1 < miss.limit else None)
+
+    if reply.refusal or reply.finish_reason == "content_filter":
+        reason = reply.refusal or "the provider's content filter stopped the reply."
+        return ParsedResponse(text, failure=Failure(type="ModelRefused", message=f"The model refused: {reason}"))
+    if reply.finish_reason == "length" and not (protocol == "text" and observed_action(reply.content, tools)):
+        # Such a reply is often a loop, which a model takes up again if it is shown the whole of it.
+        return missed(_CUT_OFF, shorten(text, 200))
+    if len(reply.calls) > limits.CALLS_PER_REPLY:
+        return missed(_TOO_MANY)
+    if reply.calls:
+        calls = native_calls(reply.calls, turn)
+        actions = [f"Action: {call.name}\nAction Input: {call.arguments}" for call in reply.calls]
+        return ParsedResponse(text if protocol == "native" else "\n".join([text, *actions]).strip(), calls)
+    if reply.finish_reason == "tool_calls":
+        return missed(_GARBLED)
+    if not text:
+        return missed(_EMPTY)
+    if protocol == "native":
+        # A server without a tool parser passes the model's own markup for a call through as content.
+        markup = _CALL_MARKUP.search(text)
+        if not tools or not (markup or _CALL_OBJECT.match(text)) or "```" in text[: markup.start() if markup else 0]:
+            return ParsedResponse(text, answer=text)
+        written = parse_reply(text[markup.start() if markup else 0 :], list(tools))
+        if isinstance(written, Action) and (markup or written.tool in tools):
+            return ParsedResponse("", [text_call(written, tools.get(written.tool), turn)])
+        return missed(_GARBLED) if markup else ParsedResponse(text, answer=text)
+
+    parsed = parse_reply(reply.content, list(tools))
+    if tools and isinstance(parsed, Answer) and _follows_observation(parsed, text):
+        parsed = parse_reply(text.partition(OBSERVATION_LINE)[0], list(tools))
+        parsed = parsed if isinstance(parsed, Action) else None
+    if parsed is None:
+        return missed(_MALFORMED)
+    if isinstance(parsed, Action):
+        call = text_call(parsed, tools.get(parsed.tool), turn)
+        return (
+            missed(_AMBIGUOUS)
+            if _may_be_cut(parsed, call, tools.get(parsed.tool))
+            else ParsedResponse(parsed.text, [call])
+        )
+    return ParsedResponse(text, answer=parsed.answer)
+
+
+def _may_be_cut(action: Action, call: CallRequest, tool: ToolSpec | None) -> bool:
+    """Tell whether a tool might be given only the start of the text that the model meant for it."""
+    if not (action.may_go_on and tool and any(isinstance(value, str) for value in call.arguments.values())):
+        return False
+    # One line with one more after it is most likely a made-up result. That will do for a call that can be repeated.
+    return "\n" in action.input or "\n" in action.rest.strip() or not tool.idempotent
+
+
+def _follows_observation(answer: Answer, text: str) -> bool:
+    """Tell whether an answer rests on an observation that the model made up. Such a line within it is only text."""
+    start = text.rfind(answer.answer)
+    return start > 0 and OBSERVATION_LINE in text[:start]
+
+
+def typed(meaning: ParsedResponse, schema: json_schema.Schema, misses: int) -> ParsedResponse:
+    """Hold an answer to a schema. One that fits becomes plain JSON, and any other goes back for repair."""
+    if meaning.answer is None:
+        return meaning
+    faults = ["It is not JSON."]
+    for value in readings(meaning.answer, schema):
+        if not (faults := json_schema.misfits(schema, value)):
+            return ParsedResponse(meaning.said, answer=json.dumps(value, ensure_ascii=False))
+    failure = Failure(type="InvalidOutput", message=f"The answer does not fit the output schema. {' '.join(faults)}")
+    feedback = "\n".join(["Your answer does not fit the schema:", *faults, "Give it again, as JSON and nothing else."])
+    return ParsedResponse(meaning.said, failure=failure, feedback=feedback if misses < _REPAIRS else None)

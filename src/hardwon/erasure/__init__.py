@@ -1,0 +1,1 @@
+"""Deleting runs: by retention, and by `forget`."""

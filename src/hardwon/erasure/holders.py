@@ -1,0 +1,109 @@
+"""Finding the runs that hold a run's or a scope's text, whatever has been pruned or damaged."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from hardwon.core import ids
+from hardwon.core.records import DEFAULT_SCOPE, Record, RunStart, StepBegin, StepEnd
+from hardwon.erasure.quotations import sets_scopes
+from hardwon.journal.journal import Journal, JournalDamaged
+from hardwon.journal.run_tree import read_starts, salvage
+
+
+@dataclass
+class Holders:
+    """What a project's journal says of who holds whose text."""
+
+    journal: Journal
+    workflow_ids: dict[str, str] = field(default_factory=dict)
+    """Of the runs whose start can be read."""
+    by_scope: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    copies: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each run, those that hold a copy of its text."""
+    unplaced: set[str] = field(default_factory=set)
+    """The damaged runs in which no scope can be read."""
+
+    @staticmethod
+    async def read(journal: Journal) -> Holders:
+        holders, stored = Holders(journal), set(await journal.executions())
+        async for execution, start in read_starts(journal):
+            if start:
+                holders._add_start(start)
+            if start is None or sets_scopes(start) or (start.derived_from and start.derived_from not in stored):
+                await holders._add_entries(execution)
+        for execution, heirs in (await journal.noted_heirs()).items():
+            holders.copies[execution].update(heirs)
+        for execution in await journal.uploads():
+            holders._add_upload(execution, await journal.uploaded(execution) or b"")
+        return holders
+
+    async def with_copies(self, executions: Iterable[str]) -> set[str]:
+        """Return some runs with their retries, forks and follow-ups, the runs they retried and those they detached."""
+        found = set(executions)
+        pending = list(found)
+        while pending:
+            run = self.journal.run(pending.pop())
+            others = {*self.copies.get(run.execution, ()), *ids.derived_in(await run.names())}
+            others |= await self._detached(run.execution)
+            pending += (new := set(filter(ids.is_execution_id, others)) - found)
+            found |= new
+        return found
+
+    def _add_start(self, start: RunStart) -> None:
+        self.workflow_ids[start.execution] = start.workflow_id
+        self.by_scope[start.scope].add(start.execution)
+        if start.derived_from:
+            self.copies[start.derived_from].add(start.execution)
+            if start.derivation == "retry":
+                self.copies[start.execution].add(start.derived_from)
+        if isinstance(parent := start.metadata.get("started_by"), str):
+            self.copies[parent].add(start.execution)
+
+    async def _add_entries(self, execution: str) -> None:
+        """Steps have scopes of their own, and a copied entry names the run that first wrote it."""
+        entries, damaged = await salvage(self.journal.run(execution))
+        for entry in entries.values():
+            if isinstance(entry, StepBegin):
+                self.by_scope[entry.scope].add(execution)
+            if author := getattr(entry, "reused_from", None):
+                self.copies[author].add(execution)
+        if ids.RUN_START in damaged and not any(isinstance(entry, StepBegin) for entry in entries.values()):
+            self.unplaced.add(execution)
+
+    def _add_upload(self, execution: str, data: bytes) -> None:
+        try:
+            given = json.loads(data)
+        except ValueError:
+            self.unplaced.add(execution)
+            return
+        if origin := given.get("continues") or given.get("fork") or given.get("retry"):
+            self.copies[origin].add(execution)
+        else:
+            self.by_scope[given.get("scope") or DEFAULT_SCOPE].add(execution)
+
+    async def _detached(self, execution: str) -> set[str]:
+        """Return the runs that one started, which may still wait for a worker and so have no start."""
+        run, found = self.journal.run(execution), set()
+        with suppress(JournalDamaged):
+            start = await run.get(ids.RUN_START, RunStart)
+            if start and not any(
+                step.detach for chain in (start.chain, *start.chains.values()) for step in chain.steps
+            ):
+                return set()
+        entries: dict[str, Record] = (await salvage(run))[0]
+        for frame in ids.frames_in(list(entries)):
+            begin, end = entries[ids.begin(frame)], entries.get(ids.end(frame))
+            detaches = isinstance(begin, StepBegin) and begin.step.shape == "detach" and not begin.reused_from
+            if (
+                detaches
+                and isinstance(end, StepEnd)
+                and end.output
+                and (child := await run.value(end.output))["started"]
+            ):
+                found.add(child["id"])
+        return found

@@ -1,0 +1,110 @@
+"""Removing what retention no longer keeps, one bounded batch at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
+
+from hardwon.core import ids
+from hardwon.core.payloads import Pruned, Pruning
+from hardwon.core.records import RunEnd
+from hardwon.graph import deletion
+from hardwon.graph.deletion import EXECUTIONS_AT_ONCE
+from hardwon.graph.graph import Graph
+from hardwon.journal import evals
+from hardwon.journal.family import prune_families
+from hardwon.journal.journal import Journal, JournalDamaged
+from hardwon.util.text import iso
+
+_SECONDS_A_BATCH = 10
+_UPLOAD_PATIENCE = 30 * 86400
+"""An upload is the input of a run that waits for a worker, so a short retention must not take it."""
+_TOMBSTONE_PATIENCE = 30 * 86400
+"""How long after `forget` a frozen worker may wake and still have its writes refused."""
+
+
+async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pruning:
+    """Prune for a few seconds. Any batch can be repeated, as it deletes only what is still there."""
+    retention, counts = progress.retention, replace(progress.counts)
+    before = max(0.0, progress.now - retention.executions)
+    failures_before = iso(max(0.0, progress.now - retention.failures))
+    if retention.dry_run:
+        counts = await deletion.count_old(graph, iso(before), failures_before) if graph else Pruned()
+        counts.journals = len(await _old_journals(journal, graph, before))
+        return replace(progress, counts=counts, done=True)
+
+    began = time.monotonic()
+    journals = await _old_journals(journal, graph, before, progress.last_journal)
+    # Every batch lists the runs again, so it works for several times as long as that takes.
+    deadline = time.monotonic() + max(_SECONDS_A_BATCH, 5 * (time.monotonic() - began))
+    while time.monotonic() < deadline:
+        # Journals go first, or a late sync could write a deleted run into the graph again.
+        if journals:
+            some, journals = journals[:EXECUTIONS_AT_ONCE], journals[EXECUTIONS_AT_ONCE:]
+            await asyncio.gather(*map(journal.note_heirs, some))
+            await asyncio.gather(*map(journal.erase, some))
+            counts.journals += len(some)
+            progress = replace(progress, last_journal=some[-1])
+        elif graph and (old := await graph.run("old_executions", before=iso(before), limit=EXECUTIONS_AT_ONCE)):
+            await deletion.delete_executions(graph, [row["id"] for row in old], counts)
+        elif graph and await deletion.delete_some_patterns(graph, "old_patterns", counts, before=failures_before):
+            continue
+        else:
+            for execution in await journal.uploads():
+                if ids.started_ms(execution) / 1000 < min(before, progress.now - _UPLOAD_PATIENCE):
+                    await journal.discard_upload(execution)
+            await evals.prune(journal, before, progress.now)
+            await prune_families(journal)
+            await _sweep_erased(journal, graph, progress.now)
+            await _prune_heirs(journal)
+            await journal.store.sweep()
+            return replace(progress, counts=counts, done=True)
+    return replace(progress, counts=counts)
+
+
+async def _old_journals(journal: Journal, graph: Graph | None, before: float, after: str = "") -> list[str]:
+    """Return the runs that ended before a time, in the order of their ids from `after` on."""
+    # A run that the graph still has as running needs its journal, to be synced.
+    unsynced = {row["id"] for row in await graph.run("old_running", before=iso(before))} if graph else set()
+    begun = sorted(
+        execution
+        for execution in await journal.executions()
+        if execution > after and ids.started_ms(execution) < int(before * 1000) and execution not in unsynced
+    )
+    unsettled = set(await journal.open_executions())
+
+    async def is_old(execution: str) -> bool:
+        with suppress(JournalDamaged):
+            if end := await journal.run(execution).get(ids.RUN_END, RunEnd, fresh=True):
+                return end.time < before
+        return execution not in unsettled
+
+    old: list[str] = []
+    for offset in range(0, len(begun), EXECUTIONS_AT_ONCE):
+        some = begun[offset : offset + EXECUTIONS_AT_ONCE]
+        old += compress(some, await asyncio.gather(*map(is_old, some)))
+    return old
+
+
+async def _sweep_erased(journal: Journal, graph: Graph | None, now: float) -> None:
+    """Delete what a worker wrote to a forgotten run and died before taking back, and then the old tombstones."""
+    tombstones = await journal.tombstones()
+    for execution in tombstones.keys() & set(await journal.executions()):
+        await journal.erase(execution)
+    if graph:
+        await deletion.erase_executions(graph, list(tombstones), Pruned())
+    for execution, erased in tombstones.items():
+        if erased < now - _TOMBSTONE_PATIENCE:
+            await journal.remove_tombstone(execution)
+
+
+async def _prune_heirs(journal: Journal) -> None:
+    """A deleted run's list of heirs is needed while it leads to a run that is still stored."""
+    noted, needed = await journal.noted_heirs(), set(await journal.executions())
+    while more := {run for run, heirs in noted.items() if run not in needed and needed.intersection(heirs)}:
+        needed |= more
+    for execution in noted.keys() - needed:
+        await journal.discard_heirs(execution)

@@ -1,0 +1,131 @@
+"""The entries that end a step and a run. Totals are summed from the calls, so they always add up."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hardwon.core import ids
+from hardwon.core.records import (
+    CANCELLED,
+    Attempt,
+    CallRequest,
+    Failure,
+    ModelCall,
+    RunEnd,
+    Status,
+    StepBegin,
+    StepEnd,
+    Text,
+    ToolCall,
+    Usage,
+)
+from hardwon.journal.journal import JournalDamaged, RunJournal
+from hardwon.journal.run_tree import step_call
+
+DAMAGED = JournalDamaged.__name__
+"""The type of failure of a run that met damage in its journal."""
+
+
+@dataclass(frozen=True)
+class StepOutcome:
+    status: Status
+    output: Text | None = None
+    structured: bool = False
+    failure: Failure | None = None
+    inherited: bool = False
+
+
+async def close_step(run: RunJournal, frame: str, outcome: StepOutcome) -> StepEnd:
+    if ended := await run.get(ids.end(frame), StepEnd):
+        return ended
+    replies: list[ModelCall] = []
+    while reply := await run.get(ids.model_call(frame, len(replies)), ModelCall):
+        replies.append(reply)
+    turns = [reply.calls for reply in replies]
+    if (begin := await run.get(ids.begin(frame), StepBegin)) and begin.step.shape == "tool":
+        turns = [[await step_call(run, begin)]]
+    tool_calls = sum(map(len, turns[:-1]))
+    # Only the last turn's calls can be unfinished.
+    for index, request in enumerate(turns[-1] if turns else ()):
+        tool_calls += await _close_call(run, ids.tool_call(frame, len(turns) - 1, index), request)
+    usage = Usage.sum(reply.usage for reply in replies if not reply.reused_from)
+    end = StepEnd(time=time.time(), usage=usage, turns=len(replies), tool_calls=tool_calls, **vars(outcome))
+    return await run.put(ids.end(frame), end)
+
+
+async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failure | None = None) -> RunEnd:
+    """End a run as its steps did, unless it was cancelled or something outside them failed."""
+    if ended := await run.get(ids.RUN_END, RunEnd):
+        return ended
+    unfinished: Status = "cancelled" if cancelled else "failed"
+    frames = ids.frames_in(await run.positions())
+    parents = {ids.split_frame(frame)[0] for frame in frames}
+    ends: dict[str, StepEnd] = {}
+    damage: JournalDamaged | None = None
+    for frame in reversed(frames):
+        try:
+            if cancelled or failure or not await _is_part_of_completed(run, frame):
+                await close_step(run, frame, StepOutcome(unfinished, failure=failure, inherited=frame in parents))
+            ends[frame] = await run.need(ids.end(frame), StepEnd)
+        except JournalDamaged as error:
+            damage = error
+    steps = [ends.get(ids.step("", index)) for index in range(len((await run.start()).chain.steps))]
+    whole = of_chain(steps)
+    if whole.status == "failed" and not (cancelled or failure or whole.failure):
+        damage = damage or JournalDamaged.of(run.execution, "it lacks the record of a step that had ended")
+    if damage:
+        whole = StepOutcome("failed", failure=Failure(type=DAMAGED, message=str(damage), teaches=False))
+    completed = whole.status == "completed" and not cancelled
+    end = RunEnd(
+        time=time.time(),
+        status="completed" if completed else unfinished,
+        answer=whole.output if completed else None,
+        structured=whole.structured and completed,
+        failure=None if completed or cancelled else whole.failure or failure,
+        usage=Usage.sum(step.usage for step in ends.values()),
+        steps=len(frames),
+    )
+    return await run.put(ids.RUN_END, end)
+
+
+def of_chain(steps: Sequence[StepEnd | None]) -> StepOutcome:
+    """A chain fails as its first step to fail did. Its output is that of the last step that was not skipped."""
+    if any(step is None or step.status in ("failed", "cancelled") for step in steps):
+        return StepOutcome("failed", failure=first_failure(steps), inherited=True)
+    last = next((step for step in reversed(steps) if step and step.output), None)
+    return StepOutcome("completed", last.output, last.structured) if last else StepOutcome("completed", Text())
+
+
+def first_failure(ends: Sequence[StepEnd | None]) -> Failure | None:
+    failed = [end for end in ends if end and end.failure]
+    return min(failed, key=lambda end: end.time).failure if failed else None
+
+
+async def _is_part_of_completed(run: RunJournal, frame: str) -> bool:
+    """Whether a frame is an item or a step of one that completed, and so has ended before."""
+    parent, kind, _ = ids.split_frame(frame)
+    end = await run.get(ids.end(parent), StepEnd) if parent and kind in "is" else None
+    return end is not None and end.status == "completed"
+
+
+async def _close_call(run: RunJournal, position: str, request: CallRequest) -> bool:
+    """Record a tool call that began and got no result. Return whether the call began at all."""
+    if await run.get(position, ToolCall):
+        return True
+    if (attempt := await run.get(ids.attempt(position, 0), Attempt)) is None:
+        return False
+    message = "The run ended during this call, which may have taken effect."
+    call = ToolCall(
+        time=attempt.time,
+        ended=time.time(),
+        call_id=request.id,
+        name=request.name,
+        arguments=await run.keep(json.dumps(request.arguments, ensure_ascii=False)),
+        output=await run.keep(message),
+        failure=Failure(type=CANCELLED, message=message, teaches=False),
+    )
+    await run.claim(position, call)
+    return True

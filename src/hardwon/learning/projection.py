@@ -1,0 +1,136 @@
+"""Projecting what a run teaches into the graph."""
+
+from __future__ import annotations
+
+from hardwon.core import ids
+from hardwon.core.records import RunEnd, RunStart
+from hardwon.graph.connection import Row
+from hardwon.journal.run_tree import RunTree, StepTree
+from hardwon.learning.extract import Occurrence, approach, failures_in, relevant_failures, verdicts
+from hardwon.learning.index import TASK, Index
+from hardwon.learning.lessons import lesson, tool_of
+from hardwon.learning.redaction import Incident
+from hardwon.util.text import iso
+
+CONTEXT = 1000
+
+
+def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
+    spec = step.begin.step
+    return [
+        {
+            "signature": found.fault.signature,
+            "fields": {
+                **_origin(start, step),
+                **_advice(start, found),
+                "solves": None,  # set by `learn`, which must see whether the cluster had a cure before
+                "clusterId": found.fault.cluster,
+                "agentName": spec.agent or spec.name,
+                "tool": found.fault.tool,
+                "errorType": found.failure.type,
+                "errorMessage": found.failure.message,
+                "errorStack": found.failure.trace,
+                "context": found.context[:CONTEXT],
+                "failingCall": found.failing_call,
+                "timestamp": iso(found.time),
+                "teaches": found.failure.teaches,
+            },
+        }
+        for found in failures_in(start, step)
+    ]
+
+
+async def learn(index: Index, tree: RunTree, timeout: float) -> None:
+    """Write what only a whole run shows: the cures, the approach that worked, and which lessons held."""
+    if tree.end is None or not tree.start.learn:
+        return
+    by_request: dict[tuple[str, str | None], list[StepTree]] = {}
+    for step in tree.steps:
+        by_request.setdefault((step.begin.scope, step.begin.topic), []).append(step)
+    for steps in by_request.values():
+        await _learn(index, steps[0].within(tree.start), tree.end, steps, timeout)
+
+
+async def _learn(index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float) -> None:
+    found = [failure for step in steps for failure in relevant_failures(failures_in(start, step))]
+    # Only what has these is in an index, and so can be recalled.
+    indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
+    successes = [
+        _origin(start, step)
+        | indexed
+        | {
+            "id": f"success-{ids.started_ms(start.execution)}-{ids.digest(start.execution, step.frame)[:12]}",
+            "step": step.begin.step.name,
+            "sequence": tools,
+            "needs": sorted(set(tools)),
+            "timestamp": iso(end.time),
+        }
+        for step in steps
+        if end.status == "completed" and (tools := approach(step))
+    ]
+    # The items of a fan-out mostly go the same way, and once is enough to know it.
+    successes = list({(row["step"], *row["sequence"]): row for row in reversed(successes)}.values())
+    held = [
+        {"step": ids.step_id(start.execution, step.frame), "cluster": cluster, "recurred": recurred}
+        for step in steps
+        for cluster, recurred in sorted(verdicts(start, step).items())
+    ]
+    if found or successes or held:
+        await index.graph.run(
+            "learn",
+            timeout,
+            execution=start.execution,
+            failures=[
+                _advice(start, failure) | await _without_values(index, start, failure) | indexed for failure in found
+            ],
+            successes=successes,
+            verdicts=held,
+            placing=await index.placing(start.scope, start.request.head) if found or successes else None,
+        )
+
+
+async def _without_values(index: Index, start: RunStart, found: Occurrence) -> Row:
+    """Word the lesson of a run with no scope for other runs, while its calls and its tools' source are at hand."""
+    if start.shares_text(start.scope):
+        return {}
+    incident = Incident(
+        found.failure,
+        start.request.head,
+        found.fault.tool,
+        found.arguments,
+        found.working_arguments,
+        cure=[tool_of(call) for call in found.cure],
+        tried=list(dict.fromkeys(map(tool_of, found.tried))),
+    )
+    redacted = await index.redactor.redact(incident, start.tools)
+    return {"redactedError": redacted.error, "redactedLesson": redacted.lesson}
+
+
+def _origin(start: RunStart, step: StepTree) -> Row:
+    return {
+        "project": start.project,
+        "scope": start.scope,
+        "executionId": start.execution,
+        "stepIndex": ids.top_step(step.frame),
+        "taskDescription": start.request.head[:TASK],
+    }
+
+
+def _advice(start: RunStart, found: Occurrence) -> Row:
+    context = f"Calling {tool_of(found.failing_call)}" if found.failing_call else found.context
+    tools = {found.fault.tool, *(tool_of(call) for call in found.cure)}
+    return {
+        "id": found.id,
+        "private": None if start.shares_text(start.scope) else True,
+        "lessons": lesson(
+            found.failure.message,
+            context,
+            start.request.head,
+            found.cure,
+            list(dict.fromkeys(map(tool_of, found.tried))),
+        ),
+        "needs": sorted(filter(None, tools)),
+        "workingCalls": found.cure or None,
+        "triedCalls": found.tried or None,
+        "solves": found.fault.cluster if found.cure and found.failure.teaches and start.learn else None,
+    }

@@ -1,0 +1,1 @@
+"""Serving a run in the calling process, as `hardwon run` and `hardwon.run` do."""

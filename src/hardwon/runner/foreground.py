@@ -1,0 +1,247 @@
+"""Running a chain in this process, on a task queue of its own, so that only its keys and tools are used."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Unpack
+
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.service import RPCError
+
+from hardwon.activities import snapshot
+from hardwon.activities.definitions import Activities
+from hardwon.activities.run_init import RunInitializer
+from hardwon.activities.runtime import Runtime
+from hardwon.chains.lint import Known
+from hardwon.client.client import Client
+from hardwon.client.handle import RunHandle
+from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
+from hardwon.core import ids, queues
+from hardwon.core.inputs import AnyInput, RetryInput
+from hardwon.core.records import Retried, RunStart
+from hardwon.core.result import Result
+from hardwon.errors import HardwonError, RunNotFound, UsageError
+from hardwon.journal.journal import Listener
+from hardwon.journal.locks import RunLocks
+from hardwon.llm.endpoint import load_client_library
+from hardwon.runner import takeover
+from hardwon.settings import models
+from hardwon.temporal import lookup
+from hardwon.temporal.launch import new_execution_id
+from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.loading import Toolbox
+from hardwon.worker import housekeeping
+from hardwon.worker.services import Services
+from hardwon.worker.task_queues import serve
+from hardwon.worker.wiring import all_tools, open_runtime, project_tools
+
+Attend = Callable[[RunHandle], Coroutine[Any, Any, None]]
+
+_CANCEL_PATIENCE = 15
+
+
+class Foreground:
+    """`serving` is the execution that this process is working on, which an interruption would pause."""
+
+    def __init__(
+        self,
+        services: Services,
+        tools: Iterable[AnyTool | Lifespan] = (),
+        listener: Listener | None = None,
+        attend: Attend | None = None,
+    ) -> None:
+        """`attend` runs beside each run that is served, to see to its approvals."""
+        self._attend = attend
+        self.serving: str | None = None
+        self._services = services
+        self._settings = services.settings
+        self._more_tools = tools
+        self._listener = listener
+        self._locks = RunLocks(services.settings)
+        self._loaded: Toolbox | None = None
+
+    async def run(self, request: str, id: str | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Mistakes in the input, the chain and the settings are found before anything is started."""
+        check_id(id)
+        given = build_input(request, options, await self._known())
+        if given.continues:
+            await self._services.start()
+        else:
+            await self._prepare(given)
+        async with await self._connect() as client:
+            return await self._start(
+                client, await self._prepare(await client.pinned(given)) if given.continues else given, id
+            )
+
+    async def fork(self, id: str, step: str, **options: Unpack[ForkOptions]) -> Result:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._toolbox.close)  # checking the input starts the MCP servers
+            given = build_fork(id, step, options, await self._known())
+            await self._services.start()
+            client = await stack.enter_async_context(await self._connect())
+            return await self._start(client, await self._prepare(await client.pinned(given)), None)
+
+    async def resume(self, id: str, model: str | None = None) -> Result:
+        """Go on with a paused run, or retry a failed one. A run that has been retried stands for its retry."""
+        await self._services.start()
+        async with await self._connect() as client:
+            handle = await client.get(id)
+            while heir := await client.journal.run(handle.id).get(ids.RETRIED, Retried):
+                handle = await client.get(heir.execution)
+            if await self._running(client, handle):
+                if model:
+                    raise UsageError("--model is for a failed run. One that has not ended keeps its model.")
+                return await self._join(client, handle)
+            result = await handle.outcome()
+            return await self._retry(client, handle, model) if result.status == "failed" else result
+
+    async def paused(self) -> list[str]:
+        """Return the project's paused runs from this machine, oldest first."""
+        if not (candidates := self._locks.paused()):
+            return []
+        await self._services.start()
+        async with await self._connect() as client:
+            for execution in list(candidates):
+                try:
+                    ended = not await self._running(client, handle := await client.get(execution))
+                except RunNotFound:
+                    candidates.remove(execution)
+                    continue
+                if ended:
+                    candidates.remove(execution)
+                    if handle.task_queue:
+                        self._locks.forget(execution)
+        return candidates
+
+    async def cancel(self, id: str) -> Result | None:
+        """Cancel a run, and return how it ended, or None if no worker has taken the request up yet."""
+        await self._services.start()
+        async with await self._connect() as client:
+            handle = await client.get(id)
+            if await self._running(client, handle):
+                await handle.cancel()
+                if self._is_foreground(handle):
+                    return await self._join(client, handle)
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(handle.outcome(), _CANCEL_PATIENCE)
+            return None
+
+    @property
+    def _toolbox(self) -> Toolbox:
+        self._loaded = self._loaded or project_tools(self._settings, self._more_tools)
+        return self._loaded
+
+    async def _known(self) -> Known:
+        return snapshot.known(self._settings, await all_tools(self._settings, self._toolbox))
+
+    async def _prepare(self, given: AnyInput) -> AnyInput:
+        """Check an input, and start the services that it needs."""
+        origins = RunInitializer(
+            self._services.open_journal(), self._settings, await all_tools(self._settings, self._toolbox)
+        )
+        await self._services.start(model=models.any_local((await origins.resolve(given)).models.values()))
+        return given
+
+    async def _connect(self) -> Client:
+        return Client(self._services, await self._services.connect_temporal())
+
+    async def _start(self, client: Client, given: AnyInput, id: str | None) -> Result:
+        async with self._runtime(client, self._toolbox) as runtime:
+            load_client_library()  # now, or the run's clock would count it
+            execution = new_execution_id()
+            with self._locks.hold(execution):
+                try:
+                    handle = await client.submit(given, execution, id, self._locks.queue(execution))
+                except UsageError:
+                    self._locks.forget(execution)
+                    raise
+                if handle.id == execution:
+                    return await self._serve(client, runtime, handle)
+            self._locks.forget(execution)
+        return await self._join(client, handle)
+
+    async def _retry(self, client: Client, failed: RunHandle, model: str | None) -> Result:
+        async with self._runtime(client, Toolbox()) as runtime:
+            await housekeeping.reconcile_run(client.temporal, runtime, failed.id)
+        if await client.journal.run(failed.id).get(ids.RUN_START, RunStart) is None:
+            advice = "It is not in the journal here, so it has no turn to go on from. Run it anew."
+            raise HardwonError(f"{(await failed.outcome()).summary}\n{advice}")
+        given = await self._prepare(RetryInput(retry=failed.id, model=model))
+        # The retry keeps the workflow id, so `--id` and `show` find it, unless another run has taken that id.
+        newest = await lookup.describe(client.temporal, failed.workflow_id)
+        facts = await lookup.facts(newest) if newest else {}
+        ours = newest is None or failed.id in (facts["execution"], facts.get("retry"))
+        return await self._start(client, given, failed.workflow_id if ours else None)
+
+    async def _join(self, client: Client, handle: RunHandle) -> Result:
+        """Wait for a run that was started before. Serve it if it is paused, or becomes so."""
+        waiting, told = asyncio.create_task(handle.outcome()), False
+        try:
+            while self._is_foreground(handle) and not waiting.done():
+                with self._locks.hold(handle.id) as free:
+                    if free and (run := await self._running(client, handle)):
+                        return await self._take_over(client, handle, run)
+                    if free:
+                        self._locks.forget(handle.id)
+                        break
+                if not told:
+                    self._services.report(f"Another process is serving {handle.id}. Waiting for it.")
+                told = True
+                await asyncio.wait([waiting], timeout=1)
+            if not self._is_foreground(handle) and await self._running(client, handle):
+                server = "eval" if queues.is_eval_runs(client.project, handle.task_queue) else "worker"
+                self._services.report(
+                    f"{handle.id} is on the queue {handle.task_queue}. Waiting for `hardwon {server}`."
+                )
+            return await waiting
+        finally:
+            waiting.cancel()
+
+    async def _take_over(self, client: Client, handle: RunHandle, run: WorkflowExecutionDescription) -> Result:
+        closing = run.raw_description.workflow_extended_info.cancel_requested
+        start = await client.journal.run(handle.id).get(ids.RUN_START, RunStart)
+        if start is None and (await lookup.facts(run)).get("store"):
+            raise UsageError(
+                f"{handle.id} is not in the journal at {self._settings.store}. Set HARDWON_STORE as it was."
+            )
+        if start and not closing:
+            takeover.check_same(start, self._settings, await all_tools(self._settings, self._toolbox))
+            await self._services.start(model=models.any_local(start.models.values()))
+        async with self._runtime(client, Toolbox() if closing else self._toolbox) as runtime:
+            runtime.closing = closing
+            await takeover.release_tasks(client.temporal, run)
+            return await self._serve(client, runtime, handle)
+
+    async def _serve(self, client: Client, runtime: Runtime, handle: RunHandle) -> Result:
+        local = self._services.temporal_is_local
+        self.serving = handle.id
+        self._services.report(f"Run {handle.id}")
+        async with serve(client.temporal, Activities(runtime), handle.task_queue, keep_house=local) as serving:
+            if local:
+                with suppress(RPCError, UsageError):
+                    await housekeeping.ensure_schedule(client.temporal, runtime, update=False)
+            attending = asyncio.create_task(self._attend(handle)) if self._attend else None
+            try:
+                result = await serving.until(handle.outcome())
+            finally:
+                if attending:
+                    attending.cancel()
+            self.serving = None
+            self._locks.forget(handle.id)
+            await housekeeping.finalize_run(client.temporal, runtime, handle.id)
+        return result
+
+    @asynccontextmanager
+    async def _runtime(self, client: Client, toolbox: Toolbox) -> AsyncIterator[Runtime]:
+        async with open_runtime(self._services, client.temporal, toolbox) as runtime:
+            runtime.journal.listeners += filter(None, [self._listener])
+            yield runtime
+
+    def _is_foreground(self, handle: RunHandle) -> bool:
+        return handle.task_queue == self._locks.queue(handle.id)
+
+    async def _running(self, client: Client, handle: RunHandle) -> WorkflowExecutionDescription | None:
+        run = await lookup.newest_run(client.temporal, handle.workflow_id, handle.id)
+        return run if run and run.status == WorkflowExecutionStatus.RUNNING else None

@@ -1,0 +1,91 @@
+"""Taking over a paused run from the process that served it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
+from temporalio.client import Client as TemporalClient, WorkflowExecutionDescription
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from hardwon.core.records import RunStart
+from hardwon.errors import UsageError
+from hardwon.schemas import json_schema
+from hardwon.settings import models
+from hardwon.settings.loading import Settings
+from hardwon.tools.definition import AnyTool
+
+
+def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> None:
+    """Refuse to go on with another endpoint, or other tools, than the run began with."""
+    chains = (start.chain, *start.chains.values())
+    json_schema.require_validators(step.output_schema for chain in chains for step in chain.steps)
+    if found := list(_differences(start, settings, tools)):
+        lines = "".join(f"  - {line}\n" for line in found)
+        raise UsageError(
+            f"Run {start.execution} began under other settings:\n{lines}"
+            f"Restore them and resume again, or end the run with `hardwon cancel {start.execution}`."
+        )
+
+
+async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescription) -> None:
+    """Take back what the last process held. Its lock was free, so there is no need to wait for timeouts."""
+    execution = WorkflowExecution(workflow_id=run.id, run_id=run.run_id)
+    with suppress(RPCError):
+        request = ResetStickyTaskQueueRequest(namespace=client.namespace, execution=execution)
+        await client.workflow_service.reset_sticky_task_queue(request)
+    for pending in run.raw_description.pending_activities:
+        if pending.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
+            activity = client.get_async_activity_handle(
+                workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id
+            )
+            with suppress(RPCError):
+                await activity.fail(ApplicationError("The run was paused.", type="Paused"))
+
+
+def takes_same_parameters(tool: AnyTool, recorded: Mapping[str, Any]) -> bool:
+    """Compare a tool with the schema that a run began with, apart from descriptions."""
+    now, then = tool.spec.parameters, dict(recorded)
+    if fixed := tool.fixed_parameters:  # the runs of release 0.1 list them, with their types
+        then["properties"] = {name: part for name, part in then.get("properties", {}).items() if name not in fixed}
+        if definitions := {name: part for name, part in then.pop("$defs", {}).items() if name in now.get("$defs", ())}:
+            then["$defs"] = definitions
+    return bool(_without_descriptions(now) == _without_descriptions(then))
+
+
+def _without_descriptions(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_descriptions(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for keyword, part in schema.items():
+        if keyword in ("properties", "$defs") and isinstance(part, dict):
+            kept[keyword] = {name: _without_descriptions(inner) for name, inner in part.items()}
+        elif keyword != "description":
+            kept[keyword] = part if keyword in ("default", "const", "enum") else _without_descriptions(part)
+    return kept
+
+
+def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> Iterator[str]:
+    for model in models.with_fallbacks(start.models.values()):
+        try:
+            endpoint = models.resolve(settings, model.alias, with_fallback=False).endpoint
+        except UsageError as error:
+            endpoint = f"nowhere ({str(error).split('.')[0]})"
+        if endpoint != model.endpoint:
+            yield f"model {model.alias} was at {model.endpoint}, and here it is at {endpoint}"
+    for name, spec in start.tools.items():
+        if spec.chain:
+            continue
+        if name not in tools:
+            yield f"tool {name} is not defined here"
+        elif not takes_same_parameters(tools[name], spec.parameters):
+            yield f"tool {name} takes other parameters here"
+        elif (now := tools[name].spec).idempotent != spec.idempotent:
+            yield f"tool {name} is {'' if now.idempotent else 'not '}idempotent here"

@@ -1,0 +1,1 @@
+"""JSON Schemas and Pydantic validators, checked within limits."""

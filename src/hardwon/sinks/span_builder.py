@@ -1,0 +1,223 @@
+"""A run's journal as a tree of spans: the chain, its steps, and their recall, model calls and tool calls."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from hardwon.agent.conversation import PAGER
+from hardwon.core import ids
+from hardwon.core.records import Decision, Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
+from hardwon.journal.attempts import history
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
+from hardwon.tracing.span import Attributes, Event, Span
+from hardwon.util.text import iso
+
+CONTENT = 100_000
+"""The most characters in a span's input or output."""
+
+_SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
+_CANCELLED = Failure(type="Cancelled", message="The run was cancelled.")
+
+
+async def _everything(position: str) -> bool:
+    return True
+
+
+@dataclass
+class SpanBuilder:
+    run: RunJournal
+    tree: RunTree
+    inputs: bool = True
+    outputs: bool = True
+    not_before: float = 0
+    """Earlier spans are moved up to this time, and keep their own in their metadata."""
+
+    async def spans(self, wanted: Callable[[str], Awaitable[bool]] = _everything) -> AsyncIterator[Span]:
+        """Yield the spans whose positions are wanted, each parent before its children."""
+        root = await self._root()
+        if await wanted(root.position):
+            yield root
+        frames = {"": root}
+        for step in self.tree.steps:
+            parent = frames[step.frame] = await self._step(frames.get(ids.split_frame(step.frame)[0], root), step)
+            if await wanted(parent.position):
+                yield parent
+            if step.begin.recalled and not step.begin.reused_from and await wanted(ids.begin(step.frame)):
+                yield await self._recall(parent, step, *step.begin.recalled)
+            for position, call in step.calls.items():
+                if await wanted(position):
+                    yield await self._call(parent, step, position, call)
+
+    async def _root(self) -> Span:
+        start, end = self.tree.start, self.tree.end
+        span = self._span(
+            None, ids.RUN_END, f"invoke_workflow {start.chain.name}", "chain", start.time, end.time if end else None
+        )
+        span.attributes |= {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": start.chain.name}
+        span.link = start.caller
+        if start.derived_from:
+            span.metadata["derived_from"] = start.derived_from
+        return await self._closed(span, end, ("request", start.request), ("answer", end.answer if end else None))
+
+    async def _step(self, above: Span, step: StepTree) -> Span:
+        begin, end = step.begin, step.end
+        agent, is_agent = begin.step.agent or begin.step.name, begin.step.shape == "agent"
+        name = f"invoke_agent {agent}" if is_agent else f"{_SHAPES[begin.step.shape]} {begin.step.name}"
+        span = self._span(above, ids.end(step.frame), name, "chain", begin.time, end.time if end else None)
+        span.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent} if is_agent else {}
+        span.metadata |= {"step": begin.label, "scope": begin.scope}
+        self._note_decision(span, step, step.frame)
+        return await self._closed(span, end, ("input", begin.task), ("output", end.output if end else None))
+
+    def _note_decision(self, span: Span, step: StepTree, position: str) -> None:
+        if isinstance(decision := step.notes.get(ids.decision(position)), Decision):
+            span.metadata |= {"approval": decision.status, "approval_by": decision.by or ""}
+
+    async def _closed(
+        self, span: Span, end: RunEnd | StepEnd | None, given: tuple[str, Text], result: tuple[str, Text | None]
+    ) -> Span:
+        if self.inputs:
+            span.inputs = {given[0]: await self._text(given[1])}
+        if self.outputs and result[1]:
+            span.outputs = {result[0]: await self._text(result[1])}
+        if end:
+            # Not under gen_ai.usage: backends sum that over a trace, and would count every token three times.
+            span.attributes |= _tokens("hardwon.usage", end.usage) | {"hardwon.status": end.status}
+            span.failure = _CANCELLED if end.status == "cancelled" else self._shown(end.failure)
+        return span
+
+    def _shown(self, failure: Failure | None) -> Failure | None:
+        """Any error's message or stack may quote content, so without content there is only its type."""
+        return failure if self._has_content or not failure else Failure(type=failure.type, message="")
+
+    @property
+    def _has_content(self) -> bool:
+        return self.inputs and self.outputs
+
+    def _tool_name(self, call: ToolCall) -> str:
+        """A name that the model made up is part of its output."""
+        return call.name if self._has_content or call.name in (*self.tree.start.tools, PAGER.name) else "(unknown)"
+
+    async def _recall(self, parent: Span, step: StepTree, began: float, ended: float) -> Span:
+        span = self._span(parent, ids.begin(step.frame), "retrieval lessons", "retriever", began, ended)
+        span.attributes |= {"gen_ai.operation.name": "retrieval", "hardwon.lessons": len(step.begin.lessons)}
+        documents = [
+            {"type": "Document", "page_content": lesson.lesson, "metadata": {"id": lesson.id, "score": lesson.score}}
+            for lesson in step.begin.lessons
+        ]
+        span.inputs = {"query": step.within(self.tree.start).request.head} if self.inputs else None
+        span.outputs = {"documents": documents} if self.outputs else None
+        return span
+
+    async def _call(self, parent: Span, step: StepTree, position: str, call: ModelCall | ToolCall) -> Span:
+        tries = [] if call.reused_from else await history(self.run, position)
+        began = min([call.time, *(attempt.time for attempt, _ in tries)])
+        if isinstance(call, ModelCall):
+            span = self._span(parent, position, f"chat {call.model}", "llm", began, call.ended)
+            await self._describe_model_call(span, step, call)
+        else:
+            span = self._span(parent, position, f"execute_tool {self._tool_name(call)}", "tool", began, call.ended)
+            await self._describe_tool_call(span, call)
+            self._note_decision(span, step, position)
+        span.failure, span.attributes["hardwon.attempts"] = self._shown(call.failure), len(tries)
+        for number, (attempt, error) in enumerate(tries, 1):
+            if error or number < len(tries):
+                kind, message = (
+                    (error.failure.type, error.failure.message) if error else ("Interrupted", "The worker stopped.")
+                )
+                facts: Attributes = {"attempt": number, "error.type": kind}
+                facts |= {"error.message": message} if self._has_content else {}
+                span.events.append(Event("failed attempt", max(span.start, (error or attempt).time), facts))
+        if call.reused_from:
+            span.metadata["reused_from"] = call.reused_from
+        return span
+
+    async def _describe_model_call(self, span: Span, step: StepTree, call: ModelCall) -> None:
+        start = self.tree.start
+        chosen = start.models.get(step.begin.step.model or "")  # a reused step's may be none of this run's
+        model = chosen.fallback if chosen and chosen.fallback and call.model != chosen.name else chosen
+        span.attributes |= _tokens("gen_ai.usage", Usage() if call.reused_from else call.usage) | {
+            "gen_ai.operation.name": "chat",
+            # The conventions name the API that was spoken; server.address tells one provider from another.
+            "gen_ai.provider.name": "openai",
+            "gen_ai.system": "openai",
+            "server.address": (urlsplit(model.endpoint).hostname or model.endpoint) if model else "",
+            "gen_ai.request.model": call.model,
+            "gen_ai.response.model": call.response_model or call.model,
+            "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else [],
+        }
+        span.metadata |= {"ls_provider": "openai", "ls_model_name": call.model}
+        if self.inputs and (where := ids.split_call(span.position)):
+            span.inputs = {"messages": _within_limit(await messages_sent(self.run, step.frame, where[1]))}
+        if self.outputs:
+            functions = [
+                (c.id, {"name": c.name, "arguments": _cut(json.dumps(c.arguments), CONTENT // len(call.calls))})
+                for c in call.calls
+            ]
+            reply = {
+                "role": "assistant",
+                "content": await self._text(call.content),
+                "finish_reason": call.finish_reason,
+            }
+            calls = [{"id": id, "type": "function", "function": function} for id, function in functions]
+            span.outputs = {"messages": [reply | {"tool_calls": calls} if calls else reply]}
+
+    async def _describe_tool_call(self, span: Span, call: ToolCall) -> None:
+        span.attributes |= {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": self._tool_name(call),
+            "gen_ai.tool.call.id": call.call_id,
+            "gen_ai.tool.type": "function",
+        }
+        if self.inputs:
+            arguments = await self._text(call.arguments)
+            span.inputs = json.loads(arguments) if call.arguments.size <= CONTENT else {"arguments": arguments}
+        span.outputs = {"output": await self._text(call.output)} if self.outputs else None
+
+    def _span(
+        self, parent: Span | None, position: str, name: str, kind: Any, began: float, ended: float | None
+    ) -> Span:
+        start = self.tree.start
+        given = start.metadata.get("tags")
+        tags = given if isinstance(given, list) else given.split(",") if isinstance(given, str) else []
+        ours = {
+            "execution_id": start.execution,
+            "workflow_id": start.workflow_id,
+            "project": start.project,
+            "scope": start.scope,
+        }
+        span = Span(start.execution, position, parent, name, kind, max(began, self.not_before), ended)
+        span.tags = ["hardwon", start.chain.name, *(str(tag).strip() for tag in tags)]
+        if began < self.not_before:
+            ours |= {"true_start_time": iso(began), "true_end_time": iso(ended or began)}
+        hidden = {"expected"} if "eval" in start.metadata and not self.outputs else set()
+        span.metadata = ours | {key: value for key, value in start.metadata.items() if key not in {*ours, *hidden}}
+        span.attributes = {"gen_ai.conversation.id": start.workflow_id, "hardwon.execution.id": start.execution}
+        return span
+
+    async def _text(self, text: Text) -> str:
+        return _cut(await self.run.text(text), CONTENT)
+
+
+def _tokens(prefix: str, usage: Usage) -> Attributes:
+    return {f"{prefix}.{kind}_tokens": getattr(usage, f"{kind}_tokens") for kind in ("input", "output", "total")}
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]} [… {len(text) - limit:,} more characters]"
+
+
+def _within_limit(messages: list[Message]) -> list[Message]:
+    """Keep the system prompt, the message after it, and as many of the latest as fit."""
+    messages = [m | {"content": m["content"] and _cut(m["content"], CONTENT // 4)} for m in messages]
+    head, rest = messages[:2], messages[2:]
+    room, kept = CONTENT - len(json.dumps(head, ensure_ascii=False)), len(rest)
+    while kept and (room := room - len(json.dumps(rest[kept - 1], ensure_ascii=False))) > 0:
+        kept -= 1
+    gap = [{"role": "system", "content": f"[… {kept} messages. `hardwon show --call` has them.]"}] if kept else []
+    return [*head, *gap, *rest[kept:]]

@@ -1,0 +1,1 @@
+"""Starting a run's workflow in Temporal, and finding it again."""

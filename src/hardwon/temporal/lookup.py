@@ -1,0 +1,85 @@
+"""An execution's workflows in Temporal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.core import ids
+from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
+from hardwon.core.records import Decision
+
+CHAINS = f"WorkflowType = '{CHAIN_WORKFLOW}'"
+RUNNING_CHAINS = f"{CHAINS} AND ExecutionStatus = 'Running'"
+
+
+async def describe(client: Client, workflow_id: str, run_id: str | None = None) -> WorkflowExecutionDescription | None:
+    try:
+        return await client.get_workflow_handle(workflow_id, run_id=run_id).describe()
+    except RPCError as error:
+        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+            return None
+        raise
+
+
+async def delete(client: Client, workflow: WorkflowExecution) -> bool:
+    """Return whether Temporal still had its history."""
+    request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=workflow.raw_info.execution)
+    try:
+        await client.workflow_service.delete_workflow_execution(request, retry=True)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False
+    return True
+
+
+async def facts(workflow: WorkflowExecution) -> dict[str, Any]:
+    """Return what a run's memo says. `execution` is always there, even before a worker has seen the run."""
+    try:
+        memo = await workflow.memo_value(MEMO, None)
+    except Exception:
+        memo = {"sealed": True}  # by a codec that this client lacks
+    default = ids.execution_id(workflow.start_time.timestamp(), workflow.run_id)
+    return {"execution": default} | (memo if isinstance(memo, dict) else {})
+
+
+async def may_be(workflow: WorkflowExecution, execution: str) -> bool:
+    """Whether a run under an execution's workflow id is that execution. One with a sealed memo must be taken for it."""
+    known = await facts(workflow)
+    return bool(known["execution"] == execution or known.get("sealed"))
+
+
+async def runs_of(client: Client, workflow_id: str, execution: str) -> list[WorkflowExecution]:
+    """Return the Temporal runs of one execution, newest first. Continue-as-new makes more than one."""
+    # Temporal's query language finds nothing for some escaped characters, so such ids are not put in a query.
+    query = CHAINS if set(workflow_id) & set("\\'\"`") else f"{CHAINS} AND WorkflowId = '{workflow_id}'"
+    listed = [run async for run in client.list_workflows(query) if run.id == workflow_id]
+    # The listing lags behind, and a description does not.
+    newest = await describe(client, workflow_id)
+    runs = {run.run_id: run for run in [*listed, *filter(None, [newest])]}
+    ours = [run for run in runs.values() if await may_be(run, execution)]
+    return sorted(ours, key=lambda run: run.start_time, reverse=True)
+
+
+async def newest_run(client: Client, workflow_id: str, execution: str) -> WorkflowExecutionDescription | None:
+    newest = await describe(client, workflow_id)
+    if newest is None or await may_be(newest, execution):
+        return newest
+    older = await runs_of(client, workflow_id, execution)
+    return await describe(client, workflow_id, older[0].run_id) if older else None
+
+
+async def signal_decision(client: Client, workflow_id: str, execution: str, request: str, decision: Decision) -> None:
+    """Wake a run to a decision in its journal. The signal names its request, so a repeat cannot answer the next."""
+    run = await newest_run(client, workflow_id, execution)
+    if run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+        name = "approve" if decision.status == "approved" else "reject"
+        try:
+            await client.get_workflow_handle(workflow_id).signal(name, {"call": request, "by": decision.by})
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise

@@ -1,0 +1,116 @@
+"""Answering, cancelling and forking runs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from temporalio.client import Client as TemporalClient
+
+from hardwon.client.client import Client
+from hardwon.client.handle import RunHandle
+from hardwon.client.inputs import ForkOptions, is_path
+from hardwon.core import ids
+from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.result import Result
+from hardwon.errors import HardwonError, UsageError
+from hardwon.journal.locks import RunLocks
+from hardwon.runner.foreground import Foreground
+from hardwon.settings.loading import FILE
+from hardwon.worker.services import Services
+
+_PATIENCE = 5.0
+_POLL = 0.05
+
+log = logging.getLogger("hardwon")
+
+
+class RunActions:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._since = time.time()
+        self._temporal: TemporalClient | None = None
+        self._served: dict[asyncio.Task[Any], Foreground] = {}
+
+    def serving(self) -> list[str]:
+        """Return the runs that this process works on, which pause when it stops."""
+        return [foreground.serving for foreground in self._served.values() if foreground.serving]
+
+    async def answer(self, execution: str, call: str, approved: bool, by: str | None, reason: str) -> None:
+        async with await self._client() as client:
+            handle = await client.get(execution)
+            await (handle.approve if approved else handle.reject)(call, by=by, reason=reason)
+
+    async def cancel(self, execution: str) -> None:
+        async with await self._client() as client:
+            handle = await client.get(execution)
+            if end := await client.journal.run(handle.id).get(ids.RUN_END, RunEnd):
+                raise HardwonError(f"{handle.id} has ended ({end.status}), so there is nothing to cancel.")
+            await handle.cancel()
+        if RunLocks(self._services.settings).is_paused(handle.id):  # nobody else would take the request up
+            foreground = Foreground(self._services)
+            self._serve(foreground, foreground.cancel(handle.id))
+
+    async def fork(self, origin: str, step: str, options: ForkOptions) -> str:
+        """Start a fork, and return its id. A workers' run is forked on their queue, and any other in this process."""
+        if isinstance(chain := options.get("chain"), str) and is_path(chain):
+            raise UsageError("Name one of the project's chains. For a file, use `hardwon fork --chain FILE`.")
+        async with await self._client() as client:
+            on_workers = (await client.get(origin)).task_queue == client.project
+            handle = await (client.fork(origin, step, **options) if on_workers else self._fork(origin, step, options))
+            await self._until_begun(client, handle)
+            return handle.id
+
+    async def unbegun(self, execution: str) -> Result | None:
+        """Of a run that is not in the journal: how it ended, or None if it still waits for a worker."""
+        async with await self._client() as client:
+            return await (await client.get(execution)).ended()
+
+    async def _fork(self, origin: str, step: str, options: ForkOptions) -> RunHandle:
+        settings = self._services.settings
+        for path in (settings.root / name for name in (FILE, ".env", *settings.file.tools)):
+            if path.is_file() and path.stat().st_mtime > self._since:
+                raise UsageError(
+                    f"{path.name} has changed since the dashboard began. Restart it, or use `hardwon fork`."
+                )
+        started: asyncio.Future[RunHandle] = asyncio.get_running_loop().create_future()
+
+        async def attend(handle: RunHandle) -> None:
+            started.set_result(handle)
+
+        foreground = Foreground(self._services, attend=attend)
+        task = self._serve(foreground, foreground.fork(origin, step, **options))
+        await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
+        if not started.done():
+            raise HardwonError(f"The fork ended at once, as {task.result().id}. `hardwon show` says why.")
+        return started.result()
+
+    async def _until_begun(self, client: Client, handle: RunHandle) -> None:
+        """A worker refuses a bad input by failing the workflow, and the form is the place to say so."""
+        run, ending = client.journal.run(handle.id), asyncio.create_task(handle.outcome())
+        try:
+            for _ in range(int(_PATIENCE / _POLL)):
+                over = (await asyncio.wait([ending], timeout=_POLL))[0]
+                if await run.get(ids.RUN_START, RunStart):
+                    return
+                if over and (error := ending.result().error):
+                    raise UsageError(error.message)
+        finally:
+            ending.cancel()
+
+    def _serve(self, foreground: Foreground, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        def finished(task: asyncio.Task[Any]) -> None:
+            del self._served[task]
+            if not task.cancelled() and (error := task.exception()) and foreground.serving:
+                log.warning("%s Go on with: hardwon resume %s", error, foreground.serving)
+
+        self._served[task := asyncio.create_task(work)] = foreground
+        task.add_done_callback(finished)
+        return task
+
+    async def _client(self) -> Client:
+        self._temporal = self._temporal or await self._services.connect_temporal()
+        return Client(self._services, self._temporal)

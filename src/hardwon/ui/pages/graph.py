@@ -1,0 +1,174 @@
+"""A run's graph: the execution and its steps, the runs that their lessons came from, and their failures."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from hardwon.core import ids
+from hardwon.core.records import Lesson, ToolCall
+from hardwon.journal.run_tree import RunTree, StepTree
+from hardwon.learning.extract import failures_in
+from hardwon.ui.pages.run import heading
+from hardwon.ui.site import Site
+from hardwon.util.formatting import count
+from hardwon.views.listing import need_tree
+
+WIDTH, HEIGHT = 280, 56
+_GAP_ACROSS, _GAP_DOWN = 110, 34
+_BESIDE_A_STEP = 4
+_LEFT, _MIDDLE, _RIGHT = range(3)
+
+
+@dataclass(frozen=True)
+class Box:
+    column: int
+    row: int
+    kind: str
+    title: str
+    text: str
+    link: str | None
+    status: str = ""
+
+    @property
+    def x(self) -> int:
+        return self.column * (WIDTH + _GAP_ACROSS)
+
+    @property
+    def y(self) -> int:
+        return self.row * (HEIGHT + _GAP_DOWN)
+
+
+@dataclass(frozen=True)
+class Arrow:
+    path: str
+    tone: str
+    label: str
+    x: float
+    y: float
+
+
+@dataclass
+class Picture:
+    boxes: list[Box] = field(default_factory=list)
+    arrows: list[Arrow] = field(default_factory=list)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return 3 * WIDTH + 2 * _GAP_ACROSS, max(box.y for box in self.boxes) + HEIGHT
+
+    def add(self, box: Box) -> Box:
+        self.boxes.append(box)
+        return box
+
+    def across(self, left: Box, right: Box, tone: str, label: str) -> None:
+        (x, y), (to_x, to_y) = (left.x + WIDTH, left.y + HEIGHT / 2), (right.x, right.y + HEIGHT / 2)
+        middle = (x + to_x) / 2
+        path = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"
+        self.arrows.append(Arrow(path, tone, label if y == to_y else "", middle, y - 7))
+
+    def down(self, first: Box, second: Box) -> None:
+        """Between steps that are not neighbours, it goes round the side."""
+        between = (box for box in self.boxes if box.column == _MIDDLE and first.row < box.row < second.row)
+        if first.row < second.row and not any(between):
+            path = f"M{first.x + WIDTH / 2} {first.y + HEIGHT}V{second.y}"
+        else:
+            x, y, to_y = first.x, first.y + HEIGHT - 10, second.y + 10
+            bend = x - min(80, 24 + 10 * abs(second.row - first.row))
+            path = f"M{x} {y}C{bend} {y} {bend} {to_y} {x} {to_y}"
+        self.arrows.append(Arrow(path, "flow", "", 0, 0))
+
+
+async def page(site: Site, request: Request) -> Response:
+    run, start = await site.find(request.path_params["id"])
+    about, _ = await heading(site, run, start)
+
+    async def work() -> Picture:
+        return draw(await need_tree(run), about["heirs"])
+
+    ended = bool(about["end"])
+    picture = await site.slow.get(("picture", run.execution, ended, len(about["heirs"])), work, final=ended)
+    return site.render(request, "picture", **about, picture=picture, width=WIDTH, height=HEIGHT)
+
+
+def draw(tree: RunTree, heirs: list[str]) -> Picture:
+    """Items, reviews and sub-chains are folded into the step of the run's own chain that they lie under."""
+    start, picture = tree.start, Picture()
+    status, link = tree.end.status if tree.end else "running", f"/runs/{start.execution}"
+    run = picture.add(Box(_MIDDLE, 0, "run", start.execution, start.request.head, link, status))
+    if origin := start.derived_from:
+        box = Box(_LEFT, 0, "origin", origin, "The run that this one starts from", f"/runs/{origin}")
+        picture.across(picture.add(box), run, "flow", start.derivation or "")
+    derived = [("origin", heir, "A run that starts from this one", f"/runs/{heir}") for heir in heirs]
+    for box in _beside(picture, _RIGHT, 0, derived):
+        picture.across(run, box, "flow", "derived")
+
+    folded: dict[str, list[StepTree]] = {}
+    for step in tree.steps:
+        folded.setdefault(step.frame.partition(".")[0], []).append(step)
+    boxes = {}
+    for frame, steps in folded.items():
+        top, row = steps[0], max(box.row for box in picture.boxes) + 1
+        ending = top.end.status if top.end else "running"
+        boxes[frame] = box = Box(_MIDDLE, row, "step", top.begin.label, _work(steps), f"{link}?at={frame}", ending)
+        picture.add(box)
+        for source in _beside(picture, _LEFT, row, _lessons(steps)):
+            picture.across(source, box, "lesson", "taught")
+        for failure in _beside(picture, _RIGHT, row, _failures(tree, steps)):
+            picture.across(box, failure, "failure", "failed with")
+    for frame, box in boxes.items():
+        for before in [boxes[other] for other in folded[frame][0].begin.follows if other in boxes] or [run]:
+            picture.down(before, box)
+    return picture
+
+
+_Content = tuple[str, str, str, str | None]
+"""A box's kind, title, text and link."""
+
+
+def _beside(picture: Picture, column: int, row: int, contents: Sequence[_Content]) -> list[Box]:
+    if len(contents) > _BESIDE_A_STEP:
+        rest: _Content = ("more", f"and {len(contents) - _BESIDE_A_STEP + 1:,} more", "", None)
+        contents = [*contents[: _BESIDE_A_STEP - 1], rest]
+    return [picture.add(Box(column, row + place, *content)) for place, content in enumerate(contents)]
+
+
+def _work(steps: list[StepTree]) -> str:
+    top, calls = steps[0], [call for step in steps for call in step.calls.values()]
+    if top.end and (top.end.reused_from or top.end.status == "skipped"):
+        return "reused" if top.end.reused_from else "skipped"
+    tools = sum(isinstance(call, ToolCall) for call in calls)
+    figures = {"item": top.begin.items, "model call": len(calls) - tools, "tool call": tools}
+    return ", ".join(count(number, noun) for noun, number in figures.items() if number) or "no calls"
+
+
+def _lessons(steps: list[StepTree]) -> list[_Content]:
+    given: list[Lesson] = [lesson for step in steps for lesson in step.begin.lessons]
+    given += [
+        call.lesson for step in steps for call in step.calls.values() if isinstance(call, ToolCall) and call.lesson
+    ]
+    sources = {lesson.cluster: (lesson.execution_id, lesson.lesson, lesson.cluster) for lesson in given}
+    for approach in filter(None, (step.begin.approach for step in steps)):
+        sources[approach.id] = approach.execution_id, f"What worked: {', '.join(approach.tools)}", ""
+    return [
+        (
+            "lesson",
+            run or "Written by a person",
+            text,
+            f"/runs/{run}" if ids.is_execution_id(run) else f"/failures/{id}",
+        )
+        for run, text, id in sources.values()
+    ]
+
+
+def _failures(tree: RunTree, steps: list[StepTree]) -> list[_Content]:
+    found = [failure for step in steps for failure in failures_in(step.within(tree.start), step)]
+    first = {one.fault.cluster: one.failure for one in reversed(found)}
+    return [
+        ("failure", first[id].type + f" × {times:,}" * (times > 1), first[id].message, f"/failures/{id}")
+        for id, times in Counter(one.fault.cluster for one in found).most_common()
+    ]

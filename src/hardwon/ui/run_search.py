@@ -1,0 +1,124 @@
+"""Finding a page of runs: in the graph, which has indexes, or failing that in the journal."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from hardwon.core import ids
+from hardwon.errors import UsageError
+from hardwon.graph.connection import GraphUnavailable, Row
+from hardwon.graph.graph import Graph
+from hardwon.journal.journal import Journal
+from hardwon.views import listing
+
+_FEW_MATCHES = 3000
+"""Up to here the text index's matches are sorted. With more, reading runs in order soon fills a page."""
+_JOURNAL_READS = 500
+_WARM_UP = 5.0
+_MOST_WORDS = 12
+_FIELDS = ("scope", "chain", "status")
+_OPTIONAL = ("duration", "cost", "derivation", "errorType", "errorMessage")
+
+
+@dataclass(frozen=True)
+class Search:
+    text: str
+    status: str | None
+    scope: str | None
+    chain: str | None
+    since: str
+    before: str | None
+    """The cursor of the last run on the page before."""
+
+    def __post_init__(self) -> None:
+        if self.before and not ids.is_execution_id(self.before.partition("~")[2]):
+            raise UsageError("This address has a damaged `before`. Go back to the newest runs.")
+        if len(self.words) > _MOST_WORDS or len(self.text) > 500:
+            raise UsageError(f"A search takes up to {_MOST_WORDS} words and 500 characters. Shorten it.")
+
+    @property
+    def words(self) -> list[str]:
+        return self.text.lower().split()
+
+
+@dataclass(frozen=True)
+class Found:
+    runs: list[Row]
+    more: str | None
+    """The cursor for the next page."""
+
+
+def cursor(run: Row) -> str:
+    return f"{run['startTime']}~{run['id']}"
+
+
+async def in_graph(graph: Graph, search: Search, limit: int) -> Found:
+    until, _, until_id = (search.before or "9999~").partition("~")
+    field = next((name for name in _FIELDS if getattr(search, name)), "")
+    source, order = ("runs_by_field", "runs_in_field_order") if field else ("runs_by_time", "runs_in_time_order")
+    lucene = " ".join(_clause(word) for word in search.words if any(map(str.isalnum, word)))
+    if lucene and (await graph.run("count_word_matches", search=lucene, limit=_FEW_MATCHES))[0]["count"] < _FEW_MATCHES:
+        source, order = "runs_by_words", "runs_in_time_order"
+    rows = await graph.run_parts(
+        [source, "runs_matching", order, "runs_as_rows"],
+        field,
+        **{name: getattr(search, name) for name in (*_FIELDS, "since", "words")},
+        search=lucene,
+        until=until,
+        until_id=until_id,
+        limit=limit + 1,
+    )
+    runs = [row["run"] for row in rows[:limit]]
+    return Found(runs, cursor(runs[-1]) if len(rows) > limit else None)
+
+
+async def warm_up(graph: Graph) -> None:
+    """Have Neo4j plan the usual searches, which takes far longer than running them."""
+    everything = Search("", None, None, None, "", None)
+    with suppress(GraphUnavailable, TimeoutError):
+        async with asyncio.timeout(_WARM_UP):
+            for change in ({}, {"status": "failed"}, {"scope": "default"}, {"text": "hardwon"}):
+                await in_graph(graph, replace(everything, **change), 1)
+
+
+async def in_journal(journal: Journal, search: Search, limit: int) -> Found:
+    """A page reads only so many runs, so it can come back short and still have a next one."""
+    executions = sorted(await journal.executions(), key=_age, reverse=True)
+    if search.before:
+        last = _age(search.before.partition("~")[2])
+        executions = [execution for execution in executions if _age(execution) < last]
+    runs: list[Row] = []
+    for count, execution in enumerate(executions, 1):
+        if (row := await read_row(journal, execution)) is None:
+            continue
+        if row["startTime"] < search.since:
+            break
+        runs += [row] * _matches(row, search)
+        if (len(runs) == limit or count >= _JOURNAL_READS) and count < len(executions):
+            return Found(runs, cursor(row))
+    return Found(runs, None)
+
+
+async def read_row(journal: Journal, execution: str) -> Row | None:
+    row = await listing.read_row(journal, execution)
+    return row and dict.fromkeys(_OPTIONAL) | row
+
+
+def _clause(word: str) -> str:
+    """A word with punctuation goes in quotes, so that the index splits it as it split the text."""
+    if word.isascii() and word.isalnum():
+        return f"+{word}*"
+    phrase = '"' + re.sub(r'["\\]', " ", word) + '"'
+    return f"+({phrase} {word}*)" if word.isalnum() else f"+{phrase}"
+
+
+def _matches(row: Row, search: Search) -> bool:
+    text = f"{row['userRequest']} {row['errorMessage'] or ''} {row['metadata']}".lower()
+    return all(getattr(search, name) in (None, row[name]) for name in _FIELDS) and all(w in text for w in search.words)
+
+
+def _age(execution: str) -> tuple[int, str]:
+    return ids.started_ms(execution), execution

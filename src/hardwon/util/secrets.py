@@ -1,0 +1,72 @@
+"""Finding the secrets among a process's settings, and removing them from text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote, unquote
+
+from hardwon.util.text import well_formed
+
+REDACTED = "[redacted]"
+
+_HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
+_SECRET_NAME = re.compile(
+    r"(PASSWORD|PASSWD|_PASS|_PAT|SECRET|TOKEN|AUTHORIZATION|(API|ACCESS|PRIVATE|SECRET)[_-]?KEY)(_BASE|_\d+)?$", re.I
+)
+_WORDS = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_-]+|\d+")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]{0,256}:([^/\s@]{1,1024})@")
+_URL_KEY = re.compile(
+    r"[?&](?:key|sig|[\w-]{0,40}(?:(?:api|access|subscription)[_-]?key|token|secret|password))=([^&#\s]{1,2048})", re.I
+)
+_LOGIN_HEADER = re.compile("auth|key|token|secret|honeycomb-team", re.IGNORECASE)
+# Providers echo a rejected key with its middle starred out.
+_KEY_SHAPE = re.compile(r"\b(?:sk-|Bearer )(?=[\w*.-]{0,200}[\d*])[\w*.-]{8,}")
+
+
+def secrets_in(environment: Mapping[str, str]) -> set[str]:
+    """Return the values of variables that are named like secrets, and the logins in URLs and headers."""
+    named = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
+    # SORT_KEY=created_at is no secret, so a plain …_KEY counts only if its value looks like one.
+    keys = [value for name, value in environment.items() if name.upper().endswith("_KEY")]
+    named |= {key for key in keys if len(key) >= 16 and not re.fullmatch(r"([a-z]+\d?[_./-]?)++|[A-Z_]+", key)}
+    urls = [value for value in environment.values() if "://" in value]
+    quoted = {found for url in urls for part in (_URL_LOGIN, _URL_KEY) for found in part.findall(url)}
+    for lists in (value for name, value in environment.items() if re.fullmatch(r"(OTEL|OPENAI)_.*_HEADERS", name)):
+        headers = re.findall(r"([^=:,\n]+)[=:]([^,\n]+)", lists)
+        quoted |= {value.strip() for name, value in headers if _LOGIN_HEADER.search(name)}
+    found = named | quoted | set(map(unquote, quoted))
+    return found | {secret.removeprefix("Bearer ") for secret in found}
+
+
+class Scrubber:
+    """Removes known secrets from text and makes it well formed."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        values = {secret.strip() for secret in secrets}
+        forms = {form for value in values if len(value) >= 6 for form in (value, quote(well_formed(value), ""))}
+        self._all = sorted(forms, key=len, reverse=True)
+        # A stand-in such as "not-needed" or "password" is also a word, and removing it would corrupt answers.
+        self._unmistakable = [
+            secret for secret in self._all if len(secret) >= 16 or (len(secret) >= 8 and not _WORDS.fullmatch(secret))
+        ]
+
+    def __call__(self, text: str) -> str:
+        return _remove(self._unmistakable, text)
+
+    def so_far(self, text: str) -> str:
+        """Scrub text that is still being written, and hold back an end that a secret starts with."""
+        text = self(text.rstrip(_HIGH_SURROGATES))
+        starts = (n for secret in self._unmistakable for n in range(1, len(secret)) if text.endswith(secret[:n]))
+        return text[: len(text) - max(starts, default=0)]
+
+    def error(self, text: str) -> str:
+        """Scrub an error or a log line, where anything that looks like a key can go too."""
+        text = _KEY_SHAPE.sub(REDACTED, _remove(self._all, text))
+        return _URL_LOGIN.sub(f"{REDACTED}@", text)
+
+
+def _remove(secrets: list[str], text: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, REDACTED)
+    return well_formed(text)

@@ -1,0 +1,54 @@
+"""Keeping a worker on the wrong store off a project's queue, where it would begin runs that no other can serve."""
+
+from __future__ import annotations
+
+import uuid
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.activities.runtime import Runtime
+from hardwon.core import payloads, queues
+from hardwon.errors import UsageError
+from hardwon.temporal import lookup
+
+_PING = timedelta(seconds=3)
+
+
+async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
+    """A project may move to another store once nothing uses the old one."""
+    journal = runtime.journal
+    store, reason = await journal.identity(), None
+    try:
+        schedule = await client.get_schedule_handle(queues.cleanup_schedule(journal.project)).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return
+    # The schedule runs on the housekeeping queue of the last worker that started, which names its store.
+    theirs = getattr(schedule.schedule.action, "task_queue", "")
+    if theirs.startswith(queues.housekeeping_prefix(store)):
+        return
+    async for run in client.list_workflows(lookup.RUNNING_CHAINS):
+        facts = await lookup.facts(run)
+        if run.task_queue == queue and facts.get("store", store) != store:
+            reason = f"{facts['execution']} is under way in another store. Let it end, or terminate it in Temporal."
+            break
+    if reason is None and await _is_served(client, theirs):
+        reason = "its other workers use another store. To move the project, stop them first."
+    if reason:
+        raise UsageError(
+            f"This worker's journal ({journal.store.location}) is not that of project {journal.project}: {reason}\n"
+            "Give all of a project's workers and clients the same HARDWON_STORE."
+        )
+
+
+async def _is_served(client: Client, queue: str) -> bool:
+    try:
+        await client.execute_workflow(
+            payloads.PING_WORKFLOW, id=f"hardwon-ping-{uuid.uuid4()}", task_queue=queue, execution_timeout=_PING
+        )
+    except WorkflowFailureError:
+        return False
+    return True

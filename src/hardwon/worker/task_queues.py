@@ -1,0 +1,98 @@
+"""Serving task queues."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from hardwon.activities.definitions import Activities
+from hardwon.errors import HardwonError
+from hardwon.llm.endpoint import load_client_library
+from hardwon.worker import housekeeping, signals
+from hardwon.workflows.chain import ChainWorkflow
+from hardwon.workflows.maintenance import CleanupWorkflow, PingWorkflow
+from hardwon.workflows.sync import SyncWorkflow
+
+T = TypeVar("T")
+
+_WORKFLOW_TASKS = 5
+"""With more, a busy worker is handed activities faster than the SDK starts them, and they time out in its queue."""
+_SHUTDOWN = 0.8
+"""Seconds that a worker gets to stop once its activities are cancelled."""
+
+
+def workflow_runner() -> SandboxedWorkflowRunner:
+    """Our modules keep no state, so the sandbox need not import them again for every run."""
+    return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon"))
+
+
+class Serving:
+    def __init__(self, tasks: Sequence[asyncio.Task[None]]) -> None:
+        self._tasks = tasks
+
+    async def until(self, work: Awaitable[T]) -> T:
+        """Wait for something, unless a worker fails first."""
+        waiting = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([waiting, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
+            if waiting.done():
+                return waiting.result()
+        finally:
+            waiting.cancel()
+        error = next(task.exception() for task in self._tasks if task.done())
+        raise HardwonError(f"The worker stopped: {error}. Check Temporal, then start it again.") from error
+
+
+@asynccontextmanager
+async def serve(
+    client: Client, activities: Activities, queue: str | None, *, keep_house: bool, drain: float = 0
+) -> AsyncIterator[Serving]:
+    """Serve chains on a queue. On leaving, calls under way get `drain` seconds to finish."""
+    runtime = activities.runtime
+    load_client_library()
+
+    def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
+        return Worker(
+            client,
+            task_queue=queue,
+            workflows=workflows,
+            activities=functions,
+            workflow_runner=workflow_runner(),
+            max_concurrent_activities=slots,
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
+            max_cached_workflows=max(slots, 100),
+            # Any shorter, and a busy worker loses its tasks and must read their histories again.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+            max_heartbeat_throttle_interval=timedelta(seconds=1),
+            graceful_shutdown_timeout=timedelta(seconds=drain),
+        )
+
+    slots = runtime.settings.file.worker.concurrency
+    workers = [worker(queue, [ChainWorkflow], activities.for_chains(), slots)] if queue else []
+    chores = [asyncio.create_task(signals.keep_delivering(client, runtime))]
+    if keep_house:
+        queues = {runtime.housekeeping_queue, *(sink.queue for sink in runtime.projections.values())}
+        workers += [
+            worker(name, [SyncWorkflow, CleanupWorkflow, PingWorkflow], activities.for_housekeeping(), 8)
+            for name in queues
+        ]
+        chores.append(asyncio.create_task(housekeeping.keep_reconciling(client, runtime)))
+        if runtime.memory:
+            chores.append(asyncio.create_task(housekeeping.keep_embedding(runtime.memory.index)))
+    tasks = [asyncio.create_task(worker.run()) for worker in workers]
+    try:
+        yield Serving(tasks)
+    finally:
+        deadline = time.monotonic() + drain
+        for chore in chores:
+            chore.cancel()
+        await asyncio.wait([asyncio.create_task(worker.shutdown()) for worker in workers], timeout=drain + _SHUTDOWN)
+        await activities.flights.drain(deadline - time.monotonic())

@@ -1,0 +1,27 @@
+"""The workflows that look after a project: cleanup, and a ping that shows whether a queue has a worker."""
+
+from __future__ import annotations
+
+from temporalio import workflow
+
+from hardwon.core import payloads
+from hardwon.workflows import activity_options
+
+
+@workflow.defn(name=payloads.CLEANUP_WORKFLOW, failure_exception_types=activity_options.UNDECODABLE)
+class CleanupWorkflow:
+    @workflow.run
+    async def run(self, retention: payloads.Retention, carried: payloads.Pruning | None) -> payloads.Pruned:
+        progress = carried or payloads.Pruning(retention, workflow.time())
+        while not progress.done:
+            if workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(args=[retention, progress])
+            progress = await activity_options.start(payloads.PRUNE, progress, payloads.Pruning)
+        return progress.counts
+
+
+@workflow.defn(name=payloads.PING_WORKFLOW)
+class PingWorkflow:
+    @workflow.run
+    async def run(self) -> None:
+        """Temporal's list of pollers would not do: a worker stays on it for minutes after it dies."""
