@@ -10,6 +10,7 @@ from hardwon.client.inputs import build_input
 from hardwon.core import evals, ids
 from hardwon.core.inputs import VERBATIM, read_input
 from hardwon.core.payloads import Pruning, Retention
+from hardwon.core.position import RUN_END
 from hardwon.core.records import EventPage, Mark, RunEnd, Text, Usage, WrittenLesson
 from hardwon.erasure import retention
 from hardwon.errors import UsageError
@@ -109,7 +110,7 @@ async def test_the_largest_values_are_read_once_for_all_items(reopen, execution,
     for _ in range(3):
         await asyncio.gather(*(run.value(text) for text in texts * 20))
     assert reads == dict.fromkeys(sizes, 1)
-    await run.claim(ids.RUN_END, RunEnd(time=0, status="completed", usage=Usage(), steps=0))
+    await run.claim(RUN_END, RunEnd(time=0, status="completed", usage=Usage(), steps=0))
     await run.value(texts[0])
     assert reads[limits.RESULT] == 2, "the run's end frees them"
 
@@ -134,7 +135,7 @@ async def test_age_counts_from_the_end(reopen):
     journal, now = reopen(), time.time()
     waited, old, damaged = (ids.execution_id(now - 100 * DAY, seed) for seed in "abc")
     for execution, ended in ((waited, now - DAY), (old, now - 31 * DAY)):
-        await journal.run(execution).put(ids.RUN_END, RunEnd(time=ended, status="completed", usage=Usage(), steps=0))
+        await journal.run(execution).put(RUN_END, RunEnd(time=ended, status="completed", usage=Usage(), steps=0))
     await journal.store.create(f"p/runs/{damaged}/end", b"{")
     long_eval = EvalJournal(journal, waited.replace("exec", "eval"))
     await long_eval.end(evals.EvalEnd(time=now - DAY, status="completed"))

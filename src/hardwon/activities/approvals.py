@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
 from hardwon.core.call_identity import as_json
+from hardwon.core.position import Position
 from hardwon.core.records import Ask, Decision, RunStart, StepBegin
 from hardwon.journal.journal import RunJournal
 
@@ -29,14 +30,14 @@ class Request:
     decision: Decision | None
 
 
-async def latest_request(run: RunJournal, position: str) -> Request | None:
+async def latest_request(run: RunJournal, position: Position) -> Request | None:
     """Return the newest request for approval of a call. A call is asked about again if its tool has changed."""
     latest = None
     for number in count():
-        name = ids.approval_request(position, number)
-        if (asked := await run.get(ids.ask(name), Ask)) is None:
+        name = position.approval_request(number)
+        if (asked := await run.get(name.ask, Ask)) is None:
             break
-        latest = Request(number, asked, await run.get(ids.decision(name), Decision))
+        latest = Request(number, asked, await run.get(name.decision, Decision))
     return latest
 
 
@@ -53,7 +54,7 @@ def with_shown_values(sent: Any, now: Any, shown: Any) -> Any:
 async def ask(
     run: RunJournal,
     start: RunStart,
-    position: str,
+    position: Position,
     begin: StepBegin,
     tool: str | None,
     arguments: Mapping[str, Any],
@@ -69,7 +70,7 @@ async def ask(
         arguments=await run.keep_value(as_json(arguments)),
         warning=warning,
     )
-    return (await run.put(ids.ask(position), request)).until
+    return (await run.put(position.ask, request)).until
 
 
 async def decide(run: RunJournal, request: payloads.Decide) -> bool:
@@ -79,4 +80,4 @@ async def decide(run: RunJournal, request: payloads.Decide) -> bool:
         decision = Decision(time=time.time(), status=status, by=answer.by, reason=answer.reason)  # type: ignore[arg-type]
     else:
         decision = Decision(time=time.time(), status="withdrawn" if request.withdrawn else "timed out")
-    return (await run.put(ids.decision(request.position), decision)).failure is None
+    return (await run.put(request.position.decision, decision)).failure is None

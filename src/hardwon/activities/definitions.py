@@ -15,7 +15,9 @@ from temporalio.service import RPCError
 from hardwon.activities import approvals, model_calls, reviews, runs, steps, tool_calls
 from hardwon.activities.inflight import InFlightCalls
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Position
 from hardwon.erasure import retention
 from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphUnavailable
@@ -67,13 +69,13 @@ class Activities:
     @activity.defn(name=payloads.CALL_MODEL)
     async def call_model(self, at: payloads.CallModel) -> payloads.Turn:
         async with self._working_on(at.run, calling=True) as run:
-            key = ids.call_id(run.execution, ids.model_call(at.frame, at.turn))
+            key = at.frame.model_call(at.turn).node_id(run.execution)
             return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, at))
 
     @activity.defn(name=payloads.CALL_TOOL)
     async def call_tool(self, at: payloads.PositionRef) -> payloads.ToolCallResult:
         async with self._working_on(at.run, calling=True) as run:
-            key = ids.call_id(run.execution, at.position)
+            key = at.position.node_id(run.execution)
             return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, at.position))
 
     @activity.defn(name=payloads.JUDGE)
@@ -103,7 +105,8 @@ class Activities:
             if (projection := self.runtime.projections.get(request.sink)) is None:
                 return False
             try:
-                await projection.project(run, request.positions)
+                positions = None if request.positions is None else [*map(Position, request.positions)]
+                await projection.project(run, positions)
             except (JournalDamaged, RunErased) as error:
                 log.warning("%s", error)  # trying again would not help
             except HardwonError as error:
@@ -131,7 +134,7 @@ class Activities:
             if run.store != await journal.identity():
                 raise runs.wrong_store(journal, run.execution)
             if calling and self.runtime.closing:
-                raise ApplicationError("The run is cancelled.", type="Cancelled", non_retryable=True)
+                raise ApplicationError("The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True)
             yield journal.run(run.execution)
 
     @asynccontextmanager
@@ -147,7 +150,7 @@ class Activities:
             # The message enters Temporal's history. Its cause does not, as that is not scrubbed.
             raise ApplicationError(
                 self.runtime.journal.scrub.error(str(error)[:4000]),
-                type="BadInput" if isinstance(error, UsageError) else type(error).__name__,
+                type=FailureKind.BAD_INPUT if isinstance(error, UsageError) else type(error).__name__,
                 non_retryable=not isinstance(error, StoreUnavailable | GraphUnavailable | RPCError | MemoryError),
             ) from None
         finally:

@@ -12,6 +12,7 @@ from typing import Any
 
 from hardwon.core import ids
 from hardwon.core.call_identity import CallIdentity
+from hardwon.core.position import RUN_START, Kind, Position
 from hardwon.core.records import (
     Attempt,
     Derivation,
@@ -57,38 +58,42 @@ async def join_family(
 
 async def identify(
     run: RunJournal,
-    position: str,
+    position: Position,
     name: str,
     sent: Mapping[str, Any],
     tool: AnyTool | None,
     validated: Mapping[str, Any] | None = None,
 ) -> CallIdentity:
     """Return the identity of the call at a position."""
-    begin = await run.need(ids.begin(ids.owner(position) or ""), StepBegin)
+    begin = await run.need(position.frame.begin, StepBegin)
     inputs = await trusted_inputs(run, position)
     context = ids.digest(begin.scope, inputs.blob or inputs.head)
     return CallIdentity(name, sent, validated, context, reads_context=bool(tool and tool.context_parameters))
 
 
-async def trusted_inputs(run: RunJournal, position: str) -> Text:
+async def trusted_inputs(run: RunJournal, position: Position) -> Text:
     """Return the inputs of the nearest chain that a step started. Those of a called chain are a model's choice."""
-    trusted = (ids.owner(position) or "").partition(".t")[0]
-    for above in ids.ancestors(trusted):
-        if inputs := (await run.need(ids.begin(above), StepBegin)).inputs:
+    for above in position.before_calls.ancestors:
+        if inputs := (await run.need(above.begin, StepBegin)).inputs:
             return inputs
     return (await run.start()).inputs
 
 
-def own_key(start: RunStart, author: str | None, position: str, call: CallIdentity) -> str:
+def own_key(start: RunStart, author: str | None, position: Position, call: CallIdentity) -> str:
     """Return a call's idempotency key within its branch. `author` is the run that asked for it, if that was another."""
-    inherited = start.keys.get(ids.digest(ids.owner(position), call.tool, json.dumps(call.sent, sort_keys=True)))
+    inherited = start.keys.get(ids.digest(position.frame, call.tool, json.dumps(call.sent, sort_keys=True)))
     return inherited or ids.digest(author or start.execution, position)
+
+
+def detach_name(step: str) -> str:
+    """Return the name under which a step that detaches a chain is recorded, as a tool is under its own."""
+    return f"step {step}"
 
 
 def guarded_names(start: RunStart, tools: Tools) -> set[str]:
     """Return the names under which this run could record a start: the tools, and the steps that detach a chain."""
     steps = [step for chain in (start.chain, *start.chains.values()) for step in chain.steps]
-    return {*tools, *(ids.detaching(step.name) for step in steps if step.detach)}
+    return {*tools, *(detach_name(step.name) for step in steps if step.detach)}
 
 
 async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Tools) -> None:
@@ -97,34 +102,34 @@ async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Too
         await family.record_start(name, tree.start.derived_from)
     for step in tree.steps:
         if step.begin.step.shape == "detach" and step.begin.inputs and not step.begin.reused_from:
-            await family.record_start(ids.detaching(step.begin.step.name))
+            await family.record_start(detach_name(step.begin.step.name))
         for position, call in step.calls.items():
             if isinstance(call, ToolCall) and call.name in tree.start.tools:
                 await _record_call(family, run, tree.start, step, position, call, tools)
-    for name in await run.names():
-        if name.startswith(ids.UNKNOWN_OUTCOME):
-            await _record_old_unknown(family, run, (await run.need(name, UnknownOutcome)).position, tools)
+    for name in await run.positions():
+        if name.kind is Kind.UNKNOWN_OUTCOME:
+            await _record_old_unknown(family, run, Position((await run.need(name, UnknownOutcome)).position), tools)
 
 
 async def _record_call(
-    family: Family, run: RunJournal, start: RunStart, step: StepTree, position: str, call: ToolCall, tools: Tools
+    family: Family, run: RunJournal, start: RunStart, step: StepTree, position: Position, call: ToolCall, tools: Tools
 ) -> None:
     if call.reused_from and start.lineage:
         return  # entered when it was copied
     spec, tool = start.tools[call.name], tools.get(call.name)
     if not spec.idempotent or (tool and not tool.spec.idempotent):
-        if call.reused_from or await run.get(ids.attempt(position, 0), Attempt):
+        if call.reused_from or await run.get(position.attempt(0), Attempt):
             await family.record_start(call.name)
     elif tool and tool.context_parameters:
         identity = CallIdentity(call.name, await run.value(call.arguments))
-        asker = step.calls.get(position.rpartition(".")[0], step.begin)
+        asker = step.calls.get(position.parent, step.begin)
         await family.idempotency_key(step.frame, identity, own_key(start, asker.reused_from, position, identity))
 
 
-async def _record_old_unknown(family: Family, run: RunJournal, position: str, tools: Tools) -> None:
+async def _record_old_unknown(family: Family, run: RunJournal, position: Position, tools: Tools) -> None:
     """Release 0.1 kept an unknown outcome in the run. A retry copied that note, and not always the call."""
     source: RunJournal | None = run
-    while source and (start := await source.get(ids.RUN_START, RunStart)):
+    while source and (start := await source.get(RUN_START, RunStart)):
         if (call := await source.get(position, ToolCall)) and (spec := start.tools.get(call.name)):
             sent = await source.value(call.arguments)
             await family.record_unknown(await identify(source, position, call.name, sent, tools.get(call.name)), spec)
@@ -140,7 +145,7 @@ async def _record_relatives(run: RunJournal, tools: Tools) -> None:
         if tree is None or tree.start.lineage:
             continue
         await _record_run(Family(run.journal, await _lineage(relative, tree.start)), relative, tree, tools)
-        linked = {*ids.derived_in(await relative.names()), tree.start.derived_from or relative.execution}
+        linked = {*await relative.derived_runs(), tree.start.derived_from or relative.execution}
         pending += linked - seen
         seen |= linked
 
@@ -153,7 +158,7 @@ async def _lineage(run: RunJournal, start: RunStart) -> Lineage:
     while ancestor and ancestor.lineage is None and ancestor.derived_from and ancestor.derivation:
         derived.append((ancestor.derivation, ancestor.execution))
         oldest = ancestor.derived_from
-        ancestor = await run.journal.run(oldest).get(ids.RUN_START, RunStart)
+        ancestor = await run.journal.run(oldest).get(RUN_START, RunStart)
     lineage = ancestor.lineage if ancestor and ancestor.lineage else Lineage.first(oldest)
     for derivation, execution in reversed(derived):
         lineage = lineage.derive(derivation, execution)

@@ -11,9 +11,10 @@ from hardwon import limits
 from hardwon.activities import steps
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.streaming import DeltaWriter
-from hardwon.agent.conversation import COPIED
 from hardwon.agent.response import ParsedResponse, Reply, parse_response, typed
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Position
 from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Unchecked, Usage
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
@@ -41,18 +42,18 @@ _NOTICE = (
 async def call(runtime: Runtime, run: RunJournal, at: payloads.CallModel) -> payloads.Turn:
     turn = await _made(runtime, run, at)
     # Nothing is left for the workflow to decide, so this saves it an activity for each agent.
-    if turn.answered and not (await run.need(ids.begin(at.frame), StepBegin)).step.check:
+    if turn.answered and not (await run.need(at.frame.begin, StepBegin)).step.check:
         turn.closed = await steps.end(run, payloads.EndStep(at.run, at.frame, at.turn))
     return turn
 
 
 async def _made(runtime: Runtime, run: RunJournal, at: payloads.CallModel) -> payloads.Turn:
-    position = ids.model_call(at.frame, at.turn)
+    position = at.frame.model_call(at.turn)
     while True:
         found = await attempts.wait_for_result_or_slot(run, position, ModelCall, runtime.owner, repeatable=True)
         if isinstance(found, ModelCall):
             return await _turn(run, at, found)
-        if found.number and (paid := await run.get(ids.unchecked(position), Unchecked)):
+        if found.number and (paid := await run.get(position.unchecked, Unchecked)):
             return await _check(runtime, run, at, paid)
         if turn := await _ModelCall(runtime, run, at, position).attempt(found):
             return turn
@@ -60,7 +61,7 @@ async def _made(runtime: Runtime, run: RunJournal, at: payloads.CallModel) -> pa
 
 async def _check(runtime: Runtime, run: RunJournal, at: payloads.CallModel, paid: Unchecked) -> payloads.Turn:
     """Hold an answer that is in the journal to its step's schema, and record the call."""
-    schema = (await run.need(ids.begin(at.frame), StepBegin)).step.output_schema
+    schema = (await run.need(at.frame.begin, StepBegin)).step.output_schema
     assert schema is not None and paid.call.answer
     json_schema.require_validators([schema])
     unchecked = ParsedResponse(await run.text(paid.said), answer=await run.text(paid.call.answer))
@@ -68,7 +69,7 @@ async def _check(runtime: Runtime, run: RunJournal, at: payloads.CallModel, paid
     async def record() -> ModelCall:
         meaning = await pool.off_loop(lambda: typed(unchecked, schema, at.misses), run.execution)
         entry = paid.call.model_copy(update=await _meaning_fields(runtime, run, meaning))
-        return await run.put(ids.model_call(at.frame, at.turn), entry)
+        return await run.put(at.frame.model_call(at.turn), entry)
 
     recording = asyncio.create_task(record())
     try:
@@ -94,7 +95,7 @@ async def _meaning_fields(runtime: Runtime, run: RunJournal, meaning: ParsedResp
 
 
 class _ModelCall:
-    def __init__(self, runtime: Runtime, run: RunJournal, at: payloads.CallModel, position: str) -> None:
+    def __init__(self, runtime: Runtime, run: RunJournal, at: payloads.CallModel, position: Position) -> None:
         self._runtime = runtime
         self._run = run
         self._at = at
@@ -128,7 +129,7 @@ class _ModelCall:
             if not await attempts.begin(self._run, self._position, opening, self._runtime.owner, model.timeout):
                 return None
             final = conversation.begin.final and step.check is None
-            teller = DeltaWriter(self._run, ids.attempt(self._position, opening.number), final)
+            teller = DeltaWriter(self._run, self._position.attempt(opening.number), final)
             try:
                 reply = await self._ask(question, endpoint, teller)
             except Transient as error:
@@ -143,7 +144,7 @@ class _ModelCall:
         if step.output_schema is None or meaning.answer is None:
             return await self._record(question, **fields)
         paid = Unchecked(call=self._entry(question, **fields), said=await self._run.keep(meaning.said))
-        return await _check(self._runtime, self._run, at, await self._run.put(ids.unchecked(self._position), paid))
+        return await _check(self._runtime, self._run, at, await self._run.put(self._position.unchecked, paid))
 
     async def _ask(self, question: RequestBuilder, endpoint: Endpoint, teller: DeltaWriter) -> Reply:
         def answer_so_far() -> str:
@@ -169,11 +170,11 @@ class _ModelCall:
             try:
                 endpoint = self._runtime.endpoints.get(model)
             except UsageError as error:
-                obstacles.append(Transient("ModelNotConfigured", str(error)))
+                obstacles.append(Transient(FailureKind.MODEL_NOT_CONFIGURED, str(error)))
                 continue
             if (blocked := endpoint.breaker.blocked_for()) is None:
                 return model, endpoint, None
-            obstacles.append(Transient("ProviderDown", endpoint.breaker.reason, blocked))
+            obstacles.append(Transient(FailureKind.PROVIDER_DOWN, endpoint.breaker.reason, blocked))
         return preferred, None, min(obstacles, key=lambda obstacle: obstacle.retry_after or 0)
 
     async def _schedule_retry(self, question: RequestBuilder, error: Transient, *, soon: bool = False) -> payloads.Turn:
@@ -229,12 +230,12 @@ async def _turn(run: RunJournal, at: payloads.CallModel, entry: ModelCall) -> pa
     turn = payloads.Turn(len(entry.calls), not entry.calls and entry.feedback is None, entry.answer is not None)
     if entry.reused_from:
         return turn
-    usage, turn.void = entry.usage, entry.failure is not None and entry.failure.type == COPIED
+    usage, turn.void = entry.usage, entry.failure is not None and entry.failure.type == FailureKind.COPIED_FROM_LESSON
     turn.input_tokens, turn.output_tokens = usage.input_tokens, usage.output_tokens
     if usage.cost is None and not usage.total_tokens:
         # A server that reports no usage must not be a way round the budget.
         usage = Usage(input_tokens=entry.request_bytes // 3, output_tokens=entry.content.size // 3)
-        step = (await run.need(ids.begin(at.frame), StepBegin)).step
+        step = (await run.need(at.frame.begin, StepBegin)).step
         usage = usage.model_copy(update={"cost": prices.cost((await run.start()).models[step.model or ""], usage)})
     turn.charged, turn.cost = usage.total_tokens, usage.cost or 0
     return turn

@@ -8,7 +8,7 @@ from typing import Any
 
 from hardwon import limits
 from hardwon.agent.conversation import CALLS_REF, TASK_REF
-from hardwon.core import ids
+from hardwon.core.position import Kind, Position
 from hardwon.core.records import Page, StepBegin, ToolCall
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import read_exchange
@@ -16,7 +16,7 @@ from hardwon.tools.definition import BadArguments
 from hardwon.util.text import shorten
 
 
-async def read_page(run: RunJournal, frame: str, turn: int, arguments: Mapping[str, Any]) -> tuple[str, Page]:
+async def read_page(run: RunJournal, frame: Position, turn: int, arguments: Mapping[str, Any]) -> tuple[str, Page]:
     ref, offset = str(arguments.get("ref")), str(arguments.get("offset", 0))
     text = await _text(run, frame, turn, ref)
     if not re.fullmatch(r"\d{1,12}", offset) or int(offset) >= len(text):
@@ -24,8 +24,8 @@ async def read_page(run: RunJournal, frame: str, turn: int, arguments: Mapping[s
     return text[int(offset) : int(offset) + limits.HEAD], Page(ref=ref, offset=int(offset), total=len(text))
 
 
-async def _text(run: RunJournal, frame: str, turn: int, ref: str) -> str:
-    begin = await run.need(ids.begin(frame), StepBegin)
+async def _text(run: RunJournal, frame: Position, turn: int, ref: str) -> str:
+    begin = await run.need(frame.begin, StepBegin)
     tasks = {TASK_REF: begin.task} | {f"{TASK_REF}{at}": task for at, task in begin.asked_before.items()}
     if ref in tasks:
         return await run.text(tasks[ref])
@@ -37,6 +37,7 @@ async def _text(run: RunJournal, frame: str, turn: int, ref: str) -> str:
             for exchange in exchanges
             for index, call in enumerate(exchange.results)
         )
-    if re.fullmatch(r"t\d{1,6}\.c\d{1,3}", ref) and (call := await run.get(f"{frame}.{ref}", ToolCall)):
+    named = frame.below(ref)
+    if named and named.kind is Kind.TOOL_CALL and named.frame == frame and (call := await run.get(named, ToolCall)):
         return await run.text(call.output)
     raise BadArguments(f"There is no text with the ref {shorten(ref, 40)!r}.")

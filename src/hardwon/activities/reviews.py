@@ -8,28 +8,29 @@ from typing import Any
 from hardwon.activities.step_context import output_of
 from hardwon.agent import prompts
 from hardwon.chains import templates
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Position
 from hardwon.core.records import Failure, StepEnd, Verdict
 from hardwon.journal.journal import RunJournal
 
 _LONGEST = 4000
 
 
-async def judge(run: RunJournal, reviewer: str) -> payloads.ReviewResult:
-    frame, _, turn = ids.split_frame(reviewer)
-    position = ids.verdict(frame, turn)
+async def judge(run: RunJournal, reviewer: Position) -> payloads.ReviewResult:
+    position = reviewer.parent_frame.verdict(reviewer.turn)
     verdict = await run.get(position, Verdict) or await run.put(position, await _verdict(run, reviewer))
     return payloads.ReviewResult(sent_back=verdict.feedback is not None, reused=bool(verdict.reused_from))
 
 
-async def _verdict(run: RunJournal, reviewer: str) -> Verdict:
-    end = await run.need(ids.end(reviewer), StepEnd)
+async def _verdict(run: RunJournal, reviewer: Position) -> Verdict:
+    end = await run.need(reviewer.end, StepEnd)
     if end.failure:
         message = f"The check could not be made. {end.failure.message}"
         return Verdict(time=time.time(), failure=end.failure.model_copy(update={"message": message}))
     if (reasons := _objections(await output_of(run, end))) is None:
         return Verdict(time=time.time())
-    failure = Failure(type="ReviewRejected", message=reasons[:_LONGEST])
+    failure = Failure(type=FailureKind.REVIEW_REJECTED, message=reasons[:_LONGEST])
     return Verdict(time=time.time(), failure=failure, feedback=prompts.render("rejected", reasons=failure.message))
 
 

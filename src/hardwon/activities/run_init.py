@@ -9,9 +9,9 @@ from typing import Any
 from hardwon.activities import families, snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.chains import lint
-from hardwon.core import ids
 from hardwon.core.chain import Chain
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput
+from hardwon.core.position import RETRIED, ROOT, RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retried, RunEnd, RunStart, ToolCall
 from hardwon.core.validation import refusal
 from hardwon.errors import UsageError, suggest
@@ -96,7 +96,7 @@ class RunInitializer:
         fields = await self._finish_copy(copier, "retry")
         # Two retries of one run would each make the calls that it had not reached. The claim comes after the
         # copying, so that a retry which is stopped during that does not use it up.
-        heir = await copier.origin.put(ids.RETRIED, Retried(execution=copier.target.execution))
+        heir = await copier.origin.put(RETRIED, Retried(execution=copier.target.execution))
         if heir.execution != copier.target.execution:
             raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
         return fields | {"digest": copier.tree.start.digest, "keys": copier.tree.start.keys}
@@ -121,7 +121,7 @@ class RunInitializer:
         origin, execution = copier.origin, copier.target.execution
         lineage = await families.join_family(origin, copier.tree, execution, derivation, self.tools, repeat=repeat)
         # Erasing a run removes its start first. While the start is there, nothing was missing from the copy.
-        if await origin.get(ids.RUN_START, RunStart, fresh=True) is None:
+        if await origin.get(RUN_START, RunStart, fresh=True) is None:
             raise UsageError(f"{origin.execution} was erased while it was being copied. Start a new run.")
         return {"derived_from": origin.execution, "derivation": derivation, "lineage": lineage}
 
@@ -147,7 +147,7 @@ class RunInitializer:
         chain = await pool.off_loop(lambda: _changed(chain, given, index, redone))
         chains = {name: _with_model(other, given.model) for name, other in chains.items()}
         resolved = snapshot.of_chains(chain, chains, began.budget, self.settings, self.tools)
-        step = next((step for step in tree.steps if step.frame == ids.step("", index) and index in same), None)
+        step = next((step for step in tree.steps if step.frame == ROOT.step(index) and index in same), None)
         return _ForkPoint(resolved, reused, step, *_cut(step, given))
 
     def _again(self, began: RunStart, model: str | None) -> Snapshot:
@@ -156,9 +156,9 @@ class RunInitializer:
 
     async def _ended(self, execution: str, done: str, *statuses: str) -> RunStart:
         run = self.journal.run(execution)
-        if (began := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
+        if (began := await run.get(RUN_START, RunStart, fresh=True)) is None:
             raise UsageError(f"{execution} is not in this project's journal, so it cannot be {done}. Run it anew.")
-        if (ended := await run.get(ids.RUN_END, RunEnd)) is None:
+        if (ended := await run.get(RUN_END, RunEnd)) is None:
             raise UsageError(f"{execution} has not ended, so it cannot be {done}. Wait for it, or resume or cancel it.")
         if ended.failure and ended.failure.type == DAMAGED:
             raise UsageError(f"The journal of {execution} is damaged, so it cannot be {done}. Start a new run.")
@@ -171,7 +171,7 @@ class RunInitializer:
         origin = self.journal.run(execution)
         if (tree := await read_tree(origin)) is None:
             raise UsageError(f"{execution} has just been erased. Start a new run.")
-        await origin.claim(ids.derived(target.execution), Mark())
+        await origin.claim(Position.derived(target.execution), Mark())
         return Copier(origin, target, tree)
 
 
@@ -181,7 +181,7 @@ class _ForkPoint:
     reused: set[int]
     step: StepTree | None
     turns: int
-    edited: str | None
+    edited: Position | None
 
 
 def _with_model(chain: Chain, model: str | None) -> Chain:
@@ -200,7 +200,7 @@ def _changed(chain: Chain, given: ForkInput, index: int, redone: set[int]) -> Ch
     return chain
 
 
-def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, str | None]:
+def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, Position | None]:
     """Return how many of the step's turns are reused, and the call whose result is replaced."""
     handed = step.begin.asked_at if step else 0
     if given.turn is None and given.result is None:
@@ -213,9 +213,9 @@ def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, str | None]:
     if given.result is None:
         return handed + (given.turn or 1) - 1, None
     made = [
-        (at, where[1] - handed + 1, where[2] + 1)  # the turn and the call, as --turn and --call count them
+        (at, at.turn - handed + 1, at.number + 1)  # the turn and the call, as --turn and --call count them
         for at in step.calls
-        if (where := ids.split_call(at)) and where[2] is not None and where[1] >= handed
+        if at.kind is Kind.TOOL_CALL and at.turn >= handed
     ]
     fitting = [(at, turn) for at, turn, call in made if given.turn in (None, turn) and given.call in (None, call)]
     if len(fitting) != 1:

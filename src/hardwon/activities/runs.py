@@ -15,9 +15,11 @@ from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps import chain_plan
 from hardwon.chains.yaml_loader import TOO_DEEP
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import UPLOADED, AnyInput, read_input
 from hardwon.core.nesting import refuse_deep
+from hardwon.core.position import ROOT, RUN_START
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import UsageError
@@ -37,7 +39,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
     journal = runtime.journal
     store, run = await journal.identity(), journal.run(request.execution)
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
-    if (entry := await run.get(ids.RUN_START, RunStart)) is None:
+    if (entry := await run.get(RUN_START, RunStart)) is None:
         given = await _read(journal, run, request.input, uploaded)
         origins = RunInitializer(journal, runtime.settings, runtime.tools)
         resolved = await _resolve(origins, given, run.execution)
@@ -55,7 +57,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
             approval_timeout=runtime.settings.file.approval_timeout,
             **fields,
         )
-        entry = await run.put(ids.RUN_START, entry)
+        entry = await run.put(RUN_START, entry)
     elif entry.workflow_id != journal.scrub(activity.info().workflow_id or ""):
         raise UsageError(f"The execution id {run.execution} belongs to another workflow. Leave it out of the memo.")
     await journal.note_id(entry)
@@ -63,7 +65,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
         await journal.discard_upload(run.execution)
     return payloads.RunState(
         run=payloads.RunRef(run.execution, store),
-        root=payloads.Frame("", chain_plan(entry.chain.name, entry.chain, entry.budget, entry.time)),
+        root=payloads.Frame(ROOT, chain_plan(entry.chain.name, entry.chain, entry.budget, entry.time)),
         project=entry.project,
         scope=entry.scope,
         sinks=[payloads.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
@@ -87,7 +89,7 @@ def wrong_store(journal: Journal, execution: str) -> ApplicationError:
         "so the worker leaves it alone. Give all of a project's workers and clients the same HARDWON_STORE."
     )
     log.warning(message)
-    return ApplicationError(message, type="WrongStore")
+    return ApplicationError(message, type=FailureKind.WRONG_STORE)
 
 
 async def _read(journal: Journal, run: RunJournal, payload: Any, uploaded: bool) -> AnyInput:

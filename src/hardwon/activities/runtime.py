@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from hardwon.core.position import Position
 from hardwon.core.records import Failure, RunStart
 from hardwon.graph.connection import GraphUnavailable
 from hardwon.graph.graph import Graph
@@ -33,7 +34,7 @@ log = logging.getLogger("hardwon")
 @dataclass(frozen=True)
 class Projection:
     queue: str
-    project: Callable[[RunJournal, Sequence[str] | None], Awaitable[None]]
+    project: Callable[[RunJournal, Sequence[Position] | None], Awaitable[None]]
     """Raises HardwonError while its sink is away."""
     live: bool = True
     awaited: bool = True
@@ -53,7 +54,7 @@ class Runtime:
     endpoints: Endpoints
     pacer: Pacer
     tools: Mapping[str, AnyTool]
-    around_tool: Callable[[str, str], AbstractContextManager[object]] = lambda execution, position: nullcontext()
+    around_tool: Callable[[str, Position], AbstractContextManager[object]] = lambda execution, position: nullcontext()
     deps: Any = None
     closing: bool = False
     """Set while a cancelled run is served only so that it can end: no call may start."""

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from hardwon.agent import prompts
 from hardwon.chains import lint, templates
-from hardwon.core import ids
 from hardwon.core.chain import Chain, Step
+from hardwon.core.position import Kind, Position
 from hardwon.core.records import ModelCall, RunStart, StepBegin, StepEnd
 from hardwon.journal.journal import RunJournal
 
@@ -28,8 +28,8 @@ REVIEW_SCHEMA = {
 class StepContext:
     run: RunJournal
     start: RunStart
-    frame: str
-    within: str
+    frame: Position
+    within: Position
     """The frame of the nearest chain around it."""
     outer: StepBegin | None
     """That frame's beginning, unless it is the run's own chain."""
@@ -41,8 +41,8 @@ class StepContext:
     extras: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def kind(self) -> str:
-        return ids.split_frame(self.frame)[1]
+    def kind(self) -> Kind:
+        return self.frame.kind
 
     @property
     def written(self) -> Step:
@@ -54,17 +54,17 @@ class StepContext:
 
     @property
     def follows(self) -> list[str]:
-        return [ids.step(self.within, index) for index in self.chain.needs()[self.index]] if self.kind == "s" else []
+        return [self.within.step(index) for index in self.chain.needs()[self.index]] if self.kind is Kind.STEP else []
 
     @property
     def final(self) -> bool:
-        last = self.kind == "s" and self.index == len(self.chain.steps) - 1
+        last = self.kind is Kind.STEP and self.index == len(self.chain.steps) - 1
         return last and (self.outer is None or self.outer.final)
 
     async def prompt(self) -> str:
         if self.step.prompt is not None:
             return await self.render(self.step.prompt)
-        if self.kind == "i":
+        if self.kind is Kind.ITEM:
             return await self.render(prompts.ITEM_PROMPT)
         return await self.render(prompts.LATER_PROMPT if await self._previous(self.index) else prompts.FIRST_PROMPT)
 
@@ -97,13 +97,13 @@ class StepContext:
                 and any(used.steps is None or name in used.steps for used in uses)
             }
         if "earlier" in names:
-            fan_out = ids.step(self.within, self.index)
-            ends = [await run.need(ids.end(ids.item(fan_out, n)), StepEnd) for n in range(self.extras["index"])]
+            fan_out = self.within.step(self.index)
+            ends = [await run.need(fan_out.item(n).end, StepEnd) for n in range(self.extras["index"])]
             variables["earlier"] = [await item_result(run, end) for end in ends]
         return await templates.off_loop(lambda: work(variables), uses, run.execution)
 
     async def _step(self, index: int) -> dict[str, Any]:
-        end = await self.run.need(ids.end(ids.step(self.within, index)), StepEnd)
+        end = await self.run.need(self.within.step(index).end, StepEnd)
         return {"status": end.status, "output": await output_of(self.run, end)}
 
     async def _previous(self, index: int) -> dict[str, Any]:
@@ -121,10 +121,10 @@ class StepContext:
         return {self.chain.steps[other].name: output for other, output in outputs.items() if other not in passed_by}
 
 
-async def locate(run: RunJournal, start: RunStart, frame: str) -> StepContext:
-    parent, kind, number = ids.split_frame(frame)
-    above = await run.need(ids.begin(parent), StepBegin) if parent else None
-    if kind == "s":
+async def locate(run: RunJournal, start: RunStart, frame: Position) -> StepContext:
+    parent, kind, number = frame.parent_frame, frame.kind, frame.number
+    above = await run.need(parent.begin, StepBegin) if parent else None
+    if kind is Kind.STEP:
         chain = start.chains[str(above.step.chain)] if above else start.chain
         step = chain.steps[number]
         if step.when and step.shape == "each" and lint.is_for_items(step.when):
@@ -134,18 +134,17 @@ async def locate(run: RunJournal, start: RunStart, frame: str) -> StepContext:
     assert above
     place = await locate(run, start, parent)
     place.frame = frame
-    if kind == "i":
+    if kind is Kind.ITEM:
         when = place.written.when
         alone = {"for_each": None, "concurrency": None, "on_error": "fail"}
         place.step = above.step.model_copy(update=alone | {"when": when if when and not above.step.when else None})
         place.label = f"{above.label}[{number}]"
         place.extras = {"item": (await run.value(above.task))[number], "index": number}
-    elif kind == "r":
+    elif kind is Kind.REVIEW:
         place.step, place.label = _reviewer(above.step), f"{above.label} check"
         place.extras |= await _under_review(run, parent, above, number)
     else:
-        _, turn, _ = ids.split_call(ids.calling(frame)) or ("", 0, 0)
-        call = (await run.need(ids.model_call(parent, turn), ModelCall)).calls[number]
+        call = (await run.need(parent.model_call(frame.turn), ModelCall)).calls[number]
         inputs = {name: f"{{{{ given[{json.dumps(name)}] }}}}" for name in call.arguments if name != "request"}
         chain_name = start.tools[call.name].chain
         place.step = Step(name=call.name, chain=chain_name, prompt="{{ given.request }}", inputs={**inputs})
@@ -175,8 +174,8 @@ def _reviewer(step: Step) -> Step:
     return Step(name=f"{step.name[:190]} check", **keys)
 
 
-async def _under_review(run: RunJournal, frame: str, begin: StepBegin, turn: int) -> Mapping[str, Any]:
-    answer = (await run.need(ids.model_call(frame, turn), ModelCall)).answer
+async def _under_review(run: RunJournal, frame: Position, begin: StepBegin, turn: int) -> Mapping[str, Any]:
+    answer = (await run.need(frame.model_call(turn), ModelCall)).answer
     assert answer
     read = run.text if begin.step.output_schema is None else run.value
     return {"task": await run.text(begin.task), "output": await read(answer)}

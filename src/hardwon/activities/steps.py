@@ -13,8 +13,10 @@ from hardwon.activities.snapshot import with_defaults
 from hardwon.activities.step_context import StepContext, item_result
 from hardwon.agent import prompts
 from hardwon.chains import lint, templates
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
 from hardwon.core.chain import DEFAULT_CONCURRENCY, Budget, Chain
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Kind, Position
 from hardwon.core.records import (
     Decision,
     Failure,
@@ -40,18 +42,18 @@ from hardwon.util.text import shorten
 
 async def end(run: RunJournal, request: payloads.EndStep) -> bool:
     """Return whether the step completed."""
-    ended = await run.get(ids.end(request.frame), StepEnd)
+    ended = await run.get(request.frame.end, StepEnd)
     ended = ended or await finalize.close_step(run, request.frame, await _outcome(run, request))
     return ended.status == "completed"
 
 
 async def _outcome(run: RunJournal, request: payloads.EndStep) -> StepOutcome:
-    frame, begin = request.frame, await run.need(ids.begin(request.frame), StepBegin)
+    frame, begin = request.frame, await run.need(request.frame.begin, StepBegin)
     if request.cancelled:
         return StepOutcome("cancelled")
     if request.fault:
         return StepOutcome("failed", failure=Failure(**vars(request.fault)))
-    if (decision := await run.get(ids.decision(frame), Decision)) and decision.failure:
+    if (decision := await run.get(frame.decision, Decision)) and decision.failure:
         return StepOutcome("failed", failure=decision.failure)
     match begin.step.shape:
         case "agent":
@@ -62,17 +64,19 @@ async def _outcome(run: RunJournal, request: payloads.EndStep) -> StepOutcome:
             return await _of_items(run, frame, begin)
         case "chain":
             steps = (await run.start()).chains[str(begin.step.chain)].steps
-            return await _of_steps(run, [ids.end(ids.step(frame, index)) for index in range(len(steps))])
+            return await _of_steps(run, [frame.step(index).end for index in range(len(steps))])
         case "detach":
             try:
                 return StepOutcome("completed", await run.keep_value(await launch.detach(run, frame, begin)), True)
             except UsageError as error:
-                return StepOutcome("failed", failure=Failure(type="BadInput", message=str(error), teaches=False))
+                return StepOutcome(
+                    "failed", failure=Failure(type=FailureKind.BAD_INPUT, message=str(error), teaches=False)
+                )
 
 
-async def _of_agent(run: RunJournal, frame: str, begin: StepBegin, turn: int) -> StepOutcome:
-    reply = await run.need(ids.model_call(frame, turn), ModelCall)
-    verdict = await run.need(ids.verdict(frame, turn), Verdict) if begin.step.check and reply.answer else None
+async def _of_agent(run: RunJournal, frame: Position, begin: StepBegin, turn: int) -> StepOutcome:
+    reply = await run.need(frame.model_call(turn), ModelCall)
+    verdict = await run.need(frame.verdict(turn), Verdict) if begin.step.check and reply.answer else None
     if verdict and verdict.failure:
         return StepOutcome("failed", failure=verdict.failure, inherited=verdict.feedback is None)
     if reply.answer is None:
@@ -80,45 +84,43 @@ async def _of_agent(run: RunJournal, frame: str, begin: StepBegin, turn: int) ->
     return StepOutcome("completed", reply.answer, begin.step.output_schema is not None)
 
 
-async def _of_tool(run: RunJournal, frame: str) -> StepOutcome:
-    call = await run.need(ids.tool_call(frame, 0, 0), ToolCall)
+async def _of_tool(run: RunJournal, frame: Position) -> StepOutcome:
+    call = await run.need(frame.tool_call(0, 0), ToolCall)
     if call.failure is None:
         return StepOutcome("completed", call.output, call.structured)
-    if ids.split_frame(frame)[1] == "r" and call.failure.refusal:
+    if frame.kind is Kind.REVIEW and call.failure.refusal:
         return StepOutcome("completed", await run.keep(call.failure.message))  # a reviewer's way to give reasons
     return StepOutcome("failed", failure=call.failure, inherited=True)
 
 
-async def _of_steps(run: RunJournal, positions: list[str]) -> StepOutcome:
+async def _of_steps(run: RunJournal, positions: list[Position]) -> StepOutcome:
     ends = [await run.get(position, StepEnd) for position in positions]
     if all(end is None or end.status in ("completed", "skipped") for end in ends):  # nothing kept a step from running
         return finalize.of_chain([await run.need(position, StepEnd) for position in positions])
     return finalize.of_chain(ends)
 
 
-async def _of_items(run: RunJournal, frame: str, begin: StepBegin) -> StepOutcome:
-    positions = [ids.end(ids.item(frame, index)) for index in range(begin.items)]
+async def _of_items(run: RunJournal, frame: Position, begin: StepBegin) -> StepOutcome:
+    positions = [frame.item(index).end for index in range(begin.items)]
     found = {at: end for at, end in (await read_many(run, positions)).items() if isinstance(end, StepEnd)}
     if begin.step.on_error == "fail" and (failure := finalize.first_failure(list(found.values()))):
         return StepOutcome("failed", failure=failure, inherited=True)
     ends = [found.get(position) or await run.need(position, StepEnd) for position in positions]
     if (size := sum(end.output.size for end in ends if end.output)) > limits.RESULT:
         message = f"The items gave {size:,} characters, and the limit is {limits.RESULT:,}. Have each give less."
-        return StepOutcome("failed", failure=Failure(type="ResultTooLarge", message=message, teaches=False))
+        return StepOutcome("failed", failure=Failure(type=FailureKind.RESULT_TOO_LARGE, message=message, teaches=False))
     return StepOutcome("completed", await run.keep_value([await item_result(run, end) for end in ends]), True)
 
 
 _TOPIC = 2000
 
 
-async def begin(runtime: Runtime, run: RunJournal, frame: str) -> payloads.StepPlan:
+async def begin(runtime: Runtime, run: RunJournal, frame: Position) -> payloads.StepPlan:
     start = await run.start()
-    entry = await run.get(ids.begin(frame), StepBegin) or await _begin(
-        runtime, await step_context.locate(run, start, frame)
-    )
+    entry = await run.get(frame.begin, StepBegin) or await _begin(runtime, await step_context.locate(run, start, frame))
     step = entry.step
     plan = payloads.StepPlan(step.shape, entry.label, reused=bool(entry.reused_from or entry.first_turn))
-    if ended := await run.get(ids.end(frame), StepEnd):
+    if ended := await run.get(frame.end, StepEnd):
         plan.ended = ended.status
         return plan
     match step.shape:
@@ -144,7 +146,7 @@ def chain_plan(name: str, chain: Chain, budget: Budget, began: float) -> payload
 
 async def _begin(runtime: Runtime, place: StepContext) -> StepBegin:
     run, step = place.run, place.step
-    prior = await run.get(ids.prior(place.frame), Prior) or Prior(turns=0)
+    prior = await run.get(place.frame.prior, Prior) or Prior(turns=0)
     fields: dict[str, Any] = {
         "time": time.time(),
         "step": step,
@@ -167,9 +169,9 @@ async def _begin(runtime: Runtime, place: StepContext) -> StepBegin:
         else:
             fields |= await {"tool": _tool, "each": _fan_out}.get(step.shape, _chain)(place)
     except UsageError as error:
-        failure = Failure(type="PromptError", message=f"Step {place.label}: {error}", teaches=False)
+        failure = Failure(type=FailureKind.PROMPT_ERROR, message=f"Step {place.label}: {error}", teaches=False)
         await close_step(run, place.frame, StepOutcome("failed", failure=failure))
-    return await run.put(ids.begin(place.frame), StepBegin(**fields))
+    return await run.put(place.frame.begin, StepBegin(**fields))
 
 
 async def _agent(runtime: Runtime, place: StepContext, *, follows_up: bool) -> dict[str, Any]:
@@ -178,7 +180,7 @@ async def _agent(runtime: Runtime, place: StepContext, *, follows_up: bool) -> d
     asked = time.time()
     original = await _original(runtime, place)
     # What reviewers found before is for the agent, and would bias the next reviewer.
-    recalls = place.kind != "r" and original is None
+    recalls = place.kind is not Kind.REVIEW and original is None
     recalled: Recalled | None = None
     if recalls:
         earlier = await _began_in_origin(runtime, place) if follows_up else None
@@ -218,7 +220,7 @@ async def _inherited(runtime: Runtime, place: StepContext, lessons: list[Lesson]
 
 async def _began_in_origin(runtime: Runtime, place: StepContext) -> StepBegin | None:
     origin = place.start.derived_from
-    return await runtime.journal.run(origin).get(ids.begin(place.frame), StepBegin, fresh=True) if origin else None
+    return await runtime.journal.run(origin).get(place.frame.begin, StepBegin, fresh=True) if origin else None
 
 
 async def _original(runtime: Runtime, place: StepContext) -> StepBegin | None:
@@ -243,7 +245,7 @@ async def _fan_out(place: StepContext) -> dict[str, Any]:
 async def _chain(place: StepContext) -> dict[str, Any]:
     step, inputs = place.step, await place.fill(place.step.inputs)
     if not step.detach:
-        if ids.depth(place.frame) >= limits.DEPTH:
+        if place.frame.chain_depth >= limits.DEPTH:
             raise UsageError(f"chains nest at most {limits.DEPTH} deep. End the recursion with `when`.")
         inputs = with_defaults(place.start.chains[str(step.chain)], inputs)
     request = await place.run.keep(await place.prompt())
@@ -264,11 +266,11 @@ async def _name(place: StepContext, key: str, source: str | None) -> str | None:
     return name
 
 
-async def _ask(runtime: Runtime, run: RunJournal, start: RunStart, frame: str, entry: StepBegin) -> float | None:
+async def _ask(runtime: Runtime, run: RunJournal, start: RunStart, frame: Position, entry: StepBegin) -> float | None:
     """A tool step asks when it makes its call, and a fan-out for each of its items."""
     step = entry.step
     again = step.shape == "detach" and await _detached_elsewhere(runtime, run, start, step.name)
-    decided = await run.get(ids.decision(frame), Decision)
+    decided = await run.get(frame.decision, Decision)
     if step.shape in ("tool", "each") or not (step.approval or again) or (decided and not decided.failure):
         return None
     arguments = {"prompt": await run.text(entry.task)}
@@ -282,5 +284,5 @@ async def _detached_elsewhere(runtime: Runtime, run: RunJournal, start: RunStart
     if start.derived_from is None:
         return False
     family = await families.family_of(run, start, runtime.tools)
-    await family.record_start(ids.detaching(step))
-    return await family.started_elsewhere(ids.detaching(step), families.guarded_names(start, runtime.tools))
+    await family.record_start(families.detach_name(step))
+    return await family.started_elsewhere(families.detach_name(step), families.guarded_names(start, runtime.tools))

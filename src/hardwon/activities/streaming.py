@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from hardwon.core import ids
+from hardwon.core.position import Position
 from hardwon.core.records import Partial
 from hardwon.journal.journal import RunJournal
 
@@ -16,7 +16,7 @@ _SLOWING = 30
 
 
 class DeltaWriter:
-    def __init__(self, run: RunJournal, attempt: str, final: bool) -> None:
+    def __init__(self, run: RunJournal, attempt: Position, final: bool) -> None:
         self._run = run
         self._attempt = attempt
         self._final = final
@@ -41,6 +41,6 @@ class DeltaWriter:
             return
         offset = len(self._told) if text.startswith(self._told) else 0
         part = Partial(time=time.time(), offset=offset, text=text[offset:], final=self._final)
-        self._writing = asyncio.create_task(self._run.claim(ids.partial(self._attempt, self._parts), part))
+        self._writing = asyncio.create_task(self._run.claim(self._attempt.partial(self._parts), part))
         self._told, self._parts = text, self._parts + 1
         await asyncio.shield(self._writing)

@@ -23,8 +23,9 @@ from hardwon.agent import prompts
 from hardwon.agent.conversation import PAGER
 from hardwon.core import ids, payloads
 from hardwon.core.call_identity import CallIdentity, as_json
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import RUN_END, Position
 from hardwon.core.records import (
-    CANCELLED,
     CallRequest,
     Failure,
     ModelCall,
@@ -55,17 +56,17 @@ MOST_ATTEMPTS = 10
 _VALIDATION_TIMEOUT = 60.0
 _UNKNOWN = "Its outcome is unknown: it may have taken effect. Do not repeat it. Check another way, or tell the user."
 
-_INTERRUPTED = Failure(type="OutcomeUnknown", message="The worker stopped during this call.", teaches=False)
+_INTERRUPTED = Failure(type=FailureKind.OUTCOME_UNKNOWN, message="The worker stopped during this call.", teaches=False)
 
 
-async def call(runtime: Runtime, run: RunJournal, position: str) -> payloads.ToolCallResult:
-    frame, turn, index = ids.split_call(position) or ("", 0, 0)
-    begin = await run.need(ids.begin(frame), StepBegin)
+async def call(runtime: Runtime, run: RunJournal, position: Position) -> payloads.ToolCallResult:
+    frame = position.frame
+    begin = await run.need(frame.begin, StepBegin)
     if begin.step.shape == "tool":
         request, author = await step_call(run, begin), begin.reused_from
     else:
-        reply = await run.need(ids.model_call(frame, turn), ModelCall)
-        request, author = reply.calls[index or 0], reply.reused_from
+        reply = await run.need(position.parent, ModelCall)
+        request, author = reply.calls[position.number], reply.reused_from
     start = await run.start()
     family = await families.family_of(run, start, runtime.tools)
     entry = await _ToolCall(runtime, run, family, start, begin, position, request, author).result()
@@ -87,7 +88,7 @@ class _ToolCall:
     _family: Family
     _start: RunStart
     _begin: StepBegin
-    _position: str
+    _position: Position
     _request: CallRequest
     _author: str | None
     """The run that asked for the call, if that was another."""
@@ -106,13 +107,13 @@ class _ToolCall:
             hint = f"The tools are: {', '.join(offered)}." if offered else "There are no tools. Give your answer."
             nearest = suggest(name, offered)
             message = f"Unknown tool {name!r}. {nearest + ' ' if nearest.endswith('?') else ''}{hint}"
-            return await self._failed(Failure(type="UnknownTool", message=message))
+            return await self._failed(Failure(type=FailureKind.UNKNOWN_TOOL, message=message))
         spec = self._start.tools.get(name, PAGER)
         try:
             if self._request.problem:
                 raise BadArguments(self._request.problem)
             if spec is PAGER:
-                frame, turn, _ = ids.split_call(self._position) or ("", 0, 0)
+                frame, turn = self._position.frame, self._position.turn
                 text, page = await read_page(self._run, frame, turn, self._request.arguments)
                 return await self._record(text, page=page)
             if spec.chain:
@@ -121,7 +122,7 @@ class _ToolCall:
                 return await self._missing(spec)
             arguments = await _validate(self._run, tool, self._request.arguments)
         except BadArguments as error:
-            failure = Failure(type="BadArguments", message=f"Bad arguments for {name}. {error}")
+            failure = Failure(type=FailureKind.BAD_ARGUMENTS, message=f"Bad arguments for {name}. {error}")
             return await self._not_made(spec, failure, prompts.usage(spec))
         while (found := await self._attempt(tool, spec, arguments)) is None:
             pass
@@ -166,8 +167,8 @@ class _ToolCall:
         if not await attempts.begin(run, self._position, opening, owner, spec.timeout):
             return None
         # A worker that was frozen may come here after the run has ended and a retry has taken over its calls.
-        if not repeatable and await run.get(ids.RUN_END, RunEnd):
-            raise ApplicationError("The run has ended.", type="Cancelled", non_retryable=True)
+        if not repeatable and await run.get(RUN_END, RunEnd):
+            raise ApplicationError("The run has ended.", type=FailureKind.CANCELLED, non_retryable=True)
         with self._runtime.around_tool(run.execution, self._position):
             outcome = await executor.call(tool, arguments | context, spec.timeout)
         if outcome.failure is None:
@@ -204,7 +205,9 @@ class _ToolCall:
         same_request = unknown and unknown.request == self._family.lineage.request
         if same_request and not (has_approval or started_elsewhere or self._is_step):
             message = "This call was not made, because the identical call was made before and gave no result."
-            return await self._failed(Failure(type="RepeatRefused", message=message, teaches=False), _UNKNOWN)
+            return await self._failed(
+                Failure(type=FailureKind.REPEAT_REFUSED, message=message, teaches=False), _UNKNOWN
+            )
         if unknown or started_elsewhere:
             return await self._ask(arguments, warning=approvals.UNKNOWN if unknown else approvals.STARTED_ELSEWHERE)
         step_asks = self._is_step and self._begin.step.approval
@@ -243,23 +246,23 @@ class _ToolCall:
         return await self._ask(arguments, request.number + 1, approvals.TOOL_CHANGED)
 
     async def _ask(self, arguments: dict[str, Any], number: int = 0, warning: str = "") -> payloads.ToolCallResult:
-        request, tool = ids.approval_request(self._position, number), self._request.name
+        request, tool = self._position.approval_request(number), self._request.name
         until = await approvals.ask(self._run, self._start, request, self._begin, tool, arguments, warning)
         return payloads.ToolCallResult(ask_until=until, ask_number=number)
 
     async def _chain(self, spec: ToolSpec) -> ToolCall | payloads.ToolCallResult:
-        frame = ids.called_chain(self._position)
-        if end := await self._run.get(ids.end(frame), StepEnd):
-            self._began = (await self._run.need(ids.begin(frame), StepBegin)).time
+        frame = self._position.called_chain
+        if end := await self._run.get(frame.end, StepEnd):
+            self._began = (await self._run.need(frame.begin, StepBegin)).time
             if end.output:
                 return await self._record(await self._run.text(end.output))
-            failure = end.failure or Failure(type=CANCELLED, message="The chain was stopped.")
+            failure = end.failure or Failure(type=FailureKind.CANCELLED, message="The chain was stopped.")
             # The step that failed has taught what there is to teach.
             return await self._failed(failure.model_copy(update={"teaches": False}), "Try another way.")
         if faults := await pool.off_loop(lambda: json_schema.misfits(spec.parameters, self._request.arguments)):
             raise BadArguments("; ".join(faults) + ".")
-        if ids.depth(frame) >= limits.DEPTH:
-            failure = Failure(type="TooDeep", message=f"Chains nest at most {limits.DEPTH} deep.")
+        if frame.chain_depth >= limits.DEPTH:
+            failure = Failure(type=FailureKind.TOO_DEEP, message=f"Chains nest at most {limits.DEPTH} deep.")
             return await self._failed(failure, "Do the work yourself.")
         return payloads.ToolCallResult(chain=True)
 
@@ -269,16 +272,16 @@ class _ToolCall:
         inputs = json.loads(await self._run.text(await families.trusted_inputs(self._run, self._position)))
         key = families.own_key(self._start, self._author, self._position, identity)
         if repeatable and self._start.derived_from:
-            key = await self._family.idempotency_key(ids.owner(self._position) or "", identity, key)
+            key = await self._family.idempotency_key(self._position.frame, identity, key)
         named = self._start.shares_text(self._begin.scope)
         return ToolContext(self._begin.scope, inputs, self._run.execution, key, self._runtime.deps, named)
 
     async def _missing(self, spec: ToolSpec) -> ToolCall:
         message = f"This worker has no tool {spec.name!r}."
         if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER:
-            raise ApplicationError(message, type="ToolMissing")
+            raise ApplicationError(message, type=FailureKind.TOOL_MISSING)
         return await self._not_made(
-            spec, Failure(type="ToolMissing", message=message, teaches=False), "Try another way."
+            spec, Failure(type=FailureKind.TOOL_MISSING, message=message, teaches=False), "Try another way."
         )
 
     async def _not_made(self, spec: ToolSpec, failure: Failure, advice: str) -> ToolCall:

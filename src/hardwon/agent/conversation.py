@@ -11,6 +11,7 @@ from functools import cached_property
 
 from hardwon import limits
 from hardwon.core.chain import Protocol
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import ContextWindow, Message, ModelCall, Page, StepBegin, Text, ToolCall, ToolSpec
 
 TASK_REF = "task"
@@ -26,7 +27,6 @@ PAGER = ToolSpec(
     idempotent=True,
 )
 
-COPIED = "CopiedFromLesson"
 
 _SHORTEST_CLIP = 200
 _MESSAGE_OVERHEAD = 24
@@ -64,7 +64,7 @@ class Exchange:
 
     @property
     def is_copied(self) -> bool:
-        return self.reply.failure is not None and self.reply.failure.type == COPIED
+        return self.reply.failure is not None and self.reply.failure.type == FailureKind.COPIED_FROM_LESSON
 
     def without_lessons(self) -> Exchange:
         return replace(self, results=[result.without_lesson() if result.cure else result for result in self.results])

@@ -12,6 +12,7 @@ from hardwon.agent.arguments import RawCall, native_calls, text_call
 from hardwon.agent.parser import Action, Answer, observed_action, parse_reply, strip_reasoning
 from hardwon.agent.typed_answers import readings
 from hardwon.core.chain import Protocol
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
 from hardwon.schemas import json_schema
 from hardwon.util.text import shorten
@@ -56,46 +57,43 @@ class _Miss:
 
 
 _CUT_OFF = _Miss(
-    "ReplyCutOff",
+    FailureKind.REPLY_CUT_OFF,
     "The reply was cut off by the token limit. Raise max_tokens, or ask for less.",
     "Your reply was cut off by the token limit, so it was not used. Reply again, more briefly.",
     3,
 )
 _EMPTY = _Miss(
-    "EmptyReply",
+    FailureKind.EMPTY_REPLY,
     "The model's reply was empty.",
     "Your reply was empty. Use a tool or give your answer.",
     3,
 )
 _MALFORMED = _Miss(
-    "MalformedReply",
+    FailureKind.MALFORMED_REPLY,
     "The reply held neither an Action nor a FINAL ANSWER.",
     "Your reply was malformed. To use a tool, write\nAction: the tool's name\nAction Input: its input\n"
     "If you know the answer, write\nFINAL ANSWER: your answer",
     5,
 )
 _GARBLED = _Miss(
-    "MalformedReply",
+    FailureKind.MALFORMED_REPLY,
     "The model's tool call could not be read.",
     "Your tool call could not be read, so it was not made. Make it again, with valid JSON arguments.",
     5,
 )
 _AMBIGUOUS = _Miss(
-    "MalformedReply",
+    FailureKind.MALFORMED_REPLY,
     "It was not clear where the tool's input ended.",
     "Your call was not made, as it is not clear where its input ends. "
     "Make it again with the input as a JSON object, and write nothing after that.",
     5,
 )
 _TOO_MANY = _Miss(
-    "TooManyCalls",
+    FailureKind.TOO_MANY_CALLS,
     f"The reply asked for more than {limits.CALLS_PER_REPLY} tool calls.",
     f"None of your calls was made. Ask for at most {limits.CALLS_PER_REPLY} at a time.",
     3,
 )
-
-UNUSABLE = {miss.type for miss in (_CUT_OFF, _EMPTY, _MALFORMED, _GARBLED, _TOO_MANY)} | {"InvalidOutput"}
-"""The types of failure of a reply that had to be asked for again."""
 
 
 def parse_response(
@@ -111,7 +109,9 @@ def parse_response(
 
     if reply.refusal or reply.finish_reason == "content_filter":
         reason = reply.refusal or "the provider's content filter stopped the reply."
-        return ParsedResponse(text, failure=Failure(type="ModelRefused", message=f"The model refused: {reason}"))
+        return ParsedResponse(
+            text, failure=Failure(type=FailureKind.MODEL_REFUSED, message=f"The model refused: {reason}")
+        )
     if reply.finish_reason == "length" and not (protocol == "text" and observed_action(reply.content, tools)):
         # Such a reply is often a loop, which a model takes up again if it is shown the whole of it.
         return missed(_CUT_OFF, shorten(text, 200))
@@ -173,6 +173,8 @@ def typed(meaning: ParsedResponse, schema: json_schema.Schema, misses: int) -> P
     for value in readings(meaning.answer, schema):
         if not (faults := json_schema.misfits(schema, value)):
             return ParsedResponse(meaning.said, answer=json.dumps(value, ensure_ascii=False))
-    failure = Failure(type="InvalidOutput", message=f"The answer does not fit the output schema. {' '.join(faults)}")
+    failure = Failure(
+        type=FailureKind.INVALID_OUTPUT, message=f"The answer does not fit the output schema. {' '.join(faults)}"
+    )
     feedback = "\n".join(["Your answer does not fit the schema:", *faults, "Give it again, as JSON and nothing else."])
     return ParsedResponse(meaning.said, failure=failure, feedback=feedback if misses < _REPAIRS else None)

@@ -7,7 +7,7 @@ import sys
 from typing import TextIO
 
 from hardwon.cli.output import note, stdout
-from hardwon.core import ids
+from hardwon.core.position import Position
 from hardwon.core.records import (
     Ask,
     AttemptError,
@@ -43,11 +43,11 @@ class Progress:
     def has_printed(self, answer: str) -> bool:
         return self._on_stdout and bool(answer) and self._written == answer
 
-    def report(self, execution: str, position: str, entry: Record) -> None:
+    def report(self, execution: str, position: Position, entry: Record) -> None:
         if isinstance(entry, Ask):
             self.asked.set()
         if isinstance(entry, Partial):
-            return self._stream(position.rsplit(".", 2)[0], entry)
+            return self._stream(position.subject, entry)
         if self._writer and (
             position == self._writer or isinstance(entry, RunEnd) or _failed(position, entry) == self._writer
         ):
@@ -75,15 +75,15 @@ class Progress:
                 self._written = ""
         self._writer = None
 
-    def _line(self, position: str, entry: Record) -> str | None:
-        frame = ids.owner(position) or ""
+    def _line(self, position: Position, entry: Record) -> str | None:
+        frame = position.frame
         if isinstance(entry, StepBegin) and not entry.reused_from:
             self._labels[frame] = entry.label
         label = self._labels.pop(frame, None) if isinstance(entry, StepEnd) else self._labels.get(frame)
         # Lines of steps that run at once say whose they are.
         whose = f"{shorten(label, 40)}: " if label and len(self._labels) > 1 else ""
         if getattr(entry, "reused_from", None):
-            return f"step {entry.label} (reused)" if isinstance(entry, StepBegin) and "." not in frame else None
+            return f"step {entry.label} (reused)" if isinstance(entry, StepBegin) and frame.is_top_step else None
         match entry:
             case StepEnd() if label is None and entry.status == "skipped":  # a skipped step's end comes first
                 self._skipped.add(frame)
@@ -125,5 +125,5 @@ def describe_note(entry: Verdict | Decision) -> str:
     return f"check → rejected: {shorten(entry.failure.message, 160)}" if entry.failure else "check → passed"
 
 
-def _failed(position: str, entry: Record) -> str | None:
-    return position.rsplit(".", 2)[0] if isinstance(entry, AttemptError) else None
+def _failed(position: Position, entry: Record) -> str | None:
+    return position.subject if isinstance(entry, AttemptError) else None

@@ -14,6 +14,7 @@ from hardwon.cli.output import say, say_json
 from hardwon.cli.progress import describe_call, describe_note
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client.client import Client
+from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
 from hardwon.errors import HardwonError, RunNotFound
@@ -81,7 +82,7 @@ def _drawn(tree: RunTree, unfinished: str) -> list[str]:
     start, end, usage = tree.start, tree.end, tree.usage()
     below, numbers = tree.children(), run_details.numbers(tree)
 
-    def ending(began: float, ended: RunEnd | StepEnd | None, frame: str) -> str:
+    def ending(began: float, ended: RunEnd | StepEnd | None, frame: Position) -> str:
         if ended is None or ended.status == "skipped":
             return ended.status if ended else unfinished
         cost = f", {dollars(usage[frame].cost)}" if usage[frame].cost else ""
@@ -104,10 +105,10 @@ def _drawn(tree: RunTree, unfinished: str) -> list[str]:
                     leaves.append([describe_note(part)])
         return [f"step {name}  {ending(begin.time, step.end, step.frame)}", *_hung(leaves)]
 
-    lines = [f"{start.execution}  chain {shorten(start.chain.name, 60)}  {ending(start.time, end, '')}"]
+    lines = [f"{start.execution}  chain {shorten(start.chain.name, 60)}  {ending(start.time, end, ROOT)}"]
     lines.append(f"Request: {shorten(start.request.head, 200)}")
     lines += [f"{str(start.derivation).capitalize()} of {start.derived_from}"] if start.derived_from else []
-    lines += _hung([branch(step) for step in below.get("", ())])
+    lines += _hung([branch(step) for step in below.get(ROOT, ())])
     if end and end.answer:
         lines.append(f"Answer: {shorten(end.answer.head, 400)}")
     if end and end.failure:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from hardwon import limits
-from hardwon.core import ids
+from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import Ask, Decision, Record, RunEnd, RunStart
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal import approvals
@@ -22,7 +22,7 @@ class AlreadyDecided(HardwonError):
     """The request has another answer, which stands."""
 
 
-async def answer(run: RunJournal, signal: Signal, approved: bool, call: str | None, by: str | None, reason: str) -> str:
+async def answer(run: RunJournal, signal: Signal, approved: bool, name: str | None, by: str | None, reason: str) -> str:
     """Return the call that was answered.
 
     The answer goes into the journal first, where only one can land, with or without a worker. The signal
@@ -30,43 +30,43 @@ async def answer(run: RunJournal, signal: Signal, approved: bool, call: str | No
     """
     if len(reason) > limits.REASON or len(by or "") > limits.NAME:
         raise UsageError(f"A reason takes {limits.REASON:,} characters and a name {limits.NAME}. Shorten it.")
-    if await run.get(ids.RUN_START, RunStart, fresh=True) is None:
+    if await run.get(RUN_START, RunStart, fresh=True) is None:
         raise HardwonError(
             f"{run.execution} is not in the journal here, so it waits for nothing that can be seen. "
             "Wait for a worker to begin it, or set HARDWON_STORE as the workers have it."
         )
-    call = call or await _only_one(run, signal)
-    if not ids.is_position(call) or (ask := await run.get(ids.ask(call), Ask)) is None:
+    call = Position.parse(name) if name else await _only_one(run, signal)
+    if call is None or not call.can_be_asked or (ask := await run.get(call.ask, Ask)) is None:
         raise UsageError(
-            f"{run.execution} has no request {shorten(call, 60)!r}. `hardwon show {run.execution}` lists them."
+            f"{run.execution} has no request {shorten(name or '', 60)!r}. `hardwon show {run.execution}` lists them."
         )
-    if not await run.get(ids.decision(call), Decision) and await run.get(ids.RUN_END, RunEnd):
+    if not await run.get(call.decision, Decision) and await run.get(RUN_END, RunEnd):
         raise HardwonError(f"{run.execution} has ended, so {call} can no longer be answered. Resume it or run it anew.")
     mine = Decision(time=time.time(), status="approved" if approved else "rejected", by=by or _user(), reason=reason)
     await approvals.expect_signal(run, call)
     standing = await run.put(
-        ids.decision(call), mine if mine.time < ask.until else Decision(time=mine.time, status="timed out")
+        call.decision, mine if mine.time < ask.until else Decision(time=mine.time, status="timed out")
     )
     await signal(call, standing)
     await approvals.signal_sent(run, call)
     if standing.status != mine.status:
         raise AlreadyDecided(f"It is too late for {call} of {run.execution}: {standing.said}")
-    return call
+    return str(call)
 
 
 def telling_of_approvals(report: Callable[[str], None]) -> Listener:
     """Return a listener that says how to answer each request, where there is no prompt to ask at."""
 
-    def tell(execution: str, position: str, entry: Record) -> None:
+    def tell(execution: str, position: Position, entry: Record) -> None:
         if isinstance(entry, Ask):
             what = shorten(f"{entry.tool or entry.step} {entry.arguments.head}", 500)
-            command = f"hardwon approve {execution} --call {position.removesuffix('.ask')}"
+            command = f"hardwon approve {execution} --call {position.parent}"
             report(printable(f"Waiting for approval of {what}. Answer with: {command}   (or reject)"))
 
     return tell
 
 
-async def _only_one(run: RunJournal, signal: Signal) -> str:
+async def _only_one(run: RunJournal, signal: Signal) -> Position:
     waiting = await approvals.waiting(run)
     if len(waiting) > 1:
         lines = "".join(
@@ -74,9 +74,9 @@ async def _only_one(run: RunJournal, signal: Signal) -> str:
         )
         raise UsageError(f"{len(waiting)} calls of {run.execution} wait. Name one with --call:{lines}")
     if waiting:
-        return waiting[0].call
-    decided = [name.removesuffix(".decision") for name in await run.names() if name.endswith(".decision")]
-    decisions = {call: await run.need(ids.decision(call), Decision) for call in decided}
+        return Position(waiting[0].call)
+    decided = [position.parent for position in await run.positions() if position.kind is Kind.DECISION]
+    decisions = {call: await run.need(call.decision, Decision) for call in decided}
     if last := max(decisions, key=lambda call: decisions[call].time, default=None):
         await signal(last, decisions[last])  # the first try may have stopped short of its signal
         raise AlreadyDecided(f"Nothing in {run.execution} waits for approval. The last request: {decisions[last].said}")

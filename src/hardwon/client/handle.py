@@ -15,8 +15,9 @@ from temporalio.exceptions import ApplicationError, CancelledError, TerminatedEr
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.client import answers
-from hardwon.core import ids
 from hardwon.core.events import RUN_ENDED, Event
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import RUN_END
 from hardwon.core.records import Decision, RunEnd
 from hardwon.core.result import ChainFailed, ErrorInfo, Result
 from hardwon.errors import HardwonError, UsageError
@@ -62,7 +63,7 @@ class RunHandle:
         if result and (result.answer is not None or (result.duration_ms and result.status == "failed")):
             return result
         run = self._journal.run(self.id)
-        if end := await run.get(ids.RUN_END, RunEnd, fresh=True):
+        if end := await run.get(RUN_END, RunEnd, fresh=True):
             return Result.of(await run.start(), end, await run.text(end.answer) if end.answer else None)
         if result is None:
             raise HardwonError(f"Neither Temporal nor the journal has the end of {self.id}. Check TEMPORAL_ADDRESS.")
@@ -158,6 +159,6 @@ class RunHandle:
             return Result.from_dict(cause.details[0])
         if isinstance(cause, CancelledError):
             return replace(bare, status="cancelled")
-        kinds = {TerminatedError: "Terminated", TimeoutError: "TimedOut"}
+        kinds = {TerminatedError: FailureKind.TERMINATED, TimeoutError: FailureKind.TIMED_OUT}
         kind = kinds.get(type(cause)) or getattr(cause, "type", None) or type(cause).__name__
         return replace(bare, error=ErrorInfo(str(kind), str(cause)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from hardwon.core.position import Position
 from hardwon.core.records import (
     Ask,
     AttemptError,
@@ -59,7 +60,9 @@ class EventBuilder:
         elif event["type"] in ("discard", "step_ended"):
             self.shown.pop(event["position"], None)
 
-    def tell(self, frame: str, begin: StepBegin, position: str, entry: Record, answer: str | None) -> Iterator[Told]:
+    def tell(
+        self, frame: Position, begin: StepBegin, position: Position, entry: Record, answer: str | None
+    ) -> Iterator[Told]:
         """`answer` is the whole of a model call's answer."""
         shown, final = self.shown.get(frame, ""), {"final": begin.final}
         discard = [{"type": "discard", "data": final}] if shown else []
@@ -90,11 +93,11 @@ class EventBuilder:
                 yield from discard if entry.failure else ()
                 yield {"type": "review", "data": {"passed": not entry.failure, "error": _error(entry.failure)}}
             case Ask():
-                facts = {"call": position.removesuffix(".ask"), "tool": entry.tool, "arguments": entry.arguments.head}
+                facts = {"call": position.parent, "tool": entry.tool, "arguments": entry.arguments.head}
                 yield {"type": "approval_requested", "data": facts}
             case Decision():
                 facts = entry.model_dump(include={"status", "by", "reason"})
-                yield {"type": "approval_decided", "data": {"call": position.removesuffix(".decision"), **facts}}
+                yield {"type": "approval_decided", "data": {"call": position.parent, **facts}}
 
 
 def _error(failure: Failure | None) -> dict[str, str] | None:

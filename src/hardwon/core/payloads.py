@@ -8,9 +8,14 @@ default.
 # Annotations are not postponed here: Temporal's converter would evaluate them again for every payload.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
-from hardwon.core import ids
+from hardwon.core.position import Position
+
+if TYPE_CHECKING:
+    PositionField = Position
+else:
+    PositionField = str  # what a data converter reads. Each payload then makes a Position of it
 
 CHAIN_WORKFLOW: Final = "ChainWorkflow"
 SYNC_WORKFLOW: Final = "HardwonSyncWorkflow"
@@ -156,7 +161,7 @@ class Loop:
 class Frame:
     """Work in progress: a chain, a step, an item, a review or a tool call. Only unfinished frames are kept."""
 
-    path: str
+    path: PositionField
     plan: StepPlan | None = None
     loop: Loop | None = None
     wait: Wait | None = None
@@ -169,14 +174,17 @@ class Frame:
     failing: bool = False
     """A child has failed, so the others stop at their next turn."""
 
+    def __post_init__(self) -> None:
+        self.path = Position(self.path)
+
     @property
     def is_asking(self) -> bool:
         return self.wait is not None and self.wait.approval and not (self.answer or self.wait.over)
 
     @property
-    def request(self) -> str:
+    def request(self) -> Position:
         """The name of the request for approval that the frame waits for."""
-        return ids.approval_request(self.path, self.wait.number if self.wait else 0)
+        return self.path.approval_request(self.wait.number if self.wait else 0)
 
     def is_idle(self, *, queued: bool) -> bool:
         """Whether all of it waits for people or, with `queued`, has been answered and not yet gone on."""
@@ -232,18 +240,24 @@ class StartRun:
 @dataclass
 class PositionRef:
     run: RunRef
-    position: str
+    position: PositionField
+
+    def __post_init__(self) -> None:
+        self.position = Position(self.position)
 
 
 @dataclass
 class CallModel:
     run: RunRef
-    frame: str
+    frame: PositionField
     turn: int
     misses: int = 0
     repeats: int = 0
     tries: int = 0
     waited: float = 0
+
+    def __post_init__(self) -> None:
+        self.frame = Position(self.frame)
 
 
 @dataclass
@@ -272,9 +286,12 @@ class Decide:
     """Without an answer, the time ran out or the request was withdrawn."""
 
     run: RunRef
-    position: str
+    position: PositionField
     answer: Answer | None
     withdrawn: bool = False
+
+    def __post_init__(self) -> None:
+        self.position = Position(self.position)
 
 
 @dataclass
@@ -282,10 +299,13 @@ class EndStep:
     """Unless it is cancelled or has a fault, the step ends as its entries say."""
 
     run: RunRef
-    frame: str
+    frame: PositionField
     turn: int = 0
     fault: Fault | None = None
     cancelled: bool = False
+
+    def __post_init__(self) -> None:
+        self.frame = Position(self.frame)
 
 
 @dataclass

@@ -9,13 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from hardwon.core.chain import Budget, Chain, Protocol, Step
+from hardwon.core.failures import FailureKind
 from hardwon.errors import ToolError
 
 FORMAT = 1
 """The version of the journal's layout and of these entries."""
 
-CANCELLED = "Cancelled"
-"""The type of failure of a tool call that its run's end cut short."""
 
 DEFAULT_SCOPE = "default"
 """Where runs with no scope are kept."""
@@ -427,7 +426,7 @@ class Decision(Work):
 
     @property
     def failure(self) -> Failure | None:
-        kind = "ApprovalTimedOut" if self.status == "timed out" else "ApprovalRejected"
+        kind = FailureKind.APPROVAL_TIMED_OUT if self.status == "timed out" else FailureKind.APPROVAL_REJECTED
         message = f"The request for approval {'' if self.status == 'timed out' else 'was '}{self.said}"
         return None if self.status == "approved" else Failure(type=kind, message=message, teaches=False)
 

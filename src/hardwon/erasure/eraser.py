@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
-from hardwon.core import ids
 from hardwon.core.payloads import Pruned
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import Record, RunStart
 from hardwon.erasure.quotations import Redaction, Sources
 from hardwon.graph import deletion
@@ -97,7 +97,7 @@ class Eraser:
                 counts.histories += await lookup.delete(self.temporal, history)
         stored = set(await journal.executions())
         for execution in erasure.runs:
-            for late in set(ids.derived_in(await journal.run(execution).names())) - erasure.runs.keys():
+            for late in set(await journal.run(execution).derived_runs()) - erasure.runs.keys():
                 await journal.note_heirs(execution)
                 self.left[late] = f"{late} began with a copy meanwhile. Once it has ended, run `hardwon forget {late}`."
             await journal.erase(execution)
@@ -123,7 +123,7 @@ class Eraser:
         else:
             suspects = list(known)
             for execution in suspects:
-                suspects += set(ids.derived_in(await self.journal.run(execution).names())) - set(suspects)
+                suspects += set(await self.journal.run(execution).derived_runs()) - set(suspects)
         quoting = []
         for execution in suspects:
             with suppress(RunErased):
@@ -136,7 +136,7 @@ class Eraser:
         """Take the quotations out of one run, or return what stands in the way."""
         run = self.journal.run(execution)
         entries, damaged = await salvage(run)
-        start, redaction = entries.get(ids.RUN_START), Redaction(run, sources, entries)
+        start, redaction = entries.get(RUN_START), Redaction(run, sources, entries)
         is_damaged = f"its journal is damaged. Erase it with `hardwon forget {execution}`."
         try:
             found = await redaction.find() or (isinstance(start, RunStart) and start.redactions % 2 == 1)
@@ -145,9 +145,9 @@ class Eraser:
                 found = found or any(source.encode() in data for source in sources.executions)
             if not found:
                 return None
-            if not damaged and ids.RUN_END not in entries and execution in await self.journal.open_executions():
+            if not damaged and RUN_END not in entries and execution in await self.journal.open_executions():
                 return f"has not ended. Wait for it or run `hardwon cancel {execution}`, and then this command again."
-            if damaged or not isinstance(start, RunStart) or ids.RUN_END not in entries:
+            if damaged or not isinstance(start, RunStart) or RUN_END not in entries:
                 return is_damaged
             if await redaction.changes_result():
                 for history in await lookup.runs_of(self.temporal, start.workflow_id, execution):

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hardwon.core import ids
-from hardwon.core.records import DEFAULT_SCOPE, Record, RunStart, StepBegin, StepEnd
+from hardwon.core.position import RUN_START, Kind
+from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin, StepEnd
 from hardwon.erasure.quotations import sets_scopes
 from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.journal.run_tree import read_starts, salvage
@@ -48,7 +49,7 @@ class Holders:
         pending = list(found)
         while pending:
             run = self.journal.run(pending.pop())
-            others = {*self.copies.get(run.execution, ()), *ids.derived_in(await run.names())}
+            others = {*self.copies.get(run.execution, ()), *await run.derived_runs()}
             others |= await self._detached(run.execution)
             pending += (new := set(filter(ids.is_execution_id, others)) - found)
             found |= new
@@ -72,7 +73,7 @@ class Holders:
                 self.by_scope[entry.scope].add(execution)
             if author := getattr(entry, "reused_from", None):
                 self.copies[author].add(execution)
-        if ids.RUN_START in damaged and not any(isinstance(entry, StepBegin) for entry in entries.values()):
+        if RUN_START in damaged and not any(isinstance(entry, StepBegin) for entry in entries.values()):
             self.unplaced.add(execution)
 
     def _add_upload(self, execution: str, data: bytes) -> None:
@@ -90,14 +91,14 @@ class Holders:
         """Return the runs that one started, which may still wait for a worker and so have no start."""
         run, found = self.journal.run(execution), set()
         with suppress(JournalDamaged):
-            start = await run.get(ids.RUN_START, RunStart)
+            start = await run.get(RUN_START, RunStart)
             if start and not any(
                 step.detach for chain in (start.chain, *start.chains.values()) for step in chain.steps
             ):
                 return set()
-        entries: dict[str, Record] = (await salvage(run))[0]
-        for frame in ids.frames_in(list(entries)):
-            begin, end = entries[ids.begin(frame)], entries.get(ids.end(frame))
+        entries, _ = await salvage(run)
+        for frame in [position.frame for position in entries if position.kind is Kind.BEGIN]:
+            begin, end = entries[frame.begin], entries.get(frame.end)
             detaches = isinstance(begin, StepBegin) and begin.step.shape == "detach" and not begin.reused_from
             if (
                 detaches

@@ -10,8 +10,9 @@ from itertools import takewhile
 from operator import eq
 from typing import Any
 
-from hardwon.agent.conversation import COPIED
 from hardwon.core import ids
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import RUN_END, RUN_START, Position
 from hardwon.core.records import Lesson, ModelCall, Record, RunEnd, RunStart, StepBegin, Text, ToolCall, WrittenLesson
 from hardwon.graph import deletion
 from hardwon.graph.graph import Graph
@@ -71,7 +72,7 @@ async def describe(
     may_have_taught = False
     for execution in executions:
         entries, damaged = await salvage(journal.run(execution))
-        may_have_taught |= bool(damaged) or ids.RUN_START not in entries
+        may_have_taught |= bool(damaged) or RUN_START not in entries
         for entry in entries.values():
             may_have_taught |= getattr(entry, "failure", None) is not None
             if isinstance(entry, RunStart | StepBegin):
@@ -107,7 +108,7 @@ class Redaction:
 
     run: RunJournal
     sources: Sources
-    entries: Mapping[str, Record]
+    entries: Mapping[Position, Record]
     _quotations: set[str] = field(default_factory=set)
     _given_at: set[str] = field(default_factory=set)
     """The positions at which the run was given them. It may have passed them on to others."""
@@ -126,23 +127,23 @@ class Redaction:
         return bool(self._given_at)
 
     async def changes_result(self) -> bool:
-        end = self.entries[ids.RUN_END]
+        end = self.entries[RUN_END]
         return isinstance(end, RunEnd) and await self._cleaned(end) != end
 
     async def apply(self, graph: Graph | None, start: RunStart) -> None:
         """Rewrite the run. It can be repeated: the entries by which quotations are found go last."""
         begun = start.redactions | 1  # odd until all is done
-        await self.run.replace(ids.RUN_START, start.model_copy(update={"redactions": begun}))
+        await self.run.replace(RUN_START, start.model_copy(update={"redactions": begun}))
         if graph:
             await deletion.redact(graph, self.run.execution, self._clean)
         for position in sorted(self.entries, key=self._given_at.__contains__):
             if (
-                position != ids.RUN_START
+                position != RUN_START
                 and (cleaned := await self._cleaned(self.entries[position])) != self.entries[position]
             ):
                 await self.run.replace(position, cleaned)
         await self.run.discard_blobs(but=self._blobs | {start.request.blob or "", start.inputs.blob or ""})
-        await self.run.replace(ids.RUN_START, start.model_copy(update={"redactions": begun + 1}))
+        await self.run.replace(RUN_START, start.model_copy(update={"redactions": begun + 1}))
 
     async def _given(self, entry: Record) -> list[str]:
         if isinstance(entry, StepBegin):
@@ -164,7 +165,7 @@ class Redaction:
     def _copied(self) -> Iterator[str]:
         """A reply that was dropped for repeating a lesson's values holds them too."""
         for entry in self.entries.values():
-            if isinstance(entry, ModelCall) and entry.failure and entry.failure.type == COPIED:
+            if isinstance(entry, ModelCall) and entry.failure and entry.failure.type == FailureKind.COPIED_FROM_LESSON:
                 yield entry.failure.message
 
     async def _cleaned(self, value: Any) -> Any:
@@ -178,7 +179,9 @@ class Redaction:
                 return text
             case Lesson():
                 return None if self.sources.gave(value) else value
-            case ModelCall(failure=failure) if failure and failure.type == COPIED and self._given_at:
+            case ModelCall(failure=failure) if (
+                failure and failure.type == FailureKind.COPIED_FROM_LESSON and self._given_at
+            ):
                 blank = {"content": Text(head=ERASED, size=len(ERASED)), "said": ""}
                 return value.model_copy(update=blank | {"failure": await self._cleaned(failure)})
             case Record():

@@ -10,6 +10,7 @@ from itertools import compress
 
 from hardwon.core import ids
 from hardwon.core.payloads import Pruned, Pruning
+from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd
 from hardwon.graph import deletion
 from hardwon.graph.deletion import EXECUTIONS_AT_ONCE
@@ -78,7 +79,7 @@ async def _old_journals(journal: Journal, graph: Graph | None, before: float, af
 
     async def is_old(execution: str) -> bool:
         with suppress(JournalDamaged):
-            if end := await journal.run(execution).get(ids.RUN_END, RunEnd, fresh=True):
+            if end := await journal.run(execution).get(RUN_END, RunEnd, fresh=True):
                 return end.time < before
         return execution not in unsettled
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from hardwon.core import ids
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.evals import cells
 from hardwon.evals.cases import as_text
@@ -32,7 +33,7 @@ async def matching(graph: Graph | None, journal: Journal, filters: listing.Filte
     for found in await listing.list_runs(graph, journal, replace(filters, limit=2**31 - 1)):
         if chain not in (None, found.chain) or ("eval" in found.metadata and "eval" not in filters.metadata):
             continue
-        start = await journal.run(found.id).get(ids.RUN_START, RunStart)
+        start = await journal.run(found.id).get(RUN_START, RunStart)
         if start and not await _follows_up(journal, start):
             row = await _row(journal, start)
             rows.setdefault(ids.digest(row["request"], row["inputs"], row["scope"]), row)
@@ -65,13 +66,13 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 async def _follows_up(journal: Journal, start: RunStart | None) -> bool:
     while start and start.derived_from and start.derivation != "follow-up":
-        start = await journal.run(start.derived_from).get(ids.RUN_START, RunStart)
+        start = await journal.run(start.derived_from).get(RUN_START, RunStart)
     return start is not None and start.derivation == "follow-up"
 
 
 async def _row(journal: Journal, start: RunStart) -> Row:
     run = journal.run(start.execution)
-    end, defaults = await run.get(ids.RUN_END, RunEnd), start.chain.inputs
+    end, defaults = await run.get(RUN_END, RunEnd), start.chain.inputs
     inputs = await run.value(start.inputs)
     expected = start.metadata.get("expected") if "eval" in start.metadata else None
     return {

@@ -10,8 +10,9 @@ from statistics import median
 from typing import Any
 
 from hardwon import limits
-from hardwon.core import evals, ids
+from hardwon.core import evals
 from hardwon.core.evals import EvalPlan, Trial
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Tokens
 from hardwon.errors import HardwonError
@@ -158,8 +159,8 @@ async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseR
     start, results = None, []
     for trial in trials:
         run = journal.run(trial.execution)
-        start = start or await run.get(ids.RUN_START, RunStart, fresh=True)
-        end = await run.get(ids.RUN_END, RunEnd, fresh=True)
+        start = start or await run.get(RUN_START, RunStart, fresh=True)
+        end = await run.get(RUN_END, RunEnd, fresh=True)
         answer = both_ends(await run.text(end.answer), SHOWN) if end and end.answer else None
         results.append(Scored(trial.execution, trial.passed, answer, trial.error))
     if start is None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator
 
-from hardwon.core import ids
 from hardwon.core.evals import EvalPlan, Trial
+from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd
 from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
@@ -22,7 +22,7 @@ async def rescore(journal: Journal, design: Design, plan: EvalPlan, say: Callabl
     async def judge(numbers: Iterator[int]) -> None:
         for number in numbers:
             run, case = journal.run(trials[number].execution), design.data.cases[plan.place(number)[0]]
-            if (end := await run.get(ids.RUN_END, RunEnd, fresh=True)) is None:
+            if (end := await run.get(RUN_END, RunEnd, fresh=True)) is None:
                 say(f"{case.where} keeps its earlier score, as its run was erased.")
                 continue
             passed = await scorer.passes(await run.text(end.answer) if end.answer else "", case)

@@ -13,17 +13,18 @@ from hardwon.activities.definitions import HEARTBEAT
 from hardwon.activities.runtime import Runtime
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
-from hardwon.core import evals, ids, queues
+from hardwon.core import evals, queues
 from hardwon.core.evals import EvalPlan, Trial
+from hardwon.core.failures import OUTAGES, SETUP_FAULTS, FailureKind
 from hardwon.core.inputs import AnyInput, RetryInput
 from hardwon.core.payloads import ITS_TIME
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import HardwonError
 from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.stores.base import StoreUnavailable
-from hardwon.llm.errors import OUTAGES, SETUP_FAULTS
 from hardwon.runner.foreground import Attend
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import launch, new_execution_id, scope_facts
@@ -69,7 +70,9 @@ class Trials:
             passed = None
         if passed is None:
             # The reason may quote a case, so it stays out of Temporal's history.
-            raise ApplicationError("The trial must wait.", type="Paused", category=ApplicationErrorCategory.BENIGN)
+            raise ApplicationError(
+                "The trial must wait.", type=FailureKind.PAUSED, category=ApplicationErrorCategory.BENIGN
+            )
         return passed
 
     def drop(self) -> None:
@@ -103,7 +106,11 @@ class Trials:
             execution=result.id,
             passed=result.status == "completed" and await self._design.scorer.passes(result.answer or "", case),
             scorer=self._design.scorer.code,
-            error=None if result.status == "completed" else result.error.type if result.error else "Cancelled",
+            error=None
+            if result.status == "completed"
+            else result.error.type
+            if result.error
+            else FailureKind.CANCELLED,
             usage=usage,
             duration_ms=took,
         )
@@ -144,7 +151,7 @@ class Trials:
         kind = result.error.type if result.error else None
         if kind not in (*SETUP_FAULTS, *OUTAGES):
             return False
-        start = await self._client.journal.run(result.id).get(ids.RUN_START, RunStart, fresh=True)
+        start = await self._client.journal.run(result.id).get(RUN_START, RunStart, fresh=True)
         return start is not None and (kind in SETUP_FAULTS or start.derivation != "retry")
 
     async def _spent(self, result: Result) -> tuple[Usage, int]:
@@ -153,10 +160,10 @@ class Trials:
             Usage(input_tokens=result.usage.input_tokens, output_tokens=result.usage.output_tokens, cost=result.cost)
         ]
         took, journal = result.duration_ms, self._client.journal
-        start = await journal.run(result.id).get(ids.RUN_START, RunStart)
+        start = await journal.run(result.id).get(RUN_START, RunStart)
         while start and start.derived_from:
             origin = journal.run(start.derived_from)
-            start, end = await origin.get(ids.RUN_START, RunStart), await origin.get(ids.RUN_END, RunEnd)
+            start, end = await origin.get(RUN_START, RunStart), await origin.get(RUN_END, RunEnd)
             if start and end:
                 parts.append(end.usage)
                 took += milliseconds(start.time, end.time)
@@ -169,4 +176,8 @@ class Trials:
 
 def _ran_out_of_time(result: Result) -> bool:
     """A budget of time runs on while an eval is paused, which is not the variant's doing."""
-    return result.error is not None and result.error.type == "BudgetExceeded" and ITS_TIME in result.error.message
+    return (
+        result.error is not None
+        and result.error.type == FailureKind.BUDGET_EXCEEDED
+        and ITS_TIME in result.error.message
+    )

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import TypeVar
 
-from hardwon.core import ids
+from hardwon.core.position import Position
 from hardwon.core.records import Attempt, AttemptError, Failure, Record
 from hardwon.journal.journal import RunJournal
 
@@ -29,7 +29,7 @@ class NextAttempt:
 
 
 async def wait_for_result_or_slot(
-    run: RunJournal, position: str, kind: type[R], me: str, *, repeatable: bool
+    run: RunJournal, position: Position, kind: type[R], me: str, *, repeatable: bool
 ) -> R | NextAttempt:
     """Wait for any attempt under way. Return the call's entry, or the opening for a new attempt.
 
@@ -37,12 +37,12 @@ async def wait_for_result_or_slot(
     """
     opening = NextAttempt()
     while True:
-        attempt = await run.get(ids.attempt(position, opening.number), Attempt)
+        attempt = await run.get(position.attempt(opening.number), Attempt)
         if attempt is None:
             return await run.get(position, kind) or opening
         if entry := await run.get(position, kind):
             return entry
-        if await run.get(ids.attempt_error(position, opening.number), AttemptError):
+        if await run.get(position.attempt(opening.number).error, AttemptError):
             opening.errors += 1
         elif await _under_way(run, attempt, me, repeatable):
             await asyncio.sleep(_POLL)
@@ -52,14 +52,14 @@ async def wait_for_result_or_slot(
         opening.number += 1
 
 
-async def begin(run: RunJournal, position: str, opening: NextAttempt, me: str, timeout: float) -> Attempt | None:
+async def begin(run: RunJournal, position: Position, opening: NextAttempt, me: str, timeout: float) -> Attempt | None:
     """Take an opening. Return None if another worker was first."""
     attempt = Attempt(time=time.time(), owner=me, timeout=timeout)
-    return attempt if await run.claim(ids.attempt(position, opening.number), attempt) else None
+    return attempt if await run.claim(position.attempt(opening.number), attempt) else None
 
 
-async def fail(run: RunJournal, position: str, opening: NextAttempt, failure: Failure) -> None:
-    await run.claim(ids.attempt_error(position, opening.number), AttemptError(time=time.time(), failure=failure))
+async def fail(run: RunJournal, position: Position, opening: NextAttempt, failure: Failure) -> None:
+    await run.claim(position.attempt(opening.number).error, AttemptError(time=time.time(), failure=failure))
 
 
 async def _under_way(run: RunJournal, attempt: Attempt, me: str, repeatable: bool) -> bool:
@@ -69,9 +69,9 @@ async def _under_way(run: RunJournal, attempt: Attempt, me: str, repeatable: boo
     return liveness == "alive" or (liveness == "silent" and not repeatable)
 
 
-async def history(run: RunJournal, position: str) -> list[tuple[Attempt, AttemptError | None]]:
+async def history(run: RunJournal, position: Position) -> list[tuple[Attempt, AttemptError | None]]:
     """Return a call's attempts, each with the transient error that it met."""
     found: list[tuple[Attempt, AttemptError | None]] = []
-    while attempt := await run.get(ids.attempt(position, len(found)), Attempt):
-        found.append((attempt, await run.get(ids.attempt_error(position, len(found)), AttemptError)))
+    while attempt := await run.get(position.attempt(len(found)), Attempt):
+        found.append((attempt, await run.get(position.attempt(len(found)).error, AttemptError)))
     return found

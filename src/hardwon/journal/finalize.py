@@ -7,9 +7,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hardwon.core import ids
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import ROOT, RUN_END, Kind, Position, in_order
 from hardwon.core.records import (
-    CANCELLED,
     Attempt,
     CallRequest,
     Failure,
@@ -38,41 +38,41 @@ class StepOutcome:
     inherited: bool = False
 
 
-async def close_step(run: RunJournal, frame: str, outcome: StepOutcome) -> StepEnd:
-    if ended := await run.get(ids.end(frame), StepEnd):
+async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> StepEnd:
+    if ended := await run.get(frame.end, StepEnd):
         return ended
     replies: list[ModelCall] = []
-    while reply := await run.get(ids.model_call(frame, len(replies)), ModelCall):
+    while reply := await run.get(frame.model_call(len(replies)), ModelCall):
         replies.append(reply)
     turns = [reply.calls for reply in replies]
-    if (begin := await run.get(ids.begin(frame), StepBegin)) and begin.step.shape == "tool":
+    if (begin := await run.get(frame.begin, StepBegin)) and begin.step.shape == "tool":
         turns = [[await step_call(run, begin)]]
     tool_calls = sum(map(len, turns[:-1]))
     # Only the last turn's calls can be unfinished.
     for index, request in enumerate(turns[-1] if turns else ()):
-        tool_calls += await _close_call(run, ids.tool_call(frame, len(turns) - 1, index), request)
+        tool_calls += await _close_call(run, frame.tool_call(len(turns) - 1, index), request)
     usage = Usage.sum(reply.usage for reply in replies if not reply.reused_from)
     end = StepEnd(time=time.time(), usage=usage, turns=len(replies), tool_calls=tool_calls, **vars(outcome))
-    return await run.put(ids.end(frame), end)
+    return await run.put(frame.end, end)
 
 
 async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failure | None = None) -> RunEnd:
     """End a run as its steps did, unless it was cancelled or something outside them failed."""
-    if ended := await run.get(ids.RUN_END, RunEnd):
+    if ended := await run.get(RUN_END, RunEnd):
         return ended
     unfinished: Status = "cancelled" if cancelled else "failed"
-    frames = ids.frames_in(await run.positions())
-    parents = {ids.split_frame(frame)[0] for frame in frames}
-    ends: dict[str, StepEnd] = {}
+    frames = in_order(position.frame for position in await run.positions() if position.kind is Kind.BEGIN)
+    parents = {frame.parent_frame for frame in frames}
+    ends: dict[Position, StepEnd] = {}
     damage: JournalDamaged | None = None
     for frame in reversed(frames):
         try:
             if cancelled or failure or not await _is_part_of_completed(run, frame):
                 await close_step(run, frame, StepOutcome(unfinished, failure=failure, inherited=frame in parents))
-            ends[frame] = await run.need(ids.end(frame), StepEnd)
+            ends[frame] = await run.need(frame.end, StepEnd)
         except JournalDamaged as error:
             damage = error
-    steps = [ends.get(ids.step("", index)) for index in range(len((await run.start()).chain.steps))]
+    steps = [ends.get(ROOT.step(index)) for index in range(len((await run.start()).chain.steps))]
     whole = of_chain(steps)
     if whole.status == "failed" and not (cancelled or failure or whole.failure):
         damage = damage or JournalDamaged.of(run.execution, "it lacks the record of a step that had ended")
@@ -88,7 +88,7 @@ async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failur
         usage=Usage.sum(step.usage for step in ends.values()),
         steps=len(frames),
     )
-    return await run.put(ids.RUN_END, end)
+    return await run.put(RUN_END, end)
 
 
 def of_chain(steps: Sequence[StepEnd | None]) -> StepOutcome:
@@ -104,18 +104,18 @@ def first_failure(ends: Sequence[StepEnd | None]) -> Failure | None:
     return min(failed, key=lambda end: end.time).failure if failed else None
 
 
-async def _is_part_of_completed(run: RunJournal, frame: str) -> bool:
+async def _is_part_of_completed(run: RunJournal, frame: Position) -> bool:
     """Whether a frame is an item or a step of one that completed, and so has ended before."""
-    parent, kind, _ = ids.split_frame(frame)
-    end = await run.get(ids.end(parent), StepEnd) if parent and kind in "is" else None
+    parent = frame.parent_frame
+    end = await run.get(parent.end, StepEnd) if parent and frame.kind in (Kind.ITEM, Kind.STEP) else None
     return end is not None and end.status == "completed"
 
 
-async def _close_call(run: RunJournal, position: str, request: CallRequest) -> bool:
+async def _close_call(run: RunJournal, position: Position, request: CallRequest) -> bool:
     """Record a tool call that began and got no result. Return whether the call began at all."""
     if await run.get(position, ToolCall):
         return True
-    if (attempt := await run.get(ids.attempt(position, 0), Attempt)) is None:
+    if (attempt := await run.get(position.attempt(0), Attempt)) is None:
         return False
     message = "The run ended during this call, which may have taken effect."
     call = ToolCall(
@@ -125,7 +125,7 @@ async def _close_call(run: RunJournal, position: str, request: CallRequest) -> b
         name=request.name,
         arguments=await run.keep(json.dumps(request.arguments, ensure_ascii=False)),
         output=await run.keep(message),
-        failure=Failure(type=CANCELLED, message=message, teaches=False),
+        failure=Failure(type=FailureKind.CANCELLED, message=message, teaches=False),
     )
     await run.claim(position, call)
     return True

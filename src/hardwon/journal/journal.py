@@ -27,6 +27,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from hardwon import limits
 from hardwon.core import ids, nesting
+from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import FORMAT, Entry, Record, RunStart, Text
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal.cache import Cache
@@ -37,7 +38,7 @@ from hardwon.util.text import map_strings
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
-Listener = Callable[[str, str, Record], None]
+Listener = Callable[[str, Position, Record], None]
 """Told the execution, the position and the entry after each write."""
 
 _BLOB = "blob."
@@ -117,7 +118,7 @@ class Journal:
                 f"{key} in the journal at {self.store.location} is damaged, so the run with the id {workflow_id!r} "
                 "is not known. Restore it from a backup, or delete it to let that id start a new run."
             )
-        return await self.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+        return await self.run(execution).get(RUN_START, RunStart, fresh=True)
 
     async def upload(self, execution: str, data: bytes) -> None:
         await self.identity()
@@ -135,15 +136,15 @@ class Journal:
     async def erase(self, execution: str) -> None:
         run = self.run(execution)
         try:
-            if (start := await run.get(ids.RUN_START, RunStart)) and start.workflow_id != execution:
+            if (start := await run.get(RUN_START, RunStart)) and start.workflow_id != execution:
                 await self._release_id(start.workflow_id, execution)
         except JournalDamaged:
             for name in await self.store.names(f"{self.project}/ids"):
                 if await self.store.read(key := f"{self.project}/ids/{name}") == execution.encode():
                     await self.store.delete(key)
         # Without its start the rest is not a run, so an erasure that is cut short shows no half record.
-        await self.store.delete(f"{run._prefix}/{ids.RUN_START}")
-        self._cache.drop(run._cache_key(ids.RUN_START))
+        await self.store.delete(f"{run._prefix}/{RUN_START}")
+        self._cache.drop(run._cache_key(RUN_START))
         await self.store.delete_under(run._prefix)
 
     async def mark_erased(self, execution: str) -> None:
@@ -165,7 +166,7 @@ class Journal:
 
     async def note_heirs(self, execution: str) -> None:
         """Keep the ids of the runs that hold copies of one, so that `forget` finds them once it is deleted."""
-        for heir in ids.derived_in(await self.run(execution).names()):
+        for heir in await self.run(execution).derived_runs():
             await self._create(f"{self._key('heirs', execution)}/{heir}", b"")
 
     async def noted_heirs(self) -> dict[str, list[str]]:
@@ -246,7 +247,7 @@ class RunJournal:
         return await self.journal.store.read(f"{self._prefix}/{position}")
 
     async def start(self) -> RunStart:
-        return await self.need(ids.RUN_START, RunStart)
+        return await self.need(RUN_START, RunStart)
 
     async def claim(self, position: str, entry: Record) -> bool:
         """Create an entry. Return False if the position was taken."""
@@ -255,10 +256,11 @@ class RunJournal:
         if not await self._create(position, data) and await self.stored(position) != data:
             return False
         self.journal._cache.put(self._cache_key(position), stored, len(data))
-        if position == ids.RUN_END:
+        if position == RUN_END:
             self.journal._cache.drop_large(self._prefix)
-        for listener in self.journal.listeners:
-            listener(self.execution, position, stored)
+        if isinstance(position, Position):
+            for listener in self.journal.listeners:
+                listener(self.execution, position, stored)
         return True
 
     async def put(self, position: str, entry: R) -> R:
@@ -279,8 +281,14 @@ class RunJournal:
     async def names(self) -> list[str]:
         return [name for name in await self.journal.store.names(self._prefix) if not name.startswith(_BLOB)]
 
-    async def positions(self) -> list[str]:
-        return sorted(await self.names(), key=ids.in_order)
+    async def positions(self) -> set[Position]:
+        """Return the positions that have an entry, leaving out any that only a later release knows."""
+        return {position for name in await self.names() if (position := Position.parse(name))}
+
+    async def derived_runs(self) -> list[str]:
+        """Return the runs that hold a copy of this one."""
+        named = (position.name for position in await self.positions() if position.kind is Kind.DERIVED)
+        return sorted(filter(ids.is_execution_id, named))
 
     async def keep(self, text: str) -> Text:
         """Store text of any length."""

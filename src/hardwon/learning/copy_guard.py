@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from hardwon.agent.conversation import COPIED, Conversation
+from hardwon.agent.conversation import Conversation
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import CallRequest, Failure, Lesson
 from hardwon.learning.changes import PLACEHOLDER
 from hardwon.learning.lessons import mask_call
@@ -27,10 +28,10 @@ def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure 
         written = mask_call(call.name, json.dumps(call.arguments, ensure_ascii=False))
         if any(_has_its_call(written, lesson, seen) or _has_its_number(call, lesson, seen) for lesson in cures):
             message = f"{written} was not made, as it has the values of an earlier request, quoted in a lesson."
-            return Failure(type=COPIED, message=message, teaches=False)
+            return Failure(type=FailureKind.COPIED_FROM_LESSON, message=message, teaches=False)
         if any(found in str(value) and found not in seen for found in placeholders for value in leaves(call.arguments)):
             message = f"{written} was not made, as it has a lesson's placeholder where a value belongs."
-            return Failure(type=COPIED, message=message, teaches=False)
+            return Failure(type=FailureKind.COPIED_FROM_LESSON, message=message, teaches=False)
     return None
 
 

@@ -7,6 +7,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from hardwon.core.failures import FailureKind
 from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
@@ -61,7 +62,7 @@ async def add(index: Index, text: str, request: str, scope: str, tool: str | Non
         "scope": scope,
         "executionId": "",
         "taskDescription": request[:TASK],
-        "errorType": "Taught",
+        "errorType": FailureKind.TAUGHT,
         "errorMessage": lesson,
         "lessons": lesson,
         "tool": tool,

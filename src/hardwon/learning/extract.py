@@ -11,7 +11,9 @@ from typing import Any
 
 from hardwon.agent.conversation import PAGER
 from hardwon.core import ids
-from hardwon.core.records import CANCELLED, Failure, RunStart, Text, ToolCall, Verdict
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Position
+from hardwon.core.records import Failure, RunStart, Text, ToolCall, Verdict
 from hardwon.journal.run_tree import StepTree
 from hardwon.learning import clusters
 from hardwon.learning.lessons import mask_call
@@ -48,7 +50,7 @@ class Occurrence:
 
 
 def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
-    known = tool if tool in start.tools and failure.type != "UnknownTool" else None
+    known = tool if tool in start.tools and failure.type != FailureKind.UNKNOWN_TOOL else None
     signature = clusters.signature(failure.message, _values(arguments))
     return Fault(clusters.cluster_id(start.project, start.scope, known, failure, signature), signature, known)
 
@@ -73,7 +75,9 @@ def relevant_failures(failures: list[Occurrence]) -> list[Occurrence]:
     taught = [found for found in failures if found.failure.teaches]
     first = min((found.turn for found in taught if found.turn is not None), default=None)
     return [
-        found for found in taught if found.cure or found.turn in (first, None) or found.failure.type == "ReviewRejected"
+        found
+        for found in taught
+        if found.cure or found.turn in (first, None) or found.failure.type == FailureKind.REVIEW_REJECTED
     ]
 
 
@@ -81,7 +85,7 @@ def approach(step: StepTree) -> list[str]:
     """Return the tools whose calls worked, in order, unless they only did what another tool's error asked for."""
     if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
         return []
-    calls = [call for at, call in _tool_calls(step) if ids.turn_of(at) >= step.begin.asked_at]
+    calls = [call for at, call in _tool_calls(step) if at.turn >= step.begin.asked_at]
     names = [call.name for call in calls if not call.failure]
     pointed = (call for call in calls if call.failure and any(name in call.failure.message for name in names))
     if any(call.name in step.begin.step.tools and call.name not in names for call in pointed):
@@ -116,18 +120,18 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     places = {position: index for index, (position, _) in enumerate(calls)}
     for position, note in step.notes.items():
         if isinstance(note, Verdict) and note.failure and note.feedback and not note.reused_from:
-            turn = ids.turn_of(position)
+            turn = position.turn
             yield replace(_occurrence(start, step, note.time, note.failure), turn=turn)
     for position, call in step.calls.items():
-        if call.failure is None or call.reused_from or call.failure.type == CANCELLED:
+        if call.failure is None or call.reused_from or call.failure.type == FailureKind.CANCELLED:
             continue
-        turn = ids.turn_of(position)
+        turn = position.turn
         if not isinstance(call, ToolCall):
             yield replace(_occurrence(start, step, call.ended, call.failure), turn=turn)
             continue
         following = calls[places[position] + 1 :][:_CALLS_TO_A_CURE] if position in places else []
         # Calls of the same turn were asked for before the error was seen, so they are no answer to it.
-        later = [other for at, other in following if at.rpartition(".")[0] != position.rpartition(".")[0]]
+        later = [other for at, other in following if at.turn != turn]
         fault = fault_of(start, call.failure, call.name, call.arguments)
         cure = _cure(fault, call, later)
         yield replace(
@@ -173,7 +177,7 @@ def _parsed(arguments: Text | None) -> dict[str, Any] | None:
     return json.loads(arguments.head) if arguments and not arguments.blob else None
 
 
-def _tool_calls(step: StepTree) -> list[tuple[str, ToolCall]]:
+def _tool_calls(step: StepTree) -> list[tuple[Position, ToolCall]]:
     return [(at, call) for at, call in step.calls.items() if isinstance(call, ToolCall) and call.name != PAGER.name]
 
 

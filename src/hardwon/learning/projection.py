@@ -71,7 +71,7 @@ async def _learn(index: Index, start: RunStart, end: RunEnd, steps: list[StepTre
     # The items of a fan-out mostly go the same way, and once is enough to know it.
     successes = list({(row["step"], *row["sequence"]): row for row in reversed(successes)}.values())
     held = [
-        {"step": ids.step_id(start.execution, step.frame), "cluster": cluster, "recurred": recurred}
+        {"step": step.frame.node_id(start.execution), "cluster": cluster, "recurred": recurred}
         for step in steps
         for cluster, recurred in sorted(verdicts(start, step).items())
     ]
@@ -111,7 +111,7 @@ def _origin(start: RunStart, step: StepTree) -> Row:
         "project": start.project,
         "scope": start.scope,
         "executionId": start.execution,
-        "stepIndex": ids.top_step(step.frame),
+        "stepIndex": step.frame.top_step.number,
         "taskDescription": start.request.head[:TASK],
     }
 

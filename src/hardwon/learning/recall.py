@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hardwon.agent import prompts
+from hardwon.core.failures import SYMPTOMS
 from hardwon.core.records import Approach, Lesson
 from hardwon.embeddings import EmbedderUnavailable
 from hardwon.graph.connection import GraphUnavailable, Row
@@ -25,8 +26,6 @@ _RESCORED = 8
 _CANDIDATE_MARGIN = 0.2
 """How far below the threshold a cosine may be and still get a closer look."""
 _BESIDE_A_CURE = 0.1
-_SYMPTOMS = ("MaxTurnsExceeded", "AgentStuck", "UnknownTool", "BadArguments", "MalformedReply")
-"""The errors of an agent that has lost its way. Quoted without a cure, they lead the next one the same way."""
 _CLOSE_CALL = 0.15
 """When the best lesson clears the threshold, one within this of it may well be the right one."""
 _APPROACH_MARGIN = 0.1
@@ -152,7 +151,7 @@ class Memory:
             ranked = [
                 (score, row)
                 for score, row in close
-                if row["cured"] or row["taught"] or row["errorType"] not in _SYMPTOMS
+                if row["cured"] or row["taught"] or row["errorType"] not in SYMPTOMS
             ]
         return {row["id"]: score for score, row in ranked[:MOST]}
 

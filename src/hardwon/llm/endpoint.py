@@ -17,6 +17,7 @@ from pydantic_core import to_json
 
 from hardwon import limits
 from hardwon.agent.response import Reply
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import Message, ToolSpec, Usage
 from hardwon.llm.breaker import Breaker
 from hardwon.llm.errors import Garbled, ModelError, Overflow, Refused, Transient, classify
@@ -153,15 +154,21 @@ class Endpoint:
         except openai.APIStatusError as error:
             raise self._classify(error.status_code, error.body, error.response, body) from None
         except TimeoutError:
-            raise Transient("ModelTimeout", f"{self.where} did not answer within {timeout:g} s.") from None
+            raise Transient(FailureKind.MODEL_TIMEOUT, f"{self.where} did not answer within {timeout:g} s.") from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             cause = traceback.format_exception_only(error.__cause__ or error)[-1].strip()
             advice = "Check that the server runs, and OPENAI_BASE_URL or the model's base_url."
-            raise Transient("ConnectionFailed", f"The connection to {self.where} failed: {cause} ({advice})") from None
+            raise Transient(
+                FailureKind.CONNECTION_FAILED, f"The connection to {self.where} failed: {cause} ({advice})"
+            ) from None
         except EOFError:
-            raise Transient("BrokenReply", f"The reply from {self.where} broke off before its end.") from None
+            raise Transient(
+                FailureKind.BROKEN_REPLY, f"The reply from {self.where} broke off before its end."
+            ) from None
         except (ValueError, RecursionError):
-            raise Transient("BrokenReply", f"{self.where} sent something that is not a chat completion.") from None
+            raise Transient(
+                FailureKind.BROKEN_REPLY, f"{self.where} sent something that is not a chat completion."
+            ) from None
         if data.get("system_fingerprint") == "fp_ollama" and self.window is None and self._window_asks < _WINDOW_ASKS:
             await self._ask_ollama_for_window()
         return reply

@@ -6,13 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from hardwon.core.failures import FailureKind
 from hardwon.util.headers import retry_after
 from hardwon.util.text import shorten
-
-SETUP_FAULTS = ("BadKey", "QuotaExhausted", "UnknownModel", "ModelNotConfigured")
-"""The types of failure that every run would meet, until someone changes a setting."""
-OUTAGES = ("RateLimited", "ProviderError", "ProviderDown", "ConnectionFailed", "ModelTimeout", "BrokenReply")
-"""Those that a `Transient` can have besides."""
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens|input token count.*exceeds"
@@ -71,7 +67,7 @@ class Overflow(ModelError):
     """The conversation does not fit the model's window, whose size in tokens the provider may have said."""
 
     def __init__(self, message: str, window: int | None) -> None:
-        super().__init__("ContextOverflow", message, teaches=True)
+        super().__init__(FailureKind.CONTEXT_OVERFLOW, message, teaches=True)
         self.window = window
 
 
@@ -79,7 +75,7 @@ class Refused(ModelError):
     """The model does not take one of the parameters that it was sent."""
 
     def __init__(self, parameter: str, message: str) -> None:
-        super().__init__("ModelRejected", message)
+        super().__init__(FailureKind.MODEL_REJECTED, message)
         self.parameter = parameter
 
 
@@ -87,7 +83,7 @@ class Garbled(ModelError):
     """The provider could not read the tool call that its model wrote."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("MalformedReply", message, teaches=True)
+        super().__init__(FailureKind.MALFORMED_REPLY, message, teaches=True)
 
 
 def classify(
@@ -102,12 +98,12 @@ def classify(
     said = f"{where} answered {status}: {detail}"
 
     if status == 402 or (status < 500 and _QUOTA.search(clues)):
-        return ModelError("QuotaExhausted", f"{said} (Add credit, then resume the run.)")
+        return ModelError(FailureKind.QUOTA_EXHAUSTED, f"{said} (Add credit, then resume the run.)")
     unknown_model = status in (400, 403, 404) and _NO_MODEL.search(clues)
     if not unknown_model and (status in (401, 403) or (status == 400 and _BAD_KEY.search(clues))):
-        return ModelError("BadKey", f"{said} (Check {key_name}, then resume the run.)")
+        return ModelError(FailureKind.BAD_KEY, f"{said} (Check {key_name}, then resume the run.)")
     if fields.get("code") == "content_filter":
-        return ModelError("ModelRefused", said, teaches=True)
+        return ModelError(FailureKind.MODEL_REFUSED, said, teaches=True)
     if fields.get("code") == "tool_use_failed":
         return Garbled(said)
     # A rate limit speaks of too many tokens too, but only a request that is too large by itself can never pass it.
@@ -123,12 +119,14 @@ def classify(
         return Refused(parameter, said)
     advice = headers.get("x-should-retry")
     if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
-        return Transient("RateLimited" if status == 429 else "ProviderError", said, retry_after(headers))
+        return Transient(
+            FailureKind.RATE_LIMITED if status == 429 else FailureKind.PROVIDER_ERROR, said, retry_after(headers)
+        )
     if status == 404 or unknown_model:
         advice = f"Check the model's name, {sent['model']!r}, and the base URL. `hardwon resume` takes another --model."
-        return ModelError("UnknownModel", f"{said} ({advice})")
+        return ModelError(FailureKind.UNKNOWN_MODEL, f"{said} ({advice})")
     return ModelError(
-        "ModelRejected", f"{said} (Check the model's settings, then resume the run.)", teaches=status < 500
+        FailureKind.MODEL_REJECTED, f"{said} (Check the model's settings, then resume the run.)", teaches=status < 500
     )
 
 

@@ -10,6 +10,7 @@ from hardwon.agent.conversation import PAGER, Conversation, size
 from hardwon.agent.parser import observed_action
 from hardwon.agent.response import OBSERVATION_LINE, Reply
 from hardwon.core.chain import Protocol, Step
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import ContextWindow, ModelSpec, ToolSpec, Usage
 from hardwon.llm.endpoint import Endpoint, Request
 from hardwon.llm.errors import Overflow, Refused
@@ -132,7 +133,7 @@ class RequestBuilder:
     @property
     def _repairing(self) -> bool:
         failure = self.conversation.exchanges[-1].reply.failure if self.conversation.exchanges else None
-        return failure is not None and failure.type == "InvalidOutput"
+        return failure is not None and failure.type == FailureKind.INVALID_OUTPUT
 
     @property
     def _max_tokens(self) -> int | None:

@@ -18,8 +18,9 @@ from hardwon.chains.lint import Known
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
-from hardwon.core import ids, queues
+from hardwon.core import queues
 from hardwon.core.inputs import AnyInput, RetryInput
+from hardwon.core.position import RETRIED, RUN_START
 from hardwon.core.records import Retried, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
@@ -88,7 +89,7 @@ class Foreground:
         await self._services.start()
         async with await self._connect() as client:
             handle = await client.get(id)
-            while heir := await client.journal.run(handle.id).get(ids.RETRIED, Retried):
+            while heir := await client.journal.run(handle.id).get(RETRIED, Retried):
                 handle = await client.get(heir.execution)
             if await self._running(client, handle):
                 if model:
@@ -165,7 +166,7 @@ class Foreground:
     async def _retry(self, client: Client, failed: RunHandle, model: str | None) -> Result:
         async with self._runtime(client, Toolbox()) as runtime:
             await housekeeping.reconcile_run(client.temporal, runtime, failed.id)
-        if await client.journal.run(failed.id).get(ids.RUN_START, RunStart) is None:
+        if await client.journal.run(failed.id).get(RUN_START, RunStart) is None:
             advice = "It is not in the journal here, so it has no turn to go on from. Run it anew."
             raise HardwonError(f"{(await failed.outcome()).summary}\n{advice}")
         given = await self._prepare(RetryInput(retry=failed.id, model=model))
@@ -201,7 +202,7 @@ class Foreground:
 
     async def _take_over(self, client: Client, handle: RunHandle, run: WorkflowExecutionDescription) -> Result:
         closing = run.raw_description.workflow_extended_info.cancel_requested
-        start = await client.journal.run(handle.id).get(ids.RUN_START, RunStart)
+        start = await client.journal.run(handle.id).get(RUN_START, RunStart)
         if start is None and (await lookup.facts(run)).get("store"):
             raise UsageError(
                 f"{handle.id} is not in the journal at {self._settings.store}. Set HARDWON_STORE as it was."

@@ -13,6 +13,7 @@ from temporalio.client import Client as TemporalClient, WorkflowExecutionDescrip
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import RunStart
 from hardwon.errors import UsageError
 from hardwon.schemas import json_schema
@@ -45,7 +46,7 @@ async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescriptio
                 workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id
             )
             with suppress(RPCError):
-                await activity.fail(ApplicationError("The run was paused.", type="Paused"))
+                await activity.fail(ApplicationError("The run was paused.", type=FailureKind.PAUSED))
 
 
 def takes_same_parameters(tool: AnyTool, recorded: Mapping[str, Any]) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from hardwon.core import ids
 from hardwon.core.payloads import Pruned
-from hardwon.core.records import Decision, Failure, ModelCall, Retried, RunStart, ToolCall
+from hardwon.core.position import RETRIED, RUN_END, Kind, Position
+from hardwon.core.records import Failure, ModelCall, Retried, RunStart, ToolCall
 from hardwon.core.result import milliseconds
 from hardwon.graph import deletion
 from hardwon.graph.connection import Row
@@ -25,12 +25,12 @@ _WRITE_TIMEOUT = 10.0
 """The longest that a Neo4j which answers pings, but not writes, holds up a run's result."""
 
 
-async def project(index: Index, run: RunJournal, positions: Sequence[str] | None) -> None:
+async def project(index: Index, run: RunJournal, positions: Sequence[Position] | None) -> None:
     try:
         await _project(index, run, positions)
     except JournalDamaged:
         # The graph has the run's ending all the same, or it would show it as running for ever.
-        if (tree := await read_tree(run, [ids.RUN_END])) and tree.end:
+        if (tree := await read_tree(run, [RUN_END])) and tree.end:
             await _project(index, run, [])
             await index.graph.run("record_ending", _WRITE_TIMEOUT, id=run.execution, ending=execution_ending(tree))
         raise
@@ -40,7 +40,7 @@ async def project(index: Index, run: RunJournal, positions: Sequence[str] | None
             await deletion.erase_executions(index.graph, [run.execution], Pruned())
 
 
-async def _project(index: Index, run: RunJournal, positions: Sequence[str] | None) -> None:
+async def _project(index: Index, run: RunJournal, positions: Sequence[Position] | None) -> None:
     graph = index.graph
     await graph.connection.prepare()  # during an outage this fails before a long journal is read for nothing
     if (tree := await read_tree(run, positions)) is None:
@@ -48,17 +48,14 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[str] | Non
     start = tree.start
     # A follow-up's earlier turns have their nodes in the runs that it is derived from.
     calls = [
-        (step, at, call)
-        for step in tree.steps
-        for at, call in step.calls.items()
-        if ids.turn_of(at) >= step.begin.asked_at
+        (step, at, call) for step in tree.steps for at, call in step.calls.items() if at.turn >= step.begin.asked_at
     ]
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
         "failures": [row for step in tree.steps for row in projection.failure_rows(step.within(start), step)],
     }
-    retried = await run.get(ids.RETRIED, Retried) if tree.end and tree.end.failure else None
+    retried = await run.get(RETRIED, Retried) if tree.end and tree.end.failure else None
     execution = {
         "id": start.execution,
         "fields": execution_fields(start),
@@ -67,7 +64,7 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[str] | Non
     }
     # In the order of their beginnings, so that a step is written after those that it is linked to.
     steps = [
-        _step(start, step) for step in sorted(tree.steps, key=lambda step: (step.frame.count("."), step.begin.time))
+        _step(start, step) for step in sorted(tree.steps, key=lambda step: (len(step.frame.kinds), step.begin.time))
     ]
     first = max(0, len(steps) - 1) // _ROWS_AT_ONCE * _ROWS_AT_ONCE  # calls follow the last of the steps
     for offset in range(-first, max(1, *map(len, rows.values())), _ROWS_AT_ONCE):
@@ -125,7 +122,7 @@ def execution_ending(tree: RunTree) -> Row:
 
 def _step(start: RunStart, step: StepTree) -> Row:
     begin, end = step.begin, step.end
-    spec, (parent, kind, number) = begin.step, ids.split_frame(step.frame)
+    spec, parent = begin.step, step.frame.parent_frame
     fields = {
         **_owner(start, step),
         "name": spec.name,
@@ -133,7 +130,7 @@ def _step(start: RunStart, step: StepTree) -> Row:
         "agentRole": spec.role,
         "shape": spec.shape,
         "scope": begin.scope,
-        "itemIndex": number if kind == "i" else None,
+        "itemIndex": step.frame.number if step.frame.kind is Kind.ITEM else None,
         "status": "running",
         "input": begin.task.head[:TEXT],
         "lessonIds": [given.id for given in begin.lessons],
@@ -152,15 +149,15 @@ def _step(start: RunStart, step: StepTree) -> Row:
         **_error(end.failure),
     }
     return {
-        "id": ids.step_id(start.execution, step.frame),
+        "id": step.frame.node_id(start.execution),
         "fields": fields,
         "ending": (ending or {}) | _decision(step, step.frame),
-        "within": ids.step_id(start.execution, parent) if parent else None,
-        "follows": [ids.step_id(start.execution, frame) for frame in begin.follows],
+        "within": parent.node_id(start.execution) if parent else None,
+        "follows": [Position(frame).node_id(start.execution) for frame in begin.follows],
     }
 
 
-def _model_call(start: RunStart, step: StepTree, position: str, call: ModelCall) -> Row:
+def _model_call(start: RunStart, step: StepTree, position: Position, call: ModelCall) -> Row:
     return _call(start, step, position, call) | {
         "model": call.model,
         "output": call.content.head[:TEXT],
@@ -171,7 +168,7 @@ def _model_call(start: RunStart, step: StepTree, position: str, call: ModelCall)
     }
 
 
-def _tool_call(start: RunStart, step: StepTree, position: str, call: ToolCall) -> Row:
+def _tool_call(start: RunStart, step: StepTree, position: Position, call: ToolCall) -> Row:
     return _call(start, step, position, call) | {
         "tool": call.name,
         "input": call.arguments.head[:TEXT],
@@ -180,9 +177,8 @@ def _tool_call(start: RunStart, step: StepTree, position: str, call: ToolCall) -
     }
 
 
-def _decision(step: StepTree, position: str) -> Row:
-    given = step.notes.get(ids.decision(position))
-    if not isinstance(given, Decision):
+def _decision(step: StepTree, position: Position) -> Row:
+    if (given := step.decision(position)) is None:
         return {}
     return {
         "approval": given.status,
@@ -192,14 +188,13 @@ def _decision(step: StepTree, position: str) -> Row:
     }
 
 
-def _call(start: RunStart, step: StepTree, position: str, call: ModelCall | ToolCall) -> Row:
-    _, turn, index = ids.split_call(position) or (None, None, None)
+def _call(start: RunStart, step: StepTree, position: Position, call: ModelCall | ToolCall) -> Row:
     return {
         **_owner(start, step),
-        "id": ids.call_id(start.execution, position),
-        "stepId": ids.step_id(start.execution, step.frame),
-        "turn": turn,
-        "callIndex": index,
+        "id": position.node_id(start.execution),
+        "stepId": step.frame.node_id(start.execution),
+        "turn": position.turn,
+        "callIndex": position.number if position.kind is Kind.TOOL_CALL else None,
         "status": "failed" if call.failure else "completed",
         "timestamp": iso(call.time),
         "duration": milliseconds(call.time, call.ended),
@@ -209,7 +204,7 @@ def _call(start: RunStart, step: StepTree, position: str, call: ModelCall | Tool
 
 
 def _owner(start: RunStart, step: StepTree) -> Row:
-    return {"project": start.project, "executionId": start.execution, "stepIndex": ids.top_step(step.frame)}
+    return {"project": start.project, "executionId": start.execution, "stepIndex": step.frame.top_step.number}
 
 
 def _error(failure: Failure | None) -> Row:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hardwon.agent import prompts
 from hardwon.agent.parser import strip_reasoning
-from hardwon.core import ids
+from hardwon.core.position import RUN_START, Position
 from hardwon.core.records import ModelSpec, RunStart, WrittenLesson
 from hardwon.errors import HardwonError
 from hardwon.graph.connection import Row
@@ -27,14 +27,14 @@ class LessonWriter(OneAtATime):
         self._endpoints = endpoints
         self._model = model
 
-    async def _project(self, run: RunJournal, positions: Sequence[str] | None) -> None:
-        if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None or not start.learn:
+    async def _project(self, run: RunJournal, positions: Sequence[Position] | None) -> None:
+        if (start := await run.get(RUN_START, RunStart, fresh=True)) is None or not start.learn:
             return
         graph = self._index.graph
         if (node := await graph.get_node(run.execution)) is None or node["status"] == "running":
             await graph_sink.project(self._index, run, None)
         for row in await graph.run("unwritten", execution=run.execution):
-            position = ids.written_lesson(row["id"])
+            position = Position.lesson(row["id"])
             written = await run.get(position, WrittenLesson) or await run.put(position, await self._write(row))
             if written.text:
                 await graph.run("rewrite", id=row["id"], lesson=written.text)

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
+from hardwon.core.position import Position
 from hardwon.journal.journal import RunJournal
 
 
@@ -17,7 +18,7 @@ class OneAtATime(ABC):
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def project(self, run: RunJournal, positions: Sequence[str] | None) -> None:
+    async def project(self, run: RunJournal, positions: Sequence[Position] | None) -> None:
         async def in_turn() -> None:
             async with self._locks.setdefault(run.execution, asyncio.Lock()):
                 await self._project(run, positions)
@@ -29,4 +30,4 @@ class OneAtATime(ABC):
         task.result()
 
     @abstractmethod
-    async def _project(self, run: RunJournal, positions: Sequence[str] | None) -> None: ...
+    async def _project(self, run: RunJournal, positions: Sequence[Position] | None) -> None: ...

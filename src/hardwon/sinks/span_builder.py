@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hardwon.agent.conversation import PAGER
-from hardwon.core import ids
-from hardwon.core.records import Decision, Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import ROOT, RUN_END, Position
+from hardwon.core.records import Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.journal.attempts import history
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
@@ -21,10 +22,10 @@ CONTENT = 100_000
 """The most characters in a span's input or output."""
 
 _SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
-_CANCELLED = Failure(type="Cancelled", message="The run was cancelled.")
+_CANCELLED = Failure(type=FailureKind.CANCELLED, message="The run was cancelled.")
 
 
-async def _everything(position: str) -> bool:
+async def _everything(position: Position) -> bool:
     return True
 
 
@@ -37,17 +38,17 @@ class SpanBuilder:
     not_before: float = 0
     """Earlier spans are moved up to this time, and keep their own in their metadata."""
 
-    async def spans(self, wanted: Callable[[str], Awaitable[bool]] = _everything) -> AsyncIterator[Span]:
+    async def spans(self, wanted: Callable[[Position], Awaitable[bool]] = _everything) -> AsyncIterator[Span]:
         """Yield the spans whose positions are wanted, each parent before its children."""
         root = await self._root()
         if await wanted(root.position):
             yield root
-        frames = {"": root}
+        frames = {ROOT: root}
         for step in self.tree.steps:
-            parent = frames[step.frame] = await self._step(frames.get(ids.split_frame(step.frame)[0], root), step)
+            parent = frames[step.frame] = await self._step(frames.get(step.frame.parent_frame, root), step)
             if await wanted(parent.position):
                 yield parent
-            if step.begin.recalled and not step.begin.reused_from and await wanted(ids.begin(step.frame)):
+            if step.begin.recalled and not step.begin.reused_from and await wanted(step.frame.begin):
                 yield await self._recall(parent, step, *step.begin.recalled)
             for position, call in step.calls.items():
                 if await wanted(position):
@@ -56,7 +57,7 @@ class SpanBuilder:
     async def _root(self) -> Span:
         start, end = self.tree.start, self.tree.end
         span = self._span(
-            None, ids.RUN_END, f"invoke_workflow {start.chain.name}", "chain", start.time, end.time if end else None
+            None, RUN_END, f"invoke_workflow {start.chain.name}", "chain", start.time, end.time if end else None
         )
         span.attributes |= {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": start.chain.name}
         span.link = start.caller
@@ -68,14 +69,14 @@ class SpanBuilder:
         begin, end = step.begin, step.end
         agent, is_agent = begin.step.agent or begin.step.name, begin.step.shape == "agent"
         name = f"invoke_agent {agent}" if is_agent else f"{_SHAPES[begin.step.shape]} {begin.step.name}"
-        span = self._span(above, ids.end(step.frame), name, "chain", begin.time, end.time if end else None)
+        span = self._span(above, step.frame.end, name, "chain", begin.time, end.time if end else None)
         span.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent} if is_agent else {}
         span.metadata |= {"step": begin.label, "scope": begin.scope}
         self._note_decision(span, step, step.frame)
         return await self._closed(span, end, ("input", begin.task), ("output", end.output if end else None))
 
-    def _note_decision(self, span: Span, step: StepTree, position: str) -> None:
-        if isinstance(decision := step.notes.get(ids.decision(position)), Decision):
+    def _note_decision(self, span: Span, step: StepTree, position: Position) -> None:
+        if decision := step.decision(position):
             span.metadata |= {"approval": decision.status, "approval_by": decision.by or ""}
 
     async def _closed(
@@ -104,7 +105,7 @@ class SpanBuilder:
         return call.name if self._has_content or call.name in (*self.tree.start.tools, PAGER.name) else "(unknown)"
 
     async def _recall(self, parent: Span, step: StepTree, began: float, ended: float) -> Span:
-        span = self._span(parent, ids.begin(step.frame), "retrieval lessons", "retriever", began, ended)
+        span = self._span(parent, step.frame.begin, "retrieval lessons", "retriever", began, ended)
         span.attributes |= {"gen_ai.operation.name": "retrieval", "hardwon.lessons": len(step.begin.lessons)}
         documents = [
             {"type": "Document", "page_content": lesson.lesson, "metadata": {"id": lesson.id, "score": lesson.score}}
@@ -114,7 +115,7 @@ class SpanBuilder:
         span.outputs = {"documents": documents} if self.outputs else None
         return span
 
-    async def _call(self, parent: Span, step: StepTree, position: str, call: ModelCall | ToolCall) -> Span:
+    async def _call(self, parent: Span, step: StepTree, position: Position, call: ModelCall | ToolCall) -> Span:
         tries = [] if call.reused_from else await history(self.run, position)
         began = min([call.time, *(attempt.time for attempt, _ in tries)])
         if isinstance(call, ModelCall):
@@ -128,7 +129,9 @@ class SpanBuilder:
         for number, (attempt, error) in enumerate(tries, 1):
             if error or number < len(tries):
                 kind, message = (
-                    (error.failure.type, error.failure.message) if error else ("Interrupted", "The worker stopped.")
+                    (error.failure.type, error.failure.message)
+                    if error
+                    else (FailureKind.INTERRUPTED, "The worker stopped.")
                 )
                 facts: Attributes = {"attempt": number, "error.type": kind}
                 facts |= {"error.message": message} if self._has_content else {}
@@ -152,8 +155,8 @@ class SpanBuilder:
             "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else [],
         }
         span.metadata |= {"ls_provider": "openai", "ls_model_name": call.model}
-        if self.inputs and (where := ids.split_call(span.position)):
-            span.inputs = {"messages": _within_limit(await messages_sent(self.run, step.frame, where[1]))}
+        if self.inputs:
+            span.inputs = {"messages": _within_limit(await messages_sent(self.run, step.frame, span.position.turn))}
         if self.outputs:
             functions = [
                 (c.id, {"name": c.name, "arguments": _cut(json.dumps(c.arguments), CONTENT // len(call.calls))})
@@ -180,7 +183,7 @@ class SpanBuilder:
         span.outputs = {"output": await self._text(call.output)} if self.outputs else None
 
     def _span(
-        self, parent: Span | None, position: str, name: str, kind: Any, began: float, ended: float | None
+        self, parent: Span | None, position: Position, name: str, kind: Any, began: float, ended: float | None
     ) -> Span:
         start = self.tree.start
         given = start.metadata.get("tags")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from hardwon.core import ids
+from hardwon.core.position import Position
 from hardwon.core.records import Mark
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import read_tree
@@ -31,17 +31,17 @@ class SpanSink(OneAtATime):
         self._backend = backend
         self._resource = otel.resource()
 
-    async def _project(self, run: RunJournal, positions: Sequence[str] | None) -> None:
+    async def _project(self, run: RunJournal, positions: Sequence[Position] | None) -> None:
         backend = self._backend
 
-        async def unsent(position: str) -> bool:
-            return await run.get(ids.sent(position, backend.name), Mark) is None
+        async def unsent(position: Position) -> bool:
+            return await run.get(position.sent(backend.name), Mark) is None
 
         if not backend.sampled(run.execution) or (tree := await read_tree(run, positions)) is None:
             return
         # Whole hours, so that a batch that is tried again agrees with the ones before it.
         not_before = (time.time() - backend.oldest) // 3600 * 3600 + 3600 if backend.oldest else 0
-        batch: dict[str, ReadableSpan] = {}
+        batch: dict[Position, ReadableSpan] = {}
         size = 0
         async for span in SpanBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
             if span.end is None:
@@ -55,6 +55,6 @@ class SpanSink(OneAtATime):
         if batch:
             await self._send(run, batch)
 
-    async def _send(self, run: RunJournal, batch: dict[str, ReadableSpan]) -> None:
+    async def _send(self, run: RunJournal, batch: dict[Position, ReadableSpan]) -> None:
         await self._backend.send(list(batch.values()))
-        await asyncio.gather(*(run.claim(ids.sent(position, self._backend.name), Mark()) for position in batch))
+        await asyncio.gather(*(run.claim(position.sent(self._backend.name), Mark()) for position in batch))

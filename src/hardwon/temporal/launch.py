@@ -20,6 +20,7 @@ from hardwon.core import ids, queues
 from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
 from hardwon.core.nesting import refuse_deep
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
+from hardwon.core.position import Position
 from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
@@ -92,9 +93,9 @@ async def outlived(temporal: Client, journal: Journal, id: str) -> RunStart | No
     return None
 
 
-async def detach(run: RunJournal, frame: str, begin: StepBegin) -> dict[str, Any]:
+async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str, Any]:
     """Start a step's chain as a run of its own, unless its id says that this was done before."""
-    start, step_id = await run.start(), ids.step_id(begin.reused_from or run.execution, frame)
+    start, step_id = await run.start(), frame.node_id(begin.reused_from or run.execution)
     given = {
         **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
         "request": await run.text(begin.task),

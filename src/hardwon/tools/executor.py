@@ -14,6 +14,7 @@ from functools import partial
 from itertools import islice, starmap, zip_longest
 from typing import Any, TypeVar, cast
 
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import Failure
 from hardwon.errors import ToolError, TransientToolError
 from hardwon.tools import event_loop, results
@@ -77,7 +78,7 @@ async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> ToolO
         abandoned.set()
         overran = task.cancel()
     if overran:
-        failure = Failure(type="ToolTimeout", message=f"No result after {timeout:g} s.", teaches=False)
+        failure = Failure(type=FailureKind.TOOL_TIMEOUT, message=f"No result after {timeout:g} s.", teaches=False)
         return ToolOutcome(failure=failure, unknown=True)
     return task.result()
 

@@ -8,15 +8,16 @@ from opentelemetry import trace
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from hardwon.core.position import Position
 from hardwon.tracing.span import span_id, trace_id
 
 
-def span_context(execution: str, position: str, *, sampled: bool = True) -> SpanContext:
+def span_context(execution: str, position: Position, *, sampled: bool = True) -> SpanContext:
     flags = TraceFlags(TraceFlags.SAMPLED if sampled else TraceFlags.DEFAULT)
     return SpanContext(trace_id(execution), span_id(execution, position), is_remote=False, trace_flags=flags)
 
 
-def inside(execution: str, position: str, *, sampled: bool) -> AbstractContextManager[object]:
+def inside(execution: str, position: Position, *, sampled: bool) -> AbstractContextManager[object]:
     """Make a call's span the current one. The span itself is exported later, from the journal."""
     return trace.use_span(NonRecordingSpan(span_context(execution, position, sampled=sampled)))
 

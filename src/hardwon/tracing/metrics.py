@@ -9,6 +9,8 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricReader, PeriodicExportingMetricReader
 
 from hardwon.core import ids
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Position
 from hardwon.core.records import AttemptError, ModelCall, Record, RunEnd, RunStart, ToolCall
 from hardwon.errors import UsageError
 from hardwon.settings import telemetry
@@ -41,7 +43,7 @@ class Metrics:
         ):
             meter.create_observable_gauge(name, [self._observer(readings)], description=description)
 
-    def count(self, execution: str, position: str, entry: Record) -> None:
+    def count(self, execution: str, position: Position, entry: Record) -> None:
         labels = self._labels
         match entry:
             case RunStart():
@@ -57,7 +59,7 @@ class Metrics:
                 self._durations["model"].record(max(0, entry.ended - entry.time), labels)
             case ToolCall() if not entry.reused_from:
                 # A model can invent any number of names, and each would be a series of its own.
-                name = "(unknown)" if entry.failure and entry.failure.type == "UnknownTool" else entry.name
+                name = "(unknown)" if entry.failure and entry.failure.type == FailureKind.UNKNOWN_TOOL else entry.name
                 self._durations["tool"].record(
                     max(0, entry.ended - entry.time), labels | {"tool": name} | _status(entry)
                 )

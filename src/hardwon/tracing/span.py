@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from hardwon.core import ids
+from hardwon.core.position import Position
 from hardwon.core.records import Failure
 
 Attributes = dict[str, str | int | float | bool | list[str]]
@@ -15,7 +16,7 @@ def trace_id(execution: str) -> int:
     return int(ids.digest("trace", execution), 16)
 
 
-def span_id(execution: str, position: str) -> int:
+def span_id(execution: str, position: Position) -> int:
     return int(ids.digest("span", execution, position)[:16], 16)
 
 
@@ -29,7 +30,7 @@ class Event:
 @dataclass
 class Span:
     execution: str
-    position: str
+    position: Position
     parent: Span | None
     name: str
     kind: Literal["chain", "llm", "tool", "retriever"]

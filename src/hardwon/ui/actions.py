@@ -13,7 +13,7 @@ from temporalio.client import Client as TemporalClient
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, is_path
-from hardwon.core import ids
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, UsageError
@@ -47,7 +47,7 @@ class RunActions:
     async def cancel(self, execution: str) -> None:
         async with await self._client() as client:
             handle = await client.get(execution)
-            if end := await client.journal.run(handle.id).get(ids.RUN_END, RunEnd):
+            if end := await client.journal.run(handle.id).get(RUN_END, RunEnd):
                 raise HardwonError(f"{handle.id} has ended ({end.status}), so there is nothing to cancel.")
             await handle.cancel()
         if RunLocks(self._services.settings).is_paused(handle.id):  # nobody else would take the request up
@@ -94,7 +94,7 @@ class RunActions:
         try:
             for _ in range(int(_PATIENCE / _POLL)):
                 over = (await asyncio.wait([ending], timeout=_POLL))[0]
-                if await run.get(ids.RUN_START, RunStart):
+                if await run.get(RUN_START, RunStart):
                     return
                 if over and (error := ending.result().error):
                     raise UsageError(error.message)

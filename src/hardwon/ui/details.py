@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from hardwon import limits
-from hardwon.core import ids
+from hardwon.core.position import Kind, Position, in_order
 from hardwon.core.records import Decision, Message, Partial, Record, StepBegin, StepEnd
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
@@ -31,10 +30,12 @@ class Sent:
     total: int
 
 
-async def describe(run: RunJournal, names: Collection[str], position: str, slow: BackgroundCache) -> dict[str, Any]:
-    frame, kind = ids.owner(position) or "", outline.kind_of(position)
-    begin = await run.need(ids.begin(frame), StepBegin)
-    entry = await (run.get(ids.end(frame), StepEnd) if kind == "step" else run.get(position, Record))
+async def describe(
+    run: RunJournal, names: Collection[Position], position: Position, slow: BackgroundCache
+) -> dict[str, Any]:
+    frame, kind = position.frame, outline.kind_of(position)
+    begin = await run.need(frame.begin, StepBegin)
+    entry = await (run.get(frame.end, StepEnd) if kind == "step" else run.get(position, Record))
     is_call = kind in ("model", "tool")
     tries = await attempts.history(run, position) if is_call else []
     detail = {
@@ -43,13 +44,13 @@ async def describe(run: RunJournal, names: Collection[str], position: str, slow:
         "begin": begin,
         "entry": entry,
         "attempts": tries,
-        "decision": await run.get(ids.decision(position), Decision),
+        "decision": await run.get(position.decision, Decision) if position.can_be_asked else None,
         "fork": await _fork_point(run, frame, position if is_call else None),
     }
     if kind != "model":
         return detail
     if entry is None:
-        return detail | {"so_far": await _so_far(run, names, ids.attempt(position, len(tries) - 1))}
+        return detail | {"so_far": await _so_far(run, names, position.attempt(len(tries) - 1))}
     # A reused call is rebuilt from the run that made it, which may be erased at any time.
     final = not getattr(entry, "reused_from", None)
     return detail | {
@@ -57,8 +58,8 @@ async def describe(run: RunJournal, names: Collection[str], position: str, slow:
     }
 
 
-async def _sent(run: RunJournal, position: str) -> Sent:
-    messages = await messages_sent(run, ids.owner(position) or "", ids.turn_of(position))
+async def _sent(run: RunJournal, position: Position) -> Sent:
+    messages = await messages_sent(run, position.frame, position.turn)
     shown = [
         (number, message | {"content": content[:_LONGEST]}, max(0, len(content) - _LONGEST))
         for number, message in enumerate(messages, 1)
@@ -68,9 +69,9 @@ async def _sent(run: RunJournal, position: str) -> Sent:
     return Sent(shown, len(messages))
 
 
-async def _so_far(run: RunJournal, names: Collection[str], attempt: str) -> str:
+async def _so_far(run: RunJournal, names: Collection[Position], attempt: Position) -> str:
     """Return what a model has written of an answer that it is streaming."""
-    parts = sorted(filter(re.compile(rf"{re.escape(attempt)}\.p\d+").fullmatch, names), key=ids.in_order)
+    parts = in_order(name for name in names if name.kind is Kind.PARTIAL and name.parent == attempt)
     text = ""
     for part in (await read_many(run, parts)).values():
         if isinstance(part, Partial):
@@ -78,11 +79,10 @@ async def _so_far(run: RunJournal, names: Collection[str], attempt: str) -> str:
     return text
 
 
-async def _fork_point(run: RunJournal, frame: str, call: str | None) -> dict[str, str | int]:
+async def _fork_point(run: RunJournal, frame: Position, call: Position | None) -> dict[str, str | int]:
     """A fork starts at a step of the run's own chain, or at one of that step's turns."""
-    top = await run.need(ids.begin(ids.step("", ids.top_step(frame))), StepBegin)
+    top = await run.need(frame.top_step.begin, StepBegin)
     point: dict[str, str | int] = {"step": top.step.name}
-    if call and "." not in frame and (turn := turn_number(call, top)):
-        _, _, index = ids.split_call(call) or ("", 0, None)
-        point |= {"turn": turn} if index is None else {"turn": turn, "call": index + 1}
+    if call and frame.is_top_step and (turn := turn_number(call, top)):
+        point |= {"turn": turn} if call.kind is Kind.MODEL_CALL else {"turn": turn, "call": call.number + 1}
     return point

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from hardwon.core import ids
+from hardwon.core.position import RUN_START
 from hardwon.core.records import RunStart
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
@@ -48,7 +49,7 @@ class Site:
     async def find(self, id: str) -> tuple[RunJournal, RunStart]:
         """Find a run by its execution id, or the newest run of a workflow id."""
         if ids.is_execution_id(id):
-            start = await self.journal.run(id).get(ids.RUN_START, RunStart, fresh=True)
+            start = await self.journal.run(id).get(RUN_START, RunStart, fresh=True)
         else:
             start = await listing.find_start(self.graph, self.journal, id)
         if start is None:

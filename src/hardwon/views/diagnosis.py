@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hardwon.agent.response import UNUSABLE
-from hardwon.core import ids
+from hardwon.core.failures import UNUSABLE_REPLIES, FailureKind
+from hardwon.core.position import Position
 from hardwon.core.records import ModelCall, ToolCall
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.util.text import shorten
@@ -21,7 +21,7 @@ class Finding:
     kind: str
     """loop, malformed, invented-tool, clipped, compaction or turns."""
     step: str
-    position: str
+    position: Position
     """The call at which to look first."""
     message: str
 
@@ -31,13 +31,13 @@ def diagnose(tree: RunTree) -> list[Finding]:
     return [
         Finding(kind, step.begin.label, position, message)
         for step in tree.steps
-        for kind, position, message in sorted(_troubles(step), key=lambda found: ids.in_order(found[1]))
+        for kind, position, message in sorted(_troubles(step), key=lambda found: found[1].order)
     ]
 
 
-def _troubles(step: StepTree) -> Iterator[tuple[str, str, str]]:
+def _troubles(step: StepTree) -> Iterator[tuple[str, Position, str]]:
     begin = step.begin
-    own = {at: call for at, call in step.calls.items() if ids.turn_of(at) >= begin.asked_at}
+    own = {at: call for at, call in step.calls.items() if at.turn >= begin.asked_at}
     replies = {at: call for at, call in own.items() if isinstance(call, ModelCall)}
     tools = {at: call for at, call in own.items() if isinstance(call, ToolCall)}
 
@@ -55,11 +55,11 @@ def _troubles(step: StepTree) -> Iterator[tuple[str, str, str]]:
             bad[0][0],
             f"{_of(len(bad), len(replies))} could not be used. {shorten(bad[0][1], 160)}",
         )
-    if invented := [at for at, call in tools.items() if call.failure and call.failure.type == "UnknownTool"]:
+    if invented := [at for at, call in tools.items() if call.failure and call.failure.type == FailureKind.UNKNOWN_TOOL]:
         names = shorten(", ".join(dict.fromkeys(tools[at].name for at in invented)), 120)
         yield "invented-tool", invented[0], f"The model called what it does not have: {names}."
     for at, call in tools.items():
-        reader = replies.get(ids.model_call(step.frame, ids.turn_of(at) + 1))
+        reader = replies.get(step.frame.model_call(at.turn + 1))
         if reader and call.output.size > reader.view.clip and not call.page:
             yield "clipped", at, f"The model saw {reader.view.clip:,} of this result's {call.output.size:,} characters."
             break
@@ -74,16 +74,16 @@ def _troubles(step: StepTree) -> Iterator[tuple[str, str, str]]:
     counted = max(
         [
             begin.first_turn if went_on else begin.asked_at,
-            *(ids.turn_of(at) + 1 for at in list(replies)[:-1] if replies[at].answer),
+            *(at.turn + 1 for at in list(replies)[:-1] if replies[at].answer),
         ]
     )
-    used = sum(ids.turn_of(at) >= counted for at in replies)
+    used = sum(at.turn >= counted for at in replies)
     if used > 1 and used >= _NEARLY * begin.step.max_turns:
         yield "turns", list(replies)[-1], f"The step used {used:,} of its {begin.step.max_turns:,} turns."
 
 
 def _defect(reply: ModelCall) -> str | None:
-    if reply.failure and reply.failure.type in UNUSABLE:
+    if reply.failure and reply.failure.type in UNUSABLE_REPLIES:
         return reply.failure.message
     return next((call.problem for call in reply.calls if call.problem), None)
 

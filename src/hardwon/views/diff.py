@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from hardwon.core import ids
+from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Verdict
 from hardwon.core.result import milliseconds
 from hardwon.journal.journal import RunJournal
@@ -42,7 +42,7 @@ class Place:
     what: str
     step: str | None
     turn: int | None
-    position: str | None
+    position: Position | None
     call: int | None
     """Its number for `hardwon show --call`."""
     text: str
@@ -85,7 +85,7 @@ class _Moment:
     what: str
     value: Text | str
     step: str | None = None
-    position: str | None = None
+    position: Position | None = None
     turn: int | None = None
 
     @property
@@ -106,7 +106,8 @@ async def compare(a: tuple[RunJournal, RunTree], b: tuple[RunJournal, RunTree]) 
         parting = Parting(*(_place(*side, offset) for side in zip(trees, first, texts, strict=True)))
     (whole_a, steps_a), (whole_b, steps_b) = map(_outcomes, trees)
     ends_a, ends_b = (
-        {step.begin.step.name: step.end and _ending(step.end) for step in tree.children().get("", ())} for tree in trees
+        {step.begin.step.name: step.end and _ending(step.end) for step in tree.children().get(ROOT, ())}
+        for tree in trees
     )
     steps = [
         StepPair(
@@ -125,13 +126,13 @@ def _moments(tree: RunTree) -> Iterator[_Moment]:
     yield _Moment("request", tree.start.request)
     yield _Moment("inputs", tree.start.inputs)
     below = tree.children()
-    for step in below.get("", ()):
+    for step in below.get(ROOT, ()):
         yield from _step_moments(step, below)
     if tree.end:
         yield _Moment("outcome", _ending(tree.end))
 
 
-def _step_moments(step: StepTree, below: Mapping[str, list[StepTree]]) -> Iterator[_Moment]:
+def _step_moments(step: StepTree, below: Mapping[Position, list[StepTree]]) -> Iterator[_Moment]:
     begin, shape = step.begin, step.begin.step.shape
     given: dict[str, Text | str] = {{"tool": "arguments", "each": "items"}.get(shape, "prompt"): begin.task}
     if shape == "agent":
@@ -194,19 +195,19 @@ def _place(tree: RunTree, moment: _Moment | None, text: str, offset: int) -> Pla
     if moment is None:
         return None
     excerpt = "…" * (offset > 0) + text[offset : offset + _EXCERPT] + "…" * (len(text) > offset + _EXCERPT)
-    call = run_details.numbers(tree).get(moment.position or "")
+    call = run_details.numbers(tree).get(moment.position or ROOT)
     return Place(moment.what, moment.step, moment.turn, moment.position, call, excerpt)
 
 
 def _outcomes(tree: RunTree) -> tuple[Outcome, dict[str, Outcome]]:
     """Return the run's outcome, and that of each step of its own chain."""
     usage = tree.usage()
-    under: dict[str, list[ModelCall | ToolCall]] = {"": []}
+    under: dict[Position, list[ModelCall | ToolCall]] = {ROOT: []}
     for step in tree.steps:
-        for frame in ("", ids.step("", ids.top_step(step.frame))):
+        for frame in (ROOT, step.frame.top_step):
             under.setdefault(frame, []).extend(step.calls.values())
 
-    def outcome(frame: str, began: float, end: RunEnd | StepEnd | None) -> Outcome:
+    def outcome(frame: Position, began: float, end: RunEnd | StepEnd | None) -> Outcome:
         made = [call for call in under[frame] if not call.reused_from]
         model_calls = sum(isinstance(call, ModelCall) for call in made)
         ending = _ending(end) if end else ""
@@ -221,5 +222,5 @@ def _outcomes(tree: RunTree) -> tuple[Outcome, dict[str, Outcome]]:
             reused_calls=len(under[frame]) - len(made),
         )
 
-    steps = {s.begin.step.name: outcome(s.frame, s.begin.time, s.end) for s in tree.children().get("", ())}
-    return outcome("", tree.start.time, tree.end), steps
+    steps = {s.begin.step.name: outcome(s.frame, s.begin.time, s.end) for s in tree.children().get(ROOT, ())}
+    return outcome(ROOT, tree.start.time, tree.end), steps

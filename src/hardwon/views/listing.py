@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from hardwon.core import ids
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import ErrorInfo, Tokens
 from hardwon.errors import RunNotFound, UsageError, suggest
@@ -125,10 +126,10 @@ async def read_row(journal: Journal, execution: str) -> Row | None:
     run = journal.run(execution)
     row: Row = {"id": execution, "startTime": iso(ids.started_ms(execution) / 1000), **_UNREAD}
     try:
-        if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
+        if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
             return None
         row |= execution_fields(start)
-        return row | execution_ending(RunTree(start, await run.get(ids.RUN_END, RunEnd), []))
+        return row | execution_ending(RunTree(start, await run.get(RUN_END, RunEnd), []))
     except JournalDamaged as error:
         return row | {"status": DAMAGED, "errorType": type(error).__name__, "errorMessage": str(error)}
 
@@ -141,7 +142,7 @@ def standing(waiting: object, paused: bool) -> str:
 async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart | None:
     """Find a run in the journal by its execution id, or the newest run of a workflow id."""
     await journal.identity()
-    if ids.is_execution_id(id) and (start := await journal.run(id).get(ids.RUN_START, RunStart, fresh=True)):
+    if ids.is_execution_id(id) and (start := await journal.run(id).get(RUN_START, RunStart, fresh=True)):
         return start
     known = None
     if graph:
@@ -153,7 +154,7 @@ async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart
     candidates = [known, *await journal.open_executions()] if known else await journal.executions()
     for execution in sorted(candidates, key=ids.started_ms, reverse=True):
         try:
-            start = await journal.run(execution).get(ids.RUN_START, RunStart, fresh=True)
+            start = await journal.run(execution).get(RUN_START, RunStart, fresh=True)
         except JournalDamaged:
             if execution == known:
                 raise

@@ -7,19 +7,19 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from hardwon.core import ids
+from hardwon.core.position import Kind, Position, in_order
 from hardwon.core.records import Ask, Attempt, Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, Verdict
 from hardwon.journal.journal import RunJournal
 from hardwon.util.formatting import count
 from hardwon.util.text import shorten
 from hardwon.views.run_details import turn_number
 
-_RANKS = {"s": 0, "i": 0, "t": 1, "c": 2}
+_ROW_KINDS = {Kind.MODEL_CALL: "model", Kind.TOOL_CALL: "tool", Kind.VERDICT: "check"}
 
 
 @dataclass(frozen=True)
 class Line:
-    position: str
+    position: Position
     kind: str
     """step, model, tool or check."""
     title: str
@@ -33,53 +33,31 @@ class Line:
 
     @property
     def depth(self) -> int:
-        frame = ids.owner(self.position) or ""
-        return len(ids.ancestors(frame)) + (self.kind != "step")
+        frame = self.position.frame
+        return len(frame.ancestors) + (self.kind != "step")
 
 
-def positions(names: Collection[str]) -> list[str]:
-    """Return the steps, the calls (finished or not) and the checks, in the order in which they read best."""
-    found = set()
-    for name in names:
-        stem, _, last = name.rpartition(".")
-        if last in ("begin", "a0", "ask"):
-            found.add(ids.asked_about(stem))
-        elif last == "verdict" or (last[0] in "tc" and last[1:].isdigit()):
-            found.add(name)
-    return sorted((at for at in found if ids.is_position(at.removesuffix(".verdict"))), key=_place)
+def positions(stored: Collection[Position]) -> list[Position]:
+    """Return a run's rows in order: its steps, its calls (finished or not) and its checks."""
+    begun = {position.subject for position in stored if position.kind in (Kind.BEGIN, Kind.ATTEMPT, Kind.ASK)}
+    return in_order(begun | {position for position in stored if position.kind in _ROW_KINDS})
 
 
-def kind_of(position: str) -> str:
-    return {"t": "model", "c": "tool", "v": "check"}.get(position.rpartition(".")[2][0], "step")
-
-
-def _place(position: str) -> list[int]:
-    """A review follows its turn, and a chain that is called lies under its call."""
-    key: list[int] = []
-    for part in position.split("."):
-        match part[0]:
-            case "v":
-                key += (4, 0)
-            case "r":
-                key += (1, int(part[1:]), 3, 0)
-            case "k":
-                key += (2, int(part[1:]), 0, 0)
-            case letter:
-                key += (_RANKS[letter], int(part[1:]))
-    return key
+def kind_of(position: Position) -> str:
+    return _ROW_KINDS.get(position.kind, "step")
 
 
 @dataclass
 class Outline:
     run: RunJournal
-    names: set[str]
+    names: set[Position]
     end: RunEnd | None
 
-    async def lines(self, positions: Sequence[str]) -> list[Line]:
+    async def lines(self, positions: Sequence[Position]) -> list[Line]:
         return [line for line in await asyncio.gather(*map(self._line, positions)) if line]
 
-    async def _line(self, position: str) -> Line | None:
-        if (begin := await self.run.get(ids.begin(ids.owner(position) or ""), StepBegin)) is None:
+    async def _line(self, position: Position) -> Line | None:
+        if (begin := await self.run.get(position.frame.begin, StepBegin)) is None:
             return None
         kind = kind_of(position)
         if kind == "step":
@@ -100,7 +78,7 @@ class Outline:
         line = Line(position, kind, call.name, summary, "completed", call.time, call.ended, edited=call.edited)
         return _outcome(line, call)
 
-    async def _step(self, frame: str, begin: StepBegin) -> Line:
+    async def _step(self, frame: Position, begin: StepBegin) -> Line:
         facts = [
             begin.step.agent or begin.step.role,
             begin.items and count(begin.items, "item"),
@@ -109,32 +87,31 @@ class Outline:
         line = Line(
             frame, "step", begin.label, " · ".join(map(str, filter(None, facts))), self._open(frame), begin.time
         )
-        if ids.end(frame) not in self.names:
+        if frame.end not in self.names:
             return line
-        end = await self.run.need(ids.end(frame), StepEnd)
+        end = await self.run.need(frame.end, StepEnd)
         reused = bool(end.reused_from)
         return replace(line, status=end.status, ended=end.time, tokens=end.usage.total_tokens, reused=reused)
 
-    async def _unfinished(self, position: str, kind: str, begin: StepBegin) -> Line:
-        first = await self.run.get(ids.attempt(position, 0), Attempt) or await self.run.need(ids.ask(position), Ask)
+    async def _unfinished(self, position: Position, kind: str, begin: StepBegin) -> Line:
+        first = await self.run.get(position.attempt(0), Attempt) or await self.run.need(position.ask, Ask)
         title, status = _turn(position, begin), self._open(position)
         if kind == "tool":
-            turn, _, index = position.rpartition(".c")
-            reply = await self.run.get(turn, ModelCall)
-            title = reply.calls[int(index)].name if reply else begin.step.tool or "Tool"
+            reply = await self.run.get(position.parent, ModelCall)
+            title = reply.calls[position.number].name if reply else begin.step.tool or "Tool"
         summary = {"waiting": "waits for approval", "running": "under way"}.get(status, "has no result")
         return Line(position, kind, title, summary, status, first.time)
 
-    def _open(self, position: str) -> str:
+    def _open(self, position: Position) -> str:
         if self.end:
             return "cancelled"
         number = 0
-        while ids.decision(ids.approval_request(position, number)) in self.names:
+        while position.approval_request(number).decision in self.names:
             number += 1
-        return "waiting" if ids.ask(ids.approval_request(position, number)) in self.names else "running"
+        return "waiting" if position.approval_request(number).ask in self.names else "running"
 
 
-def _turn(position: str, begin: StepBegin) -> str:
+def _turn(position: Position, begin: StepBegin) -> str:
     return f"Turn {number:,}" if (number := turn_number(position, begin)) else "Earlier turn"
 
 

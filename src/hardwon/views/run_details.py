@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from hardwon.core import ids
+from hardwon.core.position import Kind, Position
 from hardwon.core.records import Ask, Decision, Failure, ModelCall, StepBegin, ToolCall, Usage, Verdict
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import UsageError
@@ -20,32 +20,27 @@ from hardwon.views.diagnosis import diagnose
 Part = StepTree | ModelCall | ToolCall | Verdict | Ask | Decision
 
 
-def numbers(tree: RunTree) -> dict[str, int]:
+def numbers(tree: RunTree) -> dict[Position, int]:
     """Number the calls from 1, step by step."""
     return {position: n for n, position in enumerate((at for step in tree.steps for at in step.calls), 1)}
 
 
-def turn_number(call: str, begin: StepBegin) -> int | None:
+def turn_number(call: Position, begin: StepBegin) -> int | None:
     """Return a call's turn as people count, from 1, or None for a turn of an earlier message."""
-    turn = ids.turn_of(call) - begin.asked_at
+    turn = call.turn - begin.asked_at
     return turn + 1 if turn >= 0 else None
 
 
-def in_sequence(step: StepTree, below: Mapping[str, list[StepTree]]) -> list[tuple[str, Part]]:
-    """Return what lies directly under a step, in the order in which it reads best."""
-    parts: dict[str, Part] = {**step.calls, **step.notes, **{child.frame: child for child in below.get(step.frame, ())}}
+def in_sequence(step: StepTree, below: Mapping[Position, list[StepTree]]) -> list[tuple[Position, Part]]:
+    """Return what lies directly under a step, in order. A request for approval comes just before its call."""
+    children = {child.frame: child for child in below.get(step.frame, ())}
+    parts: dict[Position, Part] = {**step.calls, **step.notes, **children}
 
-    def place(position: str) -> list[str | int]:
-        rest = position[len(step.frame) :]
-        if rest.startswith(".r"):
-            rest = f".t{rest[2:]}.r"
-        elif ".k" in rest or rest.endswith((".ask", ".decision")):
-            rest = rest.replace(".k", ".c") + ".k" * (".k" in rest)
-        elif ".c" in rest:
-            rest += ".z"
-        return ids.in_order(rest)
+    def order(position: Position) -> tuple[object, ...]:
+        is_approval = position.kind in (Kind.ASK, Kind.DECISION)
+        return (position.subject if is_approval else position).order, not is_approval, position.order
 
-    return sorted(parts.items(), key=lambda pair: place(pair[0]))
+    return [(position, parts[position]) for position in sorted(parts, key=order)]
 
 
 async def as_json(run: RunJournal, tree: RunTree) -> dict[str, Any]:
@@ -54,17 +49,16 @@ async def as_json(run: RunJournal, tree: RunTree) -> dict[str, Any]:
     result = Result.of(start, end, answer) if end else Result(start.execution, start.workflow_id, "running")
     steps = [
         {
-            "id": ids.step_id(start.execution, step.frame),
+            "id": step.frame.node_id(start.execution),
             "name": step.begin.label,
-            "parent": ((parent := ids.split_frame(step.frame)[0]) and ids.step_id(start.execution, parent)) or None,
+            "parent": ((parent := step.frame.parent_frame) and parent.node_id(start.execution)) or None,
             "status": step.end.status if step.end else "running",
             "output": await run.text(step.end.output) if step.end and step.end.output else None,
             "error": error_of(step.end.failure if step.end else None),
             "lessons": [lesson.model_dump() for lesson in step.begin.lessons],
             "calls": [_summary(numbered[position], step, position) for position in step.calls],
             "decisions": [
-                {"call": position.removesuffix(".decision"), "time": iso(note.time)}
-                | note.model_dump(include={"status", "by", "reason"})
+                {"call": position.parent, "time": iso(note.time)} | note.model_dump(include={"status", "by", "reason"})
                 for position, note in step.notes.items()
                 if isinstance(note, Decision)
             ],
@@ -90,7 +84,7 @@ async def call_detail(run: RunJournal, tree: RunTree, number: int) -> dict[str, 
             f"This run has {len(calls):,} call{'s' * (len(calls) != 1)}, numbered from 1. `hardwon show` lists them."
         )
     step, position = calls[number - 1]
-    call, where = step.calls[position], ids.split_call(position)
+    call = step.calls[position]
     tries = [
         {"time": iso(attempt.time), "error": error_of(error.failure if error else None)}
         for attempt, error in await attempts.history(run, position)
@@ -98,16 +92,15 @@ async def call_detail(run: RunJournal, tree: RunTree, number: int) -> dict[str, 
     detail = _summary(number, step, position) | {"attempts": tries}
     if isinstance(call, ToolCall):
         return detail | {"arguments": json.loads(await run.text(call.arguments)), "output": await run.text(call.output)}
-    assert where
     reply = {"content": await run.text(call.content), "tool_calls": [request.model_dump() for request in call.calls]}
-    return detail | {"messages": await messages_sent(run, step.frame, where[1]), "reply": reply}
+    return detail | {"messages": await messages_sent(run, step.frame, position.turn), "reply": reply}
 
 
 def error_of(failure: Failure | None) -> dict[str, str] | None:
     return failure.model_dump(include={"type", "message"}) if failure else None
 
 
-def _summary(number: int, step: StepTree, position: str) -> dict[str, Any]:
+def _summary(number: int, step: StepTree, position: Position) -> dict[str, Any]:
     call = step.calls[position]
     usage = call.usage if isinstance(call, ModelCall) and not call.reused_from else Usage()
     return {

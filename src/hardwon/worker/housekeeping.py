@@ -23,6 +23,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import ids, payloads, queues
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import Failure, RunEnd, RunStart
 from hardwon.erasure.eraser import Eraser
 from hardwon.errors import HardwonError, UsageError
@@ -36,8 +38,8 @@ _NEVER_STARTED_AFTER = 86400
 _LAST_SPANS = 2.0
 """Seconds for which a finished run waits for a tracing backend. What is not sent by then goes with a later worker."""
 _ENDINGS = {
-    Status.TERMINATED: ("Terminated", "The workflow was terminated in Temporal."),
-    Status.TIMED_OUT: ("TimedOut", "The workflow timed out in Temporal."),
+    Status.TERMINATED: (FailureKind.TERMINATED, "The workflow was terminated in Temporal."),
+    Status.TIMED_OUT: (FailureKind.TIMED_OUT, "The workflow timed out in Temporal."),
 }
 
 log = logging.getLogger("hardwon")
@@ -110,7 +112,7 @@ async def reconcile_runs(client: Client, runtime: Runtime) -> None:
 async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> None:
     """If a run's workflow is over, see to it that its journal has an end and its sinks hear of that."""
     journal, run = runtime.journal, runtime.journal.run(execution)
-    if (start := await run.get(ids.RUN_START, RunStart, fresh=True)) is None:
+    if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
         if time.time() - ids.started_ms(execution) / 1000 > _NEVER_STARTED_AFTER:
             await journal.mark_reconciled(execution)
         return
@@ -120,8 +122,10 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> Non
     status = workflow.status if workflow else None
     if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
         return
-    if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(ids.RUN_END, RunEnd):
-        kind, message = _ENDINGS.get(status or Status.FAILED, ("Lost", "The workflow ended before its last write."))
+    if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(RUN_END, RunEnd):
+        kind, message = _ENDINGS.get(
+            status or Status.FAILED, (FailureKind.LOST, "The workflow ended before its last write.")
+        )
         # An eval cancels its runs by terminating them, which needs no worker.
         of_eval = workflow is not None and queues.is_eval_runs(journal.project, workflow.task_queue)
         if status == Status.CANCELED or (status == Status.TERMINATED and of_eval):

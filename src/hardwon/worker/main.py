@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads
+from hardwon.core.position import Position
 from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
 from hardwon.errors import UsageError
 from hardwon.settings import models, telemetry
@@ -97,15 +98,15 @@ async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
             await asyncio.wait_for(in_thread(metrics.close), _LAST_METRICS)
 
 
-def _log_entry(execution: str, position: str, entry: Record) -> None:
+def _log_entry(execution: str, position: Position, entry: Record) -> None:
     about = {"execution": execution}
     match entry:
         case RunStart():
             log.info("Run began: chain %s.", entry.chain.name, extra=about)
         case AttemptError():
-            log.warning("%s will be tried again: %s", position.rsplit(".", 2)[0], entry.failure.message, extra=about)
+            log.warning("%s will be tried again: %s", position.subject, entry.failure.message, extra=about)
         case Ask() if not entry.reused_from:
-            log.info("%s waits for approval.", position.removesuffix(".ask"), extra=about)
+            log.info("%s waits for approval.", position.parent, extra=about)
         case RunEnd():
             cause = f" {entry.failure.type}." if entry.failure else ""
             log.info("Run %s: %d tokens.%s", entry.status, entry.usage.total_tokens, cause, extra=about)

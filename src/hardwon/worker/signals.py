@@ -9,7 +9,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Runtime
-from hardwon.core import ids
+from hardwon.core.position import RUN_END, RUN_START, Position
 from hardwon.core.records import Decision, RunEnd, RunStart
 from hardwon.errors import HardwonError
 from hardwon.journal import approvals
@@ -36,10 +36,10 @@ async def keep_delivering(client: Client, runtime: Runtime) -> None:
                 log.debug("The answer to %s of %s will be signalled again: %s", request, run.execution, error)
 
 
-async def _deliver(client: Client, runtime: Runtime, run: RunJournal, request: str) -> None:
-    start = await run.get(ids.RUN_START, RunStart, fresh=True)
-    if start and not await run.get(ids.RUN_END, RunEnd):
-        decision = await run.get(ids.decision(request), Decision)
+async def _deliver(client: Client, runtime: Runtime, run: RunJournal, request: Position) -> None:
+    start = await run.get(RUN_START, RunStart, fresh=True)
+    if start and not await run.get(RUN_END, RunEnd):
+        decision = await run.get(request.decision, Decision)
         if decision is None or start.temporal != runtime.temporal:
             return
         await lookup.signal_decision(client, start.workflow_id, run.execution, request, decision)

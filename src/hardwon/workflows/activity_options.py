@@ -12,6 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ def start(name: str, argument: Any, result: type[T], *, summary: str | None = No
 def fault_of(error: ActivityError) -> Fault:
     cause = error.cause
     if isinstance(cause, ApplicationError):
-        return Fault(cause.type or "ActivityError", cause.message, teaches=False)
+        return Fault(cause.type or FailureKind.ACTIVITY_ERROR, cause.message, teaches=False)
     return Fault(type(cause or error).__name__, str(cause or error), teaches=False)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from temporalio import workflow
 
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault, Loop
 from hardwon.workflows import budgets, tool_calls
 from hardwon.workflows.scheduler import Ending, FrameContext
@@ -42,7 +43,7 @@ async def work(node: FrameContext) -> Ending | None:
 
 async def _think(node: FrameContext, loop: Loop) -> None:
     frame, walk = node.frame, node.walk
-    position = ids.model_call(frame.path, loop.turn)
+    position = frame.path.model_call(loop.turn)
     request = payloads.CallModel(node.run, frame.path, loop.turn, loop.misses, loop.repeats, loop.tries, loop.waited)
     turn = await walk.call(payloads.CALL_MODEL, request, payloads.Turn, position)
     waited, frame.wait = frame.wait, payloads.Wait(turn.wait, workflow.time() + turn.delay) if turn.wait else None
@@ -58,7 +59,7 @@ async def _think(node: FrameContext, loop: Loop) -> None:
 
 async def _review(node: FrameContext, loop: Loop) -> payloads.ReviewResult | None:
     frame = node.frame
-    reviewer, verdict = ids.review(frame.path, loop.turn), ids.verdict(frame.path, loop.turn)
+    reviewer, verdict = frame.path.review(loop.turn), frame.path.verdict(loop.turn)
     if not await node.run_children(lambda: None if frame.started else reviewer, node.run_step) or node.abandoned:
         return None
     return await node.walk.record(
@@ -77,16 +78,21 @@ def _next_turn(node: FrameContext, loop: Loop) -> Fault | None:
     if loop.reply.calls and loop.repeats >= MOST_REPEATS:
         stuck = f"The agent made the same call with the same result {loop.repeats} times in a row."
         if not loop.may_change:
-            return Fault("AgentStuck", stuck)
+            return Fault(FailureKind.AGENT_STUCK, stuck)
         if loop.acts and loop.repeats >= MOST_REPEATS_THAT_ACT:
-            return Fault("AgentStuck", f"{stuck} If the tool only checks on something, declare it idempotent.")
+            return Fault(
+                FailureKind.AGENT_STUCK, f"{stuck} If the tool only checks on something, declare it idempotent."
+            )
         # Until its result changes, a poll looks exactly like a loop. So only the limit on turns ends it.
         if out_of_turns:
-            return Fault("AgentStuck", f"{stuck} If it was waiting, raise max_turns or let the tool wait longer.")
+            return Fault(
+                FailureKind.AGENT_STUCK, f"{stuck} If it was waiting, raise max_turns or let the tool wait longer."
+            )
     loop.may_change = loop.acts = False
     if out_of_turns:
         return Fault(
-            "MaxTurnsExceeded", f"The agent used all {node.plan.turns} turns without an answer. Raise max_turns."
+            FailureKind.MAX_TURNS_EXCEEDED,
+            f"The agent used all {node.plan.turns} turns without an answer. Raise max_turns.",
         )
     loop.turn, loop.reply, node.frame.started = loop.turn + 1, None, 0
     return None

@@ -8,7 +8,8 @@ from typing import Any
 from temporalio import workflow
 
 from hardwon import limits
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.position import Position
 from hardwon.workflows import activity_options
 from hardwon.workflows.run_context import RunContext
 from hardwon.workflows.scheduler import FrameContext
@@ -19,11 +20,11 @@ _UNNAMED = "a Temporal client"
 def ask(node: FrameContext, until: float | None, number: int = 0) -> None:
     """Make a frame wait for approval. An answer to an earlier request for the same call does not count."""
     if until:
-        frame, request = node.frame, ids.approval_request(node.frame.path, number)
+        frame, request = node.frame, node.frame.path.approval_request(number)
         frame.wait = payloads.Wait(f"approval of {request}", until, approval=True, number=number)
         if frame.answer and (frame.answer.request or frame.path) != request:
             frame.answer = None
-        node.walk.wrote(ids.ask(request))
+        node.walk.wrote(request.ask)
         node.walk.publish()
 
 
@@ -41,7 +42,7 @@ async def outcome(node: FrameContext) -> bool | None:
     request, withdrawn = frame.request, node.abandoned
     frame.wait = None
     decision = payloads.Decide(node.run, request, frame.answer, withdrawn)
-    approved = await walk.record(payloads.DECIDE, decision, bool, ids.decision(request))
+    approved = await walk.record(payloads.DECIDE, decision, bool, request.decision)
     frame.answer = None
     walk.publish()
     return None if withdrawn else approved
@@ -50,13 +51,13 @@ async def outcome(node: FrameContext) -> bool | None:
 def handle_signal(walk: RunContext | None, approved: bool, given: Any) -> None:
     """Take a signal. It names its call, or else it is for the only one that waits. It is never kept for a later one."""
     if isinstance(given, str):
-        given = {"call" if ids.is_position(given) else "reason": given}
+        given = {"call" if _request_named(given) else "reason": given}
     given = {} if given is None else given
     frame, request = None, ""
     if walk and isinstance(given, dict) and given.keys() <= {"call", "by", "reason"}:
         walk.moved, asking = True, walk.asking()
         request = str(given.get("call") or (asking[0].request if len(asking) == 1 else ""))
-        frame = walk.frames.get(ids.asked_about(request)) if request else None
+        frame = walk.frames.get(named.subject) if (named := _request_named(request)) else None
     # A signal that is seen after the deadline may have been sent after it.
     late = frame and frame.wait and (not frame.wait.approval or workflow.time() > frame.wait.until)
     outdated = frame and frame.wait and frame.request != request
@@ -68,6 +69,11 @@ def handle_signal(walk: RunContext | None, approved: bool, given: Any) -> None:
         return
     by, reason = str(given.get("by") or _UNNAMED), str(given.get("reason") or "")
     frame.answer = payloads.Answer(approved, by[: limits.NAME], reason[: limits.REASON], request)
+
+
+def _request_named(text: str) -> Position | None:
+    position = Position.parse(text)
+    return position if position and position.can_be_asked else None
 
 
 def _has_room(node: FrameContext) -> bool:

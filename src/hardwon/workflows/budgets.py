@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from temporalio import workflow
 
+from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import ITS_TIME, Allowance, Fault, Turn
 from hardwon.workflows import activity_options
 from hardwon.workflows.run_context import RunContext
@@ -58,4 +59,4 @@ def _used_up(allowance: Allowance) -> str | None:
 
 def _fault(who: str, what: str) -> Fault:
     advice = "Raise the budget, or resume the run to grant it the same again."
-    return Fault("BudgetExceeded", f"{who} has used {what}. {advice}", teaches=False)
+    return Fault(FailureKind.BUDGET_EXCEEDED, f"{who} has used {what}. {advice}", teaches=False)

@@ -11,6 +11,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from hardwon.core import ids, payloads
+from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault, RunState
 from hardwon.workflows import activity_options, approvals, budgets
 from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
@@ -34,7 +35,7 @@ class ChainWorkflow:
     async def run(self, input: Any = None, carried: RunState | None = None) -> dict[str, Any]:
         if carried and carried.parked_by != workflow.info().continued_run_id:
             message = 'ChainWorkflow takes one input. Give it an object such as {"request": "What is 17*23?"}.'
-            raise ApplicationError(message, type="BadInput", non_retryable=True)
+            raise ApplicationError(message, type=FailureKind.BAD_INPUT, non_retryable=True)
         self._execution = carried.run.execution if carried else _execution_id()
         try:
             result = await self._through_cancellation(self._run(input))
@@ -51,7 +52,7 @@ class ChainWorkflow:
         if self._status == "cancelled" and self._cancelled:
             raise asyncio.CancelledError
         if self._status != "completed":
-            failure = result["error"] or {"type": "Cancelled", "message": "The run was cancelled."}
+            failure = result["error"] or {"type": FailureKind.CANCELLED, "message": "The run was cancelled."}
             raise ApplicationError(failure["message"], result, type=failure["type"], non_retryable=True)
         return result
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 
 from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunState
+from hardwon.core.position import Position
 from hardwon.workflows import activity_options
 from hardwon.workflows.sync import Projector
 
@@ -47,7 +48,7 @@ class RunContext:
     def start_syncing(self) -> None:
         self.projectors = [Projector(self.state.run, sink) for sink in self.state.sinks]
 
-    async def call(self, name: str, argument: Any, result: type[T], position: str) -> T:
+    async def call(self, name: str, argument: Any, result: type[T], position: Position) -> T:
         """Make a call that an interruption stops."""
         handle = activity_options.start(name, argument, result, summary=position)
         under_way = self._beginnings if name == BEGIN_STEP else self._calls
@@ -60,7 +61,7 @@ class RunContext:
             under_way.remove(handle)
             self.moved = True
 
-    async def record(self, name: str, argument: Any, result: type[T], position: str) -> T:
+    async def record(self, name: str, argument: Any, result: type[T], position: Position) -> T:
         """Write an entry, which an interruption waits for."""
         written = await activity_options.start(name, argument, result, summary=position)
         self.moved = True
@@ -82,7 +83,7 @@ class RunContext:
             for handle in self._beginnings:
                 handle.cancel()
 
-    def wrote(self, position: str | None) -> None:
+    def wrote(self, position: Position | None) -> None:
         """Tell the sinks of a new entry, or with None of entries that no frame knows, such as copied ones."""
         for projector in self.projectors:
             projector.note(position)

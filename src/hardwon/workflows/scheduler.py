@@ -15,6 +15,7 @@ from temporalio.exceptions import ActivityError
 
 from hardwon import limits
 from hardwon.core.payloads import Fault, Frame, RunRef, StepPlan
+from hardwon.core.position import Position
 from hardwon.workflows import activity_options
 from hardwon.workflows.run_context import RunContext, Stopped
 
@@ -61,7 +62,7 @@ class FrameContext:
 
     async def run_children(
         self,
-        upcoming: Callable[[], str | None],
+        upcoming: Callable[[], Position | None],
         run: Callable[[FrameContext], Awaitable[bool | None]],
         ended: Callable[[Frame, bool], None] = lambda child, completed: None,
     ) -> bool:
@@ -82,7 +83,7 @@ class FrameContext:
             finally:
                 running -= 1
 
-        def startable() -> str | None:
+        def startable() -> Position | None:
             # A frame may always have one child, or a full run could not go on at all.
             crowded = frame.children and len(walk.frames) >= limits.FRAMES
             crowded = crowded or len(frame.children) >= limits.CONCURRENCY

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
 from hardwon.core.payloads import Frame
+from hardwon.core.position import Position
 from hardwon.workflows import agent, approvals, tool_calls
 from hardwon.workflows.scheduler import Ending, FrameContext
 
@@ -15,20 +16,20 @@ async def run_step(node: FrameContext) -> bool | None:
         if node.should_stop:
             return False if node.abandoned else None
         frame.plan = await walk.call(
-            payloads.BEGIN_STEP, payloads.PositionRef(node.run, frame.path), payloads.StepPlan, ids.begin(frame.path)
+            payloads.BEGIN_STEP, payloads.PositionRef(node.run, frame.path), payloads.StepPlan, frame.path.begin
         )
-        walk.wrote(ids.begin(frame.path))
+        walk.wrote(frame.path.begin)
         if frame.plan.reused:
             walk.wrote(None)
         if frame.plan.ended:
-            walk.wrote(ids.end(frame.path))
+            walk.wrote(frame.path.end)
             return frame.plan.ended in ("completed", "skipped")
         approvals.ask(node, frame.plan.ask_until)
 
     approved = await approvals.outcome(node)
     ending = await _WORK[node.plan.shape](node) if approved else None if approved is None else Ending()
     if frame.loop and frame.loop.reply and frame.loop.reply.closed:
-        walk.wrote(ids.end(frame.path))
+        walk.wrote(frame.path.end)
         return True
     if ending is None and (walk.halted or frame.children or not node.abandoned):
         return None
@@ -39,13 +40,13 @@ async def run_step(node: FrameContext) -> bool | None:
         ending.fault if ending else None,
         cancelled=ending is None,
     )
-    return await walk.record(payloads.END_STEP, request, bool, ids.end(frame.path))
+    return await walk.record(payloads.END_STEP, request, bool, frame.path.end)
 
 
 async def run_chain(node: FrameContext) -> Ending | None:
-    frame, paths = node.frame, [ids.step(node.frame.path, index) for index in range(len(node.plan.needs))]
+    frame, paths = node.frame, [node.frame.path.step(index) for index in range(len(node.plan.needs))]
 
-    def upcoming() -> str | None:
+    def upcoming() -> Position | None:
         done = set(frame.done)
         ready = (index for index, needs in enumerate(node.plan.needs) if index not in done and done.issuperset(needs))
         return next((paths[index] for index in ready if paths[index] not in node.walk.frames), None)
@@ -60,10 +61,10 @@ async def run_chain(node: FrameContext) -> Ending | None:
 async def _run_items(node: FrameContext) -> Ending | None:
     frame, plan = node.frame, node.plan
 
-    def upcoming() -> str | None:
+    def upcoming() -> Position | None:
         # Those that have been answered count, so that they get their turn before any new item.
         busy = sum(plan.serial or not child.is_idle(queued=False) for child in frame.children)
-        return ids.item(frame.path, frame.started) if frame.started < plan.items and busy < plan.concurrency else None
+        return frame.path.item(frame.started) if frame.started < plan.items and busy < plan.concurrency else None
 
     def ended(child: Frame, completed: bool) -> None:
         frame.failing |= not (completed or plan.collect or node.abandoned)

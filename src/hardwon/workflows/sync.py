@@ -8,7 +8,8 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError, is_cancelled_exception
 
-from hardwon.core import ids, payloads, queues
+from hardwon.core import payloads, queues
+from hardwon.core.position import RUN_END
 from hardwon.workflows import activity_options
 
 _PAUSE = 1.0
@@ -52,7 +53,7 @@ class Projector:
         under_way = self._sending != []
         await self.stop()
         just_failed = under_way and not self._taken
-        self.note(ids.RUN_END)
+        self.note(RUN_END)
         if just_failed or not (self._sink.awaited and await self._flush()):
             with suppress(WorkflowAlreadyStartedError):
                 await workflow.start_child_workflow(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from hardwon.core import ids, payloads
+from hardwon.core import payloads
+from hardwon.core.position import Position
 from hardwon.workflows import approvals
 from hardwon.workflows.scheduler import FrameContext
 
@@ -11,8 +12,8 @@ async def run_calls(node: FrameContext, turn: int, count: int) -> bool:
     """Make the calls of one turn, all at once. Return whether all have a result."""
     frame = node.frame
 
-    def upcoming() -> str | None:
-        return ids.tool_call(frame.path, turn, frame.started) if frame.started < count else None
+    def upcoming() -> Position | None:
+        return frame.path.tool_call(turn, frame.started) if frame.started < count else None
 
     return await node.run_children(upcoming, _run_call) and not node.abandoned
 
@@ -30,7 +31,7 @@ async def _run_call(node: FrameContext) -> bool | None:
         if called.ask_until:
             approvals.ask(node, called.ask_until, called.ask_number)
         elif called.chain:
-            frame.children.append(child := payloads.Frame(ids.called_chain(frame.path)))
+            frame.children.append(child := payloads.Frame(frame.path.called_chain))
             walk.frames[child.path] = child
         else:
             break

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hardwon.core import ids
+from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd
 from hardwon.ui.site import Site
 from hardwon.views.diff import Comparison, compare
@@ -23,7 +23,7 @@ async def page(site: Site, request: Request) -> Response:
     if not all(names):
         return site.render(request, "diff", asked=False, found=None, ended=True)
     a, b = [(await site.find(name))[0] for name in names]
-    ended = all([await run.get(ids.RUN_END, RunEnd) for run in (a, b)])
+    ended = all([await run.get(RUN_END, RunEnd) for run in (a, b)])
 
     async def work() -> tuple[Comparison, tuple[Marked, Marked]]:
         found = await compare((a, await need_tree(a)), (b, await need_tree(b)))

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from hardwon.client.inputs import ForkOptions
-from hardwon.core import ids
 from hardwon.core.chain import Step
+from hardwon.core.position import ROOT
 from hardwon.core.records import RunStart, StepBegin, ToolCall
 from hardwon.errors import UsageError
 from hardwon.journal.journal import RunJournal
@@ -69,10 +69,10 @@ async def start(site: Site, request: Request) -> Response:
 async def _point(run: RunJournal, began: RunStart, values: Mapping[str, str]) -> Point:
     names = [step.name for step in began.chain.steps]
     index = names.index(inputs.choice(values, "step", names) or names[0])
-    frame, turn, call = ids.step("", index), inputs.number(values, "turn"), inputs.number(values, "call")
+    frame, turn, call = ROOT.step(index), inputs.number(values, "turn"), inputs.number(values, "call")
     made = None
-    if turn and call and (begin := await run.get(ids.begin(frame), StepBegin)):
-        made = await run.get(ids.tool_call(frame, begin.asked_at + turn - 1, call - 1), ToolCall)
+    if turn and call and (begin := await run.get(frame.begin, StepBegin)):
+        made = await run.get(frame.tool_call(begin.asked_at + turn - 1, call - 1), ToolCall)
     if call and made is None:
         raise UsageError(f"Step {names[index]} has no such tool call. Choose one in the run's tree.")
     if made and made.output.size > _LONGEST_RESULT:

@@ -109,7 +109,7 @@ def draw(tree: RunTree, heirs: list[str]) -> Picture:
 
     folded: dict[str, list[StepTree]] = {}
     for step in tree.steps:
-        folded.setdefault(step.frame.partition(".")[0], []).append(step)
+        folded.setdefault(step.frame.top_step, []).append(step)
     boxes = {}
     for frame, steps in folded.items():
         top, row = steps[0], max(box.row for box in picture.boxes) + 1

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from hardwon.core import ids
+from hardwon.core.position import ROOT, RUN_END, Kind, Position
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.journal import approvals
@@ -41,9 +42,10 @@ async def page(site: Site, request: Request) -> Response:
     except RunNotFound as missing:
         return await _unbegun(site, request, missing)
     about, names = await heading(site, run, start)
-    end, rows, at = about["end"], outline.positions(names), request.query_params.get("at")
-    if at and at not in rows:
-        raise HTTPException(404, f"This run has nothing at {shorten(at, 60)!r}. Open the run to see what it has.")
+    end, rows, wanted = about["end"], outline.positions(names), request.query_params.get("at", "")
+    at = Position.parse(wanted)
+    if wanted and at not in rows:
+        raise HTTPException(404, f"This run has nothing at {shorten(wanted, 60)!r}. Open the run to see what it has.")
     pages = max(1, -(-len(rows) // _PAGE))
     usual = rows.index(at) // _PAGE + 1 if at else 1 if end else pages  # an open run is followed at its end
     number = min(pages, inputs.number(request.query_params, "page") or usual)
@@ -54,7 +56,7 @@ async def page(site: Site, request: Request) -> Response:
         "run",
         **about,
         lines=lines,
-        steps=await tree.lines([row for row in rows if "." not in row]) if pages > 1 else [],
+        steps=await tree.lines([row for row in rows if row.is_top_step]) if pages > 1 else [],
         span=_span(lines if pages > 1 else [], start, end),
         number=number,
         pages=pages,
@@ -63,10 +65,10 @@ async def page(site: Site, request: Request) -> Response:
     )
 
 
-async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[str, Any], set[str]]:
+async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[str, Any], set[Position]]:
     """Return what every page of a run has at its top, and the names in its journal."""
-    end = await run.get(ids.RUN_END, RunEnd)  # first: if it is there, the listing that follows is complete
-    names = set(await run.names())
+    end = await run.get(RUN_END, RunEnd)  # first: if it is there, the listing that follows is complete
+    names = await run.positions()
     waiting = [] if end else await approvals.waiting(run)
     paused = not end and site.locks.is_paused(run.execution)
     about = {
@@ -75,7 +77,7 @@ async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[st
         "status": end.status if end else standing(waiting, paused),
         "paused": paused,
         "waiting": waiting,
-        "heirs": ids.derived_in(names),
+        "heirs": sorted(name.name for name in names if name.kind is Kind.DERIVED),
         "temporal": site.workflow_link(start),
     }
     return about, names
@@ -85,7 +87,7 @@ async def record(site: Site, request: Request) -> Response:
     """What `hardwon show --json` prints, of the run or of one call. Nothing in it is cut."""
     run, _ = await site.find(request.path_params["id"])
     tree = await need_tree(run)
-    number = run_details.numbers(tree).get(request.query_params.get("at", ""))
+    number = run_details.numbers(tree).get(Position.parse(request.query_params.get("at", "")) or ROOT)
     return JSONResponse(
         await (run_details.call_detail(run, tree, number) if number else run_details.as_json(run, tree))
     )
@@ -120,7 +122,7 @@ async def _unbegun(site: Site, request: Request, missing: RunNotFound) -> Respon
 
 async def _survey(run: RunJournal) -> Survey:
     tree = await need_tree(run)
-    return Survey(diagnose(tree), tree.usage()[""])
+    return Survey(diagnose(tree), tree.usage()[ROOT])
 
 
 def _span(lines: list[Line], start: RunStart, end: RunEnd | None) -> tuple[float, float, float]:
