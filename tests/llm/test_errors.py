@@ -1,0 +1,103 @@
+from email.utils import formatdate
+from time import time
+
+import pytest
+
+from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
+from hardwon.llm.errors import Overflow, Refused, Transient, classify
+from hardwon.llm.wire import read_reply
+
+SENT = {"model": "m", "temperature": 0.1, "tools": [], "max_tokens": 5}
+
+
+def classified(status, message, headers=None, **fields):
+    return classify(status, {"message": message, **fields}, headers or {}, sent=SENT, where="there", key_name="KEY")
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "window"),
+    [
+        (400, "This model's maximum context length is 128000 tokens. However, you requested 130000", 128000),
+        (400, "prompt is too long: 210000 tokens > 200000 maximum", 200000),
+        (400, "request (9000 tokens) exceeds the available context size (8192 tokens)", 8192),
+        (413, "Payload too big", None),
+    ],
+)
+def test_an_overflow_gives_the_window_when_it_is_named(status, message, window):
+    error = classified(status, message)
+    assert isinstance(error, Overflow) and error.window == window
+
+
+def test_only_a_refused_parameter_is_dropped():
+    assert classified(400, "registry.example/llama does not support tools").parameter == "tools"
+    assert (
+        classified(400, "Unsupported value: 'temperature' does not support 0.1", param="temperature").parameter
+        == "temperature"
+    )
+    assert not isinstance(
+        classified(400, "Invalid schema for tool: 'oneOf' is not permitted", param="tools[0].function"), Refused
+    )
+    assert not isinstance(classified(400, "Unsupported parameter: 'stop'"), Refused)
+
+
+def test_retry_headers_are_read_in_every_form():
+    waits = [{"retry-after-ms": "1500", "retry-after": "9"}, {"retry-after": "2.5"}, {"retry-after": "soon"}, {}]
+    assert [classified(429, "", headers).retry_after for headers in waits] == [1.5, 2.5, None, None]
+    assert 3000 < classified(503, "", {"retry-after": formatdate(time() + 3600, usegmt=True)}).retry_after <= 3600
+    assert not isinstance(classified(500, "", {"x-should-retry": "false"}), Transient)
+    assert isinstance(classified(400, "", {"x-should-retry": "true"}), Transient)
+
+
+def test_the_breaker_opens_lets_one_probe_through_and_closes():
+    now = [0.0]
+    breaker = Breaker(lambda: now[0])
+    for _ in range(THRESHOLD):
+        assert breaker.blocked_for() is None
+        breaker.failed("down", None)
+    assert breaker.blocked_for() == COOL_DOWN
+    now[0] += COOL_DOWN
+    assert breaker.blocked_for() is None
+    with breaker.call():
+        assert breaker.blocked_for() == 0
+        breaker.answered()
+    assert breaker.blocked_for() is None and not breaker.is_open
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "fields", "kind"),
+    [
+        (429, "Too many tokens, please wait. The limit of 60000 a minute is used.", {}, "RateLimited"),
+        (429, "Request too large for gpt-4o on tokens per min", {}, "ContextOverflow"),
+        (400, "The prompt is longer than the maximum model length of 4096", {}, "ContextOverflow"),
+        (200, "too long", {"code": "context_length_exceeded"}, "ContextOverflow"),
+        (400, "API key not valid.", {}, "BadKey"),
+        (403, "The project has no access to the model", {"code": "model_not_found"}, "UnknownModel"),
+        (400, "filtered", {"code": "content_filter"}, "ModelRefused"),
+        (400, "Failed to call a function", {"code": "tool_use_failed"}, "MalformedReply"),
+    ],
+)
+def test_an_error_is_classified_by_its_cause(status, message, fields, kind):
+    assert classified(status, message, **fields).type == kind
+
+
+def test_one_bad_schema_does_not_turn_tools_off():
+    assert not isinstance(classified(400, "tools.0.input_schema does not support oneOf"), Refused)
+    assert classified(404, "No endpoints found that support tool use").parameter == "tools"
+
+
+@pytest.mark.parametrize(
+    ("message", "fields"),
+    [
+        ("Function tools with reasoning_effort are not supported for this model.", {"param": "reasoning_effort"}),
+        ("Function call is missing a thought_signature in functionCall parts.", {}),
+        ("The `reasoning_content` in the thinking mode must be passed back to the API.", {}),
+    ],
+)
+def test_a_model_that_takes_tools_only_on_its_own_terms_is_given_text(message, fields):
+    assert classified(400, message, **fields).parameter == "tools"
+
+
+@pytest.mark.parametrize(("usage", "output"), [({"total_tokens": 374}, 95), ({"total_tokens": 285}, 6), ({}, 6)])
+def test_reasoning_that_only_the_total_counts_is_output(usage, output):
+    body = {"choices": [{"message": {}}], "usage": {"prompt_tokens": 279, "completion_tokens": 6, **usage}}
+    assert read_reply(body).usage.output_tokens == output
