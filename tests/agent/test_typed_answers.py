@@ -91,7 +91,7 @@ async def test_a_worker_that_lacks_a_models_validators_refuses_the_run(project, 
 
 @pytest.mark.parametrize("settings", ["", PARK_OFTEN], ids=["plain", "parking"])
 async def test_a_reviewer_sends_an_answer_back_and_its_reasons_become_a_lesson(project, model, settings):
-    project.configure(settings)
+    project.configure(f'scope = "team"\n{settings}')
     reviewed = chain(("write", {"check": "Is it in French?", "max_turns": 1}))
     model.script(["Hello", verdict(False, "It is in English."), "Bonjour", verdict(True), "Salut", verdict(True)])
     async with served(project) as client:

@@ -76,4 +76,4 @@ async def test_nan_passes_from_inputs_and_tools_to_later_steps(project, model):
     model.script(echo)
     async with served(project, stats) as client:
         result = await finish(client, chain=steps, inputs={"mean": math.nan})
-    assert result.answer == '<{"mean": NaN, "top": Infinity}>', result.error
+    assert result.answer == '<{"mean": "NaN", "top": "Infinity"}>', result.error
