@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama test-large lint format chaos histories fixtures bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -10,6 +10,9 @@ install: .venv/installed-dev
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 -m 'not server and not ollama and not large'
 
 test-ollama: install
 	$(BIN)/pytest -m ollama

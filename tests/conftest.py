@@ -13,6 +13,16 @@ clear_environment()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+SERVER_FIXTURES = {"stack", "new_stack", "restored", "s3", "compose", "hardwon_home", "bare", "guarded"}
+"""Each of these installs or starts a server."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.server)
+
 
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
