@@ -173,8 +173,8 @@ def test_a_helper_that_was_killed_is_replaced():
 
 def test_a_busy_helper_does_not_outlive_its_worker():
     program = (
-        "from hardwon.core import limits, schemas; limits.CPU_SECONDS = 600;"
-        f"schemas.misfits({{'pattern': {WORDS!r}}}, {TITLE!r})"
+        "from hardwon import limits; from hardwon.schemas import json_schema; limits.CPU_SECONDS = 600;"
+        f"json_schema.misfits({{'pattern': {WORDS!r}}}, {TITLE!r})"
     )
     with subprocess.Popen([sys.executable, "-c", program]) as worker:
         try:

@@ -124,6 +124,7 @@ async def test_a_predicate_that_breaks_asks_and_one_with_a_slip_is_refused(proje
         await handle.cancel()
 
 
+@pytest.mark.server
 def test_a_wait_survives_the_whole_stack_and_approving_twice_runs_the_tool_once(offline, model, tmp_path):
     project, stack = offline, Stack(tmp_path / "home")
     project.tools(PAY)
