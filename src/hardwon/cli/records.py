@@ -73,7 +73,7 @@ async def _waiting(services: Services, tree: RunTree) -> list[str]:
     with suppress(HardwonError, RPCError):
         client = await services.connect_temporal()
         if workflow := await lookup.newest_run(client, tree.start.workflow_id, tree.start.execution):
-            reasons = (await lookup.facts(workflow)).get("waiting") or []
+            reasons = (await lookup.facts(workflow)).waiting
             return [reason for reason in reasons if not reason.startswith("approval")]
     return []
 

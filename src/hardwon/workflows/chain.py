@@ -90,7 +90,7 @@ class ChainWorkflow:
         if self._walk is None:
             upsert_memo(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
-            request = payloads.StartRun(input, self._execution, started, _caller(), _from_memo("digest"))
+            request = payloads.StartRun(input, self._execution, started, _caller(), read_memo().digest)
             begun = await activity_options.start(payloads.START_RUN, request, RunState)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
             self._walk = RunContext(begun)
@@ -143,20 +143,15 @@ class ChainWorkflow:
 def _execution_id() -> str:
     """Our client chooses the id, so that it knows it at once. For any other client it is made here."""
     info = workflow.info()
-    chosen = None if info.continued_run_id else _from_memo("execution")
+    chosen = None if info.continued_run_id else read_memo().execution
     if chosen and ids.is_execution_id(chosen):
         return chosen
     return ids.execution_id(info.workflow_start_time.timestamp(), info.original_execution_run_id)
 
 
-def _from_memo(name: str) -> str | None:
-    found = read_memo().get(name)
-    return found[:100] if isinstance(found, str) else None
-
-
 def _caller() -> str | None:
     """Return the trace context that our client put in the memo, or Temporal's tracing interceptor in a header."""
-    found = _from_memo("traceparent")
+    found = read_memo().traceparent
     if header := workflow.info().headers.get("_tracer-data"):
         with suppress(Exception):
             found = found or workflow.payload_converter().from_payload(header).get("traceparent")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from temporalio import workflow
 
+from hardwon.core.memo import Memo, MemoFields, updated
 from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunState
 from hardwon.core.position import Position
 from hardwon.workflows import activity_options
@@ -101,12 +102,10 @@ class RunContext:
             self._published = reasons
 
 
-def upsert_memo(**facts: Any) -> None:
-    memo = read_memo()
-    if any((memo.get(key) or None) != (value or None) for key, value in facts.items()):
-        workflow.upsert_memo({MEMO: memo | facts})
+def upsert_memo(**changes: Unpack[MemoFields]) -> None:
+    if memo := updated(workflow.memo_value(MEMO, None), changes):
+        workflow.upsert_memo({MEMO: memo})
 
 
-def read_memo() -> dict[str, Any]:
-    memo = workflow.memo_value(MEMO, None)
-    return memo if isinstance(memo, dict) else {}
+def read_memo() -> Memo:
+    return Memo.read(workflow.memo_value(MEMO, None))
