@@ -23,7 +23,7 @@ from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
-from hardwon.temporal.launch import launch, new_execution_id, outlived, scope_facts
+from hardwon.temporal.launch import initial_memo, launch, new_execution_id, outlived
 from hardwon.tracing.context import current_traceparent
 from hardwon.util.text import well_formed
 from hardwon.views import listing
@@ -40,6 +40,8 @@ async def connect(folder: str | Path | None = None, *, temporal: TemporalClient 
 
 
 class Client:
+    """A connection to one project's Temporal, journal and graph. `connect` makes one."""
+
     def __init__(self, services: Services, temporal: TemporalClient) -> None:
         self.services = services
         self.temporal = temporal
@@ -57,6 +59,7 @@ class Client:
 
     @cached_property
     def memory(self) -> ProjectMemory:
+        """The project's lessons and statistics. Raises UsageError if the project keeps no graph."""
         memory = self.services.open_memory(self.graph)
         assert memory
         self._embedder = memory.index.embedder
@@ -65,7 +68,7 @@ class Client:
     async def start(
         self, request: str, *, id: str | None = None, task_queue: str | None = None, **options: Unpack[RunOptions]
     ) -> RunHandle:
-        """Start a run on the project's queue. With an `id`, the same request again joins the first run."""
+        """Start a run on the project's queue. Repeating a request with the same `id` returns the first run."""
         return await self.submit(build_input(request, options), new_execution_id(), id, task_queue or self.project)
 
     async def get(self, id: str) -> RunHandle:
@@ -73,8 +76,8 @@ class Client:
         id = well_formed(id)
         workflow = await lookup.describe(self.temporal, id) if id else None
         if workflow and workflow.workflow_type == CHAIN_WORKFLOW and await self._is_ours(workflow):
-            facts = await lookup.facts(workflow)
-            if facts["execution"] == id or not (ids.is_execution_id(id) or facts.get("sealed")):
+            memo = await lookup.facts(workflow)
+            if memo.execution == id or not (ids.is_execution_id(id) or memo.sealed):
                 return await self._handle(workflow)
         if start := await listing.find_start(self._graph, self.journal, id):
             if run := await lookup.newest_run(self.temporal, start.workflow_id, start.execution):
@@ -100,27 +103,27 @@ class Client:
     async def fork(
         self, id: str, step: str, *, task_queue: str | None = None, **options: Unpack[ForkOptions]
     ) -> RunHandle:
-        """Run an ended run again from a step or a turn, with something changed. What came before is reused."""
+        """Start a copy of an ended run from one of its steps or turns, with changes. The earlier work is reused."""
         given = build_fork((await self.get(id)).id, step, options)
         return await self.submit(given, new_execution_id(), None, task_queue or self.project)
 
     async def submit(self, given: AnyInput, execution: str, id: str | None, queue: str) -> RunHandle:
         """Start a workflow. If its id is taken by the same request, return a handle on that run."""
         check_id(id)
-        given, facts = await self.pinned(given), scope_facts(given, self.services.settings.file.scope)
+        given = await self.pinned(given)
+        memo = initial_memo(given, self.services.settings.file.scope)
         if caller := current_traceparent() or self.services.settings.env.get("TRACEPARENT"):
-            facts["traceparent"] = caller
-        if isinstance(given, RetryInput):
-            facts["retry"] = given.retry
-            if id and (origin := await lookup.describe(self.temporal, id)):
-                facts["digest"] = await self._digest(origin)
-            elif id and (began := await self.journal.run_with_id(id)):
-                facts["digest"] = began.digest
-        digest = given.digest() if isinstance(given, RunInput) else facts.get("digest")
+            memo["traceparent"] = caller
+        if id and isinstance(given, RetryInput):
+            if origin := await lookup.describe(self.temporal, id):
+                memo["digest"] = await self._digest(origin)
+            elif began := await self.journal.run_with_id(id):
+                memo["digest"] = began.digest
+        digest = memo.get("digest")
         if id and isinstance(given, RunInput) and (old := await outlived(self.temporal, self.journal, id)):
             if old.digest == digest:
                 return await self.get(id)
-        elif run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, facts):
+        elif run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, memo):
             return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)
         else:
             first = await self.temporal.get_workflow_handle(id or execution).describe()
@@ -129,7 +132,7 @@ class Client:
         raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.")
 
     async def pinned(self, given: AnyInput) -> AnyInput:
-        """A workflow's input names an execution, where people may name a workflow."""
+        """Replace a workflow id in a follow-up's or a fork's input with an execution id, which the workflow needs."""
         if isinstance(given, RunInput) and given.continues and not ids.is_execution_id(given.continues):
             return given.model_copy(update={"continues": (await self.get(given.continues)).id})
         if isinstance(given, ForkInput) and not ids.is_execution_id(given.fork):
@@ -149,26 +152,30 @@ class Client:
         await self.close()
 
     async def _handle(self, run: WorkflowExecution) -> RunHandle:
-        execution = (await lookup.facts(run))["execution"]
+        execution = (await lookup.facts(run)).execution
         return RunHandle(execution, run.id, run.task_queue, self.temporal, self.journal, run.run_id)
 
     async def _is_ours(self, run: WorkflowExecution) -> bool:
-        return bool((await lookup.facts(run)).get("project", run.task_queue) == self.project)
+        """Return whether a workflow run belongs to this client's project."""
+        return ((await lookup.facts(run)).project or run.task_queue) == self.project
 
     async def _search(self, execution: str) -> WorkflowExecution | None:
-        """Find a run that is not in this client's journal: no worker has begun it, or it lies elsewhere."""
+        """Search Temporal for a run that is not in this journal, because it has not begun or uses another store."""
         began = datetime.fromtimestamp(ids.started_ms(execution) / 1000).astimezone()
         around = [(began + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 1)]
         query = f"{lookup.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
         async for run in self.temporal.list_workflows(query):
-            if (await lookup.facts(run))["execution"] == execution and await self._is_ours(run):
+            if (await lookup.facts(run)).execution == execution and await self._is_ours(run):
                 return await lookup.newest_run(self.temporal, run.id, execution)
         return None
 
     async def _digest(self, run: WorkflowExecution) -> str:
-        """Return the digest of a run's request. One from a plain Temporal client has none in its memo."""
-        if digest := (await lookup.facts(run)).get("digest"):
-            return str(digest)
+        """Return the digest of a run's request.
+
+        A run that a plain Temporal client started has no digest in its memo, so its input is read from its history.
+        """
+        if digest := (await lookup.facts(run)).digest:
+            return digest
         first = self.temporal.get_workflow_handle(run.id, run_id=run.raw_info.first_run_id)
         async for event in first.fetch_history_events(page_size=1):
             payloads = event.workflow_execution_started_event_attributes.input.payloads

@@ -1,4 +1,4 @@
-"""Removing runs: the old ones, or those that someone wants forgotten."""
+"""Removes runs: `cleanup` prunes the old ones, and `forget` erases those that a user names."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import time
 import uuid
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
 from hardwon.client.client import Client
 from hardwon.core import ids
+from hardwon.core.memo import Memo
 from hardwon.core.payloads import Pruned, Pruning, Retention
 from hardwon.erasure import quotations, retention
 from hardwon.erasure.eraser import Eraser, Erasure, Forgotten as Forgotten
@@ -25,16 +25,16 @@ from hardwon.tools.loading import Toolbox
 from hardwon.worker import housekeeping
 from hardwon.worker.wiring import open_runtime
 
-_Listed = list[tuple[WorkflowExecution, dict[str, Any]]]
-"""Temporal's runs, each with the facts in its memo."""
+_Listed = list[tuple[WorkflowExecution, Memo]]
+"""Temporal's workflow runs, each with its memo."""
 
 
 class NotAllErased(HardwonError):
-    """`forget` did what it could. The message says which runs still hold text, and what removes it."""
+    """`forget` could not erase everything. The message says which runs still hold text, and how to erase them."""
 
 
 async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
-    """Prune now, with the batches that CleanupWorkflow runs."""
+    """Prune old runs now, in the same batches that the scheduled CleanupWorkflow runs."""
     settings = client.services.settings.file.retention
     progress = Pruning(Retention(settings.executions, settings.failures, dry_run), time.time())
     async with open_runtime(client.services, client.temporal, Toolbox()) as runtime:
@@ -47,45 +47,47 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
 
 
 async def forget(client: Client, id: str) -> Forgotten:
-    """Erase a lesson, or a run. A run goes with the runs that hold copies of its text."""
+    """Erase a lesson or a run. Erasing a run also erases the runs that hold copies of its text."""
     if id.startswith(("failure-", "cluster-", "success-")) and client.keeps_graph:
         await deletion.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
         if counts.failures or counts.successes:
             return counts
     holders = await Holders.read(client.journal)
-    return await _forget(client, holders, await _named(client, holders, id))
+    return await _forget(client, holders, await _find_execution(client, holders, id))
 
 
 async def forget_runs(client: Client, runs: Mapping[str, str], *, prefix: str | None = None) -> Forgotten:
-    """Erase executions, given with their workflow ids, and those whose workflow ids start with a prefix."""
+    """Erase `runs`, which maps execution ids to workflow ids, and all runs whose workflow ids start with `prefix`."""
     holders = await Holders.read(client.journal)
     more = {run: name for run, name in holders.workflow_ids.items() if prefix and name.startswith(prefix)}
     return await _forget(client, holders, {**runs, **more})
 
 
 async def forget_scope(client: Client, scope: str) -> Forgotten:
-    """Erase every run and failure of a scope. A run goes if it has that scope, or gave it to a sub-chain."""
+    """Erase every run and failure of a scope. A run that only gave the scope to a sub-chain is erased too."""
     holders, listed = await Holders.read(client.journal), await _list_workflows(client)
     runs = dict.fromkeys(holders.by_scope[scope], "")
-    for run, facts in listed:
-        if facts.get("project") == client.project and facts.get("scope"):
-            holders.unplaced.discard(facts["execution"])
-            runs |= {facts["execution"]: run.id} if facts["scope"] == scope else {}
+    for run, memo in listed:
+        if memo.project == client.project and memo.scope:
+            holders.unplaced.discard(memo.execution)
+            if memo.scope == scope:
+                runs[memo.execution] = run.id
     if client.keeps_graph:
         runs = {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)} | runs
         holders.unplaced -= {run for run in holders.unplaced if await client.graph.get_node(run)}
     return await _forget(client, holders, runs, scope, listed)
 
 
-async def _named(client: Client, holders: Holders, id: str) -> dict[str, str]:
+async def _find_execution(client: Client, holders: Holders, id: str) -> dict[str, str]:
     """Return the execution that an id names, with its workflow id if that is known."""
     for erasure in await _eraser(client).unfinished():
         if named := {run: name for run, name in erasure.runs.items() if id in (run, name or run)}:
             return named
-    with suppress(RunNotFound, *([JournalDamaged] if ids.is_execution_id(id) else [])):
+    not_found = (RunNotFound, JournalDamaged) if ids.is_execution_id(id) else (RunNotFound,)
+    with suppress(*not_found):
         handle = await client.get(id)
         return {handle.id: handle.workflow_id}
-    # A run that is damaged, or that cleanup has taken, is known by what is left of it.
+    # A damaged or pruned run has no readable start, so look for any other trace of it.
     if ids.is_execution_id(id):
         journal = client.journal
         stored = await journal.run(id).names() or await journal.uploaded(id) or await journal.is_erased(id)
@@ -97,6 +99,7 @@ async def _named(client: Client, holders: Holders, id: str) -> dict[str, str]:
 async def _forget(
     client: Client, holders: Holders, named: Mapping[str, str], scope: str | None = None, listed: _Listed | None = None
 ) -> Forgotten:
+    """Erase the named runs and their copies, and finish any interrupted erasure of the same runs or scope."""
     journal, eraser = client.journal, _eraser(client)
     earlier = [one for one in await eraser.unfinished() if one.runs.keys() & named or (scope and one.scope == scope)]
     named = {run: name for one in earlier for run, name in one.runs.items()} | dict(named)
@@ -138,16 +141,19 @@ async def _list_workflows(client: Client) -> _Listed:
 
 
 async def _histories(client: Client, runs: Mapping[str, str], listed: _Listed | None) -> list[WorkflowExecution]:
-    """Return Temporal's runs of some executions. Without a workflow id, one can only be found in the whole list."""
+    """Return Temporal's runs of some executions.
+
+    An execution whose workflow id is unknown can only be found by listing all workflows.
+    """
     if listed is None and not all(runs.values()):
         listed = await _list_workflows(client)
     workflow_ids = set(runs.values())
     found = {
         run.run_id: run
-        for run, facts in listed or ()
-        if facts["execution"] in runs or (facts.get("sealed") and run.id in workflow_ids)
+        for run, memo in listed or ()
+        if memo.execution in runs or (memo.sealed and run.id in workflow_ids)
     }
-    # The listing lags, which matters for the runs that have only just begun or ended.
+    # Temporal's list lags behind, so the runs that have only just begun or ended are looked up directly.
     recent = {*await client.journal.open_executions(), *await client.journal.uploads()}
     for execution in runs.keys() if listed is None else runs.keys() & recent:
         ours = await lookup.runs_of(client.temporal, runs[execution] or execution, execution)
@@ -160,7 +166,7 @@ async def _refuse_running(client: Client, histories: Collection[WorkflowExecutio
         if history.status == WorkflowExecutionStatus.RUNNING:
             now = await lookup.describe(client.temporal, history.id, history.run_id)
             if now and now.status == WorkflowExecutionStatus.RUNNING:
-                execution = (await lookup.facts(now))["execution"]
+                execution = (await lookup.facts(now)).execution
                 raise HardwonError(
                     f"{execution} has not ended, so nothing was erased. Run `hardwon cancel {execution}` first."
                 )

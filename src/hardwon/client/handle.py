@@ -1,4 +1,4 @@
-"""A handle on one run."""
+"""RunHandle, through which a caller waits for, watches, answers and cancels one run."""
 
 from __future__ import annotations
 
@@ -28,19 +28,22 @@ from hardwon.journal.journal import Journal
 from hardwon.temporal import lookup
 from hardwon.util.text import iso, shorten
 
-_POLL = 0.1
+_POLL_SECONDS = 0.1
 FINAL_STATUSES = {
     RPCStatusCode.NOT_FOUND,
     RPCStatusCode.INVALID_ARGUMENT,
     RPCStatusCode.PERMISSION_DENIED,
     RPCStatusCode.UNAUTHENTICATED,
 }
+"""The Temporal errors that will not go away if the call is tried again."""
 
 log = logging.getLogger("hardwon")
 
 
 @dataclass(frozen=True)
 class RunHandle:
+    """A reference to one run. `Client.start`, `Client.get` and `Client.fork` return one."""
+
     id: str
     """The execution id."""
     workflow_id: str
@@ -48,7 +51,7 @@ class RunHandle:
     _temporal: TemporalClient
     _journal: Journal
     _run_id: str | None
-    """A Temporal run of this execution, or None if Temporal no longer has any."""
+    """The id of one Temporal run of this execution, or None if Temporal no longer has any."""
 
     async def result(self) -> Result:
         """Wait for the run, through any outage of Temporal. Raises ChainFailed unless it completes."""
@@ -58,7 +61,7 @@ class RunHandle:
         return result
 
     async def outcome(self) -> Result:
-        """Wait for the run, and return how it ended."""
+        """Wait for the run and return its result, whether it completed, failed or was cancelled."""
         result = await self._from_temporal() if self._run_id else None
         if result and (result.answer is not None or (result.duration_ms and result.status == "failed")):
             return result
@@ -75,7 +78,7 @@ class RunHandle:
         return result
 
     async def ended(self) -> Result | None:
-        """Return how the run ended, or None if it has not."""
+        """Return the run's result if the run has ended, and None if it is still running."""
         run = await lookup.newest_run(self._temporal, self.workflow_id, self.id)
         return None if run and run.status == WorkflowExecutionStatus.RUNNING else await self.outcome()
 
@@ -91,33 +94,34 @@ class RunHandle:
         reader, ending = EventReader(self._journal.run(self.id)), asyncio.create_task(self.outcome())
         try:
             while True:
-                over, began = ending.done(), time.monotonic()
+                has_ended, began = ending.done(), time.monotonic()
                 for event in (events := await reader.more()):
                     if event.id > int(after or 0):
                         yield event
                     if event.type == RUN_ENDED:
-                        await asyncio.wait([ending])  # so that the run is in the graph, as after `result`
+                        await asyncio.wait([ending])  # the workflow ends once the run is in the graph
                         return
-                if over and not events:
+                if has_ended and not events:
                     # The journal has no end: the input was bad, or the workflow was terminated.
                     if (last := reader.count + 1) > int(after or 0):
                         yield Event(last, RUN_ENDED, iso(time.time()), data=ending.result().to_dict())
                     return
                 if not events:
-                    await asyncio.wait([ending], timeout=min(2.0, max(_POLL, 10 * (time.monotonic() - began))))
+                    await asyncio.wait([ending], timeout=min(2.0, max(_POLL_SECONDS, 10 * (time.monotonic() - began))))
         finally:
             if not ending.cancel():
                 ending.exception()
 
     async def approvals(self) -> list[Approval]:
-        """Return what waits for approval. It needs no worker."""
+        """Return the calls that are waiting for approval. This works while no worker is running."""
         return await approvals.waiting(self._journal.run(self.id))
 
     async def approve(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
-        """Let one waiting call go ahead, and return its name. Name it if several wait."""
+        """Approve a waiting call, and return its name. If several calls are waiting, `call` must name one."""
         return await answers.answer(self._journal.run(self.id), self._signal, True, call, by, reason)
 
     async def reject(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
+        """Reject a waiting call, and return its name. If several calls are waiting, `call` must name one."""
         return await answers.answer(self._journal.run(self.id), self._signal, False, call, by, reason)
 
     async def cancel(self) -> None:
@@ -128,6 +132,7 @@ class RunHandle:
         await lookup.signal_decision(self._temporal, self.workflow_id, self.id, request, decision)
 
     async def _current(self, *, pinned: bool = True) -> WorkflowHandle[Any, Any]:
+        """Return Temporal's handle on the newest run. Unless `pinned`, the handle follows a continue-as-new."""
         run = await lookup.newest_run(self._temporal, self.workflow_id, self.id)
         if run is None:
             raise HardwonError(f"Temporal no longer has {self.id}. `hardwon show {self.id}` has its record.")
@@ -136,6 +141,7 @@ class RunHandle:
         return self._temporal.get_workflow_handle(self.workflow_id, first_execution_run_id=run.raw_info.first_run_id)
 
     async def _from_temporal(self) -> Result | None:
+        """Wait for the workflow's result through any outage. Return None if Temporal no longer has the workflow."""
         workflow = self._temporal.get_workflow_handle(self.workflow_id, run_id=self._run_id)
         warned = False
         while True:
@@ -154,6 +160,7 @@ class RunHandle:
                 await asyncio.sleep(0.5)
 
     def _failure(self, cause: BaseException) -> Result:
+        """Turn the error with which the workflow failed into a result."""
         bare = Result(self.id, self.workflow_id, "failed")
         if isinstance(cause, ApplicationError) and cause.details:
             return Result.from_dict(cause.details[0])

@@ -1,4 +1,4 @@
-"""Building a run's input from what a caller gives."""
+"""Builds and checks a run's input from the options that a caller gives."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ class RunOptions(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
     metadata: Mapping[str, Any] | None
     lessons: bool
-    """Whether the run is given lessons."""
+    """Whether the run's prompts include lessons from earlier runs."""
     learn: bool
-    """Whether later runs learn from it."""
+    """Whether later runs may learn from this run."""
     budget: Budget | Mapping[str, Any] | None
     continues: str | None
-    """A completed run, whose turns this one goes on from."""
+    """The id of a completed run. The new run is a follow-up that continues that run's conversation."""
 
 
 class ForkOptions(TypedDict, total=False):
@@ -58,7 +58,7 @@ def build_fork(execution: str, step: str, options: ForkOptions, known: Known | N
 
 
 def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M:
-    """A chain file is read here and travels whole, as a workflow's input never holds a path."""
+    """Validate the options as a `model`. A chain file is read here, because a workflow's input never holds a path."""
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     chain = given.get("chain")
     if isinstance(chain, os.PathLike) or (isinstance(chain, str) and is_path(chain)):
@@ -72,9 +72,11 @@ def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M
 
 
 def is_path(chain: str) -> bool:
+    """Return whether `chain` is the path of a file rather than the name of a chain."""
     return chain.lower().endswith((*files.SUFFIXES, ".json")) or os.sep in chain
 
 
 def check_id(id: str | None) -> None:
+    """Raise UsageError if a caller's workflow id is blank, too long or not printable."""
     if id is not None and not (isinstance(id, str) and id.strip() and id.isprintable() and len(id) <= limits.NAME):
         raise UsageError(f"An id must be 1 to {limits.NAME} printable characters. Choose another.")

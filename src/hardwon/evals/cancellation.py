@@ -1,4 +1,4 @@
-"""Cancelling an eval, which needs no worker, and erasing one."""
+"""Cancels or erases an eval. Neither needs a running worker."""
 
 from __future__ import annotations
 
@@ -26,12 +26,16 @@ from hardwon.worker.wiring import open_runtime
 
 
 def under_way(plan: EvalPlan, finished: Container[int]) -> list[str]:
-    """Return the workflow ids of the runs that may have begun and have no score. Trials are taken in order."""
+    """Return the workflow ids of the runs that may have begun but have no score yet.
+
+    Trials start in order, so these are the first unfinished ones.
+    """
     unfinished = (number for number in range(plan.trials) if number not in finished)
     return [plan.workflow_id(number) for number in islice(unfinished, plan.concurrency)]
 
 
 async def cancel(client: Client, id: str) -> None:
+    """Cancel an eval by its id. Raises HardwonError if the eval has already completed."""
     plan = await find_plan(client.journal, id)
     if (ended := await EvalJournal(client.journal, id).ending()) and ended.status == "completed":
         raise HardwonError(f"{id} had already completed, so there was nothing to cancel.")
@@ -39,7 +43,7 @@ async def cancel(client: Client, id: str) -> None:
 
 
 async def stop(client: Client, plan: EvalPlan) -> None:
-    """End an eval and its open runs as cancelled. It can be repeated."""
+    """End an eval and its open runs as cancelled. Calling this again does no harm."""
     record, journal = EvalJournal(client.journal, plan.id), client.journal
     await record.end(EvalEnd(time=time.time(), status="cancelled"))
     await _terminate(client, plan.id)
@@ -47,7 +51,8 @@ async def stop(client: Client, plan: EvalPlan) -> None:
     for id in under_way(plan, await record.finished()):
         run = await lookup.describe(client.temporal, id)
         if run and run.status == WorkflowExecutionStatus.RUNNING:
-            stopped.append(execution := (await lookup.facts(run))["execution"])
+            execution = (await lookup.facts(run)).execution
+            stopped.append(execution)
             await _terminate(client, id)
             await journal.discard_upload(execution)
     if stopped:
@@ -55,15 +60,15 @@ async def stop(client: Client, plan: EvalPlan) -> None:
             for execution in stopped:
                 await housekeeping.reconcile_run(client.temporal, runtime, execution)
                 for sink in runtime.projections.values():
-                    with suppress(HardwonError):  # a sink that is away hears of it from the next worker
+                    with suppress(HardwonError):  # the next worker sends the run to a sink that is down
                         await sink.project(journal.run(execution), None)
     RunLocks(client.services.settings).forget(plan.id)
 
 
 async def forget(client: Client, id: str) -> erasing.Forgotten:
-    """Erase an eval with its runs. Its own record goes last, so an erasure that is cut short can be repeated."""
+    """Erase an eval and its runs. The eval's record is erased last, so an interrupted erasure can be repeated."""
     record, runs = EvalJournal(client.journal, id), {}
-    with suppress(JournalDamaged):  # its runs are then found by their workflow ids
+    with suppress(JournalDamaged):  # the runs of a damaged eval are found by their workflow ids
         plan = await find_plan(client.journal, id)
         if not await record.ending():
             raise HardwonError(f"{id} has not ended, so nothing was erased. Run `hardwon cancel {id}` first.")
@@ -71,7 +76,7 @@ async def forget(client: Client, id: str) -> erasing.Forgotten:
         runs = {trial.execution: plan.workflow_id(number) for number, trial in trials.items()}
         for unscored in under_way(plan, trials):
             if run := await lookup.describe(client.temporal, unscored):
-                runs[(await lookup.facts(run))["execution"]] = unscored
+                runs[(await lookup.facts(run)).execution] = unscored
     total = await erasing.forget_runs(client, runs, prefix=f"{id}-")
     async for history in client.temporal.list_workflows(f"WorkflowType = '{evals.WORKFLOW}' AND WorkflowId = '{id}'"):
         total.histories += await lookup.delete(client.temporal, history)

@@ -45,6 +45,7 @@ def run(
 
 
 def wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on an event loop in a new thread, and return its result. Ctrl-C cancels the coroutine."""
     started: Future[asyncio.Task[T]] = Future()
 
     async def main() -> None:
@@ -52,7 +53,7 @@ def wait_in_thread(work: Coroutine[Any, Any, T]) -> T:
             started.set_result(task := asyncio.create_task(work))
             await asyncio.wait([task])
 
-    # A thread of its own, because a notebook's thread already runs an event loop.
+    # The loop needs its own thread, because a notebook's thread already runs an event loop.
     context = contextvars.copy_context()
     thread = threading.Thread(target=lambda: context.run(asyncio.run, main()), name="hardwon-run", daemon=True)
     thread.start()

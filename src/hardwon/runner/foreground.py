@@ -1,4 +1,7 @@
-"""Running a chain in this process, on a task queue of its own, so that only its keys and tools are used."""
+"""Runs a chain in the calling process.
+
+The run gets a task queue of its own, so that only this process's keys and tools are used.
+"""
 
 from __future__ import annotations
 
@@ -40,11 +43,15 @@ from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 
 Attend = Callable[[RunHandle], Coroutine[Any, Any, None]]
 
-_CANCEL_PATIENCE = 15
+_CANCEL_WAIT = 15
+"""Seconds for which `cancel` waits for a worker to end the run."""
 
 
 class Foreground:
-    """`serving` is the execution that this process is working on, which an interruption would pause."""
+    """Starts, resumes and cancels runs, and acts as their worker.
+
+    `serving` is the execution that this process is working on, which an interruption would pause.
+    """
 
     def __init__(
         self,
@@ -53,7 +60,7 @@ class Foreground:
         listener: Listener | None = None,
         attend: Attend | None = None,
     ) -> None:
-        """`attend` runs beside each run that is served, to see to its approvals."""
+        """`attend` is a coroutine function that runs beside each served run and answers its approval requests."""
         self._attend = attend
         self.serving: str | None = None
         self._services = services
@@ -61,22 +68,24 @@ class Foreground:
         self._more_tools = tools
         self._listener = listener
         self._locks = RunLocks(services.settings)
-        self._loaded: Toolbox | None = None
+        self._loaded_toolbox: Toolbox | None = None
+        self._tool_table: dict[str, AnyTool] | None = None
 
     async def run(self, request: str, id: str | None = None, **options: Unpack[RunOptions]) -> Result:
-        """Mistakes in the input, the chain and the settings are found before anything is started."""
+        """Run a chain to its end. Mistakes in the input, the chain and the settings are reported before it starts."""
         check_id(id)
         given = build_input(request, options, await self._known())
         if given.continues:
-            await self._services.start()
+            await self._services.start()  # checking a follow-up needs Temporal, to find the run that it continues
         else:
             await self._prepare(given)
         async with await self._connect() as client:
-            return await self._start(
-                client, await self._prepare(await client.pinned(given)) if given.continues else given, id
-            )
+            if given.continues:
+                return await self._start(client, await self._prepare(await client.pinned(given)), id)
+            return await self._start(client, given, id)
 
     async def fork(self, id: str, step: str, **options: Unpack[ForkOptions]) -> Result:
+        """Fork an ended run at a step, and run the fork to its end."""
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._toolbox.close)  # checking the input starts the MCP servers
             given = build_fork(id, step, options, await self._known())
@@ -85,12 +94,12 @@ class Foreground:
             return await self._start(client, await self._prepare(await client.pinned(given)), None)
 
     async def resume(self, id: str, model: str | None = None) -> Result:
-        """Go on with a paused run, or retry a failed one. A run that has been retried stands for its retry."""
+        """Continue a paused run, or retry a failed one. If the run was already retried, its latest retry is resumed."""
         await self._services.start()
         async with await self._connect() as client:
             handle = await client.get(id)
-            while heir := await client.journal.run(handle.id).get(RETRIED, Retried):
-                handle = await client.get(heir.execution)
+            while retry := await client.journal.run(handle.id).get(RETRIED, Retried):
+                handle = await client.get(retry.execution)
             if await self._running(client, handle):
                 if model:
                     raise UsageError("--model is for a failed run. One that has not ended keeps its model.")
@@ -117,7 +126,7 @@ class Foreground:
         return candidates
 
     async def cancel(self, id: str) -> Result | None:
-        """Cancel a run, and return how it ended, or None if no worker has taken the request up yet."""
+        """Cancel a run and return its result, or None if no worker has acted on the cancellation in time."""
         await self._services.start()
         async with await self._connect() as client:
             handle = await client.get(id)
@@ -126,31 +135,38 @@ class Foreground:
                 if self._is_foreground(handle):
                     return await self._join(client, handle)
             with suppress(TimeoutError):
-                return await asyncio.wait_for(handle.outcome(), _CANCEL_PATIENCE)
+                return await asyncio.wait_for(handle.outcome(), _CANCEL_WAIT)
             return None
 
     @property
     def _toolbox(self) -> Toolbox:
-        self._loaded = self._loaded or project_tools(self._settings, self._more_tools)
-        return self._loaded
+        if self._loaded_toolbox is None:
+            self._loaded_toolbox = project_tools(self._settings, self._more_tools)
+        return self._loaded_toolbox
+
+    async def _tools(self) -> dict[str, AnyTool]:
+        """Return every tool by name, for checking inputs. The first call starts the MCP servers."""
+        if self._tool_table is None:
+            self._tool_table = await all_tools(self._settings, self._toolbox)
+        return self._tool_table
 
     async def _known(self) -> Known:
-        return snapshot.known(self._settings, await all_tools(self._settings, self._toolbox))
+        return snapshot.known(self._settings, await self._tools())
 
     async def _prepare(self, given: AnyInput) -> AnyInput:
         """Check an input, and start the services that it needs."""
-        origins = RunInitializer(
-            self._services.open_journal(), self._settings, await all_tools(self._settings, self._toolbox)
-        )
-        await self._services.start(model=models.any_local((await origins.resolve(given)).models.values()))
+        initializer = RunInitializer(self._services.open_journal(), self._settings, await self._tools())
+        resolved = await initializer.resolve(given)
+        await self._services.start(model=models.any_local(resolved.models.values()))
         return given
 
     async def _connect(self) -> Client:
         return Client(self._services, await self._services.connect_temporal())
 
     async def _start(self, client: Client, given: AnyInput, id: str | None) -> Result:
+        """Start a run and serve it. If `id` belongs to an earlier start of the same request, join that run."""
         async with self._runtime(client, self._toolbox) as runtime:
-            load_client_library()  # now, or the run's clock would count it
+            load_client_library()  # the import is slow, and must not count towards the run's duration
             execution = new_execution_id()
             with self._locks.hold(execution):
                 try:
@@ -172,13 +188,13 @@ class Foreground:
         given = await self._prepare(RetryInput(retry=failed.id, model=model))
         # The retry keeps the workflow id, so `--id` and `show` find it, unless another run has taken that id.
         newest = await lookup.describe(client.temporal, failed.workflow_id)
-        facts = await lookup.facts(newest) if newest else {}
-        ours = newest is None or failed.id in (facts["execution"], facts.get("retry"))
-        return await self._start(client, given, failed.workflow_id if ours else None)
+        memo = await lookup.facts(newest) if newest else None
+        keeps_id = memo is None or failed.id in (memo.execution, memo.retry)
+        return await self._start(client, given, failed.workflow_id if keeps_id else None)
 
     async def _join(self, client: Client, handle: RunHandle) -> Result:
-        """Wait for a run that was started before. Serve it if it is paused, or becomes so."""
-        waiting, told = asyncio.create_task(handle.outcome()), False
+        """Wait for a run that was started earlier. If the run is paused or becomes paused, serve it in this process."""
+        waiting, reported = asyncio.create_task(handle.outcome()), False
         try:
             while self._is_foreground(handle) and not waiting.done():
                 with self._locks.hold(handle.id) as free:
@@ -187,9 +203,9 @@ class Foreground:
                     if free:
                         self._locks.forget(handle.id)
                         break
-                if not told:
+                if not reported:
                     self._services.report(f"Another process is serving {handle.id}. Waiting for it.")
-                told = True
+                reported = True
                 await asyncio.wait([waiting], timeout=1)
             if not self._is_foreground(handle) and await self._running(client, handle):
                 server = "eval" if queues.is_eval_runs(client.project, handle.task_queue) else "worker"
@@ -201,14 +217,15 @@ class Foreground:
             waiting.cancel()
 
     async def _take_over(self, client: Client, handle: RunHandle, run: WorkflowExecutionDescription) -> Result:
+        """Serve a paused run, after checking that the settings still match those that it began with."""
         closing = run.raw_description.workflow_extended_info.cancel_requested
         start = await client.journal.run(handle.id).get(RUN_START, RunStart)
-        if start is None and (await lookup.facts(run)).get("store"):
+        if start is None and (await lookup.facts(run)).store:
             raise UsageError(
                 f"{handle.id} is not in the journal at {self._settings.store}. Set HARDWON_STORE as it was."
             )
         if start and not closing:
-            takeover.check_same(start, self._settings, await all_tools(self._settings, self._toolbox))
+            takeover.check_same(start, self._settings, await self._tools())
             await self._services.start(model=models.any_local(start.models.values()))
         async with self._runtime(client, Toolbox() if closing else self._toolbox) as runtime:
             runtime.closing = closing
@@ -216,6 +233,7 @@ class Foreground:
             return await self._serve(client, runtime, handle)
 
     async def _serve(self, client: Client, runtime: Runtime, handle: RunHandle) -> Result:
+        """Act as the run's worker until the run ends."""
         local = self._services.temporal_is_local
         self.serving = handle.id
         self._services.report(f"Run {handle.id}")

@@ -1,4 +1,4 @@
-"""Taking over a paused run from the process that served it."""
+"""Takes over a paused run from the process that served it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from hardwon.tools.definition import AnyTool
 
 
 def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> None:
-    """Refuse to go on with another endpoint, or other tools, than the run began with."""
+    """Raise UsageError if a run's model endpoints or tools differ from those that it began with."""
     chains = (start.chain, *start.chains.values())
     json_schema.require_validators(step.output_schema for chain in chains for step in chain.steps)
     if found := list(_differences(start, settings, tools)):
@@ -35,7 +35,10 @@ def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]
 
 
 async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescription) -> None:
-    """Take back what the last process held. Its lock was free, so there is no need to wait for timeouts."""
+    """Make Temporal reschedule the tasks that a run's previous process held.
+
+    The run's lock was free, so that process is gone and there is no need to wait for the tasks to time out.
+    """
     execution = WorkflowExecution(workflow_id=run.id, run_id=run.run_id)
     with suppress(RPCError):
         request = ResetStickyTaskQueueRequest(namespace=client.namespace, execution=execution)
@@ -50,9 +53,9 @@ async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescriptio
 
 
 def takes_same_parameters(tool: AnyTool, recorded: Mapping[str, Any]) -> bool:
-    """Compare a tool with the schema that a run began with, apart from descriptions."""
+    """Return whether a tool's parameters match the schema that a run recorded, ignoring descriptions."""
     now, then = tool.spec.parameters, dict(recorded)
-    if fixed := tool.fixed_parameters:  # the runs of release 0.1 list them, with their types
+    if fixed := tool.fixed_parameters:  # release 0.1 recorded a partial's fixed parameters too
         then["properties"] = {name: part for name, part in then.get("properties", {}).items() if name not in fixed}
         if definitions := {name: part for name, part in then.pop("$defs", {}).items() if name in now.get("$defs", ())}:
             then["$defs"] = definitions

@@ -1,11 +1,10 @@
-"""Starting a ChainWorkflow, for a client or for a step that detaches a chain."""
+"""Starts a ChainWorkflow, for a client or for a step that detaches a chain."""
 
 from __future__ import annotations
 
 import json
 import time
 import uuid
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -18,6 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from hardwon import limits
 from hardwon.core import ids, queues
 from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
+from hardwon.core.memo import Memo, MemoFields
 from hardwon.core.nesting import refuse_deep
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
 from hardwon.core.position import Position
@@ -28,18 +28,24 @@ from hardwon.journal.journal import Journal, RunJournal
 from hardwon.util.text import map_strings
 
 _TASK_TIMEOUT = timedelta(seconds=3)
-"""How long a workflow task stays with a worker that has died."""
+"""How long Temporal waits for a dead worker before it gives a workflow task to another."""
 
 
 def new_execution_id() -> str:
     return ids.execution_id(time.time(), uuid.uuid4().hex)
 
 
-def scope_facts(given: AnyInput, project_scope: str | None) -> dict[str, Any]:
-    """Return the scope for a workflow's memo, by which `forget` finds a run that no worker has begun."""
+def initial_memo(given: AnyInput, project_scope: str | None) -> MemoFields:
+    """Return the memo fields that follow from a run's input.
+
+    The scope is among them so that `forget` can find a run that no worker has begun.
+    """
+    if isinstance(given, RetryInput):
+        return {"retry": given.retry}
     if not isinstance(given, RunInput):
         return {}
-    return {"scope": given.scope or (None if given.continues else project_scope or DEFAULT_SCOPE)}
+    default_scope = None if given.continues else project_scope or DEFAULT_SCOPE
+    return {"scope": given.scope or default_scope, "digest": given.digest()}
 
 
 async def launch(
@@ -49,20 +55,24 @@ async def launch(
     execution: str,
     id: str,
     queue: str,
-    facts: Mapping[str, Any],
+    memo: MemoFields,
     *,
     by_journal: bool = False,
 ) -> str | None:
-    """Return the id of Temporal's run, or None if the workflow id is taken. `by_journal` keeps the input out of it."""
+    """Start a run's workflow. Return Temporal's run id, or None if the workflow id is taken.
+
+    A large input is passed through the journal and stays out of Temporal's history. `by_journal` does that for any
+    input. The execution id and the project are added to `memo`.
+    """
     payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
-    if uploaded := len(data := json.dumps(payload).encode()) > limits.INLINE_INPUT or by_journal:
+    data = json.dumps(payload).encode()
+    uploaded = by_journal or len(data) > limits.INLINE_INPUT
+    if uploaded:
         await journal.upload(execution, data)
         payload = {UPLOADED: True}
     elif b'"output_schema"' in data:
         payload = {VERBATIM: data.decode()}
-    memo = {"execution": execution, "project": journal.project, **facts}
-    if isinstance(given, RunInput):
-        memo = scope_facts(given, None) | memo | {"digest": given.digest()}
+    memo = {"execution": execution, "project": journal.project, **memo}
     retry = isinstance(given, RetryInput)
     try:
         started = await temporal.start_workflow(
@@ -75,14 +85,17 @@ async def launch(
             memo={MEMO: memo},
         )
     except WorkflowAlreadyStartedError:
-        if uploaded and (await _memo(temporal, id)).get("execution") != execution:
+        if uploaded and (await _read_memo(temporal, id)).execution != execution:
             await journal.discard_upload(execution)
         return None
     return started.result_run_id
 
 
 async def outlived(temporal: Client, journal: Journal, id: str) -> RunStart | None:
-    """Return the run that had a workflow id, if only the journal still knows of it. Temporal would start another."""
+    """Return the start of the run that had a workflow id, if Temporal has dropped that run and the journal has not.
+
+    Temporal would accept the id again, and so run the same request twice.
+    """
     if first := await journal.run_with_id(id):
         try:
             await temporal.get_workflow_handle(id).describe()
@@ -94,7 +107,7 @@ async def outlived(temporal: Client, journal: Journal, id: str) -> RunStart | No
 
 
 async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str, Any]:
-    """Start a step's chain as a run of its own, unless its id says that this was done before."""
+    """Start a step's chain as a separate run. If a run already has the step's workflow id, return that run."""
     start, step_id = await run.start(), frame.node_id(begin.reused_from or run.execution)
     given = {
         **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
@@ -111,16 +124,19 @@ async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str
     refuse_deep(given)
     checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
     if first := await outlived(temporal, run.journal, id):
-        found = first.model_dump(include={"execution", "project", "scope"})
+        found = Memo(execution=first.execution, project=first.project, scope=first.scope)
     else:
-        await launch(temporal, run.journal, checked, new_execution_id(), id, queue, {"step": step_id})
-        found = await _memo(temporal, id)
-    started = found.get("step") == step_id  # with no scope of its own, it may have taken the project's
-    if found.get("project") != project or (found.get("scope", begin.scope) != begin.scope and not started):
+        memo = initial_memo(checked, None) | {"step": step_id}
+        await launch(temporal, run.journal, checked, new_execution_id(), id, queue, memo)
+        found = await _read_memo(temporal, id)
+    started = found.step == step_id
+    # A run that this step started without a scope may have taken the project's scope.
+    other_scope = not started and (found.scope_pending or found.scope not in (None, begin.scope))
+    if found.project != project or other_scope:
         raise UsageError(f"Step {begin.label}: the id {id!r} belongs to another project or scope. Choose another id.")
-    return {"id": found["execution"], "workflow_id": id, "started": started}
+    return {"id": found.execution, "workflow_id": id, "started": started}
 
 
-async def _memo(temporal: Client, id: str) -> dict[str, Any]:
-    memo = await (await temporal.get_workflow_handle(id).describe()).memo_value(MEMO, None)
-    return memo if isinstance(memo, dict) else {}
+async def _read_memo(temporal: Client, id: str) -> Memo:
+    workflow = await temporal.get_workflow_handle(id).describe()
+    return Memo.read(await workflow.memo_value(MEMO, None))

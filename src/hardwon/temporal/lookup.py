@@ -1,14 +1,15 @@
-"""An execution's workflows in Temporal."""
+"""Finds the Temporal workflow runs that belong to an execution, and reads, signals or deletes them."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core import ids
+from hardwon.core.memo import Memo
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
 from hardwon.core.records import Decision
 
@@ -17,6 +18,7 @@ RUNNING_CHAINS = f"{CHAINS} AND ExecutionStatus = 'Running'"
 
 
 async def describe(client: Client, workflow_id: str, run_id: str | None = None) -> WorkflowExecutionDescription | None:
+    """Describe a workflow run, by default the newest one. Return None if Temporal has no such run."""
     try:
         return await client.get_workflow_handle(workflow_id, run_id=run_id).describe()
     except RPCError as error:
@@ -26,7 +28,7 @@ async def describe(client: Client, workflow_id: str, run_id: str | None = None) 
 
 
 async def delete(client: Client, workflow: WorkflowExecution) -> bool:
-    """Return whether Temporal still had its history."""
+    """Delete a workflow run's history, and return whether Temporal still had it."""
     request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=workflow.raw_info.execution)
     try:
         await client.workflow_service.delete_workflow_execution(request, retry=True)
@@ -37,20 +39,24 @@ async def delete(client: Client, workflow: WorkflowExecution) -> bool:
     return True
 
 
-async def facts(workflow: WorkflowExecution) -> dict[str, Any]:
-    """Return what a run's memo says. `execution` is always there, even before a worker has seen the run."""
+async def facts(workflow: WorkflowExecution) -> Memo:
+    """Read a workflow run's memo. `execution` is always set, even before a worker has seen the run."""
     try:
-        memo = await workflow.memo_value(MEMO, None)
-    except Exception:
-        memo = {"sealed": True}  # by a codec that this client lacks
-    default = ids.execution_id(workflow.start_time.timestamp(), workflow.run_id)
-    return {"execution": default} | (memo if isinstance(memo, dict) else {})
+        memo = Memo.read(await workflow.memo_value(MEMO, None))
+    except Exception:  # a codec that this client lacks has encoded the memo
+        memo = Memo(sealed=True)
+    if memo.execution:
+        return memo
+    return replace(memo, execution=ids.execution_id(workflow.start_time.timestamp(), workflow.run_id))
 
 
 async def may_be(workflow: WorkflowExecution, execution: str) -> bool:
-    """Whether a run under an execution's workflow id is that execution. One with a sealed memo must be taken for it."""
-    known = await facts(workflow)
-    return bool(known["execution"] == execution or known.get("sealed"))
+    """Return whether a run with an execution's workflow id belongs to that execution.
+
+    A run whose memo cannot be decoded is assumed to belong to it.
+    """
+    memo = await facts(workflow)
+    return memo.execution == execution or memo.sealed
 
 
 async def runs_of(client: Client, workflow_id: str, execution: str) -> list[WorkflowExecution]:
@@ -58,7 +64,7 @@ async def runs_of(client: Client, workflow_id: str, execution: str) -> list[Work
     # Temporal's query language finds nothing for some escaped characters, so such ids are not put in a query.
     query = CHAINS if set(workflow_id) & set("\\'\"`") else f"{CHAINS} AND WorkflowId = '{workflow_id}'"
     listed = [run async for run in client.list_workflows(query) if run.id == workflow_id]
-    # The listing lags behind, and a description does not.
+    # Temporal's list of workflows lags behind, so the newest run is also looked up directly.
     newest = await describe(client, workflow_id)
     runs = {run.run_id: run for run in [*listed, *filter(None, [newest])]}
     ours = [run for run in runs.values() if await may_be(run, execution)]
@@ -66,6 +72,7 @@ async def runs_of(client: Client, workflow_id: str, execution: str) -> list[Work
 
 
 async def newest_run(client: Client, workflow_id: str, execution: str) -> WorkflowExecutionDescription | None:
+    """Describe an execution's newest Temporal run. A later execution, such as a retry, may share its workflow id."""
     newest = await describe(client, workflow_id)
     if newest is None or await may_be(newest, execution):
         return newest
@@ -74,7 +81,10 @@ async def newest_run(client: Client, workflow_id: str, execution: str) -> Workfl
 
 
 async def signal_decision(client: Client, workflow_id: str, execution: str, request: str, decision: Decision) -> None:
-    """Wake a run to a decision in its journal. The signal names its request, so a repeat cannot answer the next."""
+    """Signal a run that its journal has a decision on an approval request.
+
+    The signal names the request, so a repeated signal cannot answer the next request.
+    """
     run = await newest_run(client, workflow_id, execution)
     if run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
         name = "approve" if decision.status == "approved" else "reject"

@@ -1,1 +1,1 @@
-"""Settings in, running worker out: the one place that wires things together."""
+"""Builds and runs a worker from a project's settings. Only this package wires the other parts together."""

@@ -1,4 +1,4 @@
-"""The cleanup schedule, and closing the runs that Temporal ended before their last write."""
+"""A worker's background duties: the cleanup schedule, embedding, and closing runs that Temporal ended early."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ from hardwon.journal.finalize import close_run
 from hardwon.learning.index import Index
 from hardwon.temporal import lookup
 
-SETTLE_EVERY = 5.0
+_INTERVAL = 5.0
 
 _NEVER_STARTED_AFTER = 86400
-_LAST_SPANS = 2.0
-"""Seconds for which a finished run waits for a tracing backend. What is not sent by then goes with a later worker."""
-_ENDINGS = {
+_SPAN_FLUSH_WAIT = 2.0
+"""Seconds for which a finished run waits for a tracing backend. A later worker sends the remaining spans."""
+_FAILURE_BY_STATUS = {
     Status.TERMINATED: (FailureKind.TERMINATED, "The workflow was terminated in Temporal."),
     Status.TIMED_OUT: (FailureKind.TIMED_OUT, "The workflow timed out in Temporal."),
 }
@@ -46,7 +46,10 @@ log = logging.getLogger("hardwon")
 
 
 async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> None:
-    """Create the cleanup schedule if it is missing. An update keeps its state, so a paused one stays paused."""
+    """Create the cleanup schedule if it is missing.
+
+    With `update`, an existing schedule gets the current settings. A paused schedule stays paused.
+    """
     name, settings = queues.cleanup_schedule(runtime.settings.project), runtime.settings.file.retention
     action = ScheduleActionStartWorkflow(
         payloads.CLEANUP_WORKFLOW,
@@ -64,15 +67,18 @@ async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> 
     except ScheduleAlreadyRunningError:
         if update:
             await client.get_schedule_handle(name).update(follow_settings)
-            await _release_stranded(client, name, runtime.housekeeping_queue)
+            await _terminate_stranded_cleanup(client, name, runtime.housekeeping_queue)
     except RPCError as error:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:
             raise
         raise UsageError(f"Temporal refused retention.schedule: {error.message}. Correct hardwon.toml.") from None
 
 
-async def _release_stranded(client: Client, name: str, queue: str) -> None:
-    """A cleanup that waits on the queue of an earlier graph or store would make the schedule skip for ever."""
+async def _terminate_stranded_cleanup(client: Client, name: str, queue: str) -> None:
+    """Terminate a cleanup that waits on the task queue of an earlier graph or store.
+
+    No worker serves that queue any more, and the schedule skips every new cleanup while the old one is open.
+    """
     for running in (await client.get_schedule_handle(name).describe()).info.running_actions:
         workflow = await lookup.describe(client, getattr(running, "workflow_id", ""))
         if workflow and workflow.status == Status.RUNNING and workflow.task_queue != queue:
@@ -80,29 +86,31 @@ async def _release_stranded(client: Client, name: str, queue: str) -> None:
 
 
 async def keep_reconciling(client: Client, runtime: Runtime) -> None:
+    """Reconcile ended runs and finish abandoned erasures every few seconds, until cancelled."""
     while True:
         try:
             await reconcile_runs(client, runtime)
             await Eraser(client, runtime.journal, runtime.graph).finish_abandoned()
         except (RPCError, HardwonError) as error:
             log.debug("Housekeeping will try again: %s", error)
-        await asyncio.sleep(SETTLE_EVERY)
+        await asyncio.sleep(_INTERVAL)
 
 
 async def keep_embedding(index: Index) -> None:
-    """Embed what was stored while there was no embedding model, or by another one."""
+    """Embed the stored texts that have no vector from the current embedding model, until cancelled."""
     while True:
-        await asyncio.sleep(SETTLE_EVERY)
+        await asyncio.sleep(_INTERVAL)
         with suppress(HardwonError):
             while await index.embed_some():
-                await asyncio.sleep(0.05)  # recalls share the model's threads
+                await asyncio.sleep(0.05)  # give recalls a turn on the embedding model's threads
 
 
 async def reconcile_runs(client: Client, runtime: Runtime) -> None:
-    if not (unsettled := await runtime.journal.open_executions()):
+    """Reconcile every run that is open in the journal and no longer running in Temporal."""
+    if not (open_runs := await runtime.journal.open_executions()):
         return
-    running = {(await lookup.facts(run))["execution"] async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
-    for execution in set(unsettled) - running:
+    running = {(await lookup.facts(run)).execution async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
+    for execution in set(open_runs) - running:
         try:
             await reconcile_run(client, runtime, execution)
         except HardwonError as error:
@@ -110,7 +118,7 @@ async def reconcile_runs(client: Client, runtime: Runtime) -> None:
 
 
 async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> None:
-    """If a run's workflow is over, see to it that its journal has an end and its sinks hear of that."""
+    """If a run's workflow has ended, make sure that its journal has an end record and that its sinks get it."""
     journal, run = runtime.journal, runtime.journal.run(execution)
     if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
         if time.time() - ids.started_ms(execution) / 1000 > _NEVER_STARTED_AFTER:
@@ -123,7 +131,7 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> Non
     if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
         return
     if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(RUN_END, RunEnd):
-        kind, message = _ENDINGS.get(
+        kind, message = _FAILURE_BY_STATUS.get(
             status or Status.FAILED, (FailureKind.LOST, "The workflow ended before its last write.")
         )
         # An eval cancels its runs by terminating them, which needs no worker.
@@ -144,14 +152,14 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> Non
 
 
 async def finalize_run(client: Client, runtime: Runtime, execution: str) -> None:
-    """Do what housekeeping would for a run that this process has served to its end."""
+    """Reconcile a run that this process has served to its end, and send it to its remaining sinks."""
     with suppress(RPCError, HardwonError, TimeoutError):
         await reconcile_run(client, runtime, execution)
-        await asyncio.wait_for(_finish_sinks(client, runtime, execution), _LAST_SPANS)
+        await asyncio.wait_for(_finish_sinks(client, runtime, execution), _SPAN_FLUSH_WAIT)
 
 
 async def _finish_sinks(client: Client, runtime: Runtime, execution: str) -> None:
-    """Send an ended run to the sinks that it did not wait for, as this process may be its only worker."""
+    """Send an ended run to the sinks that its workflow did not wait for. This process may be the only worker."""
 
     async def send(sink: str, projection: Projection) -> None:
         try:

@@ -24,13 +24,13 @@ from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 
 _BACKLOG_EVERY = 5.0
-_LAST_METRICS = 2.0
+_METRICS_FLUSH_WAIT = 2.0
 
 log = logging.getLogger("hardwon")
 
 
 async def run_worker(services: Services, stop: asyncio.Event) -> None:
-    """Serve until `stop` is set, then let the calls under way finish."""
+    """Serve the project's queue until `stop` is set, then let the calls in flight finish."""
     settings = services.settings
     toolbox, drain = project_tools(settings), settings.file.worker.drain
     try:
@@ -52,18 +52,22 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
 
 @asynccontextmanager
 async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
-    """What a project's own worker does, and a foreground run does not: the schedule, logs and metrics."""
+    """Check the store, update the cleanup schedule, and turn on logs and metrics for a long-running worker.
+
+    A foreground run does without this.
+    """
     await store_check.check_store(client, runtime, queue)
     await housekeeping.ensure_schedule(client, runtime, update=True)
     runtime.journal.listeners.append(_log_entry)
     async with AsyncExitStack() as stack:
         if telemetry.exporters(runtime.settings.env, "METRICS"):
-            await stack.enter_async_context(_measuring(client, runtime))
+            await stack.enter_async_context(_export_metrics(client, runtime))
         yield
 
 
 @asynccontextmanager
-async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
+async def _export_metrics(client: Client, runtime: Runtime) -> AsyncIterator[None]:
+    """Collect and export the worker's metrics for the duration of the block."""
     from hardwon.tracing.metrics import Metrics
 
     runtime.settings.share("OTEL_")
@@ -95,7 +99,7 @@ async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
     finally:
         watcher.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(in_thread(metrics.close), _LAST_METRICS)
+            await asyncio.wait_for(in_thread(metrics.close), _METRICS_FLUSH_WAIT)
 
 
 def _log_entry(execution: str, position: Position, entry: Record) -> None:

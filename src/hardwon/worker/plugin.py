@@ -1,4 +1,4 @@
-"""HardwonPlugin: chains on a Temporal worker that a team already runs."""
+"""HardwonPlugin, which runs chains on a Temporal worker that a team already has."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class HardwonPlugin(SimplePlugin):
     def __init__(
         self, folder: str | Path | None = None, *, tools: Iterable[AnyTool] = (), lifespan: Lifespan | None = None
     ) -> None:
-        super().__init__("hardwon", workflows=[ChainWorkflow], workflow_runner=_passing_through)
+        super().__init__("hardwon", workflows=[ChainWorkflow], workflow_runner=_with_passthrough)
         self._services = Services(load_settings(Path(folder) if folder else None))
         self._tools: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
         self._activities: dict[str, Activities] = {}
@@ -41,7 +41,7 @@ class HardwonPlugin(SimplePlugin):
         return super().configure_worker(config)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        # A client hands its plugins to every worker, and the housekeeping workers must not get this one.
+        # A client passes its plugins to every worker made from it. The housekeeping workers must not get this plugin.
         options = worker.client.config(active_config=True)
         options["plugins"] = []
         client, toolbox = Client(**options), project_tools(self._services.settings, self._tools)
@@ -55,7 +55,8 @@ class HardwonPlugin(SimplePlugin):
                 await next(worker)
 
 
-def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+def _with_passthrough(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """Return a workflow runner whose sandbox does not import hardwon again for every run."""
     runner = runner or SandboxedWorkflowRunner()
     if isinstance(runner, SandboxedWorkflowRunner):
         return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("hardwon"))

@@ -1,4 +1,4 @@
-"""Where Temporal, Neo4j and the journal are, under a project's settings."""
+"""Locates, starts and opens the services that a project's settings name: Temporal, Neo4j and the journal."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def silent(line: str) -> None:
 
 @dataclass(frozen=True)
 class Services:
-    """A service is local if the settings name none, or name the one that `hardwon env` printed."""
+    """A project's services.
+
+    A service is local if the settings give no address for it, or give the address that `hardwon env` printed.
+    """
 
     settings: Settings
     report: Report = silent
@@ -65,7 +68,11 @@ class Services:
         return wanted and (not named or (local is not None and named == local.uri))
 
     async def start(self, *, temporal: bool = True, model: bool = False, strict: bool = False) -> None:
-        """Start whichever local services are not running. Unless `strict`, what a chain can do without may fail."""
+        """Start the local services that are not running.
+
+        Chains can run without Neo4j and the embedding model, so a failure to start those is only reported, unless
+        `strict` is set.
+        """
 
         def optional(start: Callable[[], object], consequence: str) -> None:
             try:
@@ -78,8 +85,11 @@ class Services:
         file, stack = self.settings.file, self.stack
         if model and not self.settings.local_stack:
             raise UsageError("HARDWON_LOCAL_STACK is false, so there is no local model. Choose another model.")
-        starts: list[Callable[[], object]] = [stack.start_temporal] * (temporal and self.temporal_is_local)
-        starts += [lambda: stack.start_model(file.local_model)] * model
+        starts: list[Callable[[], object]] = []
+        if temporal and self.temporal_is_local:
+            starts.append(stack.start_temporal)
+        if model:
+            starts.append(partial(stack.start_model, file.local_model))
         if self.graph_is_local:
             starts.append(
                 partial(optional, stack.start_neo4j, "Runs go on, and are recorded in the graph when it is up.")
@@ -124,7 +134,7 @@ class Services:
         )
 
     def graph_name(self) -> str:
-        """Return what tells this graph from another. The local one keeps its name if its port changes."""
+        """Return a name that identifies the project's graph. The local graph keeps its name if its port changes."""
         if not self.settings.file.graph:
             return "none"
         address = self.graph_address()
@@ -136,6 +146,7 @@ class Services:
         return Graph(Connection(self.graph_address), self.settings.project) if self.settings.file.graph else None
 
     def open_memory(self, graph: Graph | None) -> Memory | None:
+        """Return the lesson memory of a graph, with the configured embedder, or None if there is no graph."""
         if graph is None:
             return None
         chosen = self.settings.file.learning
@@ -161,17 +172,18 @@ class Services:
         )
 
     def _open_store(self) -> Store:
-        place = self.settings.store
-        if "://" not in place:
-            return FolderStore(Path(place))
-        if not place.startswith("s3://") or without_login(place) != place:
-            raise UsageError(f"HARDWON_STORE takes a folder or s3://bucket/prefix, not {without_login(place)}.")
+        location = self.settings.store
+        if "://" not in location:
+            return FolderStore(Path(location))
+        if not location.startswith("s3://") or without_login(location) != location:
+            raise UsageError(f"HARDWON_STORE takes a folder or s3://bucket/prefix, not {without_login(location)}.")
         from hardwon.journal.stores.s3 import S3Store
 
         self.settings.share("AWS_")
-        return S3Store(place, self.settings.env)
+        return S3Store(location, self.settings.env)
 
     def temporal_options(self) -> dict[str, Any]:
+        """Return the arguments for Temporal's `Client.connect`, from its config file and the TEMPORAL_* variables."""
         try:
             return dict(ClientConfig.load_client_connect_config(override_env_vars=self.settings.env))
         except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Delivering the signal of an answer whose sender stopped after writing the answer to the journal."""
+"""Sends the signal for an approval decision whose sender crashed after writing the decision to the journal."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ log = logging.getLogger("hardwon")
 
 
 async def keep_delivering(client: Client, runtime: Runtime) -> None:
+    """Look for decisions that were never signalled, and signal them, until cancelled."""
     while True:
         await asyncio.sleep(_EVERY)
         try:

@@ -1,4 +1,7 @@
-"""Keeping a worker on the wrong store off a project's queue, where it would begin runs that no other can serve."""
+"""Keeps a worker with the wrong journal store off a project's queue.
+
+Such a worker would begin runs that the project's other workers cannot continue.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ _PING = timedelta(seconds=3)
 
 
 async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
-    """A project may move to another store once nothing uses the old one."""
+    """Raise UsageError if the project's running workflows or its other workers use a different store.
+
+    A project may move to another store once nothing uses the old one.
+    """
     journal = runtime.journal
     store, reason = await journal.identity(), None
     try:
@@ -26,16 +32,16 @@ async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return
-    # The schedule runs on the housekeeping queue of the last worker that started, which names its store.
-    theirs = getattr(schedule.schedule.action, "task_queue", "")
-    if theirs.startswith(queues.housekeeping_prefix(store)):
+    # The schedule uses the housekeeping queue of the last worker that started. That queue's name contains its store.
+    schedule_queue = getattr(schedule.schedule.action, "task_queue", "")
+    if schedule_queue.startswith(queues.housekeeping_prefix(store)):
         return
     async for run in client.list_workflows(lookup.RUNNING_CHAINS):
-        facts = await lookup.facts(run)
-        if run.task_queue == queue and facts.get("store", store) != store:
-            reason = f"{facts['execution']} is under way in another store. Let it end, or terminate it in Temporal."
+        memo = await lookup.facts(run)
+        if run.task_queue == queue and memo.store not in (None, store):
+            reason = f"{memo.execution} is under way in another store. Let it end, or terminate it in Temporal."
             break
-    if reason is None and await _is_served(client, theirs):
+    if reason is None and await _is_served(client, schedule_queue):
         reason = "its other workers use another store. To move the project, stop them first."
     if reason:
         raise UsageError(
@@ -45,6 +51,7 @@ async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
 
 
 async def _is_served(client: Client, queue: str) -> bool:
+    """Return whether any worker serves a queue, by running a workflow on it that does nothing."""
     try:
         await client.execute_workflow(
             payloads.PING_WORKFLOW, id=f"hardwon-ping-{uuid.uuid4()}", task_queue=queue, execution_timeout=_PING

@@ -1,4 +1,4 @@
-"""Serving task queues."""
+"""Runs the Temporal workers that poll a project's task queues."""
 
 from __future__ import annotations
 
@@ -24,22 +24,27 @@ from hardwon.workflows.sync import SyncWorkflow
 T = TypeVar("T")
 
 _WORKFLOW_TASKS = 5
-"""With more, a busy worker is handed activities faster than the SDK starts them, and they time out in its queue."""
+"""The most workflow tasks that a worker runs at once.
+
+With more, a busy worker gets activities faster than the SDK starts them, and they time out in the worker's queue.
+"""
 _SHUTDOWN = 0.8
 """Seconds that a worker gets to stop once its activities are cancelled."""
 
 
 def workflow_runner() -> SandboxedWorkflowRunner:
-    """Our modules keep no state, so the sandbox need not import them again for every run."""
+    """Return a sandbox that does not import hardwon again for every run. That is safe: the modules keep no state."""
     return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon"))
 
 
 class Serving:
+    """The running workers that `serve` yields."""
+
     def __init__(self, tasks: Sequence[asyncio.Task[None]]) -> None:
         self._tasks = tasks
 
     async def until(self, work: Awaitable[T]) -> T:
-        """Wait for something, unless a worker fails first."""
+        """Await `work` and return its result. Raise HardwonError if a worker stops first."""
         waiting = asyncio.ensure_future(work)
         try:
             await asyncio.wait([waiting, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
@@ -55,7 +60,10 @@ class Serving:
 async def serve(
     client: Client, activities: Activities, queue: str | None, *, keep_house: bool, drain: float = 0
 ) -> AsyncIterator[Serving]:
-    """Serve chains on a queue. On leaving, calls under way get `drain` seconds to finish."""
+    """Serve chains on `queue` for the duration of the block, and with `keep_house` the housekeeping queues too.
+
+    When the block ends, the calls in flight get `drain` seconds to finish.
+    """
     runtime = activities.runtime
     load_client_library()
 
@@ -69,7 +77,7 @@ async def serve(
             max_concurrent_activities=slots,
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_cached_workflows=max(slots, 100),
-            # Any shorter, and a busy worker loses its tasks and must read their histories again.
+            # With a shorter timeout, a busy worker loses its cached workflows and must replay their histories.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             graceful_shutdown_timeout=timedelta(seconds=drain),
@@ -77,22 +85,22 @@ async def serve(
 
     slots = runtime.settings.file.worker.concurrency
     workers = [worker(queue, [ChainWorkflow], activities.for_chains(), slots)] if queue else []
-    chores = [asyncio.create_task(signals.keep_delivering(client, runtime))]
+    background_tasks = [asyncio.create_task(signals.keep_delivering(client, runtime))]
     if keep_house:
         queues = {runtime.housekeeping_queue, *(sink.queue for sink in runtime.projections.values())}
         workers += [
             worker(name, [SyncWorkflow, CleanupWorkflow, PingWorkflow], activities.for_housekeeping(), 8)
             for name in queues
         ]
-        chores.append(asyncio.create_task(housekeeping.keep_reconciling(client, runtime)))
+        background_tasks.append(asyncio.create_task(housekeeping.keep_reconciling(client, runtime)))
         if runtime.memory:
-            chores.append(asyncio.create_task(housekeeping.keep_embedding(runtime.memory.index)))
+            background_tasks.append(asyncio.create_task(housekeeping.keep_embedding(runtime.memory.index)))
     tasks = [asyncio.create_task(worker.run()) for worker in workers]
     try:
         yield Serving(tasks)
     finally:
         deadline = time.monotonic() + drain
-        for chore in chores:
-            chore.cancel()
+        for task in background_tasks:
+            task.cancel()
         await asyncio.wait([asyncio.create_task(worker.shutdown()) for worker in workers], timeout=drain + _SHUTDOWN)
         await activities.flights.drain(deadline - time.monotonic())

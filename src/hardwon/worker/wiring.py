@@ -1,4 +1,4 @@
-"""Building what a worker's activities work with."""
+"""Builds the Runtime that a worker's activities use, and the table of its tools."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ log = logging.getLogger("hardwon")
 
 
 def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -> Toolbox:
-    """Load the project's tools. One in `more` takes the place of the project's of the same name."""
+    """Load the project's tools. A tool in `more` replaces the project's tool of the same name."""
     project, given = load_tools(settings.file.tools, settings.root), Toolbox()
     for item in more:
         given.add(item)
@@ -48,7 +48,10 @@ def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -
 
 
 async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None = None) -> dict[str, AnyTool]:
-    """A project's tool hides a built-in one of the same name. This starts its MCP servers."""
+    """Return the built-in, project and MCP tools by name. This starts the project's MCP servers.
+
+    A project's tool replaces a built-in tool of the same name.
+    """
     built_in: list[AnyTool] = [calculator, order_tasks, check_plan, past_runs_tool(partial(describe_past_runs, memory))]
     if settings.file.search:
         built_in.append(search_tool(settings.file.search, settings.file.search_contact))
@@ -60,6 +63,7 @@ async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None 
 
 @asynccontextmanager
 async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> AsyncIterator[Runtime]:
+    """Open the journal, the graph, the sinks, the tools and the lifespan, and close them when the block ends."""
     settings, journal, graph = services.settings, services.open_journal(), services.open_graph()
     store, owner = await journal.identity(), uuid.uuid4().hex
     journal.patient = True
@@ -71,7 +75,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
         memory, endpoints = services.open_memory(graph), Endpoints(settings)
         if graph and memory:
             stack.push_async_callback(graph.connection.close)
-            await _prepare(graph)
+            await _prepare_graph(graph)
             projections["graph"] = Projection(queue, partial(graph_sink.project, memory.index))
             if memory.index.embedder:
                 stack.push_async_callback(memory.index.embedder.close)
@@ -107,6 +111,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
 
 
 async def namespace_id(client: Client) -> str:
+    """Return the id of the client's namespace, which tells one Temporal server's runs from another's."""
     try:
         request = DescribeNamespaceRequest(namespace=client.namespace)
         return (await client.workflow_service.describe_namespace(request, retry=True)).namespace_info.id
@@ -117,6 +122,7 @@ async def namespace_id(client: Client) -> str:
 
 
 def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str, Projection]:
+    """Return a projection for each tracing backend that the environment configures."""
     settings = runtime.settings
     otlp, langsmith = telemetry.otlp(settings.env, "TRACES"), telemetry.langsmith(settings.env, settings.project)
     if not otlp and not langsmith:
@@ -141,8 +147,11 @@ def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str
     }
 
 
-async def _prepare(graph: Graph) -> None:
-    """Refuse a graph that must not be written to. One that is merely away is caught up with later."""
+async def _prepare_graph(graph: Graph) -> None:
+    """Prepare the graph's schema, and raise GraphTooNew for a graph that this release must not write to.
+
+    An unreachable graph is not an error: runs are written to it once it is back.
+    """
     try:
         await graph.connection.prepare()
     except GraphTooNew:
