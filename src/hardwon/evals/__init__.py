@@ -1,1 +1,1 @@
-"""Running a data set through variants of a chain, and comparing them."""
+"""Runs a data set through variants of a chain, and compares the variants."""

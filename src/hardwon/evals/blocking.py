@@ -24,9 +24,9 @@ def evaluate(
     fresh: bool = False,
     **options: Unpack[EvalOptions],
 ) -> EvalReport:
-    """Run a file's cases, or a list of them, through each variant in this process, and compare the variants.
+    """Run the cases of a file or a list through each variant in this process, and compare the variants.
 
-    After a crash, an interrupt or EvalPaused, the same call goes on where the eval stopped.
+    After a crash, an interrupt or EvalPaused, the same call continues where the eval stopped.
     """
     with Progress() as progress:
         services = Services(load_settings(), progress.note)

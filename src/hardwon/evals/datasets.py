@@ -1,4 +1,4 @@
-"""Reading a data set from JSON Lines, JSON, CSV or Python values."""
+"""Reads a data set from JSON Lines, JSON, CSV or Python values."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ROWS_ABOVE_HEADER = 20
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 Row = tuple[str, Iterable[tuple[str, Any]]]
-"""Where it was written, and its fields."""
+"""A row's location, for error messages, and its fields."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class DataSet:
     name: str
     cases: list[Case]
     decimal_commas: bool = False
-    """Whether it may have them: a spreadsheet saves with semicolons where the comma is the decimal mark."""
+    """Whether numbers may have decimal commas.
+
+    This is true for a CSV file with semicolons, which is how spreadsheets save where the comma is the decimal mark.
+    """
 
 
 def read(data: Data, columns: Columns, limit: int | None = None) -> DataSet:
@@ -52,7 +55,7 @@ def read(data: Data, columns: Columns, limit: int | None = None) -> DataSet:
         raise UsageError(f"{shown} is an archive. Unpack it first: only a single file in gzip is read as it is.")
     if suffix in (".parquet", ".arrow"):
         raise UsageError(f"{shown} is a binary table. Export it as JSON Lines or CSV.")
-    text = _text(path, shown, gzipped)
+    text = _read_text(path, shown, gzipped)
     if text.lstrip().startswith("```"):
         raise UsageError(f"{shown} starts with a Markdown fence. Remove the ``` lines around the cases.")
     if suffix in (".jsonl", ".ndjson", ".json") or (suffix not in (".csv", ".tsv") and text.lstrip().startswith("{")):
@@ -62,12 +65,13 @@ def read(data: Data, columns: Columns, limit: int | None = None) -> DataSet:
     return DataSet(name, _cases(shown, _csv_rows(text, shown, delimiter, above), columns, limit), delimiter == ";")
 
 
-def _text(path: Path, shown: str, gzipped: bool) -> str:
+def _read_text(path: Path, shown: str, gzipped: bool) -> str:
     try:
         with gzip.open(path) if gzipped else path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
-            raise UsageError(f"{shown} is over the limit of {MOST_BYTES:,} bytes{' unpacked' * gzipped}. Split it.")
+            unpacked = " unpacked" if gzipped else ""
+            raise UsageError(f"{shown} is over the limit of {MOST_BYTES:,} bytes{unpacked}. Split it.")
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -103,7 +107,7 @@ def _given_rows(data: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
 
 
 def _json_rows(text: str, shown: str, columns: Columns) -> Iterator[Row]:
-    """Read an object from each line, or all of them from one list."""
+    """Yield the rows of a JSON Lines file, or of a JSON file that holds a list of them."""
     if (items := _listed_cases(text, shown, columns)) is not None:
         rows = ((f"{shown}, item {number}", row) for number, row in enumerate(items, 1))
     else:
@@ -138,14 +142,16 @@ def _listed_cases(text: str, shown: str, columns: Columns) -> list[Any] | None:
     if len(keys) > 1:
         named = shorten(" and ".join(map(repr, keys)), 200)
         raise UsageError(f"{shown} has cases under {named}. Save the list that you want as a file of its own.")
-    # Where no list has a request, the first of objects is read, so that the error names its fields.
+    # If no list holds a request, read the first list of objects, so that the error can name its fields.
     keys = keys or [key for key, value in lists.items() if isinstance(value[0], dict)]
     return lists[keys[0]] if keys else [whole]
 
 
 def _json(text: str, shown: str, line: int) -> Any:
     try:
-        return map_strings(json.loads(text, object_pairs_hook=_once, parse_constant=lambda _: None), well_formed)
+        return map_strings(
+            json.loads(text, object_pairs_hook=_without_duplicates, parse_constant=lambda _: None), well_formed
+        )
     except json.JSONDecodeError as error:
         raise UsageError(
             f"{shown}:{line + error.lineno - 1} is not JSON at column {error.colno}, "
@@ -156,7 +162,8 @@ def _json(text: str, shown: str, line: int) -> Any:
         raise UsageError(f"{shown}:{line}: {error}. Correct it.") from None
 
 
-def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object, and raise ValueError if a key is repeated."""
     if len(found := dict(pairs)) < len(pairs):
         names = [name for name, _ in pairs]
         raise ValueError(f"{shorten(max(found, key=names.count), 60)!r} is given twice")
@@ -164,7 +171,10 @@ def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _find_header(text: str, shown: str, columns: Columns) -> tuple[str, int]:
-    """Return the delimiter, and how many rows lie above the header, which is the first to name the request."""
+    """Return the delimiter and the number of rows above the header.
+
+    The header is the first row that names the request column.
+    """
     headers = []
     for delimiter in _DELIMITERS:
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -172,7 +182,7 @@ def _find_header(text: str, shown: str, columns: Columns) -> tuple[str, int]:
             for above, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER + 1)):
                 names = {column_name(cell) for cell in row}
                 if len(row) > 1 and names & set(EXPECTED) and not names & set(columns.request_names):
-                    break  # this is the header, so a row below that says "question" is a case
+                    break  # the header lacks a request, and a later row that says "question" is a case
                 if names & set(columns.request_names):
                     headers.append((above, -len(row), _DELIMITERS.index(delimiter)))
                     break

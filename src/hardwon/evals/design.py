@@ -1,4 +1,4 @@
-"""What an eval runs: its cases, its variants and its scorer, checked before anything is paid for."""
+"""Builds an eval's design (its cases, variants and scorer), and checks it before any model is called."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Annotated, Any, TypedDict, cast
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from hardwon import limits
 from hardwon.activities import snapshot
@@ -24,7 +24,7 @@ from hardwon.core.validation import validate
 from hardwon.errors import UsageError
 from hardwon.evals import datasets, scorers
 from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
-from hardwon.evals.sources import source_of
+from hardwon.evals.fingerprints import Fingerprint, fingerprint
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
@@ -32,11 +32,10 @@ from hardwon.util.text import shorten
 
 MOST_VARIANTS = 8
 SHOWN = 2000
-"""The characters of a request, an expected value or an answer that a report keeps."""
+"""The most characters of a request, an expected value or an answer that a report keeps."""
 
 _CONCURRENCY = 4
-_PACING = dict.fromkeys(("timeout", "retry_for", "requests_per_second", "stream", "input_price", "output_price"), True)
-_SHARED = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
+_RUN_OPTIONS = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
 
 AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
 
@@ -55,15 +54,15 @@ class EvalOptions(TypedDict, total=False):
     scope: str | None
     inputs: Mapping[str, Any] | None
     budget: Budget | Mapping[str, Any] | None
-    """For each run."""
+    """The budget of each single run."""
     lessons: bool
     learn: bool
     repeat: bool
     """Whether cases exported from real runs may use tools with side effects."""
 
 
-class _Own(Strict):
-    """The options that are no run's."""
+class _EvalSettings(Strict):
+    """The options that belong to the eval itself and are not passed to its runs."""
 
     chains: list[Any] = []
     models: list[str] = []
@@ -77,29 +76,24 @@ class _Own(Strict):
 
 @dataclass(frozen=True)
 class Variant:
+    """One chain with one model. An eval runs every case through every variant."""
+
     name: str
     input: RunInput
-    """That of its runs, less what a case gives."""
+    """The input that all of the variant's runs share. Each case adds its own request and inputs."""
     resolved: Snapshot
-    code: list[str]
-    """The source of its tools' functions."""
-
-    @property
-    def fingerprint(self) -> str:
-        """What shapes its answers. The settings that someone changes to get past a pause are no part of that."""
-        left_out: Any = {"models": {"__all__": _PACING | {"fallback": _PACING}}}
-        return json.dumps(
-            TypeAdapter(Snapshot).dump_python(self.resolved, mode="json", exclude=left_out), sort_keys=True
-        )
+    fingerprint: Fingerprint
 
     def inputs_for(self, case: Case) -> dict[str, Any]:
-        """A column with the name of one of the chain's inputs is that input."""
+        """Return the chain inputs for a case. A column that has the name of a chain input supplies that input."""
         named = {name: case.fields.get(column_name(name)) for name in self.resolved.chain.inputs}
         return {**self.input.inputs, **{k: v for k, v in named.items() if not is_blank(v)}, **case.inputs}
 
 
 @dataclass(frozen=True)
 class Design:
+    """Everything that an eval runs. It stays in the calling process, and only its `plan` is stored."""
+
     data: datasets.DataSet
     variants: list[Variant]
     scorer: scorers.Scorer
@@ -109,23 +103,39 @@ class Design:
     def uses_local_model(self) -> bool:
         return any(models.any_local(variant.resolved.models.values()) for variant in self.variants)
 
-    def plan(self) -> evals.EvalPlan:
+    def digest(self, *, as_in_0_1: bool = False) -> str:
+        """Return a digest that is equal for two evals that do the same thing."""
         cases = [(c.id, c.request, c.expected, c.inputs, c.scope, c.fields) for c in self.data.cases]
-        variants = [(variant.input.digest(), variant.fingerprint, variant.code) for variant in self.variants]
+        variants = []
+        for variant in self.variants:
+            parts = variant.fingerprint
+            tools = parts.code if as_in_0_1 else parts.code + parts.newer_specs
+            variants.append((variant.input.digest(), parts.snapshot, tools))
+        return ids.digest(json.dumps(cases, sort_keys=True), variants, self.scorer.name)
+
+    def matches(self, plan: evals.EvalPlan) -> bool:
+        """Return whether a stored plan, of this release or of 0.1, was made from the same design."""
+        return plan.digest == self.digest() or plan.digest == self.digest(as_in_0_1=True)
+
+    def plan(self) -> evals.EvalPlan:
+        """Return the record of a new eval with this design."""
         return evals.EvalPlan(
             id=evals.new_id(),
             time=time.time(),
-            digest=ids.digest(json.dumps(cases, sort_keys=True), variants, self.scorer.name),
+            digest=self.digest(),
             source=self.data.name,
-            cases=len(cases),
+            cases=len(self.data.cases),
             variants=[variant.name for variant in self.variants],
             scorer=self.scorer.name,
-            # The local model answers one call at a time, so more would only add their waiting to the times.
+            # The local model answers one call at a time. Concurrent runs would only queue up and distort the timings.
             concurrency=self.concurrency or (1 if self.uses_local_model else _CONCURRENCY),
         )
 
     def input(self, plan: evals.EvalPlan, trial: int) -> tuple[Case, RunInput]:
-        """What a report shows of a case goes with its runs, so that erasing those leaves none of its text."""
+        """Return a trial's case and the input of its run.
+
+        The text that a report shows is stored in the run's metadata, so erasing the run leaves none of the case's text.
+        """
         row, column = plan.place(trial)
         case, variant = self.data.cases[row], self.variants[column]
         metadata: dict[str, Any] = {"eval": plan.id, "case": case.id, "variant": plan.variants[column]}
@@ -136,9 +146,12 @@ class Design:
 
 
 def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools: Mapping[str, AnyTool]) -> Design:
+    """Read the cases, resolve the variants and choose the scorer. Raises UsageError for any mistake in them."""
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    own = validate(_Own, {key: value for key, value in given.items() if key not in _SHARED}, lambda _: "eval")
-    shared = {"learn": False} | {key: given[key] for key in _SHARED if key in given}
+    own = validate(
+        _EvalSettings, {key: value for key, value in given.items() if key not in _RUN_OPTIONS}, lambda _: "eval"
+    )
+    shared = {"learn": False} | {key: given[key] for key in _RUN_OPTIONS if key in given}
     read = datasets.read(data, Columns(own.request_column, own.expected_column), own.limit)
     scorer = scorers.choose(own.scorer, read)
     variants = _variants(own, shared, settings, tools)
@@ -155,6 +168,7 @@ def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools:
 
 
 def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyTool]) -> None:
+    """Raise UsageError if the variants use a tool that has side effects and does not always ask for approval."""
     used = {name: tools[name] for variant in variants for name in variant.resolved.tools if name in tools}
     asking = {name for name, tool in used.items() if tool.spec.approval and tool.predicate is None}
     if acting := sorted(name for name, tool in used.items() if not tool.spec.idempotent and name not in asking):
@@ -164,13 +178,16 @@ def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyToo
         )
 
 
-def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]) -> list[Variant]:
+def _variants(
+    own: _EvalSettings, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]
+) -> list[Variant]:
+    """Return a variant for each pair of a chain and a model."""
     pairs = list(product(own.chains or [DEFAULT_CHAIN], own.models or [settings.model]))
     if len(pairs) > MOST_VARIANTS:
         raise UsageError(f"That makes {len(pairs)} variants, and the limit is {MOST_VARIANTS}. Compare fewer at once.")
     known, variants = snapshot.known(settings, tools), list[Variant]()
     for chain, model in pairs:
-        # A chain travels whole, so that editing its file does not change an eval that is under way.
+        # The input holds the whole chain, so that editing its file does not change an eval that is running.
         if isinstance(chain, str) and chain in known.chains:
             chain = files.available(settings.chains)[chain]
         given = build_input("-", cast(RunOptions, {**shared, "chain": chain, "model": model}), known)
@@ -181,11 +198,15 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
                 f"Step {step.name} detaches a chain, which the project's workers would run for real. "
                 "Evaluate that chain by itself, or a copy of this one without `detach`."
             )
-        parts = [resolved.chain.name] * (len(own.chains) > 1 or len(own.models) < 2) + [model] * (len(own.models) > 1)
-        name = shorten(" / ".join(parts), 60)
-        code = [source_of(tools[name].function) for name in sorted(resolved.tools) if name in tools]
-        taken = any(other.name == name for other in variants)
-        variants.append(Variant(f"{name} #{len(variants) + 1}" if taken else name, given, resolved, code))
+        name_parts = []
+        if len(own.chains) > 1 or len(own.models) < 2:
+            name_parts.append(resolved.chain.name)
+        if len(own.models) > 1:
+            name_parts.append(model)
+        name = shorten(" / ".join(name_parts), 60)
+        if any(other.name == name for other in variants):
+            name = f"{name} #{len(variants) + 1}"
+        variants.append(Variant(name, given, resolved, fingerprint(resolved, tools)))
     for one, other in combinations(variants, 2):
         if one.input.model != other.input.model and one.fingerprint == other.fingerprint:
             raise UsageError(

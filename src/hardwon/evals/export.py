@@ -1,4 +1,4 @@
-"""Turning runs into the cases of a data set."""
+"""Exports past runs as the cases of a data set."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ _FIELDS = ("id", "request", "expected", "inputs", "scope", "error")
 
 
 async def matching(graph: Graph | None, journal: Journal, filters: listing.Filters, chain: str | None) -> list[Row]:
-    """Return the newest runs, each request once.
+    """Return a row for each of the newest runs that match, without repeating a request.
 
-    Follow-ups are left out, as they mean nothing alone, and so are evals' own runs unless the filters name an eval.
+    Follow-ups are left out, because they make no sense without the earlier run. The runs of evals are left out unless
+    the filters name an eval.
     """
     rows: dict[str, Row] = {}
     for found in await listing.list_runs(graph, journal, replace(filters, limit=2**31 - 1)):
@@ -43,6 +44,7 @@ async def matching(graph: Graph | None, journal: Journal, filters: listing.Filte
 
 
 async def named(graph: Graph | None, journal: Journal, names: Iterable[str]) -> list[Row]:
+    """Return a row for each run that is named by its execution id or workflow id."""
     rows = {}
     for name in names:
         start = await listing.need_start(graph, journal, name)
@@ -55,7 +57,7 @@ def as_jsonl(rows: Sequence[Row]) -> str:
 
 
 def as_csv(rows: Sequence[Row]) -> str:
-    """The byte order mark makes Excel read it as UTF-8."""
+    """Return the rows as CSV, with a byte order mark so that Excel reads the file as UTF-8."""
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL)
     writer.writerow(_FIELDS)
     writer.writerows(
@@ -65,6 +67,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 async def _follows_up(journal: Journal, start: RunStart | None) -> bool:
+    """Return whether a run is a follow-up, or a retry or fork of one."""
     while start and start.derived_from and start.derivation != "follow-up":
         start = await journal.run(start.derived_from).get(RUN_START, RunStart)
     return start is not None and start.derivation == "follow-up"
@@ -78,8 +81,8 @@ async def _row(journal: Journal, start: RunStart) -> Row:
     return {
         "id": start.execution,
         "request": await run.text(start.request),
-        "expected": expected if len(as_text(expected)) < SHOWN else None,  # an eval's run keeps only its start
-        # A default is the chain's and not the case's, and a variant may well change it.
+        "expected": expected if len(as_text(expected)) < SHOWN else None,  # a longer value was stored cut short
+        # Inputs that equal the chain's defaults are left out, because a variant may have other defaults.
         "inputs": {name: value for name, value in inputs.items() if name not in defaults or defaults[name] != value},
         "scope": start.scope if start.shares_text(start.scope) else None,
         "error": f"{end.failure.type}: {end.failure.message[:500]}" if end and end.failure else None,

@@ -1,4 +1,4 @@
-"""Reading the number in an answer, and the one that a case expects."""
+"""Reads the number in an answer and the number that a case expects, for the `number` scorer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _IN_TEXT = re.compile(
     r"(?P<digits>\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?P<power>[eE][-+]?\d{1,3}\b)?"
 )
 _TYPESET = re.compile(r"(?<=\d)(?:\{,\}|,?\\[,!]|[\u202f\u2009\xa0])(?=\d{3}(?!\d))")
-"""Thousands marks as LaTeX and typesetters write them."""
+"""Matches thousands separators as LaTeX and typesetters write them."""
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d{1,3})?")
@@ -22,7 +22,7 @@ _SPACED = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
 def last_in(text: str) -> Decimal | None:
-    """Return the last number in prose, written the English way. The dash in 10-12 is no minus sign."""
+    """Return the last number in a text, read in English notation. The dash in 10-12 is not a minus sign."""
     found = None
     for found in _IN_TEXT.finditer(_TYPESET.sub(",", text)):  # noqa: B007
         pass

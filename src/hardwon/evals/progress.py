@@ -1,4 +1,4 @@
-"""How far an eval is: a bar on a terminal, and in a log a line for every twentieth."""
+"""Shows an eval's progress: a bar on a terminal, or else a line after each twentieth of the runs."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ class Progress:
             self.note(f"{finished:,} of {plan.trials:,} runs finished, {passed:,} passed")
 
     def note(self, line: str) -> None:
+        """Print a line without breaking the bar."""
         tqdm.write(printable(line), file=sys.stderr)
         sys.stderr.flush()
 

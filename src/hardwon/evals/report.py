@@ -1,4 +1,4 @@
-"""What an eval found. Scores come from its own record, and all text from its runs."""
+"""Builds an eval's report. The scores come from the eval's record, and all text comes from its runs."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Scored:
-    """One case under one variant."""
+    """The result of one case under one variant."""
 
     run: str
     passed: bool
@@ -39,12 +39,14 @@ class Scored:
 
 @dataclass(frozen=True)
 class CaseResult:
+    """The results of one case under every variant."""
+
     id: str
     request: str | None
-    """None once the case's runs are erased, when the id is its number."""
+    """None if the case's runs were erased. `id` is then the case's number."""
     expected: str | None
     results: list[Scored]
-    """In the order of the variants."""
+    """One result for each variant, in the order of the variants."""
 
 
 @dataclass(frozen=True)
@@ -54,20 +56,22 @@ class Change:
     difference: float
     interval: Interval
     verdict: str
-    """`better` or `worse` if the interval leaves out 0, else `unclear`."""
+    """`better` or `worse` if the interval excludes 0, and otherwise `unclear`."""
     regressions: list[str]
     fixes: list[str]
 
 
 @dataclass(frozen=True)
 class VariantResult:
+    """The totals of one variant over the cases that every variant has finished."""
+
     name: str
     passed: int
     cases: int
     rate: float
     interval: Interval
     errors: dict[str, int]
-    """The runs that did not complete, by the type of failure."""
+    """The number of runs that did not complete, by type of failure."""
     usage: Tokens
     cost: float | None
     median_ms: int
@@ -76,6 +80,8 @@ class VariantResult:
 
 @dataclass(frozen=True)
 class EvalSummary:
+    """An eval's status and progress, as `hardwon evals` lists them."""
+
     id: str
     status: str
     """running, paused, completed or cancelled."""
@@ -88,13 +94,18 @@ class EvalSummary:
 
 @dataclass(frozen=True)
 class EvalReport(EvalSummary):
+    """An eval's results, by variant and by case."""
+
     variants: list[VariantResult]
-    """The first is the baseline."""
+    """The first variant is the baseline."""
     cases: list[CaseResult]
-    """Those that every variant has finished."""
+    """The cases that every variant has finished."""
 
     def problems(self, *, min_pass: float | None = None, max_regressions: int | None = None) -> list[str]:
-        """Return why CI should fail. The limits hold for every variant but a baseline that has others beside it."""
+        """Return the reasons for which CI should fail.
+
+        The limits apply to every variant except the baseline, or to the baseline if it is the only variant.
+        """
         if self.status != "completed":
             return [f"{self.id} is {self.status}, with {self.finished:,} of {self.runs:,} runs finished."]
         found = []
@@ -115,7 +126,7 @@ class EvalReport(EvalSummary):
 
 
 def both_ends(answer: str, width: int) -> str:
-    """Cut out the middle of a long answer, as its conclusion is at its end."""
+    """Shorten an answer by cutting out its middle, because the conclusion is usually at the end."""
     return answer if len(answer) <= width else f"{answer[: width // 2 - 2]} … {answer[1 - width // 2 :]}"
 
 
@@ -126,6 +137,7 @@ async def find_plan(journal: Journal, id: str) -> EvalPlan:
 
 
 async def summaries(journal: Journal, locks: RunLocks, limit: int) -> list[EvalSummary]:
+    """Return the project's newest evals."""
     records = (await listed(journal))[:limit]
     plans = [(record, await record.plan()) for record in records]
     return [await _summary(record, plan, locks, len(await record.finished())) for record, plan in plans if plan]
@@ -134,11 +146,11 @@ async def summaries(journal: Journal, locks: RunLocks, limit: int) -> list[EvalS
 async def read_report(journal: Journal, locks: RunLocks, id: str) -> EvalReport:
     plan, record = await find_plan(journal, id), EvalJournal(journal, id)
     trials, width = await record.trials(await record.finished()), len(plan.variants)
-    rows = [
-        (case + 1, row)
-        for case in range(plan.cases)
-        if len(row := [trials[n] for n in range(case * width, (case + 1) * width) if n in trials]) == width
-    ]
+    rows = []
+    for case in range(plan.cases):
+        row = [trials[number] for number in range(case * width, (case + 1) * width) if number in trials]
+        if len(row) == width:
+            rows.append((case + 1, row))
     cases: list[CaseResult] = []
     for offset in range(0, len(rows), _AT_ONCE):
         cases += await asyncio.gather(*(_case(journal, *row) for row in rows[offset : offset + _AT_ONCE]))
@@ -150,8 +162,10 @@ async def read_report(journal: Journal, locks: RunLocks, id: str) -> EvalReport:
 
 
 async def _summary(record: EvalJournal, plan: EvalPlan, locks: RunLocks, finished: int) -> EvalSummary:
-    ended = await record.ending()
-    status = ended.status if ended else "paused" if locks.is_paused(plan.id) else "running"
+    if ended := await record.ending():
+        status: str = ended.status
+    else:
+        status = "paused" if locks.is_paused(plan.id) else "running"
     return EvalSummary(plan.id, status, plan.source, plan.scorer, iso(plan.time), plan.trials, finished)
 
 
@@ -191,10 +205,16 @@ def _variant(name: str, trials: Sequence[Trial], change: Change | None) -> Varia
 
 
 def _change(cases: Sequence[CaseResult], index: int) -> Change:
+    """Compare the variant at `index` with the baseline, case by case."""
     lost, gained = (
         [case.id for case in cases if (case.results[0].passed, case.results[index].passed) == outcome]
         for outcome in ((True, False), (False, True))
     )
     low, high = paired_difference(len(lost), len(gained), len(cases))
-    verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+    if low > 0:
+        verdict = "better"
+    elif high < 0:
+        verdict = "worse"
+    else:
+        verdict = "unclear"
     return Change((len(gained) - len(lost)) / max(1, len(cases)), (low, high), verdict, lost, gained)

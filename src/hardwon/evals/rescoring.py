@@ -1,4 +1,4 @@
-"""Judging a paused eval's answers again once its scorer has changed, so that a report never mixes two scorers."""
+"""Scores a paused eval's answers again if its scorer has changed, so that a report never mixes two scorers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from hardwon.journal.journal import Journal
 
 
 async def rescore(journal: Journal, design: Design, plan: EvalPlan, say: Callable[[str], None]) -> dict[int, Trial]:
-    """Return the finished trials, with the present scorer's verdicts. Raises ScorerFailed."""
+    """Return the finished trials, each with the current scorer's verdict. Raises ScorerFailed."""
     record, scorer = EvalJournal(journal, plan.id), design.scorer
     trials = await record.trials(await record.finished())
     stale = [number for number, trial in trials.items() if trial.error is None and trial.scorer != scorer.code]
@@ -36,6 +36,6 @@ async def rescore(journal: Journal, design: Design, plan: EvalPlan, say: Callabl
         async with asyncio.TaskGroup() as judges:
             for _ in range(plan.concurrency):
                 judges.create_task(judge(shared))
-    except ExceptionGroup as faults:
-        raise faults.exceptions[0] from None
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
     return trials

@@ -1,4 +1,4 @@
-"""Serving an eval in this process, on task queues of its own. The data set and the scorer never leave it."""
+"""Runs an eval in this process, on task queues of its own. The data set and the scorer never leave the process."""
 
 from __future__ import annotations
 
@@ -42,17 +42,21 @@ from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 from hardwon.workflows.evals import EvalWorkflow
 
 Watch = Callable[[EvalPlan, int, int], None]
-"""Told how many trials are finished and how many of those passed, at the start and after each."""
+"""A progress callback. It gets the numbers of finished and passed trials, at the start and after each trial."""
 
 _SHUTDOWN = 0.5
 
 
 class EvalPaused(HardwonError):
-    """Something must be put right before an eval can go on. What it has done is kept."""
+    """The eval cannot continue until the user fixes something. Its finished trials are kept."""
 
 
 class Evaluation:
-    """`serving` is the eval that an interruption would pause. `again` tells the user how to go on with one."""
+    """Runs an eval, and acts as the worker of its runs.
+
+    `serving` is the eval that an interruption would pause. `again` is the end of a sentence that tells the user how to
+    continue a paused eval.
+    """
 
     def __init__(
         self,
@@ -71,7 +75,7 @@ class Evaluation:
         self._locks = RunLocks(services.settings)
 
     async def run(self, data: Data, options: EvalOptions, *, fresh: bool = False) -> EvalReport:
-        """Go on with the paused eval that has this design, unless `fresh` cancels it. With none, begin one."""
+        """Continue the paused eval that has the same design, or start a new one. `fresh` cancels the paused eval."""
         services, toolbox = self._services, project_tools(self._services.settings, self._more_tools)
         try:
             chosen = design(data, options, services.settings, await all_tools(services.settings, toolbox))
@@ -82,7 +86,7 @@ class Evaluation:
             ):
                 runtime.journal.listeners.append(telling_of_approvals(services.report))
                 with ExitStack() as held:
-                    plan = await self._take(client, chosen, held, fresh)
+                    plan = await self._resume_or_begin(client, chosen, held, fresh)
                     await self._serve(client, runtime, chosen, plan)
                     report = await read_report(client.journal, self._locks, plan.id)
                     self._locks.forget(plan.id)
@@ -90,19 +94,22 @@ class Evaluation:
         finally:
             await toolbox.close()
 
-    async def _take(self, client: Client, chosen: Design, held: ExitStack, fresh: bool) -> EvalPlan:
+    async def _resume_or_begin(self, client: Client, chosen: Design, held: ExitStack, fresh: bool) -> EvalPlan:
+        """Lock and return the plan of a paused eval with this design, or else store and lock a new plan."""
         new, say = chosen.plan(), self._services.report
         for record in await listed(client.journal):
             if not self._locks.is_paused(record.id) or not (plan := await record.plan()) or await record.ending():
                 continue
-            if plan.digest != new.digest:
+            if not chosen.matches(plan):
                 if plan.source == new.source:
                     say(f"{plan.id} is paused, but its cases, variants or tools differ.")
                     say(f"To drop it: hardwon cancel {plan.id}")
             elif held.enter_context(self._locks.hold(plan.id)):
                 if not fresh:
-                    kept = chosen.concurrency not in (None, plan.concurrency)
-                    say(f"Going on with {plan.id}." + f" It keeps its concurrency of {plan.concurrency}." * kept)
+                    message = f"Going on with {plan.id}."
+                    if chosen.concurrency not in (None, plan.concurrency):
+                        message += f" It keeps its concurrency of {plan.concurrency}."
+                    say(message)
                     return plan
                 await cancellation.cancel(client, plan.id)
         held.enter_context(self._locks.hold(new.id))
@@ -111,6 +118,7 @@ class Evaluation:
         return new
 
     async def _serve(self, client: Client, runtime: Runtime, chosen: Design, plan: EvalPlan) -> None:
+        """Run the plan's remaining trials until the eval completes or is cancelled. Raises EvalPaused."""
         record, local = EvalJournal(client.journal, plan.id), self._services.temporal_is_local
         self.serving = plan.id
         try:
@@ -131,10 +139,8 @@ class Evaluation:
                 await takeover.release_tasks(client.temporal, run)
         first = next((number for number in range(plan.trials) if number not in passed), plan.trials)
         cursor = evals.Cursor(plan.trials, plan.concurrency, runtime.settings.file.worker.history_events, first)
-        trials, queue = (
-            Trials(client, runtime, chosen, plan, finished, self._attend),
-            queues.eval_runs(client.project, plan.id),
-        )
+        trials = Trials(client, runtime, chosen, plan, finished, self._attend)
+        queue = queues.eval_runs(client.project, plan.id)
         async with (
             serve(client.temporal, Activities(runtime), queue, keep_house=local) as runs,
             _serve_trials(client, trials, plan) as serving,
@@ -142,15 +148,15 @@ class Evaluation:
             if local:
                 with suppress(RPCError, UsageError):
                     await housekeeping.ensure_schedule(client.temporal, runtime, update=False)
-            walking = asyncio.create_task(_walk(client, plan, cursor))
+            workflow = asyncio.create_task(_run_workflow(client, plan, cursor))
             try:
-                either: list[asyncio.Future[Any]] = [walking, trials.obstacle]
+                either: list[asyncio.Future[Any]] = [workflow, trials.pause_reason]
                 await runs.until(serving.until(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)))
             finally:
-                walking.cancel()
-            if not await record.ending() and trials.obstacle.done():
-                raise self._paused(plan, trials.obstacle.result())
-            if not await record.ending() and walking.result():
+                workflow.cancel()
+            if not await record.ending() and trials.pause_reason.done():
+                raise self._paused(plan, trials.pause_reason.result())
+            if not await record.ending() and workflow.result():
                 await record.end(EvalEnd(time=time.time(), status="completed"))
             else:
                 await cancellation.stop(client, plan)
@@ -160,8 +166,11 @@ class Evaluation:
         return EvalPaused(f"{reason}\n{plan.id} is paused. Put that right, then {self._again}")
 
 
-async def _walk(client: Client, plan: EvalPlan, cursor: evals.Cursor) -> bool:
-    """Start the workflow unless it is open, and wait through any outage. Return False if someone ended it."""
+async def _run_workflow(client: Client, plan: EvalPlan, cursor: evals.Cursor) -> bool:
+    """Start or join the eval's workflow, and wait for it through any outage.
+
+    Return True if it completed, and False if it was cancelled, was terminated or failed.
+    """
     while True:
         try:
             await client.temporal.execute_workflow(
@@ -183,6 +192,7 @@ async def _walk(client: Client, plan: EvalPlan, cursor: evals.Cursor) -> bool:
 
 @asynccontextmanager
 async def _serve_trials(client: Client, trials: Trials, plan: EvalPlan) -> AsyncIterator[Serving]:
+    """Run the worker of the eval's workflow and its trial activity for the duration of the block."""
     worker = Worker(
         client.temporal,
         task_queue=queues.foreground(client.project, plan.id),

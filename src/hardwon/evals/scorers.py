@@ -1,4 +1,4 @@
-"""Deciding whether an answer passes."""
+"""The scorers, which decide whether an answer passes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ BUILT_IN = ("exact", "number", "contains", "completes")
 
 
 class ScorerFailed(HardwonError):
-    """A scorer gave no verdict."""
+    """A scorer raised an exception, or returned something other than True or False."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Scorer:
     name: str
     function: Function
     code: str = ""
-    """For a user's function, a digest of its source and that of the user's modules, which it may call."""
+    """For a user's function, a digest of its source and of the user's modules, which the function may call."""
 
     async def passes(self, answer: str, case: Case) -> bool:
         verdict, error = await in_thread(lambda: self.function(answer, case))
@@ -44,16 +44,16 @@ class Scorer:
                 error = raised
         if error:
             raise ScorerFailed(f"{case.where}: the scorer raised {type(error).__name__}: {error}. Correct it.")
-        # NumPy's booleans are welcome. A grade such as 0.7 is not, as the intervals are for passing or failing.
+        # NumPy's booleans are accepted. A grade such as 0.7 is not, because the statistics assume pass or fail.
         if hasattr(verdict, "__len__") or verdict not in (True, False):
             raise ScorerFailed(f"{case.where}: the scorer gave {shorten(repr(verdict), 60)}. Return True or False.")
         return bool(verdict)
 
 
 def choose(given: str | Function, data: DataSet) -> Scorer:
-    """Return a scorer, once it is sure that it can score every case."""
+    """Return the scorer for a name, a FILE.py:FUNCTION or a function. Raises UsageError if it cannot score a case."""
     if not isinstance(given, str):
-        return _own(f"{getattr(given, '__name__', type(given).__name__)}()", given, given)
+        return _user_scorer(f"{getattr(given, '__name__', type(given).__name__)}()", given, given)
     if ":" in given:
         source, _, name = given.rpartition(":")
         if source.endswith(".py") and not Path(source).is_file():
@@ -62,7 +62,7 @@ def choose(given: str | Function, data: DataSet) -> Scorer:
         functions = {key: value for key, value in vars(module).items() if callable(value)}
         if name not in functions:
             raise UsageError(f"{source} has no function {name!r}. {suggest(name, functions)}")
-        return _own(f"{name}()", functions[name], module)
+        return _user_scorer(f"{name}()", functions[name], module)
     if given not in BUILT_IN:
         raise UsageError(f"Unknown scorer {given!r}. {suggest(given, BUILT_IN)} For your own, write FILE.py:FUNCTION.")
     if given == "completes":
@@ -72,10 +72,12 @@ def choose(given: str | Function, data: DataSet) -> Scorer:
             f"{lacking.where} has nothing under `expected`. Fill it in, name its column with --expected-column, "
             "or use --scorer completes, which asks only that a run does not fail."
         )
-    return Scorer(given, _number(data) if given == "number" else _exact if given == "exact" else _contains)
+    if given == "number":
+        return Scorer(given, _number(data))
+    return Scorer(given, _exact if given == "exact" else _contains)
 
 
-def _own(name: str, function: Function, holder: Any) -> Scorer:
+def _user_scorer(name: str, function: Function, holder: Any) -> Scorer:
     try:
         inspect.signature(function).bind("answer", "case")
     except (TypeError, ValueError):
@@ -84,7 +86,7 @@ def _own(name: str, function: Function, holder: Any) -> Scorer:
 
 
 def _exact(answer: str, case: Case) -> bool:
-    given, wanted = _plain(answer), _plain(as_text(case.expected))
+    given, wanted = _normalized(answer), _normalized(as_text(case.expected))
     if given == wanted or (isinstance(case.expected, str) and not wanted.startswith(("{", "["))):
         return given == wanted
     try:
@@ -94,9 +96,9 @@ def _exact(answer: str, case: Case) -> bool:
 
 
 def _contains(answer: str, case: Case) -> bool:
-    text = _plain(answer).casefold()
+    text = _normalized(answer).casefold()
     parts = case.expected if isinstance(case.expected, list) else [case.expected]
-    return all(_plain(as_text(part)).casefold() in text for part in parts)
+    return all(_normalized(as_text(part)).casefold() in text for part in parts)
 
 
 def _number(data: DataSet) -> Function:
@@ -109,12 +111,12 @@ def _number(data: DataSet) -> Function:
     return lambda answer, case: numbers.last_in(answer) == wanted[case.id]
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _canonical(text: str) -> str:
-    """Spell JSON one way. Comparing the values would take true for 1."""
+    """Rewrite JSON in one canonical form. The texts are compared, because Python's values would equate true and 1."""
 
     def number(written: str) -> Any:
         return int(value) if (value := float(written)).is_integer() else value

@@ -1,4 +1,4 @@
-"""Reading the user's code, to tell whether it has changed since an eval was paused."""
+"""Reads the source of the user's code, to tell whether the code has changed since an eval was paused."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from typing import Any
 
 from hardwon.core import ids
 
-_NOT_OWN = {*sys.stdlib_module_names, "hardwon"}
+_LIBRARY_PACKAGES = {*sys.stdlib_module_names, "hardwon"}
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def source_of(code: Any) -> str:
+    """Return the source of a function or module, or an empty string if Python cannot find it."""
     try:
         return inspect.getsource(code)
     except (OSError, TypeError):  # it was typed at a prompt, or is no plain function or module
@@ -27,7 +28,7 @@ def source_of(code: Any) -> str:
 def version_of(function: Callable[..., Any], holder: Any) -> str:
     """Return a digest of the source of `holder`, which is the function or its module, and of the user's modules.
 
-    Where that source does not say all, as for a closure, each call gives a new value.
+    If the source does not determine what the function does, as for a closure, each call returns a new value.
     """
     is_plain = inspect.isfunction(function) and not function.__closure__
     source = _first_source(function, holder) if is_plain else ""
@@ -36,12 +37,14 @@ def version_of(function: Callable[..., Any], holder: Any) -> str:
 
 @cache
 def _first_source(function: Callable[..., Any], holder: Any) -> str:
-    """Editing a file does not change a function that this process has already loaded from it."""
+    """Return the source as this process first read it. Editing a file does not change a function that is loaded."""
     source = source_of(holder)
-    own = (module for name, module in sorted(sys.modules.copy().items()) if _is_own(name, module))
+    own = (module for name, module in sorted(sys.modules.copy().items()) if _is_user_module(name, module))
     return source and "\n".join([source, *map(source_of, own)])
 
 
-def _is_own(name: str, module: object) -> bool:
+def _is_user_module(name: str, module: object) -> bool:
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-    return bool(file) and name.partition(".")[0] not in _NOT_OWN and _INSTALLED.isdisjoint(Path(str(file)).parts)
+    return (
+        bool(file) and name.partition(".")[0] not in _LIBRARY_PACKAGES and _INSTALLED.isdisjoint(Path(str(file)).parts)
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -30,17 +31,17 @@ LONGEST_TIMEOUT = 86_400
 
 @dataclass(frozen=True)
 class ToolContext:
-    """What a tool knows of its run. The model can neither see nor set it."""
+    """The run's details, for a tool that asks for them. The model can neither see nor set them."""
 
     scope: str
     inputs: Mapping[str, Any]
     execution_id: str
     idempotency_key: str
-    """The same at every attempt of one call, and where a retry or a fork makes that call again."""
+    """A key that is the same for every attempt of one call, and when a retry or a fork repeats that call."""
     deps: Any = None
-    """What the project's `@lifespan` yielded."""
+    """The value that the project's `@lifespan` yielded."""
     scope_named: bool = False
-    """False in a run with no scope, whose `scope` is "default" and which is a stranger to the other runs there."""
+    """False if the run was given no scope. Its `scope` is then "default", but it shares no text with other runs."""
 
 
 class BadArguments(Exception):
@@ -48,42 +49,46 @@ class BadArguments(Exception):
 
 
 class NotAllowed(ToolError):
-    """A call was refused, with no effect, for a reason that no other arguments would cure."""
+    """A call was refused and had no effect. Different arguments would not help."""
 
 
 @dataclass(frozen=True)
 class Described:
-    """A result with texts for a model beside its value."""
+    """A tool result that has both a value and texts for the model to read."""
 
     texts: Sequence[str]
     value: Any
 
 
 class AnyTool(ABC):
-    """What a worker needs of a tool, wherever it comes from."""
+    """The interface through which a worker uses a tool, whether it is a Python function or on an MCP server."""
 
     name: str
     spec: ToolSpec
     function: Callable[..., Any]
     context_parameters: Sequence[str] = ()
     fixed_parameters: Collection[str] = ()
-    """Those that `functools.partial` has set."""
+    """The parameters that `functools.partial` has set."""
     on_worker_loop = False
-    """Whether it is hardwon's own code, which may use the worker's connections."""
+    """Whether the tool is hardwon's own code, which runs on the worker's event loop and may use its connections."""
     predicate: Callable[[Mapping[str, Any]], Any] | None = None
-    """Given a call's keywords, says whether it needs approval. Without one, `spec.approval` does."""
+    """A function of a call's arguments that says whether the call needs approval. If None, `spec.approval` decides."""
 
     @abstractmethod
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the arguments as the function takes them. Raises BadArguments."""
+        """Validate a call's arguments, and return them as the function takes them. Raises BadArguments."""
 
     def invoke(self, keywords: Mapping[str, Any]) -> Any:
         """Call the function with checked arguments and the context."""
         return self.function(**keywords)
 
+    def spec_in_0_1(self) -> ToolSpec:
+        """Return the spec that release 0.1 made for this tool. The stored digests of evals depend on it."""
+        return self.spec
+
 
 class Tool(AnyTool, Generic[P, R]):
-    """A function that a model can call. It can still be called as the function itself."""
+    """A function that a model can call. Python code can still call the Tool as it would the function."""
 
     def __init__(
         self,
@@ -123,7 +128,9 @@ class Tool(AnyTool, Generic[P, R]):
             approval=bool(approval),
         )
         if callable(approval):
-            self.predicate = _by_name(approval, [*schema.get("properties", ()), *self.context_parameters], self.name)
+            self.predicate = _adapt_predicate(
+                approval, [*schema.get("properties", ()), *self.context_parameters], self.name
+            )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._typed(*args, **kwargs)
@@ -135,14 +142,23 @@ class Tool(AnyTool, Generic[P, R]):
             except ValidationError:
                 return self._signature.validate(coerced(dict(arguments), self.spec.parameters))
         except ValidationError as error:
-            faults = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
-        except Exception as error:  # Pydantic passes on most of what the tool's own validators raise
-            faults = [f"{type(error).__name__}: {error}"]
-        raise BadArguments(shorten("; ".join(faults), 1000) + ".")
+            problems = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
+        except Exception as error:  # Pydantic does not wrap most errors from the tool's own validators
+            problems = [f"{type(error).__name__}: {error}"]
+        raise BadArguments(shorten("; ".join(problems), 1000) + ".")
 
     def invoke(self, keywords: Mapping[str, Any]) -> Any:
         positional, named = self._signature.bind(keywords)
         return self.function(*positional, **named)
+
+    def spec_in_0_1(self) -> ToolSpec:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Pydantic warns of a fixed value that is not JSON
+                schema = signatures.Signature(self.function, ToolContext, as_in_0_1=True).schema
+        except TypeError:  # release 0.1 refused this function
+            return self.spec
+        description = inspect.getdoc(self.function) or self.name.replace("_", " ")
+        return self.spec.model_copy(update={"description": description, "parameters": schema})
 
 
 @overload
@@ -168,7 +184,7 @@ def tool(
     timeout: float = TOOL_TIMEOUT,
     approval: bool | Callable[..., Any] = False,
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
-    """Declare a tool. It is started at most once for each call, unless it is `idempotent`."""
+    """Declare a function as a tool. A call to the tool is started at most once, unless the tool is `idempotent`."""
 
     def declare(function: Callable[P, R]) -> Tool[P, R]:
         if isinstance(function, str):
@@ -185,6 +201,8 @@ def tool(
 
 @dataclass(frozen=True)
 class Lifespan:
+    """What `@lifespan` returns: a function that opens the resources which a project's tools share."""
+
     open: Callable[[], AbstractAsyncContextManager[Any]]
 
     def __call__(self) -> AbstractAsyncContextManager[Any]:
@@ -197,8 +215,11 @@ def lifespan(function: Callable[[], AsyncIterator[Any] | AbstractAsyncContextMan
     return Lifespan(asynccontextmanager(opener) if inspect.isasyncgenfunction(function) else opener)
 
 
-def _by_name(predicate: Callable[..., Any], names: list[str], tool: str) -> Callable[[Mapping[str, Any]], Any]:
-    """A predicate takes any of the tool's parameters by name, or all of them as `args`."""
+def _adapt_predicate(predicate: Callable[..., Any], names: list[str], tool: str) -> Callable[[Mapping[str, Any]], Any]:
+    """Wrap an approval predicate so that it takes a call's arguments as one mapping.
+
+    The predicate may take any of the tool's parameters by name, or all of them as `args`.
+    """
     parameters = inspect.signature(predicate).parameters.values()
     if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
         return lambda keywords: predicate(**keywords)

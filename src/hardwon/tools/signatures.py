@@ -1,4 +1,4 @@
-"""Reading a callable's name, description and parameters, and calling it with arguments given by name."""
+"""Reads a callable's name, description and parameters, and calls it with arguments given by name."""
 
 from __future__ import annotations
 
@@ -21,14 +21,18 @@ _MOST_WRAPPERS = 100
 
 
 class Signature:
-    """The parameters of a tool. Raises TypeError, with the fix, for those that a model cannot be offered."""
+    """The parameters of a tool. Raises TypeError, with advice, for parameters that cannot be offered to a model.
 
-    def __init__(self, function: Callable[..., Any], context_type: type) -> None:
+    With `as_in_0_1`, the schema is the one that release 0.1 made. That schema lists a partial's fixed parameters with
+    their values, and takes descriptions only from `Field`.
+    """
+
+    def __init__(self, function: Callable[..., Any], context_type: type, *, as_in_0_1: bool = False) -> None:
         layers = list(_layers(function))
         self.fixed = {name for layer in layers if isinstance(layer, partial) for name in layer.keywords}
         """The parameters that `functools.partial` has set. The model can neither see nor change them."""
         self.context: list[str] = []
-        self._parameters = [each for each in _parameters(function) if each.name not in self.fixed]
+        self._parameters = [each for each in _parameters(function) if as_in_0_1 or each.name not in self.fixed]
         _require_bound_and_named(self._parameters, layers)
 
         documented = _documented(docstring(function))
@@ -36,14 +40,17 @@ class Signature:
         extra = None
         for parameter in self._parameters:
             hint = Any if parameter.annotation is parameter.empty else hints.resolve(parameter.annotation, layers[-1])
+            if as_in_0_1 and isinstance(parameter.default, Iterator):
+                parameter = parameter.replace(default=object())  # writing an iterator as JSON would use it up
             if _mentions(hint, context_type):
                 self.context.append(parameter.name)
             elif parameter.kind is Parameter.VAR_KEYWORD:
                 extra = hint
             else:
-                fields[f"field_{len(fields)}"] = _field(parameter, hint, documented.get(parameter.name))
+                fields[f"field_{len(fields)}"] = _field(parameter, hint, None if as_in_0_1 else documented)
         try:
-            self._model: type[BaseModel] = create_model("Arguments", __base__=_base_model(extra), **fields)
+            base = _base_model(extra, use_docstrings=not as_in_0_1)
+            self._model: type[BaseModel] = create_model("Arguments", __base__=base, **fields)
             self.schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except PydanticUserError as error:
             reason = error.message.splitlines()[0].split(". Set ")[0].split(", then call ")[0].rstrip(".")
@@ -76,20 +83,24 @@ class Signature:
 
 
 def name(function: Callable[..., Any]) -> str:
+    """Return a callable's name. A partial has the name of its function, and an object that of its class."""
     while isinstance(function, partial) and not hasattr(function, "__name__"):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)
 
 
 def docstring(function: Callable[..., Any]) -> str:
-    """Return the outermost docstring that the author wrote. An object's is that of its class and its `__call__`."""
+    """Return the outermost docstring that a callable's author wrote.
+
+    For a callable object, this joins the docstrings of its class and of its `__call__`.
+    """
     for layer in _layers(function):
         if inspect.isroutine(layer) or inspect.isclass(layer) or hasattr(layer, "__wrapped__"):
             text = inspect.getdoc(layer) or ""
         elif isinstance(layer, partial):
             text = inspect.cleandoc(layer.__doc__ or "")
         else:
-            # A dataclass without a docstring is given one that shows the defaults of its fields.
+            # Python gives a dataclass with no docstring a generated one, which would reveal its fields' defaults.
             generated = (layer.__doc__ or "").startswith(f"{type(layer).__name__}(")
             parts = [None if generated else layer.__doc__, type(layer).__call__.__doc__]
             return "\n\n".join(inspect.cleandoc(part) for part in parts if part)
@@ -122,7 +133,10 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
 
 
 def _as_called(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`inspect.signature` follows `__wrapped__` even past a wrapper that supplies some of the arguments itself."""
+    """Return a callable whose signature is the one that callers really use.
+
+    `inspect.signature` alone follows `__wrapped__` even past a wrapper that supplies some of the arguments itself.
+    """
     for layer in _layers(function):
         if isinstance(layer, partial):
             return partial(_as_called(layer.func), *layer.args, **layer.keywords)
@@ -139,6 +153,7 @@ def _as_called(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _require_bound_and_named(parameters: list[Parameter], layers: list[Any]) -> None:
+    """Raise TypeError for an unbound method, an unannotated `ctx`, or a function of only *args and **kwargs."""
     bare = [parameter.name for parameter in parameters if parameter.annotation is parameter.empty]
     *outer, method = getattr(layers[-1], "__qualname__", "").split(".")
     in_class = outer and outer[-1] != "<locals>" and not any(map(inspect.ismethod, layers))
@@ -154,33 +169,41 @@ def _require_bound_and_named(parameters: list[Parameter], layers: list[Any]) -> 
 
 def _documented(text: str) -> dict[str, str | None]:
     """Return the descriptions of parameters in a Google, NumPy or Sphinx docstring."""
-    # One that cannot be parsed still reaches the model whole. The parser raises more than its own ParseError.
+    # The parser raises more than its own ParseError. A docstring that it fails on still reaches the model whole.
     with suppress(Exception):
-        # It dedents from the second line on, which would flatten a docstring that starts with "Args:".
+        # The parser dedents from the second line on, which would flatten a docstring that starts with "Args:".
         entries = docstring_parser.parse("\n" + text).params
         return {name.strip(" *\\"): entry.description for entry in entries for name in entry.arg_name.split(",")}
     return {}
 
 
-def _field(parameter: Parameter, hint: Any, documented: str | None) -> tuple[Any, FieldInfo]:
+def _field(parameter: Parameter, hint: Any, documented: Mapping[str, str | None] | None) -> tuple[Any, FieldInfo]:
+    """Return a parameter's type and Pydantic field.
+
+    The description comes from `Field`, a string in `Annotated`, or the docstring's entries in `documented`, in that
+    order. If `documented` is None, only `Field` is used.
+    """
     default = ... if parameter.default is parameter.empty else parameter.default
     if parameter.kind is Parameter.VAR_POSITIONAL:
         hint, default = list[hint], []
     declared = FieldInfo.from_annotated_attribute(hint, default).asdict()
-    notes = (getattr(item, "documentation", item) for item in declared["metadata"])
-    annotated = next((note for note in notes if isinstance(note, str)), None)
     # Aliases let a parameter have a name that pydantic keeps for itself, such as `schema` or `json`.
     attributes: dict[str, Any] = dict.fromkeys(("alias", "validation_alias", "serialization_alias"), parameter.name)
-    attributes["description"] = declared["attributes"].get("description") or annotated or documented or None
+    if documented is not None and not declared["attributes"].get("description"):
+        notes = (getattr(item, "documentation", item) for item in declared["metadata"])
+        annotated = next((note for note in notes if isinstance(note, str)), None)
+        attributes["description"] = annotated or documented.get(parameter.name) or None
     field = Field(**declared["attributes"] | attributes)
     field.metadata += declared["metadata"]
     return declared["annotation"], field
 
 
-def _base_model(extra: Any) -> type[BaseModel]:
-    """`extra` is the type of the values of `**kwargs`, or None if the function has none."""
+def _base_model(extra: Any, *, use_docstrings: bool) -> type[BaseModel]:
+    """Return the base class of an arguments model. `extra` is the type of the values of `**kwargs`, or None."""
     config = ConfigDict(
-        extra="forbid" if extra is None else "allow", coerce_numbers_to_str=True, use_attribute_docstrings=True
+        extra="forbid" if extra is None else "allow",
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=use_docstrings,
     )
     annotations = {} if extra is None else {"__pydantic_extra__": dict[str, extra]}
     return type("Base", (BaseModel,), {"model_config": config, "__annotations__": annotations, "__module__": __name__})
