@@ -1,4 +1,7 @@
-"""The fixtures of `hardwon.testing`. Pytest loads this wherever hardwon is installed, so it imports nothing yet."""
+"""The pytest fixtures of `hardwon.testing`.
+
+Pytest loads this module wherever hardwon is installed, so each fixture imports what it needs only when it is used.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Chain files: how they are read, and the built-in ones."""
+"""Reads, checks and fills in chain files, and holds the built-in chains."""

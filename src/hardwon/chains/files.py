@@ -1,4 +1,4 @@
-"""Reading chains, and saying at which line one is wrong."""
+"""Finds and reads chains. An error in a chain file is reported with its line number."""
 
 from __future__ import annotations
 
@@ -24,25 +24,26 @@ SUFFIXES = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Source:
-    """A chain whose shape is right, and where each part of it was written."""
+    """A chain that matches the schema, with a function that tells where each of its parts was written."""
 
     chain: Chain
     locate: Locate
 
     def checked(self, known: lint.Known | None) -> Chain:
+        """Lint the chain and return it. Raises UsageError, which lists the problems and their locations."""
         if problems := list(islice(lint.problems(self.chain, known), SHOWN + 1)):
             raise refusal(problems, self.locate)
         return self.chain
 
 
 def available(folder: Path) -> dict[str, Path]:
-    """Return the chains by name. A project's chain hides a built-in one."""
-    paths = [path for place in (BUILT_IN, folder) for path in sorted(place.glob("[!.]*"))]
+    """Return the paths of the chains by name. A project's chain replaces a built-in chain of the same name."""
+    paths = [path for directory in (BUILT_IN, folder) for path in sorted(directory.glob("[!.]*"))]
     return {path.stem: path for path in paths if path.suffix.lower() in SUFFIXES}
 
 
 def find(chain: str | Mapping[str, Any], folder: Path) -> Source:
-    """Return a chain given by name, or inline. A name is never taken as a path."""
+    """Return a chain that is given by name or as a mapping. A name is never treated as a path."""
     if not isinstance(chain, str):
 
         def locate(location: Location) -> str:
@@ -65,6 +66,7 @@ def require_bounded(chain: object) -> None:
 
 
 def read(path: Path) -> Source:
+    """Read a chain file. Raises UsageError if it is not valid YAML or does not match the schema."""
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     try:
         if path.stat().st_size > limits.CHAIN_FILE:
@@ -93,7 +95,7 @@ def read(path: Path) -> Source:
 
 
 def _without_empty_keys(data: Any, model: type[BaseModel] = Chain) -> Any:
-    """An optional key with no value, such as `description:`, means the same as no key."""
+    """Drop the optional keys that have no value, such as a bare `description:`, so that their defaults apply."""
     if not isinstance(data, Mapping):
         return data
     optional = [name for name, field in model.model_fields.items() if not field.is_required()]
@@ -115,6 +117,7 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
 
 
 def _line(node: yaml.Node | None, location: Location) -> int:
+    """Return the line of the YAML node at a location, or of the nearest node above it that exists."""
     line = node.start_mark.line if node else 0
     for part in location:
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):

@@ -1,4 +1,7 @@
-"""Compiling and evaluating Jinja. Compiling is cheap, but evaluating has no bound: call it through `templates`."""
+"""Compiles and evaluates Jinja in a sandbox.
+
+Compiling is cheap, but evaluating has no limit on time or memory here. Evaluate through `templates`, which has limits.
+"""
 
 from __future__ import annotations
 
@@ -23,15 +26,15 @@ T = TypeVar("T")
 Variables = Mapping[str, Any]
 
 METHODS = ("items", "keys", "values", "get")
-_NO = {"", "false", "no", "none", "null", "off", "0"}
+_FALSE_WORDS = {"", "false", "no", "none", "null", "off", "0"}
 _CACHED_CHARACTERS = 8_000_000
 _ENTRY_OVERHEAD = 8000
 
 
 class _MissingOrMethod(StrictUndefined):
-    """`inputs.items` with no such input: undefined, unless it is called as the dict's method."""
+    """The value of `inputs.items` when no input has that name. It is undefined, but calling it calls the method."""
 
-    unsafe_callable = alters_data = jinja_pass_arg = False  # what the sandbox asks before a call
+    unsafe_callable = alters_data = jinja_pass_arg = False  # the sandbox reads these before a call
 
     def __call__(self, *arguments: Any) -> Any:
         return getattr(self._undefined_obj, self._undefined_name or "")(*arguments)
@@ -48,13 +51,16 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
-    """What a filter left as an iterator becomes a list, and what is undefined raises."""
+    """Return a value as JSON. An iterator from a filter becomes a list, and an undefined value raises an error."""
     return json.dumps(value, ensure_ascii=False, indent=indent, default=list)
 
 
 @pass_context
 def _printed(context: Context, value: Any) -> Any:
-    return "" if value is None else as_json(value) if isinstance(value, dict | list) else value
+    """Return what a template prints for a value: nothing for None, and JSON for a dict or a list."""
+    if value is None:
+        return ""
+    return as_json(value) if isinstance(value, dict | list) else value
 
 
 # Jinja evaluates constant expressions while it compiles, unless the optimizer is off and `finalize` takes the context.
@@ -65,7 +71,7 @@ _ENVIRONMENT.globals["null"] = None
 
 
 def cached_by_source(function: Callable[[str], T]) -> Callable[[str], T]:
-    """Cache a function of a template. A source may be long, so the cache is limited by their lengths."""
+    """Cache a function of a template's source. The cache is limited by the total length of the sources."""
     cache: LRUCache[Hashable, tuple[T, int]] = LRUCache(_CACHED_CHARACTERS, getsizeof=lambda entry: entry[1])
 
     @cached(cache, lock=threading.Lock())
@@ -76,6 +82,7 @@ def cached_by_source(function: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def render(source: str, variables: Variables) -> str:
+    """Render a template. Raises UsageError if that fails or the text grows past the size limit."""
     if not any(special in source for special in "{\r\n"):
         return source
     parts, length = [], 0
@@ -87,17 +94,18 @@ def render(source: str, variables: Variables) -> str:
 
 
 def evaluate(source: str, variables: Variables) -> Any:
-    """Return the value of an expression, which may stand in braces."""
+    """Return the value of an expression, which may be written with or without `{{ }}`."""
     return json.loads(_evaluate_to_json(source, variables))
 
 
 def holds(source: str, variables: Variables) -> bool:
-    """Inputs and models give text, so the text `false` or `no` counts as false."""
+    """Evaluate a condition. Inputs and models give text, so text such as `false` or `no` counts as false."""
     value = evaluate(source, variables)
-    return value.strip(" \n.!").lower() not in _NO if isinstance(value, str) else bool(value)
+    return value.strip(" \n.!").lower() not in _FALSE_WORDS if isinstance(value, str) else bool(value)
 
 
 def items(source: str, variables: Variables) -> list[Any]:
+    """Evaluate a `for_each` expression to a list. Text that holds a JSON list counts as that list."""
     value = evaluate(source, variables)
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
@@ -111,7 +119,7 @@ def items(source: str, variables: Variables) -> list[Any]:
 
 
 def fill(structure: Any, variables: Variables) -> Any:
-    """Fill in the texts of a structure. One that is a single `{{ … }}` keeps the type of its value."""
+    """Render every string in a structure. A string that is a single `{{ … }}` keeps the type of its value."""
     length = 0
 
     def filled(value: Any) -> Any:
@@ -132,7 +140,7 @@ def fill(structure: Any, variables: Variables) -> Any:
 
 
 def apply(function: Callable[[Any, Variables], T], source: Any, values: Mapping[tuple[str, ...], Any]) -> T:
-    """Call one of the functions above, with variables that are given by their paths."""
+    """Call `render`, `holds`, `items` or `fill`, after rebuilding the variables from their paths."""
     variables: dict[str, Any] = {}
     for (*path, name), value in values.items():
         parent = variables
@@ -144,7 +152,7 @@ def apply(function: Callable[[Any, Variables], T], source: Any, values: Mapping[
 
 @cached_by_source
 def bare(source: str) -> str:
-    """Return the expression within a single `{{ … }}`, and any other text as it is."""
+    """Return the expression inside a single `{{ … }}`. Any other text is returned unchanged."""
     with suppress(TemplateSyntaxError):
         tokens = list(_tokens(source.strip()))
         edges = [index for index, (kind, _, _) in enumerate(tokens) if kind.startswith("variable_")]
@@ -155,7 +163,7 @@ def bare(source: str) -> str:
 
 @cached_by_source
 def is_json_list(expression: str) -> bool:
-    """A list that is written out may be long, and needs no Jinja."""
+    """Return whether an expression is a literal JSON list. Such a list may be long, and is read without Jinja."""
     try:
         return expression.startswith("[") and isinstance(json.loads(expression), list)
     except (ValueError, RecursionError):
@@ -163,14 +171,15 @@ def is_json_list(expression: str) -> bool:
 
 
 def code_size(source: str) -> int:
-    """Count the characters within tags, on which the cost of compiling depends. Raises TemplateSyntaxError."""
+    """Count the characters inside tags, which determine the cost of compiling. Raises TemplateSyntaxError."""
     return max((size for _, _, size in _tokens(source)), default=0)
 
 
 def parse(source: str) -> nodes.Template:
+    """Parse a template. Raises TemplateSyntaxError, also for one that is too large or would run code on compiling."""
     code_size(source)
     tree = _ENVIRONMENT.parse(source)
-    for modifier in tree.find_all(nodes.EvalContextModifier):  # Jinja evaluates these whatever its settings
+    for modifier in tree.find_all(nodes.EvalContextModifier):  # Jinja always evaluates these while compiling
         if not all(isinstance(option.value, nodes.Const) for option in modifier.options):
             raise TemplateSyntaxError("autoescape takes only true or false", modifier.lineno)
     return tree
@@ -182,7 +191,10 @@ def compiled(source: str) -> Template:
 
 
 def undeclared(tree: nodes.Template) -> frozenset[str]:
-    """As jinja2.meta.find_undeclared_variables, which turns the optimizer on whatever the environment says."""
+    """Return the variables that a template reads.
+
+    This replaces `jinja2.meta.find_undeclared_variables`, which always turns the optimizer on and so evaluates code.
+    """
     tracker = meta.TrackingCodeGenerator(_ENVIRONMENT)
     tracker.optimizer = None
     tracker.visit(tree)
@@ -190,11 +202,13 @@ def undeclared(tree: nodes.Template) -> frozenset[str]:
 
 
 def unfilled(source: str, reason: str) -> UsageError:
+    """Return the error for a template that could not be rendered."""
     return UsageError(f"{shorten(source, 40)!r} could not be filled in: {reason}. Check the chain and its inputs.")
 
 
 @contextmanager
 def explained(source: str) -> Iterator[None]:
+    """Turn any error within the block, except MemoryError, into a UsageError that quotes the template."""
     try:
         yield
     except MemoryError:

@@ -1,4 +1,4 @@
-"""Finding what is wrong in a chain beyond its shape, before it runs."""
+"""Finds the mistakes in a chain that its schema cannot: unknown names, cycles and broken templates."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ _STEP_FIELDS = ("output", "status")
 
 @dataclass(frozen=True)
 class Known:
-    """What a chain may name."""
+    """The tools and chains that a chain may refer to."""
 
     tools: Mapping[str, ToolSpec]
     chains: Collection[str]
 
 
 def problems(chain: Chain, known: Known | None) -> Iterator[Problem]:
-    """Without `known`, the names of tools and chains are left for a worker to check."""
+    """Yield a chain's problems. Without `known`, the names of tools and chains are left for a worker to check."""
     if found := list(islice(_order_problems(chain), SHOWN + 1)):
         yield from found
         return
@@ -47,29 +47,31 @@ def problems(chain: Chain, known: Known | None) -> Iterator[Problem]:
 
 
 def code_size(chain: Chain) -> int:
-    """Count the characters within the tags of a chain's templates, and stop once they are over the limit."""
+    """Count the characters inside the tags of a chain's templates. Counting stops once the limit is passed."""
     size = 0
     for text in (text for step in chain.steps for _, text in _templates(step)):
-        with suppress(TemplateSyntaxError):  # it is reported with its line
+        with suppress(TemplateSyntaxError):  # `_template_problems` reports the error with its line
             size += jinja_sandbox.code_size(text)
         if size > limits.CHAIN_CODE:
             break
     return size
 
 
-def sources(worker: AgentOrToolSpec) -> Iterator[tuple[Location, str]]:
-    """Yield the templates that are filled in for each run of a step or a check."""
+def sources(spec: AgentOrToolSpec) -> Iterator[tuple[Location, str]]:
+    """Yield the templates that are rendered each time a step or a check runs."""
     for key in ("system", "prompt", "args", "inputs", "scope", "id"):
-        yield from (((key,), text) for text in templates.texts_in(getattr(worker, key, None)) if text)
+        yield from (((key,), text) for text in templates.texts_in(getattr(spec, key, None)) if text)
 
 
 def reads_earlier_items(step: Step) -> bool:
-    texts = [text for worker in (step, step.check) if worker for _, text in sources(worker)]
+    """Return whether a `for_each` step reads `earlier`, in which case its items must run one at a time."""
+    texts = [text for spec in (step, step.check) if spec for _, text in sources(spec)]
     texts += [templates.as_template(step.when)] if step.when else []
     return any("earlier" in templates.uses(text).names for text in texts)
 
 
 def is_for_items(condition: str) -> bool:
+    """Return whether a `when` condition reads an item's variables, and so must be evaluated for each item."""
     return bool(templates.uses(templates.as_template(condition)).names & {"item", "index", "earlier"})
 
 
@@ -78,19 +80,19 @@ def _order_problems(chain: Chain) -> Iterator[Problem]:
     for index, step in enumerate(chain.steps):
         if step.name in names[:index]:
             yield Problem(("steps", index, "name"), f"two steps are named {step.name!r}. Rename one.")
-        for place, name in enumerate(step.needs or ()):
+        for number, name in enumerate(step.needs or ()):
             if name not in names:
-                yield Problem(("steps", index, "needs", place), f"no step is named {name!r}. {suggest(name, names)}")
+                yield Problem(("steps", index, "needs", number), f"no step is named {name!r}. {suggest(name, names)}")
     if len(set(names)) < len(names) or {name for step in chain.steps for name in step.needs or ()} - set(names):
         return
     try:
         chain.earlier()
     except CycleError as error:
-        circle = error.args[1][::-1]
-        written = next(index for index in circle if chain.steps[index].needs)
+        cycle = error.args[1][::-1]
+        written = next(index for index in cycle if chain.steps[index].needs)
         yield Problem(
             ("steps", written, "needs"),
-            f"these steps wait for each other in a cycle: {' → '.join(names[index] for index in circle)}. "
+            f"these steps wait for each other in a cycle: {' → '.join(names[index] for index in cycle)}. "
             "Remove one of the `needs`. A step without `needs` waits for the one above it.",
         )
 
@@ -100,20 +102,20 @@ def _templates(step: Step) -> Iterator[tuple[Location, str]]:
     texts = list(sources(step))
     texts += [((key,), templates.as_template(text)) for key in _EXPRESSIONS if (text := getattr(step, key)) is not None]
     if step.check:
-        texts += [(("check", *place), text) for place, text in sources(step.check)]
-    return ((place, text) for place, text in texts if "{" in text)
+        texts += [(("check", *location), text) for location, text in sources(step.check)]
+    return ((location, text) for location, text in texts if "{" in text)
 
 
 def _step_problems(step: Step, earlier: list[str]) -> Iterator[Problem]:
     outer = ["request", "inputs", "scope", "steps", *(["previous"] if earlier else [])]
     inner = [*outer, *(["item", "index", "earlier"] if step.for_each is not None else [])]
     variables: dict[str | int, list[str]] = {"for_each": outer, "check": [*inner, "output", "task"]}
-    sound = True
-    for place, text in _templates(step):
-        for message in _faults(text, variables.get(place[0], inner), earlier):
-            sound = False
-            yield Problem(place, message)
-    if sound and (step.concurrency or 1) > 1 and reads_earlier_items(step):
+    templates_valid = True
+    for location, text in _templates(step):
+        for message in _template_problems(text, variables.get(location[0], inner), earlier):
+            templates_valid = False
+            yield Problem(location, message)
+    if templates_valid and (step.concurrency or 1) > 1 and reads_earlier_items(step):
         yield Problem(("concurrency",), "a step that reads `earlier` runs one item at a time. Remove `concurrency`.")
     if step.output_schema is not None:
         yield from (Problem(("output_schema",), message) for message in json_schema.defects(step.output_schema))
@@ -122,17 +124,21 @@ def _step_problems(step: Step, earlier: list[str]) -> Iterator[Problem]:
 def _name_problems(step: Step, known: Known) -> Iterator[Problem]:
     if isinstance(step.chain, str) and step.chain not in known.chains:
         yield Problem(("chain",), f"unknown chain {step.chain!r}. {suggest(step.chain, known.chains)}")
-    workers: list[tuple[Location, AgentOrToolSpec]] = [((), step), *([(("check",), step.check)] if step.check else [])]
-    for where, worker in workers:
-        for place, name in enumerate(worker.tools):
+    specs: list[tuple[Location, AgentOrToolSpec]] = [((), step)]
+    if step.check:
+        specs.append((("check",), step.check))
+    for where, spec in specs:
+        for number, name in enumerate(spec.tools):
             if name != ALL_TOOLS and name not in known.tools and name not in known.chains:
-                yield Problem((*where, "tools", place), _unknown_tool(name, [*known.tools, *known.chains]))
-        if worker.tool and worker.tool not in known.tools:
-            yield Problem((*where, "tool"), _unknown_tool(worker.tool, known.tools))
-        elif worker.tool:
-            spec = known.tools[worker.tool]
-            given = worker.args or ({bare_parameter(spec) or "": ""} if where and bare_parameter(spec) else {})
-            yield from (Problem((*where, "args"), message) for message in _argument_faults(spec, given))
+                yield Problem((*where, "tools", number), _unknown_tool(name, [*known.tools, *known.chains]))
+        if spec.tool and spec.tool not in known.tools:
+            yield Problem((*where, "tool"), _unknown_tool(spec.tool, known.tools))
+        elif spec.tool:
+            tool = known.tools[spec.tool]
+            given = spec.args
+            if not given and spec is step.check and (parameter := bare_parameter(tool)):
+                given = {parameter: ""}  # a check passes the step's output as this argument
+            yield from (Problem((*where, "args"), message) for message in _argument_problems(tool, given))
 
 
 def _unknown_tool(name: str, valid: Collection[str]) -> str:
@@ -141,7 +147,7 @@ def _unknown_tool(name: str, valid: Collection[str]) -> str:
     return f"unknown tool {name!r}. {hint}{own}"
 
 
-def _argument_faults(tool: ToolSpec, given: Mapping[str, Any]) -> Iterator[str]:
+def _argument_problems(tool: ToolSpec, given: Mapping[str, Any]) -> Iterator[str]:
     parameters = tool.parameters.get("properties", {})
     unknown = [name for name in given if name not in parameters]
     if unknown and tool.parameters.get("additionalProperties") is False:
@@ -151,7 +157,8 @@ def _argument_faults(tool: ToolSpec, given: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"{tool.name} needs {name!r}. Add it to `args`." for name in missing)
 
 
-def _faults(source: str, variables: list[str], earlier: list[str]) -> Iterator[str]:
+def _template_problems(source: str, variables: list[str], earlier: list[str]) -> Iterator[str]:
+    """Yield the problems of one template, given the variables and the earlier steps that it may read."""
     try:
         jinja_sandbox.compiled(source)
         used, tree = templates.uses(source), jinja_sandbox.parse(source)

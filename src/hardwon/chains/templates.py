@@ -1,6 +1,7 @@
-"""The templates and expressions in a chain. Values are inserted as text and never evaluated again.
+"""Renders the templates and expressions in a chain. Values are inserted as text and never evaluated again.
 
-Plain substitution is done in this process. Anything more goes to a helper process, and blocks within its limits.
+A template that only substitutes values is rendered in this process. Any other is rendered in a helper process with
+limits on time and memory, and the call blocks until the helper answers.
 """
 
 from __future__ import annotations
@@ -27,11 +28,13 @@ _MOST_PLAIN_TEXTS = 200
 
 @dataclass(frozen=True)
 class Uses:
+    """The variables and steps that a template reads."""
+
     names: frozenset[str] = frozenset()
     steps: frozenset[str] | None = frozenset()
-    """None if it could be any of them."""
+    """The names of the steps that the template reads, or None if it could read any step."""
     plain: bool = True
-    """Whether it only looks values up and prints them."""
+    """Whether the template only looks values up and prints them."""
 
 
 def render(source: str, variables: Variables) -> str:
@@ -39,19 +42,25 @@ def render(source: str, variables: Variables) -> str:
 
 
 def holds(source: str, variables: Variables) -> bool:
+    """Evaluate a `when` condition."""
     return _bounded(jinja_sandbox.holds, source, [as_template(source)], variables)
 
 
 def items(source: str, variables: Variables) -> list[Any]:
+    """Evaluate a `for_each` expression to a list."""
     return _bounded(jinja_sandbox.items, source, [as_template(source)], variables)
 
 
 def fill(value: Any, variables: Variables) -> Any:
+    """Render every string in a structure, such as a step's `args`."""
     return _bounded(jinja_sandbox.fill, value, list(texts_in(value)), variables)
 
 
 async def off_loop(work: Callable[[], T], used: Sequence[Uses], owner: str) -> T:
-    """Run one of the functions above in a thread. What waits for no helper can take a pooled one, which costs less."""
+    """Run `work`, which renders the templates that `used` describes, in a thread.
+
+    Plain templates never wait for a helper process, so they use asyncio's thread pool, which is cheaper.
+    """
     return await (asyncio.to_thread(work) if _is_plain(used) else pool.off_loop(work, owner))
 
 
@@ -60,11 +69,12 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def as_template(expression: str) -> str:
-    """Return a template that uses what the expression does."""
+    """Return a template that reads the same variables as an expression, so that `uses` can analyze it."""
     return "" if jinja_sandbox.is_json_list(expression) else f"{{{{ {jinja_sandbox.bare(expression)} }}}}"
 
 
 def uses(source: str) -> Uses:
+    """Return the variables and steps that a template reads."""
     return _uses(source) if "{" in source else Uses()
 
 
@@ -97,6 +107,7 @@ def _is_plain(used: Sequence[Uses]) -> bool:
 
 
 def _bounded(function: Callable[[Any, Variables], T], source: Any, texts: Sequence[str], variables: Variables) -> T:
+    """Call a sandbox function: directly if all of `texts` are plain, and otherwise in a helper process."""
     if _is_plain([uses(text) for text in texts]):
         return function(source, variables)
     try:
@@ -109,7 +120,11 @@ def _bounded(function: Callable[[Any, Variables], T], source: Any, texts: Sequen
 
 
 def _by_path(variables: Variables) -> dict[Hashable, Any]:
-    """Take apart the mappings that are built anew for each item, so that a helper knows the outputs within them."""
+    """Flatten the variables into values keyed by their paths.
+
+    `steps` and `previous` are rebuilt for each item. Sending their parts separately lets a helper process recognize the
+    outputs that it already has.
+    """
     values: dict[Hashable, Any] = {}
     for name, value in variables.items():
         if name == "steps" and value:

@@ -1,4 +1,4 @@
-"""Turning YAML into the data of a chain, as it was typed and within the limits on its size."""
+"""Parses a chain's YAML. Values are kept as they were typed, and a document over the size limits is refused."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ _TAG = "tag:yaml.org,2002:"
 _DATA = ("output_schema", "args", "inputs", "for_each")
 _TEXT = ("prompt", "system", "description", "check", "role", "when", "scope", "id", "title", "pattern")
 _CUT_TEXT = re.compile(r"[ \t](#[^\s#]|#[^\r\n]*\{\{)")
-"""What follows a value if its `#` may be meant as text, as in `ticket #12` or `order # {{ item }}`."""
+"""Matches a comment whose `#` was probably meant as text, as in `ticket #12` or `order # {{ item }}`."""
 
 TOO_DEEP = f"it nests over the limit of {limits.CHAIN_NESTING} levels. Flatten it."
 
 
 class TooLarge(Exception):
-    """A chain is over a limit. The message says which, and what to do."""
+    """A chain is over a size limit. The message names the limit and says what to do."""
 
 
 class Mistake(yaml.MarkedYAMLError):
-    """Valid YAML that would not mean what it seems to. The problem includes its cure."""
+    """The YAML is valid, but does not mean what it seems to. `problem` also says how to fix it."""
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves `no`, `1.10`, `010` and dates as the text that was typed. The schema decides what is a number."""
+    """A loader that keeps `no`, `1.10`, `010` and dates as text. The chain's schema decides what is a number."""
 
     yaml_implicit_resolvers = {
         start: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
@@ -36,7 +36,7 @@ class _Loader(yaml.SafeLoader):
     }
 
 
-# YAML's own reads `!!int 1:1:1…` in base 60, in time that grows with the square of its length.
+# PyYAML's own constructor reads `!!int 1:1:1…` in base 60, in time that grows with the square of its length.
 _Loader.add_constructor(_TAG + "int", lambda loader, node: int(node.value, 0))
 
 
@@ -53,7 +53,7 @@ def parse(data: bytes) -> tuple[yaml.Node | None, Any]:
 
 
 def require_bounded(root: object) -> None:
-    """Raise TooLarge for YAML nodes, or plain data, that are too much once every alias is written out."""
+    """Raise TooLarge if YAML nodes or plain data would be over a limit with every alias expanded."""
     level, values, characters = [root], 1, 0
     for _ in range(limits.CHAIN_NESTING):
         below: list[object] = []
@@ -83,7 +83,11 @@ def _children(value: object) -> Sequence[object]:
 
 
 def _read_as_typed(node: yaml.Node | None, under: str = "", key: str = "") -> None:
-    """Refuse what YAML would drop in silence, and give data its types. `under` is the key of the data around a node."""
+    """Reject what YAML would silently drop, and assign types to the scalars of free-form data.
+
+    `under` is the key of the free-form data that contains the node, such as `args`, if there is one. `key` is the
+    node's own key.
+    """
     if isinstance(node, yaml.MappingNode):
         keys: set[str] = set()
         for name, value in node.value:
@@ -106,7 +110,7 @@ def _read_as_typed(node: yaml.Node | None, under: str = "", key: str = "") -> No
 
 
 def _type_data(node: yaml.ScalarNode, under: str, key: str) -> None:
-    """Under these keys no schema of ours decides, so `5` and `true` are read as JSON reads them."""
+    """Assign a type to a scalar in free-form data. No schema applies there, so `5` and `true` are read as in JSON."""
     if node.value.lower() in ("true", "false"):
         node.tag = _TAG + "bool"
     elif re.fullmatch(r"0|-?[1-9]\d{0,17}", node.value):
@@ -119,6 +123,7 @@ def _type_data(node: yaml.ScalarNode, under: str, key: str) -> None:
 
 
 def _require_whole(node: yaml.ScalarNode) -> None:
+    """Raise Mistake if a `#` that was probably meant as text cuts an unquoted value short."""
     end: Any = node.end_mark
     if _CUT_TEXT.match(end.buffer, end.pointer):
         raise Mistake(

@@ -1,4 +1,4 @@
-"""Finding and reading a project's settings."""
+"""Finds a project, and reads its settings from hardwon.toml, .env and the environment."""
 
 from __future__ import annotations
 
@@ -25,11 +25,15 @@ FILE = "hardwon.toml"
 NO_PROJECT = f"(There is no {FILE} in this folder or above it, so this is the default project.)"
 
 _LARGEST = 200_000
-_OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
+_HARDWON_VARIABLE = re.compile(
+    r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)"
+)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A project's settings. `env` is the environment merged over .env, without blank values."""
+
     root: Path
     """The folder of hardwon.toml, or the current folder if there is none."""
     file: ProjectFile
@@ -42,6 +46,7 @@ class Settings:
 
     @property
     def home(self) -> Path:
+        """The folder in which the local stack and, by default, the journal keep their data."""
         return self._path(self.env.get("HARDWON_HOME")) or user_data_path("hardwon")
 
     @property
@@ -50,18 +55,22 @@ class Settings:
 
     @property
     def store(self) -> str:
+        """The journal's location: a folder or a URL."""
         store = self.env.get("HARDWON_STORE", "")
         return store if "://" in store else str(self._path(store) or self.home / "journal")
 
     @property
     def local_stack(self) -> bool:
+        """Whether hardwon may start and use its own local servers."""
         return self.env.get("HARDWON_LOCAL_STACK", "true").lower() not in ("false", "0", "no")
 
     @property
     def chains(self) -> Path:
+        """The folder of the project's chain files."""
         return self.root / os.path.expanduser(self.file.chains)
 
     def scrubber(self, *more: str) -> Scrubber:
+        """Return a Scrubber that hides every secret in these settings, and the secrets in `more`."""
         models, servers = self.file.models.values(), self.file.mcp.values()
         names = [*(model.api_key_env for model in models), *(server.api_key_env for server in servers)]
         keys = [self.env.get(name or "", "") for name in names]
@@ -71,22 +80,24 @@ class Settings:
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
 
     def share(self, prefix: str) -> None:
-        """Put some of .env in the environment, for a library that reads its settings only there."""
+        """Copy the variables with a prefix from .env to the environment, for a library that reads only the latter."""
         for name in [name for name in {*self.env, *os.environ} if name.startswith(prefix)]:
             if name in self.env:
                 os.environ[name] = self.env[name]
             elif not os.environ[name].strip():
-                del os.environ[name]  # the library would take a blank for a value
+                del os.environ[name]  # the library would treat a blank as a real value
 
     def _path(self, value: str | None) -> Path | None:
         return (self.root / os.path.expanduser(value)) if value else None
 
 
 def find_root(folder: Path) -> Path | None:
-    return next((place for place in (folder, *folder.parents) if (place / FILE).is_file()), None)
+    """Return the nearest folder, at or above `folder`, that holds hardwon.toml."""
+    return next((candidate for candidate in (folder, *folder.parents) if (candidate / FILE).is_file()), None)
 
 
 def load_settings(folder: Path | None = None, *, model: str | None = None) -> Settings:
+    """Load the settings of the project at or above a folder. `model` overrides the project's default model."""
     start = (folder or Path.cwd()).resolve()
     if not start.exists():
         raise UsageError(f"There is no folder {start}. Give the one that holds {FILE}.")
@@ -109,13 +120,14 @@ def _read(path: Path) -> str:
 
 
 def _read_dotenv(path: Path) -> Mapping[str, str | None]:
+    """Parse .env. A malformed line is an error if it sets a variable that hardwon reads, and is otherwise skipped."""
     if not path.is_file():
         return {}
     text = _read(path)
     readable, defined = [], set(os.environ)
     for line in parse_stream(io.StringIO(text)):
         written = line.original.string
-        if (ours := _OURS.match(written)) and (line.error or line.value is None or line.key != ours[1]):
+        if (ours := _HARDWON_VARIABLE.match(written)) and (line.error or line.value is None or line.key != ours[1]):
             number = line.original.line + written[: ours.start(1)].count("\n")
             raise UsageError(f"{path}:{number}: this line cannot be read. Write it as {ours[1]}=value.")
         unset = [name for name in re.findall(r"\$\{([^}:]*)\}", line.value or "") if name not in defined]
@@ -142,7 +154,10 @@ def _read_toml(path: Path) -> ProjectFile:
 
 
 def _line(text: str, location: Location) -> int:
-    """tomllib keeps no positions, so find the shortest start of the file that holds the key."""
+    """Return the number of the line that defines a key.
+
+    tomllib reports no positions, so this parses ever longer prefixes of the file until one holds the key.
+    """
     lines, whole_until = text.split("\n"), 0
     for count in range(1, min(len(lines), 2000) + 1):
         with suppress(tomllib.TOMLDecodeError):

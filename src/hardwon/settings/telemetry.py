@@ -1,4 +1,4 @@
-"""Where spans and metrics go. With none of these variables set, nowhere."""
+"""Reads from the environment where to send spans and metrics. By default nothing is sent."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ _PROTOCOLS = ("http/protobuf", "grpc")
 
 @dataclass(frozen=True)
 class Otlp:
+    """The settings of an OTLP exporter. `content` says whether spans include prompts and answers."""
+
     endpoint: str
     grpc: bool
     content: bool
     has_credential_provider: bool
-    """Whether a plugin of the exporter makes its HTTP session."""
+    """Whether a plugin creates the exporter's HTTP session."""
 
     @property
     def is_langsmith(self) -> bool:
@@ -32,6 +34,8 @@ class Otlp:
 
 @dataclass(frozen=True)
 class LangSmith:
+    """The settings for sending spans to LangSmith. `inputs` and `outputs` say which texts are included."""
+
     url: str
     project: str
     headers: Mapping[str, str] = field(repr=False)
@@ -40,10 +44,11 @@ class LangSmith:
 
 
 def exporters(env: Mapping[str, str], signal: Signal) -> set[str]:
-    """Naming an endpoint asks for OTLP, as does naming that exporter."""
+    """Return the names of a signal's exporters. Setting an OTLP endpoint turns on OTLP unless exporters are named."""
     if _true(env.get("OTEL_SDK_DISABLED")):
         return set()
-    name, known = f"OTEL_{signal}_EXPORTER", {"otlp", "none", *["prometheus"] * (signal == "METRICS")}
+    name = f"OTEL_{signal}_EXPORTER"
+    known = {"otlp", "none", "prometheus"} if signal == "METRICS" else {"otlp", "none"}
     chosen = {
         part.strip() for part in env.get(name, "otlp" if _otel(env, signal, "ENDPOINT") else "none").lower().split(",")
     }
@@ -53,6 +58,7 @@ def exporters(env: Mapping[str, str], signal: Signal) -> set[str]:
 
 
 def otlp(env: Mapping[str, str], signal: Signal) -> Otlp | None:
+    """Return the OTLP settings for a signal, or None if the signal is not exported over OTLP."""
     if "otlp" not in exporters(env, signal):
         return None
     protocol = _otel(env, signal, "PROTOCOL") or _PROTOCOLS[0]
@@ -70,6 +76,8 @@ def otlp(env: Mapping[str, str], signal: Signal) -> Otlp | None:
 
 
 def langsmith(env: Mapping[str, str], project: str) -> LangSmith | None:
+    """Return the LangSmith settings, or None if LangSmith tracing is off."""
+
     def setting(name: str) -> str | None:
         return env.get(f"LANGSMITH_{name}") or env.get(f"LANGCHAIN_{name}")
 

@@ -1,4 +1,4 @@
-"""Who can reach a server that has no login: whether the guard works here, and whether a server runs under it."""
+"""Tells who can reach a server that has no login: whether the guard works here, and whether a server uses it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from hardwon.stack.files import write_private
 from hardwon.stack.process import Record, ask, clean_environment
 
 GUARD = (sys.executable, "-P", "-m", "hardwon.stack.guard")
-GUARD_ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[2])}  # this hardwon, however it was found
+GUARD_ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[2])}  # the guard imports this copy of hardwon
 
 _TRIAL_SERVER = """
 import select, socket
@@ -29,6 +29,7 @@ def guard_problem() -> str | None:
 
 
 def open_warning(title: str, problem: str) -> str:
+    """Return the warning for a server that runs without the guard because of `problem`."""
     return (
         f"Every user of this machine can reach {title}, which has no login. Shutting them out needs Linux 5.19 or "
         f"later with seccomp and ptrace allowed, and failed here ({problem}). "
@@ -37,7 +38,10 @@ def open_warning(title: str, problem: str) -> str:
 
 
 class AccessFile:
-    """Says how the process in a folder was launched. It is apart from the Record, which older releases also read."""
+    """Records whether a folder's process was launched under the guard.
+
+    This is not a field of the Record, because older releases read that file too.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "access.json"
@@ -46,11 +50,11 @@ class AccessFile:
         write_private(self._file, json.dumps({record.token: warning}))
 
     def covers(self, record: Record) -> bool:
-        """False for a process that was launched with no attempt to guard it."""
+        """Return whether the guard was tried when the process was launched. Release 0.1 never tried it."""
         return record.token in self._read()
 
     def warning(self, record: Record) -> str | None:
-        """Return what to tell the owner if other users can reach the process."""
+        """Return a warning for the owner if other users can reach the process, and otherwise None."""
         unguarded = "Every user of this machine can reach it. Run `hardwon up` to restart it for you alone."
         return self._read().get(record.token, unguarded)
 

@@ -26,8 +26,11 @@ def remove_tree(folder: Path) -> None:
 
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Exclude other threads and processes. The system frees the lock when its holder dies."""
-    from filelock import FileLock, Timeout  # imports asyncio, which finding a running server can do without
+    """Hold a file lock against other threads and processes. `on_wait` is called if the wait exceeds a second.
+
+    The system frees the lock when its holder dies.
+    """
+    from filelock import FileLock, Timeout  # imported late, because it pulls in asyncio
 
     lock = FileLock(path)
     try:
@@ -42,6 +45,7 @@ def locked(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
 
 
 def read_end(log: Path) -> str:
+    """Return the last 64 kB of a log, or an empty string if the log cannot be read."""
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - 64_000))
@@ -51,7 +55,7 @@ def read_end(log: Path) -> str:
 
 
 def quote_log(log: Path) -> str:
-    """The end of a log and its path, for an error message. Java stack frames would crowd out the cause."""
+    """Return a log's path and last lines for an error message, without Java stack frames, which hide the cause."""
     lines = [line for line in read_end(log).splitlines() if line.strip() and not line.startswith("\t")]
     if not lines:
         return f"Its log, {log}, is empty."

@@ -1,8 +1,8 @@
 """Runs a server that has no login so that only its owner can connect: `python -m hardwon.stack.guard COMMAND...`
 
 The guard answers the `accept` calls of the server and of its subprocesses, on every port that they open. It closes
-another user's connection unread, and gives the server the socket of any other. No traffic passes through the guard.
-If either process ends, so does the other.
+another user's connection without reading it, and hands the owner's connections to the server. No traffic passes through
+the guard. If the guard or the server ends, so does the other.
 """
 
 from __future__ import annotations
@@ -24,14 +24,16 @@ Accepted = tuple[socket.socket, sockets.Address]
 
 
 class Guard:
+    """Accepts connections on behalf of the server, and passes on only those of the server's owner."""
+
     def __init__(self) -> None:
-        # A signal can make a caller start its call again just as it is answered. The connection waits here,
-        # under its listener's inode.
+        # A signal can make the server restart its `accept` call just as the guard answers it. The connection is then
+        # kept here for the next call, keyed by the inode of the listening socket.
         self._undelivered: defaultdict[int, list[Accepted]] = defaultdict(list)
 
     def serve(self, channel: int) -> None:
         for call in seccomp.calls(channel):
-            # A call on a blocking socket lasts until somebody connects.
+            # Each call gets a thread, because a call on a blocking socket lasts until somebody connects.
             threading.Thread(target=self.answer, args=(call,), daemon=True).start()
 
     def answer(self, call: seccomp.AcceptCall) -> None:
@@ -45,7 +47,7 @@ class Guard:
             if listener.family == socket.AF_UNIX:
                 return call.proceed()
             undelivered = self._undelivered[os.fstat(listener.fileno()).st_ino]
-            connection, peer = undelivered.pop() if undelivered else _next_of_ours(listener, call)
+            connection, peer = undelivered.pop() if undelivered else _accept_from_owner(listener, call)
         try:
             call.succeed(connection, peer)
         except OSError:
@@ -54,10 +56,10 @@ class Guard:
         return connection.close()
 
 
-def _next_of_ours(listener: socket.socket, call: seccomp.AcceptCall) -> Accepted:
+def _accept_from_owner(listener: socket.socket, call: seccomp.AcceptCall) -> Accepted:
     """Accept the owner's next connection. A non-blocking listener that has none raises BlockingIOError."""
     while True:
-        # Waiting inside `accept` would keep the port open after its process has died.
+        # Wait in `select`, because waiting in `accept` would keep the port open after the server has died.
         while os.get_blocking(listener.fileno()) and not select.select([listener], [], [], 0.5)[0]:
             call.check_waiting()
         connection, peer = listener.accept()
@@ -67,7 +69,9 @@ def _next_of_ours(listener: socket.socket, call: seccomp.AcceptCall) -> Accepted
 
 
 def main(command: list[str]) -> int:
-    # The interception holds for one thread and what it starts, so the guard's other threads can still accept.
+    """Run a command under the guard, and return its exit status."""
+    # The seccomp filter applies to one thread and to what that thread starts. The guard's other threads can still
+    # accept.
     with ThreadPoolExecutor(1) as launcher:
         try:
             channel = launcher.submit(seccomp.intercept_accept).result()

@@ -1,4 +1,4 @@
-"""Has Maven download Neo4j Community Edition, so that the user's Maven mirrors apply."""
+"""Downloads Neo4j Community Edition through Maven, so that the user's Maven mirrors apply."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depend
 
 
 def ensure(cache: Cache, java: Path) -> Path:
-    """Return the folder that holds the server's jars."""
+    """Download the server's jars if they are missing, and return their folder."""
 
     def build(install: Install) -> None:
         maven = programs.maven(cache, java)
@@ -43,7 +43,10 @@ def ensure(cache: Cache, java: Path) -> Path:
 
 
 def _copy_system_certificates(java: Path, store: Path) -> bool:
-    """A downloaded Java does not know the authorities that this machine trusts, such as a company proxy's."""
+    """Write the system's CA certificates to a Java trust store, and return whether that worked.
+
+    A downloaded Java does not know the authorities that this machine trusts, such as a company proxy's.
+    """
     import ssl
 
     bundle = ssl.get_default_verify_paths().cafile  # SSL_CERT_FILE, or else the system's

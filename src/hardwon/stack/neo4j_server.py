@@ -1,4 +1,4 @@
-"""Neo4j Community Edition, started from its jars, speaking Bolt only."""
+"""Runs Neo4j Community Edition from its jars, with only the Bolt protocol enabled."""
 
 from __future__ import annotations
 
@@ -74,8 +74,8 @@ class Neo4jServer(Server):
         write_private(conf / "neo4j.conf", _SETTINGS.format(address=f"{LOOPBACK}:{ports[0]}"))
         if self.is_new:
             self._set_password()
-        places = (f"--home-dir={self.folder}", f"--config-dir={conf}")
-        command = [self._java, *_JVM, "org.neo4j.server.CommunityEntryPoint", *places, "--console-mode"]
+        folders = (f"--home-dir={self.folder}", f"--config-dir={conf}")
+        command = [self._java, *_JVM, "org.neo4j.server.CommunityEntryPoint", *folders, "--console-mode"]
         return command, clean_environment()
 
     def answers(self, record: Record) -> bool:

@@ -10,9 +10,9 @@ LOOPBACK = "127.0.0.1"
 
 
 def choose(preferences: Iterable[Iterable[int]]) -> list[int]:
-    """For each list of preferred ports, the first that is free, or else any free port.
+    """Return a port for each list of preferred ports: the first free one in the list, or else any free port.
 
-    0 is no preference. Another program may still bind a chosen port before the server does.
+    A 0 in a list is skipped. Another program may still bind a chosen port before the server does.
     """
     chosen: list[int] = []
     for preferred in preferences:
@@ -31,7 +31,7 @@ def is_free(port: int) -> bool:
     # macOS lets a loopback bind shadow another program's wildcard bind, so both are tried.
     for host in (LOOPBACK, ""):
         with socket.socket() as probe:
-            # As the servers do: connections that linger after a kill do not make a port busy.
+            # The servers set this option too, so connections that linger after a kill do not make a port look busy.
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
                 probe.bind((host, port))

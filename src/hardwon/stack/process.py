@@ -1,7 +1,7 @@
-"""Detached processes that a later command can recognise and stop.
+"""Launches detached processes that a later command can recognise and stop.
 
-A pid alone proves nothing: after a reboot it belongs to somebody else. So a process is recorded with its
-start time and with a random token that it carries in its environment.
+A pid alone does not identify a process, because the system reuses pids, as after a reboot. So each process is recorded
+with its start time and with a random token that it carries in its environment.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _GATE = ("/bin/sh", "-c", 'read -r go && exec "$@" </dev/null', "hardwon")
 
 @dataclass(frozen=True)
 class Record:
-    """What is known about the last process launched in a folder."""
+    """The stored details of the last process that was launched in a folder."""
 
     pid: int
     created: float
@@ -105,13 +105,14 @@ class Slot:
         return record, child
 
     def alive(self, record: Record) -> bool:
+        """Return whether the recorded process is still running."""
         leader = self._leader(record)
         with suppress(psutil.Error):
             return leader is not None and leader.status() != psutil.STATUS_ZOMBIE
         return False
 
     def listening(self, record: Record) -> bool:
-        """Whether the process itself, and not a neighbour, listens on all of its ports."""
+        """Return whether the recorded process or its descendants, and not another program, listen on all its ports."""
         held = set()
         for member in self._members(record):
             with suppress(psutil.Error):
@@ -119,34 +120,39 @@ class Slot:
         return held.issuperset(record.ports)
 
     def stop(self, grace: float = 0) -> bool:
-        """End the process and what it spawned, wait until their ports are free, and say if it was alive."""
+        """End the process and its descendants, wait until their ports are free, and return whether it was alive."""
         if (record := self.read()) is None:
             return False
         was_alive = self.alive(record)
         members = self._members(record)
-        for send, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, 20)):
+        for send, timeout in ((psutil.Process.terminate, grace), (psutil.Process.kill, 20)):
             for member in members:
                 with suppress(psutil.Error):
                     send(member)
-            if wait_until(lambda: all(map(_ended, members)), patience):
+            if wait_until(lambda: all(map(_ended, members)), timeout):
                 return was_alive
         raise StackError(f"Process {record.pid} ({record.program}) did not stop. End it with `kill -9`.")
 
     def _launched_here(self, record: Record) -> bool:
-        """A moved folder keeps its process. A copy of the folder has no claim on it."""
+        """Return whether the process was launched in this folder, even if the folder has moved.
+
+        A copy does not count.
+        """
         return record.folder == str(self.folder) or record.inode == self.folder.stat().st_ino
 
     def _leader(self, record: Record) -> psutil.Process | None:
+        """Return the recorded process, or None if it is gone or its pid now belongs to another process."""
         with suppress(psutil.Error, OSError):
             process = psutil.Process(record.pid)
-            # The start time shifts when the clock is set; the environment is unreadable during exec and exit.
+            # Either match is enough: setting the clock shifts the start time, and the environment is unreadable during
+            # exec and exit.
             same = process.create_time() == record.created or process.environ().get(_TOKEN) == record.token
             if same and self._launched_here(record):
                 return process
         return None
 
     def _members(self, record: Record) -> list[psutil.Process]:
-        """The process and its descendants, including those that have outlived it."""
+        """Return the process and its descendants, including the descendants that have outlived it."""
         members = [leader] if (leader := self._leader(record)) else []
         for pid in psutil.pids() if self._launched_here(record) else ():
             with suppress(psutil.Error, OSError):
@@ -158,7 +164,7 @@ class Slot:
 
 
 def _exiting(process: psutil.Process) -> bool:
-    """A dying process loses its memory, and so its token, before it frees its ports."""
+    """Return whether a process is exiting. It then has lost its memory, and so its token, but may still hold ports."""
     return process.memory_info().vms == 0
 
 
@@ -171,6 +177,7 @@ def _ended(process: psutil.Process) -> bool:
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    """Poll a condition until it holds or the time is up, and return whether it held."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() >= deadline:
@@ -180,7 +187,7 @@ def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def clean_environment(**extra: str) -> dict[str, str]:
-    """An environment with none of the user's keys, proxies or server settings, and UTF-8 file names."""
+    """Return an environment with UTF-8 file names and none of the user's keys, proxies or server settings."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {**inherited, "LC_ALL": "en_US.UTF-8" if psutil.MACOS else "C.UTF-8", **extra}
 

@@ -34,7 +34,7 @@ _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 
 _SET_MODE_FILTER = 1
-_SPEC_ALLOW = 1 << 2  # or some systems would slow the process down, as they do a sandbox
+_SPEC_ALLOW = 1 << 2  # without it, some systems slow the process down with a sandbox's mitigations
 _NEW_LISTENER = 1 << 3
 _WAIT_KILLABLE_RECV = 1 << 5  # no signal makes a caller leave a call while we write to its memory
 
@@ -77,7 +77,7 @@ class AcceptCall:
             os.close(process)
 
     def check_waiting(self) -> None:
-        """Raise FileNotFoundError if the caller has died, after which its id may be another's."""
+        """Raise FileNotFoundError if the caller has died, after which its id may belong to another thread."""
         fcntl.ioctl(self.channel, _ID_VALID, struct.pack("=Q", self.id))
 
     def succeed(self, connection: socket.socket, peer: tuple[str, int]) -> None:
@@ -137,7 +137,7 @@ def calls(channel: int) -> Iterator[AcceptCall]:
         notification = bytearray(_NOTIFICATION.size)
         try:
             fcntl.ioctl(channel, _RECV, notification)
-        except (FileNotFoundError, InterruptedError):  # a signal reached the caller, or us
+        except (FileNotFoundError, InterruptedError):  # a signal interrupted the caller or the guard
             continue
         id, thread, number, descriptor, address, length, flags = _NOTIFICATION.unpack(notification)
         yield AcceptCall(channel, id, thread, descriptor, address, length, flags if number == accept4 else 0)

@@ -28,7 +28,7 @@ class Server(ABC):
     has_login = False
     """A server without a login runs under the guard, which shuts out the machine's other users."""
     serves = ""
-    """A running server that was started to serve something else is replaced."""
+    """What the server is started to serve, such as a model. A running server with a different value is replaced."""
 
     def __init__(self, folder: Path, cache: Cache) -> None:
         self.folder = folder
@@ -36,7 +36,7 @@ class Server(ABC):
         self.slot = Slot(folder)
         self.cache = cache
         self._access = access.AccessFile(folder)
-        # Exists until a first start succeeds. Neither database can open a store that it only half created.
+        # This file exists until a first start succeeds, because neither database can open a half-created store.
         self._unfinished = folder / "data.unfinished"
 
     @abstractmethod
@@ -49,37 +49,44 @@ class Server(ABC):
 
     @abstractmethod
     def answers(self, record: Record) -> bool:
-        """Whether the server is ready for work. Asked only once it is known to hold its ports."""
+        """Return whether the server is ready for work. This is called only once the server listens on its ports."""
 
     @property
     def is_new(self) -> bool:
+        """Whether the server has yet to complete its first start."""
         return self._unfinished.exists()
 
     def running(self, record: Record) -> bool:
         return record.ready and self.slot.alive(record)
 
     def current(self) -> Record | None:
+        """Return the record of the running server, or None if none runs or the running one must be replaced."""
         record = self.slot.read()
         return record if record and self._is_wanted(record) and self.running(record) else None
 
     def warning(self, record: Record) -> str | None:
-        """Return what to tell the owner if the server is running and other users can reach it."""
+        """Return a warning for the owner if the server is running and other users can reach it."""
         return self._access.warning(record) if not self.has_login and self.running(record) else None
 
     def start(self) -> Record:
+        """Install and start the server unless it is already running, and wait until it is ready."""
         self.install()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock():
             return self.current() or self._start()
 
     def stop(self) -> bool:
+        """Stop the server, and return whether it was running."""
         if not self.folder.is_dir():
             return False
         with self._lock():
             return self.slot.stop(self.stop_seconds)
 
     def _is_wanted(self, record: Record) -> bool:
-        """Whether the process was launched as it would be now. Release 0.1 launched servers without the guard."""
+        """Return whether the process was launched as it would be now.
+
+        Release 0.1 launched servers without the guard.
+        """
         return record.serves == self.serves and (self.has_login or self._access.covers(record))
 
     def _lock(self) -> AbstractContextManager[None]:
@@ -89,20 +96,22 @@ class Server(ABC):
     def _start(self) -> Record:
         self.cache.report(f"Starting {self.title}")
         previous = self.slot.read()
-        # An interrupted command leaves its server starting.
-        if previous and self._is_wanted(previous) and self._comes_up(previous):
+        # An interrupted command may have left a server that is still starting.
+        if previous and self._is_wanted(previous) and self._wait_until_ready(previous):
             return self._mark_ready(previous)
         self.slot.stop(self.stop_seconds)
         unexplained = 0
         for attempt in range(_PORT_RACES):
-            # Two homes that each won one of two ports would meet again if both kept trying the same ones.
+            # After two attempts any free ports will do. Otherwise two stacks that each got one of the same two ports
+            # would keep colliding.
             preferred = self._preferred_ports(previous) if attempt < 2 else [[] for _ in self.usual_ports]
             record = self._launch(ports.choose(preferred))
-            if self._comes_up(record):
+            if self._wait_until_ready(record):
                 return self._mark_ready(record)
             hung = self.slot.stop(self.stop_seconds)
             raced = self._logged_a_lost_port() or not all(map(ports.is_free, record.ports))
-            # Temporal can crash on a lost port, also one of its internal ones, without saying why.
+            # Temporal can crash without a message when it loses a port, even an internal one, so one unexplained exit
+            # is retried.
             unexplained += not raced
             if unexplained > 1 or (hung and not raced):
                 break
@@ -132,10 +141,11 @@ class Server(ABC):
         self._access.write(record, access.open_warning(self.title, problem) if problem else None)
         return record
 
-    def _comes_up(self, record: Record) -> bool:
+    def _wait_until_ready(self, record: Record) -> bool:
+        """Wait until a launched server is ready, exits or loses a port, and return whether it is ready."""
         ready = False
 
-        def settled() -> bool:
+        def decided() -> bool:
             nonlocal ready
             if not self.slot.alive(record):
                 return True
@@ -144,7 +154,7 @@ class Server(ABC):
             ready = self.answers(record)
             return ready
 
-        wait_until(settled, _START_SECONDS)
+        wait_until(decided, _START_SECONDS)
         return ready
 
     def _logged_a_lost_port(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which user of this machine holds a TCP socket, from Linux's sock_diag(7). psutil leaves the user out."""
+"""Finds which user of this machine holds a TCP socket, through Linux's sock_diag(7). psutil does not report it."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ _REPLY = struct.Struct("=xB62xII")  # inet_diag_msg: state, user, inode
 
 
 def shows_users(listener: socket.socket) -> bool:
-    """Whether the system says who holds a socket, and is right about one of our own."""
+    """Return whether the system reports the owners of sockets, by testing it on one of this process's listeners."""
     nobody = ("::" if listener.family == socket.AF_INET6 else "0.0.0.0", 0)
     return _user(listener.getsockname()[:2], nobody, listening=True) == os.geteuid()
 
 
 def is_ours(client: Address, server: Address) -> bool:
-    """Whether this user holds the client's end of a connection. Root counts, as it can read our files anyway."""
+    """Return whether this user holds the client end of a connection.
+
+    Root counts too, as it can read the data anyway.
+    """
     return _user(client, server, listening=False) in (os.geteuid(), 0)
 
 
@@ -47,7 +50,7 @@ def _user(local: Address, remote: Address, *, listening: bool) -> int | None:
 
 
 def _look_up(local: Address, remote: Address) -> bytes:
-    """Ask for one socket. Reading /proc/net/tcp instead is slow, and can skip a row while others come and go."""
+    """Ask the kernel about one socket. Reading /proc/net/tcp is slow, and can skip a row while sockets come and go."""
     if sys.platform != "linux":
         raise OSError("sock_diag needs Linux")
     here, there = ipaddress.ip_address(local[0]), ipaddress.ip_address(remote[0])

@@ -1,4 +1,4 @@
-"""Temporal's development server, on a SQLite file."""
+"""Runs Temporal's development server, with its data in a SQLite file."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _SETTINGS: dict[str, object] = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }
-# The user's profiles name other servers and hold their keys.
+# The user's Temporal profiles are ignored, because they name other servers and hold the keys to those.
 _NO_PROFILES = ("--disable-config-file", "--disable-config-env", "--env-file", "no-such-file.yaml")
 _NO_NEWS = "--ui-disable-news-fetch"
 
@@ -58,14 +58,15 @@ class TemporalServer(Server):
         if _NO_NEWS in ask([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
             command.append(_NO_NEWS)
         command += ["--ip", LOOPBACK, "--port", str(ports[0]), "--ui-port", str(ports[1])]
-        # Relative, because the path ends up unescaped in a URL.
+        # The database's path is relative, because Temporal puts it in a URL without escaping it.
         command += ["--db-filename", f"{self.data.name}/temporal.db", "--sqlite-pragma", "journal_mode=WAL"]
         for key, value in _SETTINGS.items():
             command += ["--dynamic-config-value", f"{key}={json.dumps(value)}"]
         return command, env
 
     def answers(self, record: Record) -> bool:
-        # Only the service that stores workflows can tell that one does not exist.
+        # Look up a workflow that does not exist. A "not found" answer proves that the service which stores workflows is
+        # up.
         found, output = self._call(record, "workflow", "describe", "--workflow-id", "hardwon-readiness")
         if not found and "workflow not found" not in output.lower():
             return False

@@ -14,7 +14,7 @@ from hardwon.tools.calculator import calculate
 from hardwon.tools.definition import AnyTool, ToolContext, tool
 
 ONLY_BY_NAME = (PAST_RUNS, "order_tasks", "check_plan")
-"""The tools that `*` leaves out."""
+"""The tools that a step gets only by naming them. `tools: "*"` leaves them out."""
 
 
 @tool(idempotent=True, examples=["(48 + 27) * 3"], timeout=10)
@@ -32,7 +32,7 @@ def order_tasks(tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
     needs = {id: [str(other) for other in task.get("depends_on") or ()] for id, task in by_id.items()}
     if unknown := sorted({other for others in needs.values() for other in others} - by_id.keys()):
         raise ToolError(f"depends_on names {unknown[0]!r}, which is no task's id. The ids are: {', '.join(by_id)}.")
-    sorter, places, ordered = TopologicalSorter(needs), {id: place for place, id in enumerate(by_id)}, []
+    sorter, indexes, ordered = TopologicalSorter(needs), {id: index for index, id in enumerate(by_id)}, []
     try:
         sorter.prepare()
     except CycleError as error:
@@ -40,7 +40,7 @@ def order_tasks(tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ready: list[tuple[int, str]] = []
     while sorter.is_active():
         for id in sorter.get_ready():
-            heappush(ready, (places[id], id))
+            heappush(ready, (indexes[id], id))
         sorter.done(id := heappop(ready)[1])
         ordered.append(by_id[id])
     return ordered
@@ -53,6 +53,8 @@ def check_plan(tasks: list[dict[str, Any]]) -> None:
 
 
 def search_tool(provider: str, contact: str | None) -> AnyTool:
+    """Return the `search` tool for a provider, which is "wikipedia" or the URL of a SearXNG server."""
+
     @tool(idempotent=True, examples=["height of Mount Kenya"], timeout=60)
     async def search(query: str) -> str:
         """Search the web for facts. It returns the titles, links and snippets of the best results."""
@@ -62,7 +64,7 @@ def search_tool(provider: str, contact: str | None) -> AnyTool:
 
 
 def past_runs_tool(describe: Callable[[str, str, bool], Awaitable[str]]) -> AnyTool:
-    """`describe` takes a query, a scope, and whether that scope was named."""
+    """Return the tool that searches past runs. `describe` takes a query, a scope, and whether the scope was named."""
 
     @tool(name=PAST_RUNS, idempotent=True, examples=["user authentication"], timeout=60)
     async def past_runs(query: str, ctx: ToolContext) -> str:

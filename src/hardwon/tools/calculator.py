@@ -1,4 +1,4 @@
-"""The built-in calculator: reading an expression as people and models write it."""
+"""The built-in calculator's parser, which reads an expression as people and models write it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 50
 
 
-# No example here: a small model would send it, and give its value as the answer.
+# The advice has no example, because a small model would send the example and give its value as the answer.
 _HOW = "Send one expression of numbers and + - * / ** ( ), with no words or units."
 _PERCENT = "That use of % is ambiguous. Write 80 * 1.15 to add 15%, 15% of 80 for a share, 7 % 3 for a remainder."
 
@@ -34,12 +34,13 @@ def calculate(expression: str) -> str:
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"The expression is over {MAX_LENGTH} characters long. Work it out in parts.")
     try:
-        return arithmetic.written(_Parser(_tokens(expression)).evaluate())
+        return arithmetic.to_text(_Parser(_tokens(expression)).evaluate())
     except ZeroDivisionError:
         raise ToolError("Division by zero: the result is undefined. Check the divisor.") from None
 
 
 def _tokens(expression: str) -> list[str]:
+    """Normalize an expression's symbols and thousands separators, and split it into tokens."""
     text = " ".join(expression.lower().translate(_SYMBOLS).split())
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda power: "**" + power[0].translate(_SUPERSCRIPTS), text)
     for pattern, replacement in _REWRITES:
@@ -48,20 +49,23 @@ def _tokens(expression: str) -> list[str]:
 
     def drop_thousands_commas(match: re.Match[str]) -> str:
         if "," not in match[0]:
-            enclosing[:] = enclosing[:-1] or [""] if match[0] == ")" else [*enclosing, match[1]]
+            if match[0] != ")":
+                enclosing.append(match[1])
+            elif len(enclosing) > 1:
+                enclosing.pop()
             return match[0]
         fewest, most, _ = arithmetic.FUNCTIONS.get(enclosing[-1], (1, 1, None))
         if most == 1:
             return match[0].replace(",", "")
         if fewest > 1 and ",0" not in match[0] and text[match.start() - 1] + text[match.end() :][:1] == "()":
-            return match[0]  # gcd(120,180): as one number, it would be an argument short
+            return match[0]  # gcd(120,180): read as one number, the call would lack an argument
         raise ToolError(f"{match[0]} is ambiguous. Drop thousands commas, and put ', ' between arguments.")
 
     return _TOKEN.findall(_COMMAS.sub(drop_thousands_commas, text))
 
 
 class _Parser:
-    """Evaluates as it reads, with one method for each level of precedence."""
+    """A recursive-descent parser that evaluates as it reads, with one method for each level of precedence."""
 
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = ["", *reversed(tokens)]

@@ -1,4 +1,7 @@
-"""The event loop of a project's async tools and lifespan. It is not the worker's, so a tool cannot block that one."""
+"""The event loop on which a project's async tools and its lifespan run.
+
+It is separate from the worker's loop, so that a tool which blocks cannot stall the worker.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,15 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _CLOSING = 30
-"""Seconds that a lifespan gets to close. A tool may still be blocking its loop."""
+"""Seconds that a lifespan gets to close. The wait is limited because a tool may still be blocking the loop."""
 _loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("tools_loop", default=None)
 
 
 @contextmanager
 def separate() -> Iterator[None]:
-    """Give the tools of the tasks that start within this block a loop in another thread.
+    """Start a loop in another thread, for the tools of all tasks that start within this block.
 
-    It is for entry points that create the worker's loop. Inside an application's loop, tools stay on that loop,
+    Only the entry points that create the worker's loop use this. In an application's own loop, tools stay on that loop,
     because they may use the application's connections.
     """
     loop = asyncio.new_event_loop()
@@ -36,12 +39,12 @@ def separate() -> Iterator[None]:
         yield
     finally:
         _loop.reset(token)
-        with suppress(RuntimeError):  # a tool has stopped it
+        with suppress(RuntimeError):  # a tool has already stopped the loop
             loop.call_soon_threadsafe(loop.stop)
 
 
 async def run(work: Coroutine[Any, Any, T]) -> T:
-    """Await a coroutine on the tools' loop, with the caller's context variables. Cancelling this cancels it."""
+    """Await a coroutine on the tools' loop, with the caller's context variables. Cancellation is passed on to it."""
     loop = _loop.get()
     return await (asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop)) if loop else work)
 
@@ -50,8 +53,8 @@ async def run(work: Coroutine[Any, Any, T]) -> T:
 async def entered(opener: Callable[[], AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
     """Hold a context manager open on the tools' loop.
 
-    One task opens and closes it, as task groups require. It never sees the caller's error, so that code after a bare
-    `yield` runs too.
+    A single task opens and closes the context manager, as task groups require. The caller's exception is never thrown
+    into it, so code after a bare `yield` runs too.
     """
     opened: Future[T] = Future()
     release: Future[None] = Future()

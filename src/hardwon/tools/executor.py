@@ -1,4 +1,4 @@
-"""Running a tool's function, and deciding what its result or its exception means."""
+"""Runs a tool's function, and classifies its result or its exception."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from hardwon.util.threads import in_thread
 
 T = TypeVar("T")
 
-# By name, to know the exceptions of HTTP clients, mail clients and API libraries without importing them.
-_NETWORK_FAULTS = {
+# Exceptions are matched by class name, so that HTTP, mail and API libraries need not be imported.
+_NETWORK_ERRORS = {
     "ConnectionError",
     "TimeoutError",
     "TransportError",
@@ -38,7 +38,7 @@ _NETWORK_FAULTS = {
     "APIConnectionError",
 }
 _NOT_ALLOWED = (401, 402, 403, 407)
-"""A bad key or an empty account is no mistake of the agent's."""
+"""The statuses of a bad key or an empty account. These are not the agent's mistake, so they teach no lesson."""
 _NEVER_SENT = {
     "ConnectionRefusedError",
     "ConnectError",
@@ -48,36 +48,39 @@ _NEVER_SENT = {
     "ClientConnectorError",
     "gaierror",
 }
+"""The exceptions which prove that no request was sent."""
 _WRAPPERS = {"ConnectionError", "URLError", "APIConnectionError"}
-"""These leave it to their cause to say whether a request was sent."""
-_NOT_TAKEN_UP = (501, 503)
-"""After any other server error, the request may have had its effect."""
+"""The exceptions that wrap another error. Only the wrapped error tells whether the request was sent."""
+_NOT_PROCESSED = (501, 503)
+"""The server errors that mean a request was not processed. After any other, it may have had its effect."""
 _MOST_CAUSES = 50
 
 
 @dataclass(frozen=True)
 class ToolOutcome:
+    """The result or the failure of one attempt to call a tool."""
+
     output: str = ""
     value: str | None = None
     """The result as JSON, unless it is plain text."""
     failure: Failure | None = None
     transient: bool = False
     unknown: bool = False
-    """Whether the call may have had its effect though it gave no result."""
+    """Whether the call may have had its effect even though it gave no result."""
     ran: bool = False
-    """Whether it ran to its end, and only its result is of no use."""
+    """Whether the call failed only because its result was unusable, after the tool had run to its end."""
 
 
 async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> ToolOutcome:
-    """Run a tool. One that overruns or is cancelled is left behind, since a thread cannot be stopped."""
+    """Run a tool. A call that times out or is cancelled is abandoned, because a thread cannot be stopped."""
     abandoned = threading.Event()
     task = asyncio.create_task(_outcome(tool, keywords, abandoned))
     try:
         await asyncio.wait([task], timeout=timeout)
     finally:
         abandoned.set()
-        overran = task.cancel()
-    if overran:
+        timed_out = task.cancel()
+    if timed_out:
         failure = Failure(type=FailureKind.TOOL_TIMEOUT, message=f"No result after {timeout:g} s.", teaches=False)
         return ToolOutcome(failure=failure, unknown=True)
     return task.result()
@@ -85,7 +88,7 @@ async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> ToolO
 
 async def _outcome(tool: AnyTool, keywords: dict[str, Any], abandoned: threading.Event) -> ToolOutcome:
     def start() -> Any:
-        """Call the function. A plain result is written in the same thread, which a database's cursor may need."""
+        """Call the function and serialize a plain result in the same thread, which a database cursor may require."""
         try:
             value = tool.invoke(keywords)
             if inspect.isawaitable(value) or isinstance(value, AsyncIterator):
@@ -113,7 +116,7 @@ async def _outcome(tool: AnyTool, keywords: dict[str, Any], abandoned: threading
 
 
 async def _awaited(value: Any, abandoned: threading.Event) -> results.Written:
-    """Await a coroutine or collect an async iterator's items, and write the result."""
+    """Await a coroutine or collect an async iterator's items, and serialize the result."""
     while inspect.isawaitable(value):
         value = await value
     if isinstance(value, str):
@@ -138,7 +141,7 @@ async def _off_loop(work: Callable[[], T]) -> T:
 
 
 def missing_variable_advice(error: BaseException) -> str:
-    """Return what to add to the message of an error that `os.environ[…]` raised, and nothing for any other."""
+    """Return advice to append to a KeyError from `os.environ[…]`, or an empty string for any other error."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, KeyError) and frames and frames[-1].f_code is type(os.environ).__getitem__.__code__:
         return (
@@ -149,27 +152,31 @@ def missing_variable_advice(error: BaseException) -> str:
 
 
 def _failed(error: BaseException) -> ToolOutcome:
-    """The outermost exception that says anything decides on a retry. Any of them can put the effect in doubt."""
+    """Classify a tool's exception, together with its causes.
+
+    The outermost network or HTTP error decides whether the failure is transient. Any such error among the causes can
+    make the outcome unknown.
+    """
     if isinstance(error, results.UnusableResult):
         return ToolOutcome(failure=Failure(type=type(error).__name__, message=str(error)), ran=True)
     errors = list(islice(_with_causes(error, outermost=True), _MOST_CAUSES))
-    # The timeout that a failure to connect was raised from is a part of that failure.
+    # A timeout that caused a failure to connect is part of that failure, and does not mean that a request was sent.
     connecting = {id(each.__cause__) for each in errors if _is_among(each, _NEVER_SENT)}
-    telling = [
+    network_errors = [
         each
         for each in errors
         if _status(each)
         or _is_among(each, _NEVER_SENT)
-        or (_is_among(each, _NETWORK_FAULTS) and not (isinstance(each, TimeoutError) and id(each) in connecting))
+        or (_is_among(each, _NETWORK_ERRORS) and not (isinstance(each, TimeoutError) and id(each) in connecting))
     ]
-    unknown = any(starmap(_may_have_acted, zip_longest(telling, telling[1:])))
+    unknown = any(starmap(_may_have_acted, zip_longest(network_errors, network_errors[1:])))
     if isinstance(error, ToolError) and not unknown:
-        telling = []  # the tool has said what the error means
-    status = _status(telling[0]) if telling else None
+        network_errors = []  # a ToolError overrides its causes
+    status = _status(network_errors[0]) if network_errors else None
     if status:
         transient = status in (408, 429) or status >= 500
     else:
-        transient = bool(telling) or isinstance(error, TransientToolError)
+        transient = bool(network_errors) or isinstance(error, TransientToolError)
     advice = missing_variable_advice(error)
     avoidable = not (transient or advice or status in _NOT_ALLOWED or isinstance(error, NotAllowed))
     failure = Failure.of(error, teaches=avoidable)
@@ -179,8 +186,9 @@ def _failed(error: BaseException) -> ToolOutcome:
 
 
 def _may_have_acted(error: BaseException, inner: BaseException | None) -> bool:
+    """Return whether a request may have had its effect despite an error. `inner` is the next error in its chain."""
     if status := _status(error):
-        return status >= 500 and status not in _NOT_TAKEN_UP
+        return status >= 500 and status not in _NOT_PROCESSED
     return not _is_among(inner if inner and type(error).__name__ in _WRAPPERS else error, _NEVER_SENT)
 
 
@@ -189,7 +197,10 @@ def _is_among(error: BaseException, names: set[str]) -> bool:
 
 
 def _with_causes(error: BaseException, *, outermost: bool = False) -> Iterator[BaseException]:
-    """Libraries wrap a broken connection in exceptions of their own. A tool's `from None` does not undo a request."""
+    """Yield an exception and its causes, because libraries wrap a broken connection in their own exceptions.
+
+    A tool's own `from None` is ignored, because hiding the cause does not undo a request.
+    """
     yield error
     cause = error.__cause__ or (error.__context__ if outermost or not error.__suppress_context__ else None)
     for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [cause]):
@@ -197,13 +208,16 @@ def _with_causes(error: BaseException, *, outermost: bool = False) -> Iterator[B
 
 
 def _status(error: BaseException) -> int | None:
-    """A reply that broke off has the status of a success, which says nothing."""
+    """Return an exception's HTTP status if it is 300 or more.
+
+    A response that broke off midway carries a success status, which says nothing about the error.
+    """
     status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
     return status if isinstance(status, int) and status >= 300 else None
 
 
 async def needs_approval(tool: AnyTool, keywords: dict[str, Any]) -> bool:
-    """A predicate that fails or hangs asks, as that is the safe side."""
+    """Return whether a call to a tool with `approval` needs it. If the predicate fails or hangs, the call does."""
     if (predicate := tool.predicate) is None:
         return True
     with suppress(Exception):

@@ -1,4 +1,4 @@
-"""Resolving the type hints of a tool's parameters into types that Pydantic can describe."""
+"""Resolves the type hints of a tool's parameters into types that Pydantic can describe."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def resolve(annotation: Any, owner: Any) -> Any:
 
 
 def _import_for_type_checker(name: str | None, module: ModuleType | None) -> dict[str, Any]:
-    """Run the import of a name that stands under `if TYPE_CHECKING:`, where linters move it. Return what it binds."""
+    """Run the import of `name` under a module's `if TYPE_CHECKING:`, and return the names that it binds.
+
+    Linters move imports there when only annotations use them.
+    """
     if module is None:
         return {}
     bound: dict[str, Any] = {}
@@ -53,9 +56,10 @@ def _for_pydantic(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
     if is_typeddict(hint) and hint not in enclosing and sys.version_info < (3, 12):
         fields = {}
         for name, field in get_type_hints(hint, include_extras=True).items():
-            marked = get_origin(field) in (Required, NotRequired)
-            marker: Any = get_origin(field) if marked else Required if name in hint.__required_keys__ else NotRequired
-            fields[name] = marker[_for_pydantic(get_args(field)[0] if marked else field, (*enclosing, hint))]
+            marker: Any = Required if name in hint.__required_keys__ else NotRequired
+            if get_origin(field) in (Required, NotRequired):
+                marker, field = get_origin(field), get_args(field)[0]
+            fields[name] = marker[_for_pydantic(field, (*enclosing, hint))]
         copy = typing_extensions.TypedDict(hint.__name__, fields)  # type: ignore[misc]
         copy.__doc__ = hint.__doc__
         return copy

@@ -1,4 +1,4 @@
-"""Finding a project's tools in the files and modules that its settings name."""
+"""Loads a project's tools from the files and modules that its settings name."""
 
 from __future__ import annotations
 
@@ -27,13 +27,16 @@ if TYPE_CHECKING:
 
 @dataclass
 class Toolbox:
+    """A project's own tools, its lifespan and its MCP servers."""
+
     tools: dict[str, AnyTool] = field(default_factory=dict)
     lifespan: Lifespan | None = None
     servers: list[Server] = field(default_factory=list)
     served: dict[str, AnyTool] | None = None
-    """The tools of the MCP servers, once they have been asked."""
+    """The tools of the MCP servers, or None until `discover` has listed them."""
 
     async def discover(self, built_in: Iterable[str]) -> None:
+        """Connect to the MCP servers and list their tools, unless that was done before."""
         if self.servers and self.served is None:
             from hardwon.tools.mcp import discover
 
@@ -58,6 +61,7 @@ class Toolbox:
 
 
 def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
+    """Import each source, and collect the tools and the lifespan that are defined at its top level."""
     toolbox = Toolbox()
     for source in sources:
         found = [item for item in vars(import_source(source, root)).values() if isinstance(item, Tool | Lifespan)]
@@ -69,6 +73,7 @@ def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
 
 
 def import_source(source: str, root: Path, what: str = "the tools") -> ModuleType:
+    """Import a Python file or a module by name. Raises UsageError, which names `what` and the line that failed."""
     path = (root / os.path.expanduser(source)).resolve()
     is_file = source.endswith(".py")
     if is_file and not path.is_file():
@@ -90,7 +95,7 @@ def import_source(source: str, root: Path, what: str = "the tools") -> ModuleTyp
 
 
 def _import_file(path: Path, root: Path) -> ModuleType:
-    """Import under the file's own name where that finds it, so that `import tools` gives the same module."""
+    """Import a file, under its own name if Python finds it by that name, so that `import tools` gives one module."""
     importlib.invalidate_caches()
     in_package = path.parent != root.resolve() or (root / "__init__.py").is_file()
     nodes = ast.walk(ast.parse(path.read_bytes(), path))
@@ -123,6 +128,6 @@ def _import_in_package(path: Path) -> ModuleType:
         sys.path.append(str(top.parent))
     name = ".".join(path.relative_to(top.parent).with_suffix("").parts).removesuffix(".__init__")
     package = importlib.util.find_spec(top.name) if "." not in top.name else None
-    if not package or top not in [Path(place).resolve() for place in package.submodule_search_locations or ()]:
+    if not package or top not in [Path(folder).resolve() for folder in package.submodule_search_locations or ()]:
         raise UsageError(f"`import {top.name}` does not find its package, the folder {top}. Rename the folder.")
     return importlib.import_module(name)

@@ -39,11 +39,11 @@ _UNMET_CONDITIONS = (
     mcp_types.URL_ELICITATION_REQUIRED,
 )
 _statuses: ContextVar[list[int]] = ContextVar("statuses")
-"""The HTTP statuses that the current call's requests got. The SDK's errors leave them out."""
+"""The HTTP statuses of the current call's requests. They are collected because the SDK's errors omit them."""
 
 
 class McpHttpError(Exception):
-    """A call was answered with an HTTP error. Its status says whether it may have had an effect."""
+    """An MCP server answered a call with an HTTP error. The status tells whether the call may have had an effect."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -51,7 +51,7 @@ class McpHttpError(Exception):
 
 
 class Server:
-    """One connection, which is opened again when it is found dead."""
+    """The connection to one MCP server. It is reopened if it is found dead."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
@@ -64,6 +64,7 @@ class Server:
         self._calls = 0
 
     async def listed(self) -> list[mcp_types.Tool]:
+        """Return the tools that the server offers, from all pages of its list."""
         client, cursor = await self._connected(), None
         found: list[mcp_types.Tool] = []
         try:
@@ -92,7 +93,8 @@ class Server:
         finally:
             self._calls -= 1
             _statuses.reset(token)
-        raise failure  # with no context, where a failed reconnection would pass for a request that was never sent
+        # Raised outside the handler: a failed reconnection in its context would look like a request never sent.
+        raise failure
 
     def _failure(self, error: Exception, statuses: list[int]) -> Exception:
         """Return the exception that says whether a failed call may have had its effect."""
@@ -113,7 +115,10 @@ class Server:
             await asyncio.wait([self._holder])
 
     async def _connected(self) -> Client:
-        """A dead server is found before a call is sent, while it is still certain that the call had no effect."""
+        """Return a live client, reconnecting if needed.
+
+        The connection is tested before a call is sent, while it is still certain that the call has had no effect.
+        """
         if (client := self._client) and await self._is_alive(client):
             return client
         async with self._lock:
@@ -125,12 +130,15 @@ class Server:
             return self._client
 
     async def _is_alive(self, client: Client) -> bool:
-        """A server that is silent or gives an error is busy if it has calls under way, and otherwise stuck."""
+        """Test the connection.
+
+        A server that times out or returns an error counts as busy if it has calls in flight, and otherwise as stuck.
+        """
         try:
             await asyncio.wait_for(client.list_tools(cache_mode="bypass"), _PING_TIMEOUT)
         except (TimeoutError, MCPError) as error:
             if self._calls and isinstance(error.__cause__, httpx2.RequestError):
-                # Closing the connection would take the results of the other calls.
+                # The connection stays open, because closing it would lose the results of the other calls.
                 raise HardwonError(f"The MCP server {self.name} cannot be reached: {_cause(error)}") from None
             return self._calls > 0 and getattr(error, "code", None) != mcp_types.CONNECTION_CLOSED
         except Exception:
@@ -138,7 +146,7 @@ class Server:
         return True
 
     async def _hold(self, opened: asyncio.Future[Client], release: asyncio.Event) -> None:
-        """The SDK's connection must be opened and closed by one task."""
+        """Keep a connection open until `release` is set. The SDK requires that one task both opens and closes it."""
         with tempfile.TemporaryFile("a+", errors="replace") as log:
             try:
                 async with asyncio.timeout(_START_TIMEOUT) as starting, self._open(log) as client:
@@ -159,19 +167,18 @@ class Server:
                 transport = stdio_client(process, log)
             else:
                 url = entry.url or ""
+                key = self._variable(entry.api_key_env) if entry.api_key_env else None
                 http = httpx2.AsyncClient(
-                    headers={"authorization": f"Bearer {self._variable(entry.api_key_env)}"}
-                    if entry.api_key_env
-                    else {},
+                    headers={"authorization": f"Bearer {key}"} if key else {},
                     timeout=httpx2.Timeout(None, connect=10),
                     trust_env=may_use_proxy(url),
-                    event_hooks={"response": [_note_status]},
+                    event_hooks={"response": [_record_status]},
                 )
                 http = await stack.enter_async_context(http)
                 transport = streamable_http_client(
                     url, http_client=http, max_sse_event_size=4 * limits.RESULT, keep_open_on_network_error=True
                 )
-            # A result that misses the server's own schema is still the result of a call that was made.
+            # Results are not validated: one that breaks the server's own schema still comes from a call that was made.
             yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
     def _variable(self, name: str) -> str:
@@ -184,12 +191,14 @@ class Server:
     def _not_started(self, error: Exception, log: IO[str]) -> HardwonError:
         log.seek(0)
         said = f" It said: {shorten(last[-1], 300)}" if (last := log.read().strip().splitlines()) else ""
-        place = self.entry.command[0] if self.entry.command else without_login(self.entry.url or "")
-        message = f"The MCP server {self.name} ({place}) cannot be used: {_cause(error)}{said}"
+        location = self.entry.command[0] if self.entry.command else without_login(self.entry.url or "")
+        message = f"The MCP server {self.name} ({location}) cannot be used: {_cause(error)}{said}"
         return HardwonError(f"{self._settings.scrubber().error(message)}\nCheck [mcp.{self.name}] in hardwon.toml.")
 
 
 class McpTool(AnyTool):
+    """One tool of an MCP server."""
+
     on_worker_loop = True
 
     def __init__(self, name: str, server: Server, listed: mcp_types.Tool) -> None:
@@ -202,7 +211,7 @@ class McpTool(AnyTool):
             name=name,
             description=well_formed(listed.description or listed.name),
             parameters=parameters,
-            idempotent=chosen(server.entry.idempotent),  # the server's hints are only its own claim
+            idempotent=chosen(server.entry.idempotent),  # the server's own hints are not trusted
             approval=chosen(server.entry.approval),
             timeout=server.entry.timeout,
         )
@@ -211,12 +220,12 @@ class McpTool(AnyTool):
         given, schema = dict(arguments), self.spec.parameters
         if next(json_schema.defects(schema), None) is not None:
             return given
-        if json_schema.misfits(schema, given) and (
-            faults := json_schema.misfits(schema, given := coerced(given, schema))
-        ):
-            raise BadArguments(shorten("; ".join(faults), 1000) + ".")
+        if json_schema.misfits(schema, given):
+            given = coerced(given, schema)
+            if problems := json_schema.misfits(schema, given):
+                raise BadArguments(shorten("; ".join(problems), 1000) + ".")
         for name, parameter in schema["properties"].items():
-            # A default of null stands for no value, and servers list defaults that their own schemas refuse.
+            # Skip a null default, which means no value, and a default that the server's own schema rejects.
             default = parameter.get("default") if isinstance(parameter, dict) else None
             if name not in given and default is not None and not json_schema.misfits(schema, given | {name: default}):
                 given[name] = default
@@ -230,30 +239,31 @@ class McpTool(AnyTool):
             raise ToolError(text or "The tool reported an error.")
         if (value := result.structured_content) is None:
             return text
-        # The official server wraps what is not an object.
+        # The official SDK's server wraps a value that is not an object in {"result": …}.
         return Described(texts, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value)
 
 
 async def discover(servers: Collection[Server], taken: Collection[str]) -> dict[str, AnyTool]:
-    """A tool keeps its name, unless another has that too. Then it is SERVER_NAME."""
-    logging.getLogger("mcp").setLevel(logging.CRITICAL)  # its faults are reported in our own words
-    listings = await asyncio.gather(*map(_chosen, servers), return_exceptions=True)
+    """Return the servers' tools by name. A tool whose name clashes with another is renamed SERVER_NAME."""
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)  # hardwon reports the SDK's errors itself
+    listings = await asyncio.gather(*map(_selected_tools, servers), return_exceptions=True)
     offered = []
     for server, listing in zip(servers, listings, strict=True):
         if isinstance(listing, BaseException):
             raise listing
         offered += [(server, tool) for tool in listing]
-    uses = Counter([*taken, *(_plain(tool.name) for _, tool in offered)])
+    uses = Counter([*taken, *(_valid_name(tool.name) for _, tool in offered)])
     tools: dict[str, AnyTool] = {}
     for server, tool in offered:
-        name = _plain(tool.name if uses[_plain(tool.name)] == 1 else f"{server.name}_{tool.name}")
+        name = _valid_name(tool.name if uses[_valid_name(tool.name)] == 1 else f"{server.name}_{tool.name}")
         if name in tools or name in taken:
             raise UsageError(f"Two tools would be named {name!r}. Leave one out with `tools` in [mcp.{server.name}].")
         tools[name] = McpTool(name, server, tool)
     return tools
 
 
-async def _chosen(server: Server) -> list[mcp_types.Tool]:
+async def _selected_tools(server: Server) -> list[mcp_types.Tool]:
+    """Return the server's tools that the project selects. Raises UsageError if a setting names an unknown tool."""
     listed, entry = await server.listed(), server.entry
     names = [tool.name for tool in listed]
     for key in ("tools", "idempotent", "approval"):
@@ -263,13 +273,13 @@ async def _chosen(server: Server) -> list[mcp_types.Tool]:
     return [tool for tool in listed if entry.tools is None or tool.name in entry.tools]
 
 
-async def _note_status(response: httpx2.Response) -> None:
+async def _record_status(response: httpx2.Response) -> None:
     if response.request.method == "POST" and not response.is_redirect:
         _statuses.get([]).append(response.status_code)
 
 
 def _links(data: Any) -> str:
-    """Return the pages that a server wants a person to open, such as one to sign in on."""
+    """Return advice on the pages that a server wants a person to open, such as a sign-in page."""
     asked = data.get("elicitations") if isinstance(data, dict) else None
     pages = [each for each in asked if isinstance(each, dict) and "url" in each] if isinstance(asked, list) else []
     return "".join(f"\nAsk the user to open {page['url']} first. {page.get('message', '')}".rstrip() for page in pages)
@@ -282,7 +292,7 @@ def _text(block: Any) -> str:
     return f"[{block.type}: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}, not shown]"
 
 
-def _plain(name: str) -> str:
+def _valid_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 

@@ -1,4 +1,7 @@
-"""Writing a tool's result as text and JSON. This runs the tool's code, such as a generator's body, and may block."""
+"""Serializes a tool's result as text and as JSON.
+
+Serializing may run the tool's code, such as a generator's body, so it may block.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +23,9 @@ from hardwon import limits
 from hardwon.tools.definition import Described
 
 _DEEPEST = 200
+_LITERALS = {None: "null", True: "true", False: "false"}
 _EXPORTS = ("to_dicts", "to_pylist", "tolist", "to_list", "to_dict")
-"""The methods by which tables, arrays and the objects of API libraries give their data."""
+"""The methods through which tables, arrays and the objects of API libraries export their data."""
 
 
 class UnusableResult(Exception):
@@ -29,7 +33,7 @@ class UnusableResult(Exception):
 
 
 class BadResult(UnusableResult):
-    pass
+    """The result cannot be written as JSON."""
 
 
 class ResultTooLarge(UnusableResult):
@@ -41,14 +45,16 @@ class ResultTooLarge(UnusableResult):
 
 @dataclasses.dataclass(frozen=True)
 class Written:
+    """A serialized tool result."""
+
     output: str
-    """What a model reads."""
+    """The text that the model reads."""
     value: str | None
     """The result as JSON, unless it is plain text."""
 
 
 def write(result: Any, abandoned: threading.Event) -> Written:
-    """Raises UnusableResult, or what a generator's body raises."""
+    """Serialize a tool's result. Raises UnusableResult, or whatever a generator's body raises."""
     if isinstance(result, Generator):
         return _write_generator(result, abandoned)
     if isinstance(result, Described):
@@ -80,7 +86,7 @@ def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.
 
 
 def _write_described(result: Described, abandoned: threading.Event) -> Written:
-    """A model gets the texts, followed by the value unless they already hold it."""
+    """Serialize a result for a model as its texts, followed by its value unless the texts already hold the value."""
     value, texts = result.value, list(result.texts)
     written, parsed = write(value, abandoned), [_parsed(text) for text in texts]
     repeated = value in (texts, parsed, *texts, *parsed) or {"result": value} in parsed
@@ -104,7 +110,8 @@ def _within_limit(text: str) -> str:
 class JsonWriter:
     """Writes values as JSON, with commas between them, until the size limit is reached or the call is abandoned.
 
-    Pydantic and `json` would take a whole value in one call, which holds the interpreter's lock and cannot be stopped.
+    Pydantic and `json` serialize a whole value in one call, which holds the interpreter's lock and cannot be
+    interrupted.
     """
 
     def __init__(self, abandoned: threading.Event) -> None:
@@ -143,7 +150,7 @@ class JsonWriter:
         if isinstance(value, str):
             self._put(encode_basestring(_within_limit(value)))
         elif value is None or isinstance(value, bool):
-            self._put("null" if value is None else "true" if value else "false")
+            self._put(_LITERALS[value])
         elif isinstance(value, int):
             self._put(int.__repr__(value))
         elif isinstance(value, float):
@@ -169,7 +176,7 @@ class JsonWriter:
         names: set[str] = set()
         self._put("{")
         for key, item in pairs:
-            name = key if isinstance(key, str) else _name(key)
+            name = key if isinstance(key, str) else _key_text(key)
             if name in names:
                 raise ValueError(f"two of its keys are both written {name!r}.")
             self._put(f"{', ' if names else ''}{encode_basestring(name)}: ")
@@ -178,13 +185,13 @@ class JsonWriter:
         self._put("}")
 
 
-def _name(key: Any) -> str:
+def _key_text(key: Any) -> str:
     plain = _converted(key) if _package(key) in ("numpy", "pandas") else key
     return str(next(iter(to_jsonable_python({plain: 0}, fallback=_converted))))
 
 
 def _simplified(value: Any) -> Any:
-    """Return a value that is one step nearer to JSON."""
+    """Convert a value by one step towards JSON. The caller repeats this until the value is plain."""
     if hasattr(type(value), "__pydantic_serializer__"):
         return to_jsonable_python(value, fallback=_converted)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -214,7 +221,7 @@ def _converted(value: Any) -> Any:
             return None
         if hasattr(value, "isoformat"):
             return value.isoformat()
-    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(value, "keys")):  # as a database's row
+    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(value, "keys")):  # such as a database row
         return dict(value)
     if isinstance(value, Sequence | Set | ValuesView):
         return iter(value)
@@ -222,8 +229,10 @@ def _converted(value: Any) -> Any:
         return getattr(value, export)()
     if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
         return str(value)
-    # The attributes of a library's object, such as a client or a response, may hold keys.
-    if (isinstance(value, SimpleNamespace) or not _is_from_library(value)) and (attributes := _public(value)):
+    # The attributes of a library's object, such as a client or a response, are not used: they may hold API keys.
+    if (isinstance(value, SimpleNamespace) or not _is_from_library(value)) and (
+        attributes := _public_attributes(value)
+    ):
         return attributes
     raise ValueError(f"{type(value).__name__} has no JSON form. Return text, a dict, a dataclass or a Pydantic model.")
 
@@ -238,7 +247,10 @@ def _from_numpy(value: Any) -> Any:
 
 
 def _from_pandas(table: Any, pandas: Any) -> Any:
-    """A frame is a list of rows, and a series a list or a mapping. Labels are kept unless they only count the rows."""
+    """Convert a DataFrame to a list of rows, and a Series to a list or a mapping.
+
+    The index is kept unless it only numbers the rows.
+    """
     index = table.index
     numbered = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
     if isinstance(table, pandas.Series):
@@ -261,6 +273,6 @@ def _is_from_library(value: Any) -> bool:
     return _package(value) in sys.stdlib_module_names or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
 
 
-def _public(value: Any) -> dict[str, Any]:
+def _public_attributes(value: Any) -> dict[str, Any]:
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}

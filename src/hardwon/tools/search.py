@@ -40,11 +40,11 @@ class _Pause(NamedTuple):
 
 
 _pauses: dict[bytes, _Pause] = {}
-"""The pause that each server last asked for. It holds for every search of this process, and for their retries."""
+"""The pause that each server last asked for. It applies to every search in this process, including retries."""
 
 
 class _PauseAsked(Exception):
-    """The server sent a Retry-After, which is now in `_pauses`."""
+    """The server sent a Retry-After header, and the pause has been recorded in `_pauses`."""
 
 
 class _Hit(NamedTuple):
@@ -87,14 +87,14 @@ async def _wikipedia(query: str, api: httpx2.URL, contact: str | None) -> list[_
     if error := reply.get("error"):
         details = error if isinstance(error, dict) else {"info": error}
         failure = TransientToolError if _BUSY_CODES.search(str(details.get("code"))) else ToolError
-        raise failure(f"Wikipedia refused the search: {_plain(details.get('info') or details.get('code'), 300)}")
+        raise failure(f"Wikipedia refused the search: {_html_to_text(details.get('info') or details.get('code'), 300)}")
     found = reply.get("query")
     site = f"{api.scheme}://{api.netloc.decode()}"
     return [
         _Hit(
             title,
             f"{site}/wiki/{quote(title.replace(' ', '_'), safe=':/,')}",
-            _plain(page.get("snippet"), 500),
+            _html_to_text(page.get("snippet"), 500),
         )
         for page in _records("Wikipedia", found.get("search") if isinstance(found, dict) else None)
         if (title := _line(page.get("title"), 300))
@@ -107,15 +107,15 @@ async def _searxng(query: str, base: httpx2.URL, contact: str | None) -> list[_H
     advice = "Its operator must add json to search.formats in the server's settings.yml."
     reply = await _fetch("SearXNG", url, contact, forbidden=advice)
     if reply.get("error"):
-        raise ToolError(f"SearXNG refused the search: {_plain(reply['error'], 300)}")
+        raise ToolError(f"SearXNG refused the search: {_html_to_text(reply['error'], 300)}")
     hits = [
-        _Hit(_plain(result.get("title"), 300) or link, link, _plain(result.get("content"), 500))
+        _Hit(_html_to_text(result.get("title"), 300) or link, link, _html_to_text(result.get("content"), 500))
         for result in _records("SearXNG", reply.get("results"))
         if (link := _line(result.get("url"), 2000))
     ]
     if not hits and isinstance(engines := reply.get("unresponsive_engines"), list) and engines:
         names = ", ".join(str(engine[0] if isinstance(engine, list) and engine else engine) for engine in engines)
-        raise TransientToolError(f"SearXNG has no results as engines did not respond: {_plain(names, 200)}.")
+        raise TransientToolError(f"SearXNG has no results as engines did not respond: {_html_to_text(names, 200)}.")
     return hits
 
 
@@ -133,7 +133,7 @@ def _address(setting: str) -> httpx2.URL:
 async def _fetch(
     service: str, url: httpx2.URL, contact: str | None, *, forbidden: str, limited: str = ""
 ) -> dict[str, Any]:
-    """Return the JSON object at `url`, after any pause that its server asks for and that there is time for."""
+    """Return the JSON object at `url`. If the server asks for a pause, wait and try again as long as time remains."""
     deadline = time.monotonic() + TOTAL_TIMEOUT
     while True:
         while (pause := _pauses.get(url.netloc)) and (wait := pause.until - time.monotonic()) > 0:
@@ -148,8 +148,8 @@ async def _fetch(
 async def _fetch_once(
     service: str, url: httpx2.URL, contact: str | None, timeout: float, advice: dict[int, str]
 ) -> dict[str, Any]:
-    """The client's exceptions can quote the URL, so none is passed on."""
-    # As a header and not in the URL, the password also stays out of the client's log.
+    """Make one request. The HTTP client's exceptions are replaced, because they can quote the URL and its password."""
+    # The password is sent as a header and not in the URL, which also keeps it out of the HTTP client's log.
     auth = (url.username, url.password) if url.userinfo else None
     headers = {"User-Agent": _user_agent(contact), "Accept": "application/json"}
     try:
@@ -170,6 +170,7 @@ async def _fetch_once(
 
 
 async def _download(client: httpx2.AsyncClient, service: str, url: httpx2.URL, advice: dict[int, str]) -> bytes:
+    """Return the body at `url`, following only redirects within the same site."""
     for _ in range(MAX_REDIRECTS + 1):
         async with client.stream("GET", url) as response:
             if response.next_request is None:
@@ -234,7 +235,7 @@ def _user_agent(contact: str | None) -> str:
     return f"hardwon ({contact})" if contact else "hardwon"
 
 
-def _plain(markup: object, limit: int) -> str:
+def _html_to_text(markup: object, limit: int) -> str:
     """Return a piece of HTML as one line of text."""
     if not isinstance(markup, str):
         return ""
@@ -243,5 +244,6 @@ def _plain(markup: object, limit: int) -> str:
 
 
 def _line(value: object, limit: int) -> str:
+    """Return text as one line of at most `limit` characters. Any other value gives an empty string."""
     text = " ".join(_CONTROL.sub(" ", value).split()) if isinstance(value, str) else ""
     return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
