@@ -4,10 +4,15 @@ import http.client
 import os
 import smtplib
 import socket
+import sqlite3
+import subprocess
 import threading
 import urllib.request
 
+import botocore.exceptions
+import grpc
 import httpx2
+import neo4j.exceptions
 import openai
 import pytest
 import requests
@@ -30,6 +35,19 @@ def wrapped(outer, inner):
 def after(handled, error):
     error.__context__ = handled
     return error
+
+
+def from_aws(status):
+    return botocore.exceptions.ClientError({"ResponseMetadata": {"HTTPStatusCode": status}}, "SendMessage")
+
+
+def from_grpc(code):
+    return grpc.aio.AioRpcError(grpc.StatusCode[code], grpc.aio.Metadata(), grpc.aio.Metadata())
+
+
+def from_library(name, *args, **attributes):
+    module, _, name = name.rpartition(".")
+    return type(name, (Exception,), {"__module__": module, **attributes})(*args)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +78,27 @@ def after(handled, error):
         (wrapped(httpx2.ConnectTimeout("slow"), TimeoutError()), True, False),
         (after(TimeoutError(), httpx2.ConnectError("the second try")), True, True),
         (ValueError("No such order."), False, False),
+        (from_aws(500), True, True),
+        (from_aws(400), False, False),
+        (botocore.exceptions.ReadTimeoutError(endpoint_url="sqs"), True, True),
+        (botocore.exceptions.ConnectionClosedError(endpoint_url="sqs"), True, True),
+        (botocore.exceptions.EndpointConnectionError(endpoint_url="sqs"), True, False),
+        (from_library("shop.ApiError", status_code=502), True, True),
+        (from_library("shop.ApiError", code=500), True, True),
+        (from_library("shop.DuplicateKey", code=11000), False, False),
+        *((from_grpc(code), True, True) for code in ("DEADLINE_EXCEEDED", "UNAVAILABLE", "INTERNAL")),
+        (from_grpc("NOT_FOUND"), False, False),
+        (subprocess.TimeoutExpired("deploy", 1), True, True),
+        (neo4j.exceptions.IncompleteCommit("lost"), True, True),
+        (from_library("psycopg.OperationalError", sqlstate=None), True, True),
+        (from_library("psycopg.OperationalError", sqlstate="40001"), False, False),
+        (from_library("asyncpg.ConnectionDoesNotExistError", sqlstate="08003"), True, True),
+        (from_library("pymysql.err.OperationalError", 2013, "Lost"), True, True),
+        (from_library("pyodbc.OperationalError", "08S01", "Lost"), True, True),
+        (from_library("sqlalchemy.exc.DBAPIError", connection_invalidated=True), True, True),
+        (sqlite3.OperationalError("no such table"), False, False),
+        (wrapped(ToolError("No."), wrapped(after(ConnectionResetError(), RuntimeError()), None)), True, True),
+        (wrapped(after(TimeoutError(), httpx2.ConnectTimeout("slow")), None), True, False),
     ],
     ids=repr,
 )

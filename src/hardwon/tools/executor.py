@@ -7,53 +7,23 @@ import inspect
 import os
 import threading
 import traceback
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, starmap, zip_longest
 from typing import Any, TypeVar, cast
 
 from hardwon.core.failures import FailureKind
 from hardwon.core.records import Failure
 from hardwon.errors import ToolError, TransientToolError
-from hardwon.tools import event_loop, results
+from hardwon.tools import event_loop, network_errors, results
 from hardwon.tools.definition import AnyTool, NotAllowed
 from hardwon.util.threads import in_thread
 
 T = TypeVar("T")
 
-# Exceptions are matched by class name, so that HTTP, mail and API libraries need not be imported.
-_NETWORK_ERRORS = {
-    "ConnectionError",
-    "TimeoutError",
-    "TransportError",
-    "Timeout",
-    "ClientConnectionError",
-    "ClientPayloadError",
-    "URLError",
-    "IncompleteRead",
-    "ChunkedEncodingError",
-    "SMTPServerDisconnected",
-    "APIConnectionError",
-}
 _NOT_ALLOWED = (401, 402, 403, 407)
 """The statuses of a bad key or an empty account. These are not the agent's mistake, so they teach no lesson."""
-_NEVER_SENT = {
-    "ConnectionRefusedError",
-    "ConnectError",
-    "ConnectTimeout",
-    "ConnectTimeoutError",
-    "PoolTimeout",
-    "ClientConnectorError",
-    "gaierror",
-}
-"""The exceptions which prove that no request was sent."""
-_WRAPPERS = {"ConnectionError", "URLError", "APIConnectionError"}
-"""The exceptions that wrap another error. Only the wrapped error tells whether the request was sent."""
-_NOT_PROCESSED = (501, 503)
-"""The server errors that mean a request was not processed. After any other, it may have had its effect."""
-_MOST_CAUSES = 50
 
 
 @dataclass(frozen=True)
@@ -159,61 +129,21 @@ def _failed(error: BaseException) -> ToolOutcome:
     """
     if isinstance(error, results.UnusableResult):
         return ToolOutcome(failure=Failure(type=type(error).__name__, message=str(error)), ran=True)
-    errors = list(islice(_with_causes(error, outermost=True), _MOST_CAUSES))
-    # A timeout that caused a failure to connect is part of that failure, and does not mean that a request was sent.
-    connecting = {id(each.__cause__) for each in errors if _is_among(each, _NEVER_SENT)}
-    network_errors = [
-        each
-        for each in errors
-        if _status(each)
-        or _is_among(each, _NEVER_SENT)
-        or (_is_among(each, _NETWORK_ERRORS) and not (isinstance(each, TimeoutError) and id(each) in connecting))
-    ]
-    unknown = any(starmap(_may_have_acted, zip_longest(network_errors, network_errors[1:])))
+    causes = network_errors.find(error)
+    unknown = network_errors.may_have_acted(causes)
     if isinstance(error, ToolError) and not unknown:
-        network_errors = []  # a ToolError overrides its causes
-    status = _status(network_errors[0]) if network_errors else None
+        causes = []  # a ToolError overrides its causes
+    status = network_errors.http_status(causes[0]) if causes else None
     if status:
         transient = status in (408, 429) or status >= 500
     else:
-        transient = bool(network_errors) or isinstance(error, TransientToolError)
+        transient = bool(causes) or isinstance(error, TransientToolError)
     advice = missing_variable_advice(error)
     avoidable = not (transient or advice or status in _NOT_ALLOWED or isinstance(error, NotAllowed))
     failure = Failure.of(error, teaches=avoidable)
     return ToolOutcome(
         failure=failure.model_copy(update={"message": failure.message + advice}), transient=transient, unknown=unknown
     )
-
-
-def _may_have_acted(error: BaseException, inner: BaseException | None) -> bool:
-    """Return whether a request may have had its effect despite an error. `inner` is the next error in its chain."""
-    if status := _status(error):
-        return status >= 500 and status not in _NOT_PROCESSED
-    return not _is_among(inner if inner and type(error).__name__ in _WRAPPERS else error, _NEVER_SENT)
-
-
-def _is_among(error: BaseException, names: set[str]) -> bool:
-    return any(kind.__name__ in names for kind in type(error).__mro__)
-
-
-def _with_causes(error: BaseException, *, outermost: bool = False) -> Iterator[BaseException]:
-    """Yield an exception and its causes, because libraries wrap a broken connection in their own exceptions.
-
-    A tool's own `from None` is ignored, because hiding the cause does not undo a request.
-    """
-    yield error
-    cause = error.__cause__ or (error.__context__ if outermost or not error.__suppress_context__ else None)
-    for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [cause]):
-        yield from _with_causes(inner)
-
-
-def _status(error: BaseException) -> int | None:
-    """Return an exception's HTTP status if it is 300 or more.
-
-    A response that broke off midway carries a success status, which says nothing about the error.
-    """
-    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
-    return status if isinstance(status, int) and status >= 300 else None
 
 
 async def needs_approval(tool: AnyTool, keywords: dict[str, Any]) -> bool:
