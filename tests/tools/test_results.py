@@ -9,8 +9,10 @@ import itertools
 import json
 import sqlite3
 import threading
+from collections.abc import Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import httpx2
@@ -42,6 +44,25 @@ class Plain:
         self.x, self._key = Point(1), "hidden"
 
 
+class Account:
+    def __init__(self):
+        self.password = "hunter2"
+
+    def __repr__(self):
+        return "Account(ann)"
+
+
+@dataclass
+class Login:
+    user: str
+    password: str = field(default="hunter2", repr=False)
+
+
+class Page(BaseModel, frozen=True):
+    rows: Iterable[int]
+    more: Any = None
+
+
 class Colour(enum.Enum):
     RED = "red"
 
@@ -51,7 +72,9 @@ class Colour(enum.Enum):
     [
         (Point({1}), {"x": [1]}),
         (Model(x=numpy.array([1, 2])), {"x": [1, 2]}),
-        (Plain(), {"x": {"x": 1}}),
+        ([Account(), Login("ann")], ["Account(ann)", {"user": "ann"}]),
+        (SimpleNamespace(x=Point(1), _key="hidden"), {"x": {"x": 1}}),
+        (Page(rows=iter([1, 2]), more=[Point(iter("a"))]), {"rows": [1, 2], "more": [{"x": ["a"]}]}),
         ([b"abc", decimal.Decimal("1.10"), Colour.RED, range(2)], ["abc", "1.10", "red", [0, 1]]),
         ({"a": 1}.items(), [["a", 1]]),
         ({numpy.int64(1): 0, datetime.date(2026, 1, 2): 0}, {"1": 0, "2026-01-02": 0}),
@@ -81,7 +104,18 @@ def circular():
 
 
 @pytest.mark.parametrize(
-    "make", [object, circular, lambda: b"\xff", lambda: {1: "a", "1": "b"}, lambda: httpx2.BasicAuth, httpx2.Client]
+    "make",
+    [
+        object,
+        Plain,
+        lambda: Model(x=Plain()),
+        lambda: Model(x=circular()),
+        circular,
+        lambda: b"\xff",
+        lambda: {1: "a", "1": "b"},
+        lambda: httpx2.BasicAuth,
+        httpx2.Client,
+    ],
 )
 async def test_a_result_with_no_faithful_form_is_an_error_of_a_tool_that_ran(make):
     outcome = await called(lambda: make())
@@ -120,7 +154,17 @@ def doubled():
 
 
 @pytest.mark.parametrize(
-    "function", [endless, doubled, lambda: {"rows": itertools.count()}, lambda: numpy.broadcast_to(0, (10**9, 10**9))]
+    "function",
+    [
+        endless,
+        doubled,
+        lambda: Page(rows=itertools.count()),
+        lambda: Model(x={"a": [Point(itertools.repeat(None))]}),
+        lambda: Model(x=doubled()),
+        lambda: Model(x=range(10**12)),
+        lambda: {"rows": itertools.count()},
+        lambda: numpy.broadcast_to(0, (10**9, 10**9)),
+    ],
 )
 async def test_a_result_without_end_stops_at_the_limit(function, monkeypatch):
     monkeypatch.setattr(limits, "RESULT", 10_000)

@@ -5,6 +5,7 @@ Serializing may run the tool's code, such as a generator's body, so it may block
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import io
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from hardwon import limits
@@ -141,10 +143,7 @@ class JsonWriter:
 
     def _put(self, text: str) -> None:
         self._size += self._text.write(text)
-        if self._size > limits.RESULT:
-            raise ResultTooLarge
-        if self._abandoned.is_set():
-            raise UnusableResult("Nobody waits for the result any more.")
+        _check_progress(self._size, self._abandoned)
 
     def _value(self, value: Any, depth: int) -> None:
         if isinstance(value, str):
@@ -161,6 +160,8 @@ class JsonWriter:
             self._object(list(value.items()), depth - 1)  # a copy, as another call may be changing it
         elif isinstance(value, list | tuple | Iterator):
             self._array(value, depth - 1)
+        elif hasattr(type(value), "__pydantic_serializer__"):
+            self._value(_ModelDumper(self._abandoned).dump(value), depth - 1)
         else:
             self._value(_simplified(value), depth - 1)
 
@@ -185,6 +186,72 @@ class JsonWriter:
         self._put("}")
 
 
+class _ModelDumper:
+    """Lets Pydantic serialize a model, while keeping the iterators inside the model to the size limit.
+
+    Pydantic reads an iterator to its end in one call, so each is replaced, in a copy, by a generator that counts.
+    """
+
+    def __init__(self, abandoned: threading.Event) -> None:
+        self._abandoned = abandoned
+        self._size = 0
+
+    def dump(self, model: Any) -> Any:
+        try:
+            return to_jsonable_python(self._limited(model), fallback=lambda value: self._limited(_converted(value)))
+        except PydanticSerializationError:
+            self._count(0)  # Pydantic may have wrapped the error that a limit raised
+            raise
+
+    def _limited(self, value: Any) -> Any:
+        """Return a value with every iterator in it limited. A value that holds no iterator is not copied."""
+        self._count(len(value) if isinstance(value, str | bytes) else 1)
+        if isinstance(value, Iterator):
+            return self._items(value)
+        if isinstance(value, list | tuple):
+            if changed := self._changes(enumerate(value)):
+                items = [changed.get(index, item) for index, item in enumerate(value)]
+                return items if isinstance(value, list) else tuple(items)
+        elif isinstance(value, dict):
+            if changed := self._changes(list(value.items())):
+                return value | changed
+        elif changed := self._changes(_fields(value)):
+            value = copy.copy(value)
+            for name, part in changed.items():
+                object.__setattr__(value, name, part)  # the model may be frozen
+        return value
+
+    def _changes(self, parts: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+        return {key: limited for key, part in parts if (limited := self._limited(part)) is not part}
+
+    def _items(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        for item in iterator:
+            self._count(len(repr(item)) if isinstance(item, int | float) else 1)
+            yield self._limited(item)
+
+    def _count(self, characters: int) -> None:
+        self._size += characters
+        _check_progress(self._size, self._abandoned)
+
+
+def _fields(value: Any) -> list[tuple[str, Any]]:
+    """Return the names and values of the fields that Pydantic writes for a model or a dataclass."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    if not isinstance(value, BaseModel):
+        return []
+    excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+    fields = [(name, part) for name, part in vars(value).items() if name not in excluded]
+    return [*fields, ("__pydantic_extra__", value.model_extra)] if value.model_extra else fields
+
+
+def _check_progress(size: int, abandoned: threading.Event) -> None:
+    if size > limits.RESULT:
+        raise ResultTooLarge
+    if abandoned.is_set():
+        raise UnusableResult("Nobody waits for the result any more.")
+
+
 def _key_text(key: Any) -> str:
     plain = _converted(key) if _package(key) in ("numpy", "pandas") else key
     return str(next(iter(to_jsonable_python({plain: 0}, fallback=_converted))))
@@ -192,10 +259,8 @@ def _key_text(key: Any) -> str:
 
 def _simplified(value: Any) -> Any:
     """Convert a value by one step towards JSON. The caller repeats this until the value is plain."""
-    if hasattr(type(value), "__pydantic_serializer__"):
-        return to_jsonable_python(value, fallback=_converted)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
@@ -227,13 +292,13 @@ def _converted(value: Any) -> Any:
         return iter(value)
     if export := next((name for name in _EXPORTS if hasattr(type(value), name)), None):
         return getattr(value, export)()
-    if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
+    if _defines(value, "__str__"):
         return str(value)
-    # The attributes of a library's object, such as a client or a response, are not used: they may hold API keys.
-    if (isinstance(value, SimpleNamespace) or not _is_from_library(value)) and (
-        attributes := _public_attributes(value)
-    ):
-        return attributes
+    if isinstance(value, SimpleNamespace):
+        return {name: part for name, part in vars(value).items() if not name.startswith("_")}
+    # Attributes are never read, because they may hold a key. Nor is a library's `__repr__`, which rarely has the data.
+    if _defines(value, "__repr__") and not _is_from_library(value):
+        return repr(value)
     raise ValueError(f"{type(value).__name__} has no JSON form. Return text, a dict, a dataclass or a Pydantic model.")
 
 
@@ -273,6 +338,6 @@ def _is_from_library(value: Any) -> bool:
     return _package(value) in sys.stdlib_module_names or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
 
 
-def _public_attributes(value: Any) -> dict[str, Any]:
-    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-    return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
+def _defines(value: Any, method: str) -> bool:
+    """Return whether a value's class has a method of its own, in place of the one from `object`."""
+    return any(method in vars(kind) for kind in type(value).__mro__[:-1])
