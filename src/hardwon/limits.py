@@ -18,7 +18,6 @@ CHAIN_FILE = 1_000_000
 CHAIN_TEXT = 4_000_000
 """In a chain and the chains written within it, with YAML's aliases expanded. So are the next three."""
 CHAIN_VALUES = 200_000
-CHAIN_NESTING = 100
 CHAIN_STEPS = 2000
 TEMPLATE_CODE = 20_000
 """What stands within a template's tags, as opposed to the text around them."""

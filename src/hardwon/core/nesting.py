@@ -8,16 +8,14 @@ from hardwon.errors import UsageError
 from hardwon.util.text import shorten
 
 DEEPEST = 100
+TOO_DEEP = f"is nested more than {DEEPEST} levels deep. Flatten it, or give the deep part as text."
 
 
 def refuse_deep(given: object) -> None:
     """Raise UsageError if any field of an input is nested past the limit, or holds itself."""
     for name, value in given.items() if isinstance(given, Mapping) else [("it", given)]:
         if is_too_deep(value):
-            raise UsageError(
-                f"input: {shorten(str(name), 60)} is nested more than {DEEPEST} levels deep. "
-                "Flatten it, or give the deep part as text."
-            )
+            raise UsageError(f"input: {shorten(str(name), 60)} {TOO_DEEP}")
 
 
 def is_too_deep(value: object) -> bool:
