@@ -71,6 +71,13 @@ def test_data_in_a_chain_file_is_typed_as_json_and_loses_nothing(tmp_path):
         "prompt: Order # {{ request }}",
         "prompt: #{{ request }} is late",
         "check: Is it about #12?",
+        "prompt: Use ## Summary as the heading",
+        "prompt: Close ticket # 12 today",
+        "prompt: Make a title with a # in front",
+        "prompt: Tag the post with\n      #launch and #news",
+        "output_schema: {enum: [bug #1\n      ]}",
+        "output_schema: {const: Rank #1\n      }",
+        "for_each: [bug # 1\n      ]",
     ],
 )
 def test_text_that_a_hash_would_cut_is_refused(tmp_path, line):
@@ -79,9 +86,31 @@ def test_text_that_a_hash_would_cut_is_refused(tmp_path, line):
 
 
 def test_comments_and_quoted_hashes_are_read_as_meant(tmp_path):
-    text = "steps:\n  - name: a #1\n    prompt: 'Ticket #12' #x\n    system: C# # why\n    role: Clerk  #old\n"
+    text = "steps:\n  - name: a #1\n    prompt: 'Ticket #12' #x\n    system: C#  # why\n    role: Clerk  #old\n"
     (step,) = read(tmp_path, text).steps
     assert (step.name, step.prompt, step.system, step.role) == ("a", "Ticket #12", "C#", "Clerk")
+
+
+def test_a_hash_before_the_first_line_of_a_text_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="YAML reads this #"):
+        read(tmp_path, "steps:\n  - name: a\n    prompt:\n      # Heading\n      Write it.\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "when: inputs.x #TODO drop",
+        "for_each: inputs.x #TODO drop",
+        "prompt: Say hello. # a greeting",
+        "prompt: Say hello\n    # model: other",
+        "system: # none yet",
+        "output_schema:\n      type: string #for now",
+        "tool: calculator\n    args:\n      expression: 2+2 # a sum",
+    ],
+)
+def test_a_clear_comment_is_a_comment(tmp_path, line):
+    text = f"steps:\n  - name: a\n    {line}\n"
+    assert read(tmp_path, text) == read(tmp_path, text.rpartition("#")[0])
 
 
 def test_an_empty_optional_key_counts_as_left_out(tmp_path):

@@ -9,14 +9,21 @@ from typing import Any
 import yaml
 
 from hardwon import limits
+from hardwon.core import nesting
 
 _TAG = "tag:yaml.org,2002:"
 _DATA = ("output_schema", "args", "inputs", "for_each")
-_TEXT = ("prompt", "system", "description", "check", "role", "when", "scope", "id", "title", "pattern")
-_CUT_TEXT = re.compile(r"[ \t](#[^\s#]|#[^\r\n]*\{\{)")
-"""Matches a comment whose `#` was probably meant as text, as in `ticket #12` or `order # {{ item }}`."""
+_PROSE = ("prompt", "system", "description", "check", "role", "title")
+_NAMES = ("scope", "id")
+_SCHEMA_WORDS = ("type", "format", "required", "$ref")
+"""The keys of an output schema whose values are never free text."""
+_COMMENT = re.compile(r"[ \t](#[^\r\n]*)")
+"""Matches a comment after a single space. After two spaces, a comment is always taken as one."""
+_ORDINARY_COMMENT = re.compile(r"# +[^\s\d](?!.*\{\{)(?<!\{).*")
+"""Matches `# some words`, but not `#12`, `# 12`, `## Summary` or `# {{ item }}`."""
+_COMMENT_LINE = re.compile(r"\s*\n( *)#")
 
-TOO_DEEP = f"it nests over the limit of {limits.CHAIN_NESTING} levels. Flatten it."
+TOO_DEEP = f"it {nesting.TOO_DEEP}"
 
 
 class TooLarge(Exception):
@@ -55,7 +62,7 @@ def parse(data: bytes) -> tuple[yaml.Node | None, Any]:
 def require_bounded(root: object) -> None:
     """Raise TooLarge if YAML nodes or plain data would be over a limit with every alias expanded."""
     level, values, characters = [root], 1, 0
-    for _ in range(limits.CHAIN_NESTING):
+    for _ in range(nesting.DEEPEST + 1):
         below: list[object] = []
         for value in level:
             content = value.value if isinstance(value, yaml.Node) else value
@@ -82,11 +89,13 @@ def _children(value: object) -> Sequence[object]:
     return content if isinstance(content, list | tuple) else ()
 
 
-def _read_as_typed(node: yaml.Node | None, under: str = "", key: str = "") -> None:
+def _read_as_typed(
+    node: yaml.Node | None, under: str = "", parent_key: yaml.Node | None = None, *, in_list: bool = False
+) -> None:
     """Reject what YAML would silently drop, and assign types to the scalars of free-form data.
 
-    `under` is the key of the free-form data that contains the node, such as `args`, if there is one. `key` is the
-    node's own key.
+    `under` is the key of the free-form data that contains the node, such as `args`, if there is one. `parent_key` is
+    the key of the node or, with `in_list`, of the list that holds it.
     """
     if isinstance(node, yaml.MappingNode):
         keys: set[str] = set()
@@ -97,16 +106,25 @@ def _read_as_typed(node: yaml.Node | None, under: str = "", key: str = "") -> No
                 raise Mistake(problem=f"{name.value!r} is given twice. Remove one.", problem_mark=name.start_mark)
             keys.add(name.value)
             name.tag = _TAG + "str" if under and name.tag == _TAG + "null" else name.tag
-            _read_as_typed(value, under or (name.value if name.value in _DATA else ""), name.value)
+            _read_as_typed(value, under or (name.value if name.value in _DATA else ""), name)
     elif isinstance(node, yaml.SequenceNode):
         for value in node.value:
-            _read_as_typed(value, under, key)
-    elif isinstance(node, yaml.ScalarNode) and node.style is None:
+            _read_as_typed(value, under, parent_key, in_list=True)
+    elif isinstance(node, yaml.ScalarNode) and node.style is None and parent_key:
+        key = parent_key.value
         if under:
             _type_data(node, under, key)
-        is_text = key in _TEXT or under in ("args", "inputs", "for_each")
-        if is_text and (node.tag == _TAG + "str" or not node.value):
-            _require_whole(node)
+        if _is_text(under, key, in_list) and (node.tag == _TAG + "str" or not node.value):
+            _require_whole(node, None if in_list else parent_key, is_prose=key in _PROSE)
+
+
+def _is_text(under: str, key: str, in_list: bool) -> bool:
+    """Return whether a scalar is free text, and not an expression or a keyword."""
+    if under == "output_schema":
+        return key not in _SCHEMA_WORDS
+    if under == "for_each":
+        return in_list or key != "for_each"
+    return bool(under) or key in _PROSE or key in _NAMES
 
 
 def _type_data(node: yaml.ScalarNode, under: str, key: str) -> None:
@@ -122,12 +140,29 @@ def _type_data(node: yaml.ScalarNode, under: str, key: str) -> None:
         node.tag = _TAG + "str"
 
 
-def _require_whole(node: yaml.ScalarNode) -> None:
-    """Raise Mistake if a `#` that was probably meant as text cuts an unquoted value short."""
+def _require_whole(node: yaml.ScalarNode, key: yaml.Node | None, *, is_prose: bool) -> None:
+    """Raise Mistake if a `#` that may be meant as text cuts an unquoted value short. An item of a list has no `key`."""
+    start: Any = node.start_mark
     end: Any = node.end_mark
-    if _CUT_TEXT.match(end.buffer, end.pointer):
+    comment = _COMMENT.match(end.buffer, end.pointer)
+    is_cut = comment is not None and not _is_clearly_comment(comment[1], node.value, is_prose)
+    # A comment line that is indented like a continuation of the value looks like part of the text.
+    indent = key.start_mark.column + 1 if key else start.column
+    if (line := _COMMENT_LINE.match(end.buffer, end.pointer)) and len(line[1]) >= indent and (is_prose or node.value):
+        is_cut = True
+    if key and is_prose and node.value:  # the text starts below its key, and its first line may be lost
+        before = end.buffer[key.end_mark.pointer : start.pointer]
+        is_cut = is_cut or bool(re.match(r": #|: *\r?\n\s*#", before))
+    if is_cut:
         raise Mistake(
             problem="YAML reads this # as the start of a comment, and drops the rest of the line. "
             "Put quotes around the text, or two spaces before a real comment.",
             problem_mark=end,
         )
+
+
+def _is_clearly_comment(comment: str, value: str, is_prose: bool) -> bool:
+    """Return whether `# some words` follows no text, a finished sentence, or a single word of data."""
+    if not _ORDINARY_COMMENT.fullmatch(comment):
+        return False
+    return not value or value.endswith((".", "?", "!")) or not (is_prose or " " in value)

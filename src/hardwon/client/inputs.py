@@ -65,9 +65,9 @@ def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M
         chain = files.read(Path(os.path.expanduser(chain)).absolute()).checked(known)
     if isinstance(chain, Chain):
         given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
-    files.require_bounded(given.get("chain"))
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}
     refuse_deep(given)
+    files.require_bounded(given.get("chain"))
     return validate(model, map_strings(given, well_formed), lambda _: "input")
 
 
