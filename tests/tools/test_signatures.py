@@ -7,7 +7,7 @@ import functools
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict, Unpack
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
@@ -251,3 +251,31 @@ def test_a_paused_run_of_the_first_release_finds_its_tools_unchanged():
     assert takes_same_parameters(declared, recorded)
     recorded["properties"]["description"] = {"type": "integer"}
     assert not takes_same_parameters(declared, recorded)
+
+
+def test_a_tool_keeps_the_attributes_of_its_function():
+    def find(order: str):
+        """Find an order."""
+
+    find.owner, find.check = "shop", None
+    assert (tool(find).owner, tool(find).check({"order": "7"})) == ("shop", {"order": "7"})
+
+
+def test_a_pydantic_class_is_described_by_its_own_text():
+    class Search(BaseModel):
+        query: str = Field(description="A few words.")
+
+    spec = tool(Search).spec
+    assert (spec.description, spec.parameters["properties"]["query"]["description"]) == ("Search", "A few words.")
+
+
+class Options(TypedDict):
+    limit: int
+
+
+def test_unpacked_keywords_are_refused_with_the_fix():
+    def find(**options: Unpack[Options]):
+        """Find an order."""
+
+    with pytest.raises(UsageError, match="take the TypedDict as one parameter"):
+        tool(find)

@@ -131,16 +131,29 @@ class Tool(AnyTool, Generic[P, R]):
             self.predicate = _adapt_predicate(
                 approval, [*schema.get("properties", ()), *self.context_parameters], self.name
             )
+        if not inspect.isclass(function):
+            for attribute, value in getattr(function, "__dict__", {}).items():
+                if not hasattr(self, attribute):  # the function's attributes must not replace the Tool's own
+                    setattr(self, attribute, value)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._typed(*args, **kwargs)
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        try:
+        from hardwon.isolation import pool  # imported late, to keep `import hardwon` quick
+        from hardwon.schemas import validators
+
+        def validate() -> dict[str, Any]:
             try:
                 return self._signature.validate(arguments)
             except ValidationError:
                 return self._signature.validate(coerced(dict(arguments), self.spec.parameters))
+
+        try:
+            runs_user_code = validators.has_own_validator(self._signature.core_schema, or_init=True)
+            return validators.run(validate) if runs_user_code else validate()
+        except pool.OverLimit as error:
+            problems = [f"The arguments could not be checked, as {error}"]
         except ValidationError as error:
             problems = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
         except Exception as error:  # Pydantic does not wrap most errors from the tool's own validators

@@ -72,4 +72,4 @@ def _for_pydantic(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
     elif replaced == arguments:
         return hint
     generic: Any = Union if origin is UnionType else origin
-    return generic[replaced]
+    return generic[replaced[0] if len(replaced) == 1 else replaced]

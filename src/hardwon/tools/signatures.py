@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import sys
+import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 import docstring_parser
+import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -35,7 +38,7 @@ class Signature:
         self._parameters = [each for each in _parameters(function) if as_in_0_1 or each.name not in self.fixed]
         _require_bound_and_named(self._parameters, layers)
 
-        documented = _documented(docstring(function))
+        documented = _documented(docstring(function)) | _field_descriptions(layers[-1])
         fields: dict[str, Any] = {}
         extra = None
         for parameter in self._parameters:
@@ -45,6 +48,10 @@ class Signature:
             if _mentions(hint, context_type):
                 self.context.append(parameter.name)
             elif parameter.kind is Parameter.VAR_KEYWORD:
+                if get_origin(hint) in (typing.Unpack, typing_extensions.Unpack):
+                    raise TypeError(
+                        f"**{parameter.name} is an Unpack. Name the parameters, or take the TypedDict as one parameter."
+                    )
                 extra = hint
             else:
                 fields[f"field_{len(fields)}"] = _field(parameter, hint, None if as_in_0_1 else documented)
@@ -59,6 +66,7 @@ class Signature:
                 "Give the tool any other value with functools.partial or through ToolContext."
             ) from None
         self.schema.pop("title", None)
+        self.core_schema = self._model.__pydantic_core_schema__
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return every parameter that a model may set, with defaults filled in. Raises ValueError."""
@@ -95,17 +103,28 @@ def docstring(function: Callable[..., Any]) -> str:
     For a callable object, this joins the docstrings of its class and of its `__call__`.
     """
     for layer in _layers(function):
-        if inspect.isroutine(layer) or inspect.isclass(layer) or hasattr(layer, "__wrapped__"):
+        if inspect.isclass(layer):
+            text = _class_docstring(layer)
+        elif inspect.isroutine(layer) or hasattr(layer, "__wrapped__"):
             text = inspect.getdoc(layer) or ""
         elif isinstance(layer, partial):
             text = inspect.cleandoc(layer.__doc__ or "")
         else:
-            # Python gives a dataclass with no docstring a generated one, which would reveal its fields' defaults.
-            generated = (layer.__doc__ or "").startswith(f"{type(layer).__name__}(")
-            parts = [None if generated else layer.__doc__, type(layer).__call__.__doc__]
+            parts = [_class_docstring(type(layer)), type(layer).__call__.__doc__]
             return "\n\n".join(inspect.cleandoc(part) for part in parts if part)
         if text and text != inspect.getdoc(partial):
             return text
+    return ""
+
+
+def _class_docstring(kind: type) -> str:
+    """Return the docstring of a class or its nearest base, unless that base belongs to Python or Pydantic."""
+    for base in kind.__mro__:
+        package = base.__module__.partition(".")[0]
+        # Python gives a dataclass with no docstring a generated one, which would reveal its fields' defaults.
+        generated = (base.__doc__ or "").startswith(f"{base.__name__}(")
+        if base.__doc__ and not generated and package != "pydantic" and package not in sys.stdlib_module_names:
+            return inspect.cleandoc(base.__doc__)
     return ""
 
 
@@ -175,6 +194,12 @@ def _documented(text: str) -> dict[str, str | None]:
         entries = docstring_parser.parse("\n" + text).params
         return {name.strip(" *\\"): entry.description for entry in entries for name in entry.arg_name.split(",")}
     return {}
+
+
+def _field_descriptions(function: Any) -> dict[str, str | None]:
+    """Return the descriptions of a Pydantic class's fields, which its signature leaves out."""
+    fields = getattr(function, "__pydantic_fields__", {})
+    return {field.alias or name: field.description for name, field in fields.items() if field.description}
 
 
 def _field(parameter: Parameter, hint: Any, documented: Mapping[str, str | None] | None) -> tuple[Any, FieldInfo]:
