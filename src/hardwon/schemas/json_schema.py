@@ -29,7 +29,7 @@ Those with validators of their own are also here by name, so that a run outlives
 
 def of_model(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema()
-    if _has_own_validator(model.__pydantic_core_schema__):
+    if validators.has_own_validator(model.__pydantic_core_schema__):
         schema["$comment"] = _VALIDATED + model.__name__
         _MODELS[schema["$comment"]] = model
     _MODELS[json.dumps(schema, sort_keys=True)] = model
@@ -44,16 +44,6 @@ def require_validators(given: Iterable[Schema | None]) -> None:
                 f"This process lacks the Pydantic model {comment.removeprefix(_VALIDATED)}, whose validators check "
                 "an answer. Build the same Step in a file that `tools` names, or use the script that built it."
             )
-
-
-def _has_own_validator(node: Any) -> bool:
-    if not isinstance(node, dict):
-        return isinstance(node, list | tuple) and any(map(_has_own_validator, node))
-    if str(node.get("type")).startswith("function-") and isinstance(node.get("function"), dict):
-        function = getattr(wrapped := node["function"]["function"], "func", wrapped)
-        if not str(getattr(function, "__module__", None)).startswith("pydantic"):
-            return True
-    return any(map(_has_own_validator, node.values()))
 
 
 def defects(schema: Schema) -> Iterator[str]:
