@@ -7,7 +7,8 @@ from hardwon.core.chain import Budget
 from hardwon.core.position import ROOT
 from hardwon.core.records import Failure, RunEnd, RunStart, StepBegin, StepEnd, Usage
 from hardwon.evals.trials import ran_out_of_time
-from hardwon.journal.run_tree import RunTree, StepTree
+from hardwon.journal.run_tree import RunTree, StepTree, read_tree
+from support.served import finish, served
 
 
 @pytest.mark.parametrize("of_sub_chain", [False, True])
@@ -30,3 +31,10 @@ def test_only_a_budget_of_time_counts(budget, expected, of_sub_chain):
     begin = StepBegin.model_construct(time=1000, step=Step(name="outer", chain="inner"))
     steps = [StepTree(ROOT.step(0), begin, StepEnd.model_construct(**ending))]
     assert ran_out_of_time(RunTree(start, RunEnd.model_construct(**ending), steps)) is expected
+
+
+async def test_a_real_run_that_used_its_time_is_recognized(project):
+    waits = Chain(steps=[Step(name="waits", approval=True)])
+    async with served(project) as client:
+        result = await finish(client, chain=waits, budget={"time": "1s", "tokens": 1000})
+        assert ran_out_of_time(await read_tree(client.journal.run(result.id)))
