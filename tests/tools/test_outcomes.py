@@ -9,7 +9,6 @@ import subprocess
 import threading
 import urllib.request
 
-import botocore.exceptions
 import grpc
 import httpx2
 import neo4j.exceptions
@@ -38,7 +37,7 @@ def after(handled, error):
 
 
 def from_aws(status):
-    return botocore.exceptions.ClientError({"ResponseMetadata": {"HTTPStatusCode": status}}, "SendMessage")
+    return from_library("botocore.exceptions.ClientError", response={"ResponseMetadata": {"HTTPStatusCode": status}})
 
 
 def from_grpc(code):
@@ -80,9 +79,8 @@ def from_library(name, *args, **attributes):
         (ValueError("No such order."), False, False),
         (from_aws(500), True, True),
         (from_aws(400), False, False),
-        (botocore.exceptions.ReadTimeoutError(endpoint_url="sqs"), True, True),
-        (botocore.exceptions.ConnectionClosedError(endpoint_url="sqs"), True, True),
-        (botocore.exceptions.EndpointConnectionError(endpoint_url="sqs"), True, False),
+        (from_library("botocore.exceptions.HTTPClientError"), True, True),
+        (from_library("botocore.exceptions.EndpointConnectionError"), True, False),
         (from_library("shop.ApiError", status_code=502), True, True),
         (from_library("shop.ApiError", code=500), True, True),
         (from_library("shop.DuplicateKey", code=11000), False, False),
