@@ -1,7 +1,11 @@
-"""Writing a tool's result as text and JSON. This runs the tool's code, such as a generator's body, and may block."""
+"""Serializes a tool's result as text and as JSON.
+
+Serializing may run the tool's code, such as a generator's body, so it may block.
+"""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import io
 import json
@@ -14,14 +18,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from hardwon import limits
 from hardwon.tools.definition import Described
 
 _DEEPEST = 200
+_LITERALS = {None: "null", True: "true", False: "false"}
 _EXPORTS = ("to_dicts", "to_pylist", "tolist", "to_list", "to_dict")
-"""The methods by which tables, arrays and the objects of API libraries give their data."""
+"""The methods through which tables, arrays and the objects of API libraries export their data."""
 
 
 class UnusableResult(Exception):
@@ -29,7 +35,7 @@ class UnusableResult(Exception):
 
 
 class BadResult(UnusableResult):
-    pass
+    """The result cannot be written as JSON."""
 
 
 class ResultTooLarge(UnusableResult):
@@ -41,14 +47,16 @@ class ResultTooLarge(UnusableResult):
 
 @dataclasses.dataclass(frozen=True)
 class Written:
+    """A serialized tool result."""
+
     output: str
-    """What a model reads."""
+    """The text that the model reads."""
     value: str | None
     """The result as JSON, unless it is plain text."""
 
 
 def write(result: Any, abandoned: threading.Event) -> Written:
-    """Raises UnusableResult, or what a generator's body raises."""
+    """Serialize a tool's result. Raises UnusableResult, or whatever a generator's body raises."""
     if isinstance(result, Generator):
         return _write_generator(result, abandoned)
     if isinstance(result, Described):
@@ -80,7 +88,7 @@ def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.
 
 
 def _write_described(result: Described, abandoned: threading.Event) -> Written:
-    """A model gets the texts, followed by the value unless they already hold it."""
+    """Serialize a result for a model as its texts, followed by its value unless the texts already hold the value."""
     value, texts = result.value, list(result.texts)
     written, parsed = write(value, abandoned), [_parsed(text) for text in texts]
     repeated = value in (texts, parsed, *texts, *parsed) or {"result": value} in parsed
@@ -104,7 +112,8 @@ def _within_limit(text: str) -> str:
 class JsonWriter:
     """Writes values as JSON, with commas between them, until the size limit is reached or the call is abandoned.
 
-    Pydantic and `json` would take a whole value in one call, which holds the interpreter's lock and cannot be stopped.
+    Pydantic and `json` serialize a whole value in one call, which holds the interpreter's lock and cannot be
+    interrupted.
     """
 
     def __init__(self, abandoned: threading.Event) -> None:
@@ -134,16 +143,13 @@ class JsonWriter:
 
     def _put(self, text: str) -> None:
         self._size += self._text.write(text)
-        if self._size > limits.RESULT:
-            raise ResultTooLarge
-        if self._abandoned.is_set():
-            raise UnusableResult("Nobody waits for the result any more.")
+        _check_progress(self._size, self._abandoned)
 
     def _value(self, value: Any, depth: int) -> None:
         if isinstance(value, str):
             self._put(encode_basestring(_within_limit(value)))
         elif value is None or isinstance(value, bool):
-            self._put("null" if value is None else "true" if value else "false")
+            self._put(_LITERALS[value])
         elif isinstance(value, int):
             self._put(int.__repr__(value))
         elif isinstance(value, float):
@@ -154,6 +160,8 @@ class JsonWriter:
             self._object(list(value.items()), depth - 1)  # a copy, as another call may be changing it
         elif isinstance(value, list | tuple | Iterator):
             self._array(value, depth - 1)
+        elif hasattr(type(value), "__pydantic_serializer__"):
+            self._value(_ModelDumper(self._abandoned).dump(value), depth - 1)
         else:
             self._value(_simplified(value), depth - 1)
 
@@ -169,7 +177,7 @@ class JsonWriter:
         names: set[str] = set()
         self._put("{")
         for key, item in pairs:
-            name = key if isinstance(key, str) else _name(key)
+            name = key if isinstance(key, str) else _key_text(key)
             if name in names:
                 raise ValueError(f"two of its keys are both written {name!r}.")
             self._put(f"{', ' if names else ''}{encode_basestring(name)}: ")
@@ -178,17 +186,81 @@ class JsonWriter:
         self._put("}")
 
 
-def _name(key: Any) -> str:
+class _ModelDumper:
+    """Lets Pydantic serialize a model, while keeping the iterators inside the model to the size limit.
+
+    Pydantic reads an iterator to its end in one call, so each is replaced, in a copy, by a generator that counts.
+    """
+
+    def __init__(self, abandoned: threading.Event) -> None:
+        self._abandoned = abandoned
+        self._size = 0
+
+    def dump(self, model: Any) -> Any:
+        try:
+            return to_jsonable_python(self._limited(model), fallback=lambda value: self._limited(_converted(value)))
+        except PydanticSerializationError:
+            self._count(0)  # Pydantic may have wrapped the error that a limit raised
+            raise
+
+    def _limited(self, value: Any) -> Any:
+        """Return a value with every iterator in it limited. A value that holds no iterator is not copied."""
+        self._count(len(value) if isinstance(value, str | bytes) else 1)
+        if isinstance(value, Iterator):
+            return self._items(value)
+        if isinstance(value, list | tuple):
+            if changed := self._changes(enumerate(value)):
+                items = [changed.get(index, item) for index, item in enumerate(value)]
+                return items if isinstance(value, list) else tuple(items)
+        elif isinstance(value, dict):
+            if changed := self._changes(list(value.items())):
+                return value | changed
+        elif changed := self._changes(_fields(value)):
+            value = copy.copy(value)
+            for name, part in changed.items():
+                object.__setattr__(value, name, part)  # the model may be frozen
+        return value
+
+    def _changes(self, parts: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+        return {key: limited for key, part in parts if (limited := self._limited(part)) is not part}
+
+    def _items(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        for item in iterator:
+            self._count(len(repr(item)) if isinstance(item, int | float) else 1)
+            yield self._limited(item)
+
+    def _count(self, characters: int) -> None:
+        self._size += characters
+        _check_progress(self._size, self._abandoned)
+
+
+def _fields(value: Any) -> list[tuple[str, Any]]:
+    """Return the names and values of the fields that Pydantic writes for a model or a dataclass."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    if not isinstance(value, BaseModel):
+        return []
+    excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+    fields = [(name, part) for name, part in vars(value).items() if name not in excluded]
+    return [*fields, ("__pydantic_extra__", value.model_extra)] if value.model_extra else fields
+
+
+def _check_progress(size: int, abandoned: threading.Event) -> None:
+    if size > limits.RESULT:
+        raise ResultTooLarge
+    if abandoned.is_set():
+        raise UnusableResult("Nobody waits for the result any more.")
+
+
+def _key_text(key: Any) -> str:
     plain = _converted(key) if _package(key) in ("numpy", "pandas") else key
     return str(next(iter(to_jsonable_python({plain: 0}, fallback=_converted))))
 
 
 def _simplified(value: Any) -> Any:
-    """Return a value that is one step nearer to JSON."""
-    if hasattr(type(value), "__pydantic_serializer__"):
-        return to_jsonable_python(value, fallback=_converted)
+    """Convert a value by one step towards JSON. The caller repeats this until the value is plain."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
@@ -214,17 +286,19 @@ def _converted(value: Any) -> Any:
             return None
         if hasattr(value, "isoformat"):
             return value.isoformat()
-    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(value, "keys")):  # as a database's row
+    if isinstance(value, Mapping) or (isinstance(value, Sequence) and hasattr(value, "keys")):  # such as a database row
         return dict(value)
     if isinstance(value, Sequence | Set | ValuesView):
         return iter(value)
     if export := next((name for name in _EXPORTS if hasattr(type(value), name)), None):
         return getattr(value, export)()
-    if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
+    if _defines(value, "__str__"):
         return str(value)
-    # The attributes of a library's object, such as a client or a response, may hold keys.
-    if (isinstance(value, SimpleNamespace) or not _is_from_library(value)) and (attributes := _public(value)):
-        return attributes
+    if isinstance(value, SimpleNamespace):
+        return {name: part for name, part in vars(value).items() if not name.startswith("_")}
+    # Attributes are never read, because they may hold a key. Nor is a library's `__repr__`, which rarely has the data.
+    if _defines(value, "__repr__") and not _is_from_library(value):
+        return repr(value)
     raise ValueError(f"{type(value).__name__} has no JSON form. Return text, a dict, a dataclass or a Pydantic model.")
 
 
@@ -238,7 +312,10 @@ def _from_numpy(value: Any) -> Any:
 
 
 def _from_pandas(table: Any, pandas: Any) -> Any:
-    """A frame is a list of rows, and a series a list or a mapping. Labels are kept unless they only count the rows."""
+    """Convert a DataFrame to a list of rows, and a Series to a list or a mapping.
+
+    The index is kept unless it only numbers the rows.
+    """
     index = table.index
     numbered = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
     if isinstance(table, pandas.Series):
@@ -261,6 +338,6 @@ def _is_from_library(value: Any) -> bool:
     return _package(value) in sys.stdlib_module_names or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
 
 
-def _public(value: Any) -> dict[str, Any]:
-    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-    return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
+def _defines(value: Any, method: str) -> bool:
+    """Return whether a value's class has a method of its own, in place of the one from `object`."""
+    return any(method in vars(kind) for kind in type(value).__mro__[:-1])
