@@ -53,9 +53,9 @@ class Account:
 
 
 @dataclass
-class Login:
-    user: str
-    password: str = field(default="hunter2", repr=False)
+class Letter:
+    to: str
+    body: str = field(default="Dear Ann", repr=False)
 
 
 class Page(BaseModel, frozen=True):
@@ -72,7 +72,7 @@ class Colour(enum.Enum):
     [
         (Point({1}), {"x": [1]}),
         (Model(x=numpy.array([1, 2])), {"x": [1, 2]}),
-        ([Account(), Login("ann")], ["Account(ann)", {"user": "ann"}]),
+        ([Account(), Letter("ann")], ["Account(ann)", {"to": "ann", "body": "Dear Ann"}]),
         (SimpleNamespace(x=Point(1), _key="hidden"), {"x": {"x": 1}}),
         (Page(rows=iter([1, 2]), more=[Point(iter("a"))]), {"rows": [1, 2], "more": [{"x": ["a"]}]}),
         ([b"abc", decimal.Decimal("1.10"), Colour.RED, range(2)], ["abc", "1.10", "red", [0, 1]]),

@@ -260,7 +260,7 @@ def _key_text(key: Any) -> str:
 def _simplified(value: Any) -> Any:
     """Convert a value by one step towards JSON. The caller repeats this until the value is plain."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
