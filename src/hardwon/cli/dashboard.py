@@ -1,17 +1,34 @@
-"""ui."""
+"""The `ui` command, which serves the dashboard."""
 
 from __future__ import annotations
 
+from typing import Annotated
+
+from typer import Option
+
 from hardwon.cli.output import note, reserve_stdout, say
-from hardwon.cli.session import open_services, wait_for
 from hardwon.errors import UsageError
-from hardwon.ui import run_search, server
-from hardwon.ui.app import create_app
-from hardwon.ui.guard import TOKEN_VARIABLE, choose_token
-from hardwon.ui.site import Site
 
 
-def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
+def ui(
+    port: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=65535, help="0 takes any free port.  [default: 8321, or any if that is taken]"),
+    ] = None,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, visitors need a token.")
+    ] = "127.0.0.1",
+    temporal_ui: Annotated[
+        str | None, Option(metavar="URL", help="Temporal's web UI, if Temporal is not the local one.")
+    ] = None,
+) -> None:
+    """Serve the dashboard."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.ui import run_search, server
+    from hardwon.ui.app import create_app
+    from hardwon.ui.guard import TOKEN_VARIABLE, choose_token
+    from hardwon.ui.site import Site
+
     services = open_services()
     if temporal_ui and not temporal_ui.startswith(("http://", "https://")):
         raise UsageError("--temporal-ui takes an address that starts with http:// or https://.")
@@ -30,8 +47,8 @@ def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
         reserve_stdout()
         await server.serve(app, listener)
 
-    def farewell() -> str:
-        paused = [execution for site in sites for execution in site.steering.serving()]
+    def interrupt_message() -> str:
+        paused = [execution for site in sites for execution in site.actions.serving()]
         return "\n".join(["Stopped.", *(f"Paused. Go on with: hardwon resume {execution}" for execution in paused)])
 
-    wait_for(work(), farewell=farewell)
+    wait_for(work(), interrupt_message=interrupt_message)

@@ -1,38 +1,89 @@
-"""eval, evals and cases."""
+"""The `eval`, `evals` and `cases` commands."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Annotated, Any, cast
 
-from hardwon.cli import eval_tables
+from typer import Argument, Option
+
+from hardwon.cli.options import (
+    AnyScope,
+    Json,
+    Meta,
+    Since,
+    moment,
+    pairs,
+)
 from hardwon.cli.output import note, reserve_stdout, say, say_json
-from hardwon.cli.session import open_services, wait_for, with_client
 from hardwon.errors import UsageError
-from hardwon.evals import cancellation, export
-from hardwon.evals.design import EvalOptions
-from hardwon.evals.progress import Progress
-from hardwon.evals.report import read_report, summaries
-from hardwon.evals.runner import Evaluation
-from hardwon.journal.locks import RunLocks
 from hardwon.util.formatting import count
-from hardwon.views.listing import Filters
-from hardwon.worker.services import Services
 
-AGAIN = "run the same `hardwon eval` command again to go on."
+_HOW_TO_GO_ON = "run the same `hardwon eval` command again to go on."
 
 
 def evaluate(
-    file: str,
-    options: Mapping[str, Any],
-    fresh: bool,
-    min_pass: float | None,
-    max_regressions: int | None,
-    as_json: bool,
-) -> NoReturn:
+    file: Annotated[str, Argument(metavar="FILE", help="Cases as JSON Lines or CSV, with `request` and `expected`.")],
+    chain: Annotated[
+        list[str] | None, Option(metavar="NAME|FILE", help="Repeat it to compare chains with the first.")
+    ] = None,
+    model: Annotated[list[str] | None, Option(metavar="NAME", help="Repeat it to compare models likewise.")] = None,
+    scorer: Annotated[
+        str, Option(metavar="NAME", help="exact, number, contains, completes, or FILE.py:FUNCTION.")
+    ] = "exact",
+    request_column: Annotated[str | None, Option(metavar="NAME", help="The field that holds the request.")] = None,
+    expected_column: Annotated[str | None, Option(metavar="NAME", help="The one with the right answer.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Take only the first N cases.")] = None,
+    concurrency: Annotated[
+        int | None, Option(metavar="N", help="Runs at a time.  [default: 4, or 1 with the local model]")
+    ] = None,
+    min_pass: Annotated[float | None, Option(metavar="SHARE", help="Exit with 1 below this rate, such as 0.8.")] = None,
+    max_regressions: Annotated[int | None, Option(metavar="N", min=0, help="Exit with 1 above this many.")] = None,
+    protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
+    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="For the cases that name no scope.")] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="K=V", help="An input for every case. May be repeated.")
+    ] = None,
+    budget: Annotated[
+        list[str] | None, Option(metavar="K=V", help="For each run: tokens=N, cost=DOLLARS or time=10m.")
+    ] = None,
+    no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
+    learn: Annotated[bool, Option("--learn", help="Let later runs learn from these.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Let cases from `hardwon cases` repeat their side effects.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Cancel a paused eval of this command, and start over.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score chains or models on a data set, and compare them.
+
+    If it is stopped, the same command goes on with it.
+    """
+    from hardwon.cli import eval_text
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.evals.design import EvalOptions
+    from hardwon.evals.progress import Progress
+    from hardwon.evals.runner import Evaluation
+    from hardwon.worker.services import Services
+
+    options: dict[str, Any] = {
+        "chains": chain or [],
+        "models": model or [],
+        "scorer": scorer,
+        "request_column": request_column,
+        "expected_column": expected_column,
+        "limit": limit,
+        "concurrency": concurrency,
+        "protocol": protocol,
+        "max_turns": max_turns,
+        "scope": scope,
+        "inputs": pairs("--input", inputs),
+        "budget": pairs("--budget", budget),
+        "lessons": not no_lessons,
+        "learn": learn,
+        "repeat": yes,
+    }
     if min_pass is not None and not 0 <= min_pass <= 1:
         raise UsageError(f"--min-pass takes a share from 0 to 1, such as 0.8, not {min_pass:g}.")
     if max_regressions is not None and len(options["chains"]) < 2 and len(options["models"]) < 2:
@@ -40,37 +91,63 @@ def evaluate(
     reserve_stdout()
     with Progress() as progress:
 
-        def farewell() -> str | None:
+        def interrupt_message() -> str | None:
             progress.close()
-            return evaluation.serving and f"{evaluation.serving} is paused: {AGAIN}"
+            return evaluation.serving and f"{evaluation.serving} is paused: {_HOW_TO_GO_ON}"
 
-        evaluation = Evaluation(Services(open_services().settings, progress.note), AGAIN, progress.show)
-        report = wait_for(evaluation.run(file, cast(EvalOptions, options), fresh=fresh), farewell=farewell)
+        evaluation = Evaluation(Services(open_services().settings, progress.note), _HOW_TO_GO_ON, progress.show)
+        report = wait_for(
+            evaluation.run(file, cast(EvalOptions, options), fresh=fresh), interrupt_message=interrupt_message
+        )
     problems = report.problems(min_pass=min_pass, max_regressions=max_regressions)
-    say_json(report.to_dict() | {"problems": problems}) if as_json else say(eval_tables.report(report))
+    if as_json:
+        say_json(report.to_dict() | {"problems": problems})
+    else:
+        say(eval_text.report(report))
     for problem in problems:
         note(problem)
     sys.exit(bool(problems))
 
 
-def show(id: str | None, limit: int, as_json: bool) -> None:
+def list_evals(
+    id: Annotated[str | None, Argument(metavar="[ID]", help="An eval whose report is printed.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, help="The most evals to list.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List evals, or print the report of one."""
+    from hardwon.cli import eval_text
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.evals.report import read_report, summaries
+    from hardwon.journal.locks import RunLocks
+
     services = open_services()
     journal, locks = services.open_journal(), RunLocks(services.settings)
     if id:
         report = wait_for(read_report(journal, locks, id))
-        return say_json(report.to_dict()) if as_json else say(eval_tables.report(report))
+        return say_json(report.to_dict()) if as_json else say(eval_text.report(report))
     found = wait_for(summaries(journal, locks, limit))
     if as_json:
         return say_json([asdict(summary) for summary in found])
-    return say(eval_tables.listing(found)) if found else note("There is no eval yet. Start one with `hardwon eval`.")
+    return say(eval_text.listing(found)) if found else note("There is no eval yet. Start one with `hardwon eval`.")
 
 
-def cancel(id: str, as_json: bool) -> None:
-    with_client(open_services(), lambda client: cancellation.cancel(client, id))
-    say_json({"id": id, "status": "cancelled"}) if as_json else say(f"{id} cancelled")
+def cases(
+    runs: Annotated[list[str] | None, Argument(metavar="[ID]...", help="These runs, in place of the filters.")] = None,
+    status: Annotated[str, Option(metavar="NAME", help="Only runs with this status.")] = "failed",
+    chain: Annotated[str | None, Option(metavar="NAME", help="Only runs of this chain.")] = None,
+    scope: AnyScope = None,
+    since: Since = None,
+    meta: Meta = None,
+    limit: Annotated[int, Option(metavar="N", help="The most cases, newest first.")] = 1000,
+    format: Annotated[str | None, Option(metavar="jsonl|csv", help="By default, as --output ends, or jsonl.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="A new file to write.")] = None,
+) -> None:
+    """Export failed runs as cases for `hardwon eval`."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.evals import export
+    from hardwon.views.listing import Filters
 
-
-def cases(runs: Sequence[str], filters: Filters, chain: str | None, format: str | None, output: Path | None) -> None:
+    filters = Filters(status, scope, moment(since), pairs("--meta", meta), limit)
     format = format or ("csv" if output and output.suffix.lower() == ".csv" else "jsonl")
     if format not in ("jsonl", "csv"):
         raise UsageError(f"The format cannot be {format!r}. Use jsonl or csv.")
@@ -86,7 +163,7 @@ def cases(runs: Sequence[str], filters: Filters, chain: str | None, format: str 
         say(text.removeprefix("\ufeff").rstrip())
     else:
         sys.stdout.buffer.write(text.encode())
-    more = " That is --limit, so there may be more." * (not runs and len(rows) == filters.limit)
+    more = " That is --limit, so there may be more." if not runs and len(rows) == limit else ""
     return note(f"{count(len(rows), 'case')}.{more} Fill in `expected`, or evaluate with --scorer completes.")
 
 

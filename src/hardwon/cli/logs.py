@@ -1,4 +1,4 @@
-"""Log lines: scrubbed of keys, safe for a terminal, and for a worker marked with their run."""
+"""Sets up logging. Log lines have keys removed and control characters escaped, and a worker's lines name their run."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ Style = Literal["plain", "text", "json"]
 
 
 def set_up(scrub: Scrubber, style: Style) -> None:
-    """`plain` is for commands that a person watches."""
+    """Send logs to stderr. The "plain" style is for commands that a person watches, and the others are for workers."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(scrub, style))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("hardwon").setLevel(logging.WARNING if style == "plain" else logging.INFO)
-    # Retries and outages are reported in our own words, not as these libraries' stack traces.
+    # hardwon reports retries and outages itself, so these libraries' stack traces for them are silenced.
     for library in ("neo4j", "temporalio.activity", "opentelemetry.exporter"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     quiet = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")))
@@ -42,10 +42,10 @@ class _Formatter(logging.Formatter):
         if self._layout == "plain":
             return printable(message)
         if self._layout == "text":
-            # Indented, so that no text from a run can pass for a line of its own.
+            # Further lines are indented, so that text from a run cannot look like a log line of its own.
             parts = [iso(record.created), record.levelname, execution, printable(message).replace("\n", "\n    ")]
             return " ".join(filter(None, parts))
         line = {"time": iso(record.created), "level": record.levelname, "logger": record.name, "message": message}
-        return json.dumps(
-            line | ({"execution_id": execution, "trace_id": f"{trace_id(execution):032x}"} if execution else {})
-        )
+        if execution:
+            line |= {"execution_id": execution, "trace_id": f"{trace_id(execution):032x}"}
+        return json.dumps(line)

@@ -1,4 +1,4 @@
-"""The entry point of the command line."""
+"""The entry point of the `hardwon` command, with the table of its commands."""
 
 from __future__ import annotations
 
@@ -7,14 +7,27 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from hardwon.cli import children
-from hardwon.cli.commands import debugging, evaluating, reading, running, setup
+from hardwon.cli import (
+    approvals,
+    child_processes,
+    dashboard,
+    diff,
+    erase,
+    evals,
+    lessons,
+    list_runs,
+    project,
+    runs,
+    show,
+    stack,
+)
 from hardwon.cli.output import note, say
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 
@@ -43,8 +56,38 @@ def _options(
     pass
 
 
-for group in (running, reading, debugging, evaluating, setup):
-    app.registered_commands += group.app.registered_commands
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": runs.run,
+    "resume": runs.resume,
+    "cancel": runs.cancel,
+    "approve": approvals.approve,
+    "reject": approvals.reject,
+    "fork": runs.fork,
+    "worker": runs.worker,
+    "list": list_runs.list_runs,
+    "show": show.show,
+    "failures": lessons.failures,
+    "lessons": lessons.lessons,
+    "teach": lessons.teach,
+    "stats": lessons.stats,
+    "cleanup": erase.cleanup,
+    "forget": erase.forget,
+    "diff": diff.diff,
+    "ui": dashboard.ui,
+    "eval": evals.evaluate,
+    "evals": evals.list_evals,
+    "cases": evals.cases,
+    "init": project.init,
+    "check": project.check,
+    "up": stack.up,
+    "down": stack.down,
+    "status": stack.status,
+    "env": stack.env,
+}
+"""The commands, in the order that `--help` lists them. Each function's docstring is its help text."""
+
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
 
 
 def _say_if_outside_project() -> None:
@@ -55,7 +98,8 @@ def _say_if_outside_project() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # at the usual 700, a fifth of the start-up goes to collections that free nothing
+    """Run a command, and exit with 0 if it worked, 1 if it failed, or 2 for bad usage."""
+    gc.set_threshold(50_000)  # at Python's default of 700, useless collections take a fifth of the start-up time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code: object = 0
@@ -68,10 +112,12 @@ def main() -> None:
         code = 2 if isinstance(error, UsageError) else 1
     except SystemExit as leaving:
         code = leaving.code
-    # Python's own exit would wait for the threads of tools that timed out, and of Temporal's client.
-    children.end(patience=5)
+    if not isinstance(code, int):
+        code = 1 if code else 0
+    # Leave with os._exit: a normal exit would wait for the threads of timed-out tools and of Temporal's client.
+    child_processes.stop(timeout=5)
     atexit._run_exitfuncs()
     try:
         sys.stdout.flush()
     finally:
-        os._exit(code if isinstance(code, int) else 1 if code else 0)
+        os._exit(code)

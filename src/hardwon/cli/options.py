@@ -1,8 +1,14 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the functions that parse their values."""
 
+import sys
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from typer import Argument, Option
+
+from hardwon import limits
+from hardwon.errors import UsageError
+from hardwon.util.text import shorten, well_formed
 
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
 Id = Annotated[str, Argument(metavar="ID", help="An execution id, or a workflow id for its newest execution.")]
@@ -17,3 +23,48 @@ Reason = Annotated[str, Option(metavar="TEXT", help="Kept in the record. After a
 AnyScope = Annotated[str | None, Option(metavar="NAME", help="Only this scope.")]
 OneScope = Annotated[str | None, Option(metavar="NAME", help="Whose lessons.")]
 Since = Annotated[str | None, Option(metavar="WHEN", help="An age such as 2h or 7d, or an ISO date.")]
+
+
+def read_request(request: str) -> str:
+    """Return the request that was given, or the text on stdin if it was given as `-`."""
+    if request != "-":
+        return request
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="", closefd=False) as stdin:
+        try:
+            text = stdin.read(limits.REQUEST + 1)
+        except UnicodeDecodeError:
+            raise UsageError("The request on stdin is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > limits.REQUEST:
+        raise UsageError(f"The request is over the limit of {limits.REQUEST:,} characters. Split it.")
+    return text.rstrip("\r\n")
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    """Parse the values of a repeated KEY=VALUE option."""
+    found: dict[str, str] = {}
+    for item in given or ():
+        key, equals, value = well_formed(item).partition("=")
+        if not key or not equals:
+            raise UsageError(f"{option} takes KEY=VALUE, not {shorten(item, 60)!r}.")
+        if found.setdefault(key, value) != value:
+            raise UsageError(f"{option} gives {key!r} two values. Remove one.")
+    return found
+
+
+def moment(text: str | None) -> datetime | None:
+    """Parse `--since`, which is an age or a date. A date with no zone is in UTC, like the times that `list` prints."""
+    from hardwon.util.durations import seconds
+
+    if text is None:
+        return None
+    try:
+        return datetime.now(UTC) - timedelta(seconds=min(seconds(text), 50 * 365 * 86400))
+    except ValueError:
+        pass
+    try:
+        written = datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(
+            f"--since takes an age such as 2h or 7d, or a date such as 2026-03-01, not {text!r}."
+        ) from None
+    return written.replace(tzinfo=written.tzinfo or UTC)

@@ -1,4 +1,4 @@
-"""Results go to stdout, and all else to stderr. No text from a run reaches a terminal as a command."""
+"""Prints results to stdout and everything else to stderr. Control characters are escaped, so terminals ignore them."""
 
 from __future__ import annotations
 
@@ -30,10 +30,12 @@ def stdout() -> TextIO:
 
 
 def say(text: str) -> None:
+    """Print a result to stdout."""
     print(printable(text), file=stdout(), flush=True)
 
 
 def note(text: str) -> None:
+    """Print progress, a hint or an error to stderr."""
     sys.stderr.write(printable(text) + "\n")
     sys.stderr.flush()
 
@@ -43,5 +45,6 @@ def say_json(value: Any) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
+    """Lay rows out in left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

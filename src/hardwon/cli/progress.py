@@ -1,4 +1,4 @@
-"""What a foreground run shows as it goes: a line on stderr for each entry, and the answer as it is written."""
+"""Prints a foreground run's progress: a line on stderr for each journal entry, and the answer as it streams."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from typing import TextIO
 
 from hardwon.cli.output import note, stdout
+from hardwon.core.events import extend_stream
 from hardwon.core.position import Position
 from hardwon.core.records import (
     Ask,
@@ -27,65 +28,75 @@ from hardwon.util.text import printable, shorten
 
 
 class Progress:
-    """Text that was streamed cannot be taken back, so a stdout that is not a terminal gets only the result."""
+    """Listens to a run's journal and prints what happens.
+
+    The answer streams to stdout only if that is a terminal, and otherwise to stderr. Streamed text may turn out not to
+    be the answer, and a pipe or a file could not take it back.
+    """
 
     def __init__(self, *, stream: bool) -> None:
-        self._screen: TextIO | None = (stdout() if stdout().isatty() else sys.stderr) if stream else None
+        self._screen: TextIO | None = None
+        if stream:
+            self._screen = stdout() if stdout().isatty() else sys.stderr
         self._on_stdout = self._screen is stdout()
         self.asked = asyncio.Event()
         self._written = ""
-        self._writer: str | None = None
-        """The call whose answer is on its way. Lines wait until it is over."""
+        self._streaming_call: str | None = None
+        """The model call prefix answer is streaming. Progress lines are held back until it ends."""
         self._held: list[str] = []
         self._labels: dict[str, str] = {}
         self._skipped: set[str] = set()
 
     def has_printed(self, answer: str) -> bool:
+        """Return whether exactly this answer has already been streamed to stdout."""
         return self._on_stdout and bool(answer) and self._written == answer
 
     def report(self, execution: str, position: Position, entry: Record) -> None:
+        """Print what a newly written entry says. This is the journal's listener."""
         if isinstance(entry, Ask):
             self.asked.set()
         if isinstance(entry, Partial):
             return self._stream(position.subject, entry)
-        if self._writer and (
-            position == self._writer or isinstance(entry, RunEnd) or _failed(position, entry) == self._writer
+        if self._streaming_call and (
+            position == self._streaming_call
+            or isinstance(entry, RunEnd)
+            or _failed_call(position, entry) == self._streaming_call
         ):
-            self._close(kept=isinstance(entry, ModelCall) and entry.answer is not None)
+            self._end_stream(is_answer=isinstance(entry, ModelCall) and entry.answer is not None)
         if line := self._line(position, entry):
             self._held.append(line)
-        while self._held and not self._writer:
+        while self._held and not self._streaming_call:
             note(self._held.pop(0))
         return None
 
     def _stream(self, call: str, part: Partial) -> None:
         if self._screen and part.final:
             if part.offset == 0:
-                self._close(kept=False)
-                self._writer, self._written = call, ""
-            if call == self._writer:
-                self._written += part.text
+                self._end_stream(is_answer=False)
+                self._streaming_call, self._written = call, ""
+            if call == self._streaming_call and (text := extend_stream(self._written, part)) is not None:
+                self._written = text
                 print(printable(part.text), end="", file=self._screen, flush=True)
 
-    def _close(self, *, kept: bool) -> None:
-        if self._writer:
+    def _end_stream(self, *, is_answer: bool) -> None:
+        if self._streaming_call:
             print(file=self._screen, flush=True)
-            if not kept:
+            if not is_answer:
                 note("  (the text above is not the answer)")
                 self._written = ""
-        self._writer = None
+        self._streaming_call = None
 
     def _line(self, position: Position, entry: Record) -> str | None:
         frame = position.frame
         if isinstance(entry, StepBegin) and not entry.reused_from:
             self._labels[frame] = entry.label
         label = self._labels.pop(frame, None) if isinstance(entry, StepEnd) else self._labels.get(frame)
-        # Lines of steps that run at once say whose they are.
-        whose = f"{shorten(label, 40)}: " if label and len(self._labels) > 1 else ""
+        # While several steps run at once, each line starts with the name of its step.
+        prefix = f"{shorten(label, 40)}: " if label and len(self._labels) > 1 else ""
         if getattr(entry, "reused_from", None):
             return f"step {entry.label} (reused)" if isinstance(entry, StepBegin) and frame.is_top_step else None
         match entry:
-            case StepEnd() if label is None and entry.status == "skipped":  # a skipped step's end comes first
+            case StepEnd() if label is None and entry.status == "skipped":  # a skipped step writes its end first
                 self._skipped.add(frame)
             case StepBegin() if frame in self._skipped:
                 self._skipped.remove(frame)
@@ -94,11 +105,11 @@ class Progress:
                 lessons = f" (with {count(len(entry.lessons), 'lesson')})" if entry.lessons else ""
                 return f"step {entry.label}{lessons}" + (f" ({count(entry.items, 'item')})" if entry.items else "")
             case ModelCall() | ToolCall():
-                return f"  {whose}{describe_call(entry)}"
+                return f"  {prefix}{describe_call(entry)}"
             case Verdict() | Decision():
-                return f"  {whose}{describe_note(entry)}"
+                return f"  {prefix}{describe_note(entry)}"
             case AttemptError():
-                return f"  {whose}waiting to try again: {shorten(entry.failure.message, 200)}"
+                return f"  {prefix}waiting to try again: {shorten(entry.failure.message, 200)}"
             case RunEnd():
                 cost = f", {dollars(entry.usage.cost)}" if entry.usage.cost else ""
                 return f"{entry.status}, {count(entry.usage.total_tokens, 'token')}{cost}"
@@ -106,6 +117,7 @@ class Progress:
 
 
 def describe_call(call: ModelCall | ToolCall) -> str:
+    """Return one line with a call, its outcome, and its time and tokens."""
     cost = duration(milliseconds(call.time, call.ended))
     if isinstance(call, ModelCall):
         what, outcome = f"model {call.model}", "answer" if call.answer else ", ".join(c.name for c in call.calls)
@@ -120,10 +132,11 @@ def describe_call(call: ModelCall | ToolCall) -> str:
 
 
 def describe_note(entry: Verdict | Decision) -> str:
+    """Return one line with a check's verdict or an answer to a request for approval."""
     if isinstance(entry, Decision):
         return shorten(entry.said, 200)
     return f"check → rejected: {shorten(entry.failure.message, 160)}" if entry.failure else "check → passed"
 
 
-def _failed(position: Position, entry: Record) -> str | None:
+def _failed_call(position: Position, entry: Record) -> str | None:
     return position.subject if isinstance(entry, AttemptError) else None

@@ -1,34 +1,39 @@
-"""init and check."""
+"""The `init` and `check` commands."""
 
 from __future__ import annotations
 
-import asyncio
 import re
-import secrets
-from importlib.resources import files as packaged
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from hardwon.chains import files
+from typer import Argument
+
+from hardwon.cli.options import (
+    Json,
+)
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import HardwonError, UsageError
-from hardwon.settings import models
-from hardwon.settings.loading import FILE, NO_PROJECT, Settings, find_root, load_settings
 from hardwon.util.formatting import count
-from hardwon.util.secrets import REDACTED
 from hardwon.util.text import map_strings
-from hardwon.util.urls import without_login
 
-_STARTER = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
+if TYPE_CHECKING:
+    from hardwon.settings.loading import Settings
 
 
-def init(folder: Path) -> None:
-    if taken := [name for name in _STARTER if (folder / name).exists()]:
+def init(folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write it.")] = Path()) -> None:
+    """Write a starter project."""
+    import secrets
+    from importlib.resources import files as packaged
+
+    from hardwon.settings.loading import FILE
+
+    starter = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
+    if taken := [name for name in starter if (folder / name).exists()]:
         raise UsageError(f"{folder / taken[0]} exists, so nothing was written. Give `hardwon init` another folder.")
-    # Two folders of one name must not share a task queue, or each other's lessons.
+    # The random suffix keeps two folders with the same name from sharing a task queue and lessons.
     stem = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:40] or "project"
     name = f"{stem}-{secrets.token_hex(2)}"
-    texts = {target: (packaged("hardwon.cli") / "starter" / source).read_text() for target, source in _STARTER.items()}
+    texts = {target: (packaged("hardwon.cli") / "starter" / source).read_text() for target, source in starter.items()}
     texts[FILE] = texts[FILE].replace("PROJECT", name)
     if not (folder / ".gitignore").exists():
         texts[".gitignore"] = ".env\n__pycache__/\n"
@@ -42,8 +47,17 @@ def init(folder: Path) -> None:
     note(f'Wrote the project {name}. In its folder, try: hardwon run "Where is order A-1042?" --chain support')
 
 
-def check(file: Path | None, as_json: bool) -> None:
+def check(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="One chain file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Validate settings, tools and chains without running them."""
+    import asyncio
+
     from hardwon.activities import snapshot
+    from hardwon.chains import files
+    from hardwon.settings import models
+    from hardwon.settings.loading import FILE, NO_PROJECT, find_root, load_settings
     from hardwon.tools.definition import AnyTool
     from hardwon.worker.wiring import all_tools, project_tools
 
@@ -71,13 +85,13 @@ def check(file: Path | None, as_json: bool) -> None:
     if problems:
         raise UsageError("\n".join(problems))
 
-    # Keys may be absent where a check runs, as in CI, so a model that cannot be called is only a remark.
+    # Keys may be absent where a check runs, as in CI, so a model that cannot be called is a note, not an error.
     named = {
-        worker.model
+        spec.model
         for chain in chains.values()
         for step in chain.steps
-        for worker in (step, step.check)
-        if worker and worker.model
+        for spec in (step, step.check)
+        if spec and spec.model
     }
     for alias in sorted({settings.model, *settings.file.models, *named}):
         try:
@@ -95,7 +109,10 @@ def check(file: Path | None, as_json: bool) -> None:
 
 
 def _public(settings: Settings) -> dict[str, Any]:
-    """An MCP server's arguments and variables may be logins, whatever they are called."""
+    """Return the settings with logins hidden. Any argument or variable of an MCP server may be one, so all are."""
+    from hardwon.util.secrets import REDACTED
+    from hardwon.util.urls import without_login
+
     shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
     for server in shown["mcp"].values():
         server["env"] = dict.fromkeys(server["env"], REDACTED)

@@ -1,44 +1,86 @@
-"""run, fork, resume, cancel and worker."""
+"""The `run`, `resume`, `cancel`, `fork` and `worker` commands."""
 
 from __future__ import annotations
 
-import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, NoReturn, cast
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
-from hardwon.cli import approvals
+from typer import Argument, Option
+
+from hardwon.cli.options import (
+    Id,
+    Json,
+    Meta,
+    Model,
+    pairs,
+    read_request,
+)
 from hardwon.cli.output import note, reserve_stdout, say, say_json
-from hardwon.cli.progress import Progress
-from hardwon.cli.session import open_services, open_worker_services, wait_for, with_client
-from hardwon.client.inputs import ForkOptions, RunOptions, build_input, check_id
-from hardwon.core import evals
-from hardwon.core.result import Result
 from hardwon.errors import HardwonError, UsageError
-from hardwon.runner.foreground import Foreground
-from hardwon.temporal.launch import new_execution_id
-from hardwon.worker.main import run_worker
+
+if TYPE_CHECKING:
+    from hardwon.client.inputs import ForkOptions, RunOptions
+    from hardwon.core.result import Result
+    from hardwon.runner.foreground import Foreground
 
 
-def run(request: str, id: str | None, options: Mapping[str, Any], as_json: bool) -> None:
-    _Terminal(as_json).finish(lambda foreground: foreground.run(request, id, **cast(RunOptions, options)))
+def run(
+    request: Annotated[str, Argument(metavar="REQUEST", help="What to do, in quotes, or - to read it from stdin.")],
+    chain: Annotated[str | None, Option(metavar="NAME|FILE", help="The chain to run.  [default: agent]")] = None,
+    model: Model = None,
+    protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
+    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
+    id: Annotated[
+        str | None, Option(metavar="TEXT", help="The workflow id. The same request again joins that run.")
+    ] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="Whose run this is. Lessons stay in their scope.")] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", metavar="K=V", help="A named input. May be repeated.")
+    ] = None,
+    meta: Meta = None,
+    budget: Annotated[
+        list[str] | None, Option(metavar="K=V", help="tokens=N, cost=DOLLARS or time=10m. May be repeated.")
+    ] = None,
+    continues: Annotated[
+        str | None, Option("--continue", metavar="ID", help="Follow up a run, with its turns.")
+    ] = None,
+    no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
+    no_learn: Annotated[bool, Option("--no-learn", help="Let later runs learn nothing from this one.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Leave the run to `hardwon worker`, and print its id.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a chain, starting the local stack if needed."""
+    given = {
+        "chain": chain,
+        "model": model,
+        "protocol": protocol,
+        "max_turns": max_turns,
+        "scope": scope,
+        "inputs": pairs("--input", inputs),
+        "metadata": pairs("--meta", meta),
+        "budget": pairs("--budget", budget),
+        "continues": continues,
+        "lessons": not no_lessons,
+        "learn": not no_learn,
+    }
+    request, options = read_request(request), cast("RunOptions", given)
+    if detach:
+        _detach(request, id, options, as_json)
+    else:
+        _Terminal(as_json).finish(lambda foreground: foreground.run(request, id, **options))
 
 
-def fork(id: str, step: str, options: Mapping[str, Any], as_json: bool) -> None:
-    _Terminal(as_json).finish(lambda foreground: foreground.fork(id, step, **cast(ForkOptions, options)))
+def resume(
+    id: Annotated[str | None, Argument(metavar="[ID]", help="By default, every paused run from this machine.")] = None,
+    model: Model = None,
+    as_json: Json = False,
+) -> None:
+    """Go on with a paused run, or retry a failed one."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.core import evals
+    from hardwon.runner.foreground import Foreground
 
-
-def detach(request: str, id: str | None, options: Mapping[str, Any], as_json: bool) -> None:
-    services = open_services()
-    check_id(id)
-    given = build_input(request, cast(RunOptions, options))
-
-    handle = with_client(services, lambda client: client.submit(given, new_execution_id(), id, client.project))
-    note(f"`hardwon worker` runs it, and `hardwon resume {handle.id}` waits for its answer.")
-    say_json({"id": handle.id, "workflow_id": handle.workflow_id}) if as_json else say(handle.id)
-
-
-def resume(id: str | None, model: str | None, as_json: bool) -> None:
     reserve_stdout()
     if id and evals.is_id(id):
         raise UsageError("An eval needs its data set, so run the same `hardwon eval` command again to go on.")
@@ -65,7 +107,15 @@ def resume(id: str | None, model: str | None, as_json: bool) -> None:
     sys.exit(sum(result.status == "completed" for result in results) < len(paused))
 
 
-def cancel(id: str, as_json: bool) -> None:
+def cancel(id: Id, as_json: Json = False) -> None:
+    """Stop a run or an eval."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.core import evals
+    from hardwon.runner.foreground import Foreground
+
+    if evals.is_id(id):
+        _cancel_eval(id, as_json)
+        return
     reserve_stdout()
     result = wait_for(Foreground(open_services()).cancel(id))
     if result is None:
@@ -78,32 +128,93 @@ def cancel(id: str, as_json: bool) -> None:
         say(f"{result.id} cancelled")
 
 
-def worker(model: str | None, log_format: str | None) -> None:
+def fork(
+    id: Id,
+    step: Annotated[str, Option(metavar="NAME", help="The first step that is run again.")],
+    turn: Annotated[int | None, Option(metavar="N", help="Its first turn that is run again, counted from 1.")] = None,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The step's new prompt, a template.")] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="Its new system prompt.")] = None,
+    model: Model = None,
+    chain: Annotated[str | None, Option(metavar="NAME|FILE", help="The chain that goes on from there.")] = None,
+    result: Annotated[str | None, Option(metavar="TEXT", help="What that turn's tool call returns instead.")] = None,
+    call: Annotated[int | None, Option(metavar="N", help="Which of that turn's calls, counted from 1.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Repeat calls with side effects without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run an ended run again from a step or a turn, with a change."""
+    changes = {"prompt": prompt, "system": system, "model": model, "chain": chain, "result": result}
+    options = cast("ForkOptions", {**changes, "turn": turn, "call": call, "repeat": yes})
+    _Terminal(as_json).finish(lambda foreground: foreground.fork(id, step, **options))
+
+
+def worker(
+    model: Model = None,
+    log_format: Annotated[str | None, Option(metavar="text|json", help="How log lines are written.")] = None,
+) -> None:
+    """Serve the project's task queue and its cleanup schedule."""
+    import asyncio
+
+    from hardwon.cli.session import open_worker_services, wait_for
+    from hardwon.worker.main import run_worker
+
     stop = asyncio.Event()
     services = open_worker_services(model, log_format)
     wait_for(run_worker(services, stop), first_signal=stop.set)
 
 
+def _detach(request: str, id: str | None, options: RunOptions, as_json: bool) -> None:
+    from hardwon.cli.session import open_services, with_client
+    from hardwon.client.inputs import build_input, check_id
+    from hardwon.temporal.launch import new_execution_id
+
+    services = open_services()
+    check_id(id)
+    given = build_input(request, options)
+
+    handle = with_client(services, lambda client: client.submit(given, new_execution_id(), id, client.project))
+    note(f"`hardwon worker` runs it, and `hardwon resume {handle.id}` waits for its answer.")
+    return say_json({"id": handle.id, "workflow_id": handle.workflow_id}) if as_json else say(handle.id)
+
+
+def _cancel_eval(id: str, as_json: bool) -> None:
+    from hardwon.cli.session import open_services, with_client
+    from hardwon.evals import cancellation
+
+    with_client(open_services(), lambda client: cancellation.cancel(client, id))
+    return say_json({"id": id, "status": "cancelled"}) if as_json else say(f"{id} cancelled")
+
+
 class _Terminal:
-    """Serves one run in this process, and shows it. Each run has an event loop of its own, so none is shared."""
+    """Serves one run in this process and prints its progress. Each run needs a new one, as it gets a new event loop."""
 
     def __init__(self, as_json: bool) -> None:
+        from hardwon.cli.approval_prompt import prompt_for_approvals
+        from hardwon.cli.progress import Progress
+        from hardwon.cli.session import open_services
+        from hardwon.runner.foreground import Foreground
+
         reserve_stdout()
         self._as_json = as_json
         self._progress = progress = Progress(stream=not as_json)
         self.foreground = Foreground(
-            open_services(), listener=progress.report, attend=lambda handle: approvals.attend(handle, progress.asked)
+            open_services(),
+            listener=progress.report,
+            attend=lambda handle: prompt_for_approvals(handle, progress.asked),
         )
 
     def finish(self, work: Callable[[Foreground], Coroutine[Any, Any, Result]]) -> NoReturn:
-        self.print(result := self.serve(work(self.foreground)))
+        """Serve the run, print its result, and exit with status 1 unless it completed."""
+        result = self.serve(work(self.foreground))
+        self.print(result)
         sys.exit(result.status != "completed")
 
     def serve(self, work: Coroutine[Any, Any, Result]) -> Result:
-        def farewell() -> str | None:
+        from hardwon.cli.session import wait_for
+
+        def interrupt_message() -> str | None:
             return self.foreground.serving and f"Paused. Go on with: hardwon resume {self.foreground.serving}"
 
-        return wait_for(work, farewell=farewell)
+        return wait_for(work, interrupt_message=interrupt_message)
 
     def print(self, result: Result) -> None:
         if self._as_json:

@@ -1,4 +1,4 @@
-"""What every command does first and last."""
+"""Opens the project's services for a command, and runs the command's async work with signal handling."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from temporalio.service import RPCError
 
-from hardwon.cli import children, logs
+from hardwon.cli import child_processes, logs
 from hardwon.cli.output import note
 from hardwon.client.client import Client
 from hardwon.errors import HardwonError, UsageError
@@ -22,17 +22,19 @@ from hardwon.worker.services import Services
 
 T = TypeVar("T")
 
-_LAST_WORDS = 1.5
-"""Seconds that interrupted work gets to tidy up. A blocked tool or a download would never end."""
+_CLEANUP_TIMEOUT = 1.5
+"""Seconds that interrupted work gets to clean up. The wait is limited because a blocked tool may never return."""
 
 
 def open_services(model: str | None = None) -> Services:
+    """Load the project's settings and set up plain logging. Nothing is started or connected yet."""
     settings = load_settings(model=model)
     logs.set_up(settings.scrubber(), "plain")
     return Services(settings, note)
 
 
 def open_worker_services(model: str | None, log_format: str | None) -> Services:
+    """Load the project's settings, and set up a worker's text or JSON logging."""
     settings = load_settings(model=model)
     style = (log_format or settings.env.get("HARDWON_LOG_FORMAT", "text")).lower()
     if style not in ("text", "json"):
@@ -44,27 +46,37 @@ def open_worker_services(model: str | None, log_format: str | None) -> Services:
 def wait_for(
     work: Coroutine[Any, Any, T],
     *,
-    farewell: Callable[[], str | None] = lambda: None,
+    interrupt_message: Callable[[], str | None] = lambda: None,
     first_signal: Callable[[], None] | None = None,
 ) -> T:
-    """Run a command's work. Ctrl-C and SIGTERM end it with status 130, or first call `first_signal`."""
+    """Run a command's work, and return its result.
+
+    Ctrl-C or SIGTERM prints `interrupt_message`, cancels the work and exits with status 130. If `first_signal` is
+    given, the first signal only calls that function.
+    """
 
     async def main() -> T:
-        task, over = asyncio.create_task(work), asyncio.Event()
-        handlers = [over.set, *filter(None, [first_signal])]
+        task, stopped = asyncio.create_task(work), asyncio.Event()
+        handlers = [stopped.set, *filter(None, [first_signal])]
+
+        def on_signal() -> None:
+            if not handlers:
+                _exit()
+            handlers.pop()()
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: handlers.pop()() if handlers else _exit())
-        task.add_done_callback(lambda _: over.set())
-        await over.wait()
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        task.add_done_callback(lambda _: stopped.set())
+        await stopped.wait()
         if not task.done():
-            note(farewell() or "Interrupted.")
+            note(interrupt_message() or "Interrupted.")
             task.cancel()
-            await asyncio.wait([task], timeout=_LAST_WORDS)
+            await asyncio.wait([task], timeout=_CLEANUP_TIMEOUT)
             _exit()
         return task.result()
 
     try:
-        # Not asyncio.run, which would wait at the end for any tool that ignores its cancellation.
+        # asyncio.run is avoided, because at the end it would wait for any tool that ignores its cancellation.
         with event_loop.separate():
             return asyncio.new_event_loop().run_until_complete(main())
     except RPCError as error:
@@ -85,6 +97,6 @@ def with_client(services: Services, work: Callable[[Client], Awaitable[T]]) -> T
 
 
 def _exit() -> NoReturn:
-    children.end(patience=0)
+    child_processes.stop(timeout=0)
     sys.stdout.flush()
     os._exit(130)

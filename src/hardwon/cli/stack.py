@@ -1,22 +1,32 @@
-"""up, down, status and env."""
+"""The `up`, `down`, `status` and `env` commands, which manage the local stack."""
 
 from __future__ import annotations
 
-import asyncio
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Option
+
+from hardwon.cli.options import (
+    Json,
+)
 from hardwon.cli.output import note, say, say_json
-from hardwon.cli.session import open_services, wait_for
 from hardwon.errors import HardwonError, UsageError
-from hardwon.settings import models
-from hardwon.util.urls import without_login
-from hardwon.worker.services import Services
+
+if TYPE_CHECKING:
+    from hardwon.worker.services import Services
 
 
-def up(model: str | None, as_json: bool) -> None:
+def up(
+    model: Annotated[str | None, Option(metavar="local", help="Serve the local model too.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Start local Temporal and Neo4j, installing them if needed."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.settings import models
+
     services = open_services(model)
     local_model = models.is_local(services.settings, services.settings.model)
     if model and not local_model:
@@ -26,15 +36,24 @@ def up(model: str | None, as_json: bool) -> None:
 
 
 def down() -> None:
+    """Stop the local stack. Its data stays."""
+    from hardwon.cli.session import open_services
+
     stopped = open_services().stack.down()
     note(f"Stopped {', '.join(stopped)}. The data stays." if stopped else "Nothing was running.")
 
 
-def status(as_json: bool) -> None:
+def status(as_json: Json = False) -> None:
+    """Say what is running."""
+    from hardwon.cli.session import open_services, wait_for
+
     _print(wait_for(_status(open_services())), as_json)
 
 
 def env() -> None:
+    """Print export lines for the Temporal CLI and Neo4j clients."""
+    from hardwon.cli.session import open_services
+
     services = open_services()
     temporal = services.stack.temporal() if services.temporal_is_local else None
     neo4j = services.stack.neo4j() if services.graph_is_local else None
@@ -52,6 +71,8 @@ def env() -> None:
 
 
 async def _status(services: Services) -> dict[str, dict[str, Any]]:
+    import asyncio
+
     temporal, neo4j = await asyncio.gather(_temporal(services), _neo4j(services))
     model = services.stack.model()
     return {"temporal": temporal, "neo4j": neo4j} | ({"model": _described(model)} if model else {})
@@ -71,6 +92,8 @@ async def _temporal(services: Services) -> dict[str, Any]:
 
 
 async def _neo4j(services: Services) -> dict[str, Any]:
+    from hardwon.util.urls import without_login
+
     blank = {"running": False, "uri": None, "pid": None}
     if services.graph_is_local or (graph := services.open_graph()) is None:
         return blank | _described(services.stack.neo4j())
@@ -83,17 +106,19 @@ async def _neo4j(services: Services) -> dict[str, Any]:
 
 
 def _described(info: Any) -> dict[str, Any]:
-    facts = {key: value for key, value in (asdict(info) if info else {}).items() if key != "password"}
-    return facts if facts.get("running") else facts | {"pid": None}
+    """Return what is known of a local server, without its password. A stopped server has no pid."""
+    fields = {key: value for key, value in (asdict(info) if info else {}).items() if key != "password"}
+    return fields if fields.get("running") else fields | {"pid": None}
 
 
 def _print(services: dict[str, dict[str, Any]], as_json: bool) -> None:
     if as_json:
         return say_json(services)
-    for name, facts in services.items():
-        places = [facts.get(key) for key in ("address", "uri", "base_url", "error")]
-        places.append(facts["running"] and facts.get("ui") and f"UI {facts['ui']}")
-        say(f"{name:9} {'running' if facts['running'] else 'stopped':8} {'  '.join(filter(None, places))}".rstrip())
-        if warning := facts.get("warning"):
+    for name, fields in services.items():
+        details = [fields.get(key) for key in ("address", "uri", "base_url", "error")]
+        if fields["running"] and fields.get("ui"):
+            details.append(f"UI {fields['ui']}")
+        say(f"{name:9} {'running' if fields['running'] else 'stopped':8} {'  '.join(filter(None, details))}".rstrip())
+        if warning := fields.get("warning"):
             say(f"{'':9} {warning}")
     return None

@@ -1,4 +1,4 @@
-"""A run's progress as events, each told from an entry of its journal."""
+"""The events that report a run's progress, and how each journal entry is turned into events."""
 
 from __future__ import annotations
 
@@ -24,20 +24,23 @@ from hardwon.core.records import (
 from hardwon.util.text import shorten
 
 RUN_ENDED = "run_ended"
-_GLIMPSE = 500
+_EXCERPT = 500
 
-Told = dict[str, Any]
+EventFields = dict[str, Any]
+"""An event as the journal stores it: the fields of `Event` without the id."""
 
 
 @dataclass(frozen=True)
 class Event:
+    """One thing that happened in a run. docs/running.md lists the types and their data."""
+
     id: int
-    """Counts from 1, and is the same in every process."""
+    """The event's number in its run, counted from 1. Every process that reads the run sees the same number."""
     type: str
     time: str
     step: str | None = None
     position: str | None = None
-    """The step's frame, which tells two steps of one name apart."""
+    """The step's position, which distinguishes two steps that have the same name."""
     text: str = ""
     data: dict[str, Any] = field(default_factory=dict)
 
@@ -48,57 +51,80 @@ class Event:
         return json.dumps(asdict(self))
 
 
+def extend_stream(text: str, piece: Partial) -> str | None:
+    """Return a streamed answer with one more piece, or None if the piece does not follow on from `text`.
+
+    A piece at offset 0 starts the answer afresh.
+    """
+    if piece.offset == 0:
+        return piece.text
+    return text + piece.text if piece.offset == len(text) else None
+
+
 @dataclass
 class EventBuilder:
-    """Knows how much of each step's answer has been told, so that `text` and `discard` events add up to it."""
+    """Turns journal entries into events.
+
+    `shown` holds the text that has been sent for each step, so that `text` and `discard` events add up to its answer.
+    """
 
     shown: dict[str, str] = field(default_factory=dict)
 
-    def hear(self, event: Told) -> None:
+    def apply(self, event: EventFields) -> None:
+        """Update `shown` with an event that has been sent."""
         if event["type"] == "text":
             self.shown[event["position"]] = self.shown.get(event["position"], "") + event["text"]
         elif event["type"] in ("discard", "step_ended"):
             self.shown.pop(event["position"], None)
 
-    def tell(
-        self, frame: Position, begin: StepBegin, position: Position, entry: Record, answer: str | None
-    ) -> Iterator[Told]:
-        """`answer` is the whole of a model call's answer."""
-        shown, final = self.shown.get(frame, ""), {"final": begin.final}
-        discard = [{"type": "discard", "data": final}] if shown else []
+    def build(self, begin: StepBegin, position: Position, entry: Record, answer: str | None) -> Iterator[EventFields]:
+        """Yield the events for one entry of a step. If the entry is a model call, `answer` is its whole answer."""
+        shown = self.shown.get(position.frame, "")
+        final = {"final": begin.final}
+        if shown and _voids_text(entry, shown, answer):
+            yield {"type": "discard", "data": final}
+            shown = ""
         match entry:
             case StepBegin():
                 yield {"type": "step_started", "data": {"shape": entry.step.shape, "reused": bool(entry.reused_from)}}
             case StepEnd():
-                yield from discard if entry.status != "completed" else ()
                 yield {"type": "step_ended", "data": {"status": entry.status, "error": _error(entry.failure)}}
             case Partial():
-                yield from discard if entry.offset == 0 else ()
-                if entry.offset in (0, len(shown)):
+                if extend_stream(shown, entry) is not None:
                     yield {"type": "text", "text": entry.text, "data": final}
             case AttemptError():
-                yield from discard
                 yield {"type": "retry", "data": {"error": _error(entry.failure)}}
             case ModelCall():
-                goes_on = answer is not None and answer.startswith(shown)
-                yield from () if goes_on else discard
-                if rest := (answer or "")[len(shown) if goes_on else 0 :]:
+                if rest := (answer or "").removeprefix(shown):
                     yield {"type": "text", "text": rest, "data": final}
-                facts = {"model": entry.model, "tools": [call.name for call in entry.calls], **entry.usage.model_dump()}
-                yield {"type": "model_call", "data": facts | {"error": _error(entry.failure)}}
+                data = {"model": entry.model, "tools": [call.name for call in entry.calls], **entry.usage.model_dump()}
+                yield {"type": "model_call", "data": data | {"error": _error(entry.failure)}}
             case ToolCall():
-                texts = {name: shorten(getattr(entry, name).head, _GLIMPSE) for name in ("arguments", "output")}
+                texts = {name: shorten(getattr(entry, name).head, _EXCERPT) for name in ("arguments", "output")}
                 yield {"type": "tool_call", "data": {"tool": entry.name, **texts, "error": _error(entry.failure)}}
             case Verdict():
-                yield from discard if entry.failure else ()
                 yield {"type": "review", "data": {"passed": not entry.failure, "error": _error(entry.failure)}}
             case Ask():
-                facts = {"call": position.parent, "tool": entry.tool, "arguments": entry.arguments.head}
-                yield {"type": "approval_requested", "data": facts}
+                data = {"call": position.parent, "tool": entry.tool, "arguments": entry.arguments.head}
+                yield {"type": "approval_requested", "data": data}
             case Decision():
-                facts = entry.model_dump(include={"status", "by", "reason"})
-                yield {"type": "approval_decided", "data": {"call": position.parent, **facts}}
+                data = entry.model_dump(include={"status", "by", "reason"})
+                yield {"type": "approval_decided", "data": {"call": position.parent, **data}}
+
+
+def _voids_text(entry: Record, shown: str, answer: str | None) -> bool:
+    """Return whether an entry means that the text sent so far is not the start of the step's answer."""
+    match entry:
+        case StepEnd():
+            return entry.status != "completed"
+        case Partial():
+            return entry.offset == 0
+        case ModelCall():
+            return answer is None or not answer.startswith(shown)
+        case Verdict():
+            return entry.failure is not None
+    return isinstance(entry, AttemptError)
 
 
 def _error(failure: Failure | None) -> dict[str, str] | None:
-    return {"type": failure.type, "message": shorten(failure.message, _GLIMPSE)} if failure else None
+    return {"type": failure.type, "message": shorten(failure.message, _EXCERPT)} if failure else None

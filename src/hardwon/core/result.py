@@ -1,4 +1,4 @@
-"""How a run ended, as users see it."""
+"""The result of a run, as the SDK returns it and `--json` prints it."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class ErrorInfo:
 
 @dataclass(frozen=True)
 class Result:
+    """How a run ended: its status, its answer or error, and what it used."""
+
     id: str
     workflow_id: str
     status: str
@@ -36,21 +38,23 @@ class Result:
     usage: Tokens = field(default_factory=Tokens)
     duration_ms: int = 0
     cost: float | None = None
-    """In US dollars, or None if the price of a model is unknown."""
+    """The cost in US dollars, or None if the price of a model is unknown."""
     structured: bool = False
     """Whether the answer is JSON."""
 
     @property
     def output(self) -> Any:
-        """The answer as a value: text, or what a typed step, a tool or a fan-out gave."""
+        """The answer as a Python value. It is parsed from JSON if a typed step, a tool or a fan-out produced it."""
         return json.loads(self.answer) if self.structured and self.answer is not None else self.answer
 
     @property
     def summary(self) -> str:
+        """One sentence that says how the run ended."""
         return f"Run {self.id} {self.status}" + (f": {self.error.type}: {self.error.message}" if self.error else ".")
 
     @staticmethod
     def of(start: RunStart, end: RunEnd, answer: str | None) -> Result:
+        """Build a result from a run's first and last journal entries, and the full text of its answer."""
         return Result(
             id=start.execution,
             workflow_id=start.workflow_id,
@@ -65,14 +69,14 @@ class Result:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Result:
-        return _results().validate_python(data)
+        return _result_adapter().validate_python(data)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
 class ChainFailed(HardwonError):
-    """A run failed or was cancelled. `result` says how."""
+    """Raised when a run failed or was cancelled. Its `result` attribute has the details."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result)
@@ -83,9 +87,10 @@ class ChainFailed(HardwonError):
 
 
 def milliseconds(started: float, ended: float) -> int:
+    """Return the time between two timestamps. Each is cut to whole milliseconds first, as it is when shown."""
     return max(0, int(ended * 1000) - int(started * 1000))
 
 
 @cache
-def _results() -> TypeAdapter[Result]:
+def _result_adapter() -> TypeAdapter[Result]:
     return TypeAdapter(Result)

@@ -1,8 +1,9 @@
-"""The requests for approval that a run has open, and the answers that it has yet to hear of."""
+"""Finds a run's open requests for approval, and tracks the answers whose Temporal signal may not have been sent."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,34 +16,54 @@ from hardwon.util.text import iso
 
 @dataclass(frozen=True)
 class Approval:
+    """An open request for a person to approve a step or a tool call."""
+
     call: str
-    """What names it to `approve` and `reject`."""
+    """The request's name, which `approve` and `reject` take."""
     step: str
     tool: str | None
-    """None if the step as a whole waits."""
+    """The tool that would be called, or None if the request is for a whole step."""
     arguments: dict[str, Any]
     expires: str
     warning: str
 
 
-async def waiting(run: RunJournal) -> list[Approval]:
-    names = await run.positions()
-    asked = [name.parent for name in names if name.kind is Kind.ASK and RUN_END not in names]
+async def waiting(run: RunJournal, stored: Collection[Position] | None = None) -> list[Approval]:
+    """Return the requests that are neither answered nor expired. `stored` is the run's positions, if they are known."""
+    if stored is None:
+        stored = await run.positions()
+    if RUN_END in stored:
+        return []
     found = []
-    for call in in_order(asked):
-        if call.decision not in names and (ask := await run.need(call.ask, Ask)).until > time.time():
-            found.append(
-                Approval(call, ask.step, ask.tool, await run.value(ask.arguments), iso(ask.until), ask.warning)
-            )
+    for request in _requests(stored):
+        if request.decision in stored:
+            continue
+        ask = await run.need(request.ask, Ask)
+        if ask.until > time.time():
+            arguments = await run.value(ask.arguments)
+            found.append(Approval(request, ask.step, ask.tool, arguments, iso(ask.until), ask.warning))
     return found
 
 
+async def memo_reasons(run: RunJournal) -> set[str]:
+    """Return the entries that the run's requests for approval, open or not, make in its memo's `waiting` list.
+
+    The workflow writes these exact strings, and they never change because they are part of recorded histories.
+    """
+    return {f"approval of {request}" for request in _requests(await run.positions())}
+
+
+def _requests(stored: Collection[Position]) -> list[Position]:
+    return in_order(position.parent for position in stored if position.kind is Kind.ASK)
+
+
 async def expect_signal(run: RunJournal, request: Position) -> None:
-    """Note that an answer is about to be written. Workers deliver its signal if its sender is killed first."""
+    """Mark that an answer is about to be written, so that a worker sends its signal if the sender dies first."""
     await run.journal.store.create(f"{_unsignalled(run.journal)}/{run.execution}.{request}", b"")
 
 
 async def signal_sent(run: RunJournal, request: Position) -> None:
+    """Remove the mark that `expect_signal` made."""
     await run.journal.store.delete(f"{_unsignalled(run.journal)}/{run.execution}.{request}")
 
 

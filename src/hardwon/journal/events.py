@@ -1,7 +1,8 @@
-"""Giving a run's events one order.
+"""Reads a run's events, in an order that is the same for every reader.
 
 Steps write in parallel, on several machines, so the journal has no order of its own. The first reader to see new
-entries writes them down as the next page, and every other reader follows that. A run that nobody watches pays nothing.
+entries stores their events as the next page, and every other reader reads that page. No pages are written for a run
+whose events nobody reads.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 
 from hardwon import limits
-from hardwon.core.events import RUN_ENDED, Event, EventBuilder, Told
+from hardwon.core.events import RUN_ENDED, Event, EventBuilder, EventFields
 from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import EventPage, ModelCall, Partial, Record, RunEnd, RunStart, StepBegin, StepEnd
 from hardwon.core.result import Result
@@ -17,53 +18,59 @@ from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import is_part_of_step, read_many
 from hardwon.util.text import iso
 
-_ALSO_TOLD = (Kind.START, Kind.END, Kind.PARTIAL, Kind.ATTEMPT_ERROR)
-"""The entries that give events, beside those that form a step."""
+_OTHER_KINDS = (Kind.START, Kind.END, Kind.PARTIAL, Kind.ATTEMPT_ERROR)
+"""The kinds of entry that produce events, besides the kinds that form a step."""
 _PAGE = 500
 _EVENT_FIELDS = {known.name for known in fields(Event)}
 
 
 @dataclass
 class EventReader:
+    """Reads one run's events page by page. `count` is the number of events read so far."""
+
     run: RunJournal
     count: int = 0
     _page: int = 0
-    _told: set[str] = field(default_factory=set)
-    _narrator: EventBuilder = field(default_factory=EventBuilder)
+    _paged: set[str] = field(default_factory=set)
+    _builder: EventBuilder = field(default_factory=EventBuilder)
 
     async def more(self) -> list[Event]:
         """Return the next events, or none if there is nothing new."""
         while page := await self.run.get(Position.events(self._page), EventPage) or await self._write_pages():
-            first, self._page, self.count = self.count + 1, self._page + 1, self.count + len(page.events)
-            self._told.update(page.positions)
-            for told in page.events:
-                self._narrator.hear(told)
+            first = self.count + 1
+            self._page += 1
+            self.count += len(page.events)
+            self._paged.update(page.positions)
+            for event in page.events:
+                self._builder.apply(event)
             if page.events:
-                known = [{key: told[key] for key in told.keys() & _EVENT_FIELDS} for told in page.events]
-                return [Event(id=number, **told) for number, told in enumerate(known, first)]
+                known = [{key: event[key] for key in event.keys() & _EVENT_FIELDS} for event in page.events]
+                return [Event(id=number, **event) for number, event in enumerate(known, first)]
         return []
 
     async def _write_pages(self) -> EventPage | None:
+        """Store the events of new entries as pages. Return the next page, which another reader may have won."""
         new = await self._new_entries()
         if not new or await self.run.get(RUN_START, RunStart, fresh=True) is None:
             return None
-        narrator = EventBuilder(dict(self._narrator.shown))
+        builder = EventBuilder(dict(self._builder.shown))
         for number, offset in enumerate(range(0, len(new), _PAGE), self._page):
-            some, events = new[offset : offset + _PAGE], []
-            for moment, position, entry in some:
-                for told in await self._tell(narrator, position, entry):
-                    events.append(told | {"time": iso(moment)})
-                    narrator.hear(told)
-            page = EventPage(positions=[position for _, position, _ in some], events=events)
+            batch, events = new[offset : offset + _PAGE], []
+            for moment, position, entry in batch:
+                for event in await self._events_of(builder, position, entry):
+                    events.append(event | {"time": iso(moment)})
+                    builder.apply(event)
+            page = EventPage(positions=[position for _, position, _ in batch], events=events)
             if not await self.run.claim(Position.events(number), page):
                 break
         return await self.run.need(Position.events(self._page), EventPage)
 
     async def _new_entries(self) -> list[tuple[float, Position, Record]]:
-        if not (seen := await self._untold()):
+        """Return the entries that are on no page yet, each with its time, in the order of their events."""
+        if not (seen := await self._unpaged()):
             return []
-        # A listing can hold an entry and miss one that was written just before it. A second one has that too.
-        entries, found = await read_many(self.run, await self._untold()), []
+        # A listing can include an entry and miss one that was written just before it. A second listing has both.
+        entries, found = await read_many(self.run, await self._unpaged()), []
         for position, entry in entries.items():
             frame = position.frame
             begin = await self.run.get(frame.begin, StepBegin) if frame else None
@@ -71,31 +78,31 @@ class EventReader:
                 moment: float = getattr(entry, "ended", None) or getattr(entry, "time", 0)
                 found.append((max(moment, begin.time if begin else 0), position, entry))
         newest = max((moment for moment, position, _ in found if position in seen), default=0)
-        over = RUN_END in seen
-        found = [item for item in found if over or (item[0] <= newest and item[1] != RUN_END)]
+        has_ended = RUN_END in seen
+        found = [item for item in found if has_ended or (item[0] <= newest and item[1] != RUN_END)]
         return sorted(found, key=lambda item: _order(*item))
 
-    async def _untold(self) -> list[Position]:
-        return [at for at in await self.run.positions() - self._told if is_part_of_step(at) or at.kind in _ALSO_TOLD]
+    async def _unpaged(self) -> list[Position]:
+        return [at for at in await self.run.positions() - self._paged if is_part_of_step(at) or at.kind in _OTHER_KINDS]
 
-    async def _tell(self, narrator: EventBuilder, position: Position, entry: Record) -> list[Told]:
+    async def _events_of(self, builder: EventBuilder, position: Position, entry: Record) -> list[EventFields]:
         if isinstance(entry, RunStart):
             return [{"type": "run_started", "data": {"id": entry.execution, "chain": entry.chain.name}}]
         if isinstance(entry, RunEnd):
             inline = entry.answer and entry.answer.size <= limits.INLINE_ANSWER
             answer = await self.run.text(entry.answer) if entry.answer and inline else None
             return [{"type": RUN_ENDED, "data": Result.of(await self.run.start(), entry, answer).to_dict()}]
-        late = isinstance(entry, Partial) and position.subject in self._told
-        if late or (getattr(entry, "reused_from", None) and not isinstance(entry, StepBegin | StepEnd)):
+        if isinstance(entry, Partial) and position.subject in self._paged:
+            return []  # the call's whole answer has been sent already
+        if getattr(entry, "reused_from", None) and not isinstance(entry, StepBegin | StepEnd):
             return []
-        frame = position.frame
-        begin = await self.run.need(frame.begin, StepBegin)
+        begin = await self.run.need(position.frame.begin, StepBegin)
         answer = await self.run.text(entry.answer) if isinstance(entry, ModelCall) and entry.answer else None
-        about = {"step": begin.label, "position": frame}
-        return [told | about for told in narrator.tell(frame, begin, position, entry, answer)]
+        step = {"step": begin.label, "position": position.frame}
+        return [event | step for event in builder.build(begin, position, entry, answer)]
 
 
 def _order(moment: float, position: Position, entry: Record) -> tuple[object, ...]:
-    """By time. Machines' clocks differ a little, so the two ends of the run are put in their places."""
-    rank = -1 if isinstance(entry, RunStart) else isinstance(entry, RunEnd)
-    return rank, moment, not isinstance(entry, StepBegin), position.order
+    """Return a key that sorts entries by time, with the run's start first and its end last, as clocks can differ."""
+    is_start, is_end = isinstance(entry, RunStart), isinstance(entry, RunEnd)
+    return not is_start, is_end, moment, not isinstance(entry, StepBegin), position.order

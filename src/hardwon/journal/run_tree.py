@@ -1,4 +1,4 @@
-"""Views of a run's journal: a step's conversation, and the whole run as a tree."""
+"""Reads a run's journal as a tree of steps, and rebuilds the conversation of an agent step."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from hardwon.core.records import (
     Usage,
     Verdict,
 )
+from hardwon.journal.counting import billed_usage
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 
 _READS_AT_ONCE = 32
@@ -38,11 +39,13 @@ _RECORDS: dict[Kind, type[Record]] = {
     Kind.ASK: Ask,
     Kind.DECISION: Decision,
 }
-"""The entries that form a step, and the record that each position holds."""
+"""The kinds of entry that form a step, each with its type of record. Trees, outlines and events all go by this."""
 
 
 @dataclass
 class StepTree:
+    """One step with its own entries. `notes` holds its verdicts, requests for approval and decisions."""
+
     frame: Position
     begin: StepBegin
     end: StepEnd | None
@@ -52,14 +55,14 @@ class StepTree:
     def decision(self, subject: Position) -> Decision | None:
         """Return the latest answer to a request for approval of this step, or of one of its calls."""
         latest = None
-        for number in count():
-            if not isinstance(note := self.notes.get(subject.approval_request(number).decision), Decision):
+        for position in _decision_positions(subject):
+            if not isinstance(note := self.notes.get(position), Decision):
                 break
             latest = note
         return latest
 
     def within(self, start: RunStart) -> RunStart:
-        """Return the run as this step knows it: a sub-chain has a request, and may have a scope, of its own."""
+        """Return the run's start with this step's request and scope, which differ from the run's in a sub-chain."""
         if self.begin.topic is None:
             return start
         return start.model_copy(update={"scope": self.begin.scope, "request": Text(head=self.begin.topic)})
@@ -67,25 +70,25 @@ class StepTree:
 
 @dataclass
 class RunTree:
-    """A run, or the part of it that some positions touch."""
+    """A whole run, or only the steps that some chosen positions belong to."""
 
     start: RunStart
     end: RunEnd | None
     steps: list[StepTree]
-    """Every frame, each before those that lie under it."""
+    """Every step, item, review and called chain, in display order: each comes before the steps inside it."""
 
     def children(self) -> dict[Position, list[StepTree]]:
+        """Return the steps directly inside each frame. The steps of the run's own chain are under ROOT."""
         below: dict[Position, list[StepTree]] = {}
         for step in self.steps:
             below.setdefault(step.frame.parent_frame, []).append(step)
         return below
 
     def usage(self) -> dict[Position, Usage]:
-        """Return what each frame has paid for so far, with all under it. The whole run is ROOT."""
+        """Return what each frame has paid so far, including the steps inside it. ROOT has the run's total."""
         parts: dict[Position, list[Usage]] = {ROOT: []}
         for step in self.steps:
-            calls = [call for call in step.calls.values() if isinstance(call, ModelCall) and not call.reused_from]
-            own = step.end.usage if step.end else Usage.sum(call.usage for call in calls)
+            own = step.end.usage if step.end else Usage.sum(map(billed_usage, step.calls.values()))
             for frame in (step.frame, *step.frame.ancestors, ROOT):
                 parts.setdefault(frame, []).append(own)
         return {frame: Usage.sum(usages) for frame, usages in parts.items()}
@@ -97,10 +100,14 @@ def is_part_of_step(position: Position) -> bool:
 
 
 async def read_tree(run: RunJournal, positions: Sequence[Position] | None = None) -> RunTree | None:
-    """Return None for a run that has not started or was erased. A whole tree that lacks a part is JournalDamaged."""
+    """Read a whole run, or only the entries at `positions` with the steps that they belong to.
+
+    Return None if the run has not started or was erased. Reading a whole run raises JournalDamaged if an entry
+    is missing.
+    """
     if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
         return None
-    # The end is read first: if it is there, the listing that follows is complete.
+    # The run's end is read first, because a listing that is made after the end exists is complete.
     end = await run.get(RUN_END, RunEnd) if positions is None or RUN_END in positions else None
     listed = {at for at in (await run.positions() if positions is None else positions) if is_part_of_step(at)}
     if positions is not None:
@@ -109,9 +116,12 @@ async def read_tree(run: RunJournal, positions: Sequence[Position] | None = None
     frames = {at.frame for at in listed}
     frames |= {above for frame in frames for above in frame.ancestors}
     entries = await read_many(run, in_order(listed | {frame.begin for frame in frames}))
+    if positions is not None:
+        for subject in {at.subject for at in entries if at.kind is Kind.DECISION}:
+            entries |= await read_decisions(run, subject)
     for position, entry in entries.items():
         if not isinstance(entry, kind := _RECORDS[position.kind]):
-            await run.need(position, kind)
+            await run.need(position, kind)  # raises JournalDamaged
     steps = {
         frame: StepTree(frame, begin, None)
         for frame in in_order(frames)
@@ -131,15 +141,32 @@ async def read_tree(run: RunJournal, positions: Sequence[Position] | None = None
             await _verify(run, tree, entries)
         except JournalDamaged:
             if await run.get(RUN_START, RunStart, fresh=True) is None:
-                return None  # it was erased meanwhile
+                return None  # the run was erased while it was being read
             raise
     return tree
 
 
+async def read_decisions(run: RunJournal, subject: Position) -> dict[Position, Decision]:
+    """Return the answers to every request for approval of a step or a tool call, oldest first."""
+    decisions = {}
+    for position in _decision_positions(subject):
+        if (decision := await run.get(position, Decision)) is None:
+            break
+        decisions[position] = decision
+    return decisions
+
+
+def _decision_positions(subject: Position) -> Iterator[Position]:
+    """Yield where the answers about a step or a tool call are stored. Only a tool call is asked about repeatedly."""
+    yield subject.decision
+    if subject.kind is Kind.TOOL_CALL:
+        yield from (subject.approval_request(number).decision for number in count(1))
+
+
 async def _verify(run: RunJournal, tree: RunTree, entries: Container[Position]) -> None:
-    """Check a tree against the counts in its ends, and each step's turns for gaps."""
+    """Raise JournalDamaged if a step's turns have a gap, or the tree has less than its end entries counted."""
     for step in tree.steps:
-        for position in _implied(tree.start, step):
+        for position in _required_positions(tree.start, step):
             if position not in entries:  # the listing of a run under way can miss what was just written
                 await run.need(position, Record)
     if tree.end is None:
@@ -153,8 +180,8 @@ async def _verify(run: RunJournal, tree: RunTree, entries: Container[Position]) 
         raise JournalDamaged.of(run.execution, f"it had {tree.end.steps} steps, and {found} are recorded whole")
 
 
-def _implied(start: RunStart, step: StepTree) -> Iterator[Position]:
-    """Yield the positions that were written before those that a step has."""
+def _required_positions(start: RunStart, step: StepTree) -> Iterator[Position]:
+    """Yield the positions that must exist, because they are written before entries that the step has."""
     frame, spec, end = step.frame, step.begin.step, step.end
     if spec.shape == "agent":
         turns = max([end.turns if end else 0, *(position.turn + 1 for position in step.calls)])
@@ -204,6 +231,7 @@ async def salvage(run: RunJournal) -> tuple[dict[Position, Record], list[Positio
 
 
 async def read_many(run: RunJournal, positions: Sequence[Position]) -> dict[Position, Record]:
+    """Read entries in batches, and return them in the order given. Positions with no entry are left out."""
     entries: dict[Position, Record] = {}
     remaining = iter(positions)
     while batch := list(islice(remaining, _READS_AT_ONCE)):

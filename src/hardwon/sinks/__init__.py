@@ -1,1 +1,1 @@
-"""Projections of the journal."""
+"""Sinks copy a run's journal to the graph and to tracing backends."""

@@ -1,9 +1,9 @@
-"""Projecting a run's journal into the graph. Ids come from positions, so a repeated write changes nothing."""
+"""Writes a run's journal to the graph. Node ids come from positions, so repeating a write changes nothing."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hardwon.core.payloads import Pruned
 from hardwon.core.position import RETRIED, RUN_END, Kind, Position
@@ -12,6 +12,7 @@ from hardwon.core.result import milliseconds
 from hardwon.graph import deletion
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import metadata_index
+from hardwon.journal.counting import billed_usage, is_own_turn
 from hardwon.journal.journal import JournalDamaged, RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, read_tree
 from hardwon.learning import projection
@@ -19,37 +20,37 @@ from hardwon.learning.index import Index
 from hardwon.util.text import iso
 
 TEXT = 5000
+"""The most characters of an input, an output or an answer that the graph keeps."""
 
 _ROWS_AT_ONCE = 250
 _WRITE_TIMEOUT = 10.0
-"""The longest that a Neo4j which answers pings, but not writes, holds up a run's result."""
+"""Seconds to wait for a write. This limits how long a run's result is delayed if Neo4j answers pings but not writes."""
 
 
 async def project(index: Index, run: RunJournal, positions: Sequence[Position] | None) -> None:
+    """Write the entries at `positions` to the graph, or with None the whole run."""
     try:
         await _project(index, run, positions)
     except JournalDamaged:
-        # The graph has the run's ending all the same, or it would show it as running for ever.
+        # Record the end of a damaged run anyway, or the graph would show the run as running for ever.
         if (tree := await read_tree(run, [RUN_END])) and tree.end:
             await _project(index, run, [])
             await index.graph.run("record_ending", _WRITE_TIMEOUT, id=run.execution, ending=execution_ending(tree))
         raise
     finally:
-        # A worker that was frozen may have written this after `forget` had passed.
+        # If this worker was frozen while `forget` erased the run, it has just written the run back. Erase it again.
         if await run.journal.is_erased(run.execution):
             await deletion.erase_executions(index.graph, [run.execution], Pruned())
 
 
 async def _project(index: Index, run: RunJournal, positions: Sequence[Position] | None) -> None:
     graph = index.graph
-    await graph.connection.prepare()  # during an outage this fails before a long journal is read for nothing
+    await graph.connection.prepare()  # in an outage, fail here rather than after reading a long journal
     if (tree := await read_tree(run, positions)) is None:
         return
     start = tree.start
     # A follow-up's earlier turns have their nodes in the runs that it is derived from.
-    calls = [
-        (step, at, call) for step in tree.steps for at, call in step.calls.items() if at.turn >= step.begin.asked_at
-    ]
+    calls = [(step, at, call) for step in tree.steps for at, call in step.calls.items() if is_own_turn(at, step.begin)]
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
@@ -62,28 +63,30 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[Position] 
         "derivedFrom": start.derived_from,
         "retriedBy": retried and retried.execution,
     }
-    # In the order of their beginnings, so that a step is written after those that it is linked to.
-    steps = [
-        _step(start, step) for step in sorted(tree.steps, key=lambda step: (len(step.frame.kinds), step.begin.time))
-    ]
-    first = max(0, len(steps) - 1) // _ROWS_AT_ONCE * _ROWS_AT_ONCE  # calls follow the last of the steps
-    for offset in range(-first, max(1, *map(len, rows.values())), _ROWS_AT_ONCE):
-        await graph.run(
-            "record",
-            _WRITE_TIMEOUT,
-            execution=execution,
-            steps=steps[first + offset : first + offset + _ROWS_AT_ONCE],
-            **{name: items[offset : offset + _ROWS_AT_ONCE] if offset >= 0 else [] for name, items in rows.items()},
-        )
-    # The run's ending goes last: one that reads as ended is whole.
+    # Steps are sorted by depth and then by start time, so that each is written after the steps that it links to.
+    ordered = sorted(tree.steps, key=lambda step: (len(step.frame.kinds), step.begin.time))
+    for batch in _batches([_step(start, step) for step in ordered], rows):
+        await graph.run("record", _WRITE_TIMEOUT, execution=execution, **batch)
+    # The run's end is written last, so that a run which the graph shows as ended is complete.
     if tree.end and (whole := tree if positions is None else await read_tree(run)):
         await projection.learn(index, whole, _WRITE_TIMEOUT)
-        shared = start.learn and start.shares_text(start.scope)  # `past_runs` finds only what has terms
+        shared = start.learn and start.shares_text(start.scope)  # `past_runs` finds only runs that have terms
         ending = execution_ending(tree) | {"terms": index.terms(start.scope, start.request.head) if shared else None}
         await graph.run("record_ending", _WRITE_TIMEOUT, id=start.execution, ending=ending)
 
 
+def _batches(steps: list[Row], rows: dict[str, list[Row]]) -> Iterator[dict[str, list[Row]]]:
+    """Split steps and their calls and failures into writes. No call or failure is written before the last step."""
+    while len(steps) > _ROWS_AT_ONCE:
+        yield {"steps": steps[:_ROWS_AT_ONCE], **{name: [] for name in rows}}
+        steps = steps[_ROWS_AT_ONCE:]
+    for offset in range(0, max(1, *map(len, rows.values())), _ROWS_AT_ONCE):
+        yield {"steps": steps, **{name: items[offset : offset + _ROWS_AT_ONCE] for name, items in rows.items()}}
+        steps = []
+
+
 def execution_fields(start: RunStart) -> Row:
+    """Return the properties that a run's node has from its start."""
     return {
         "userRequest": start.request.head,
         "status": "running",
@@ -102,6 +105,7 @@ def execution_fields(start: RunStart) -> Row:
 
 
 def execution_ending(tree: RunTree) -> Row:
+    """Return the properties that a run's node gains at its end, or none if it has not ended."""
     start, end = tree.start, tree.end
     if end is None:
         return {}
@@ -158,13 +162,14 @@ def _step(start: RunStart, step: StepTree) -> Row:
 
 
 def _model_call(start: RunStart, step: StepTree, position: Position, call: ModelCall) -> Row:
+    usage = billed_usage(call)
     return _call(start, step, position, call) | {
         "model": call.model,
         "output": call.content.head[:TEXT],
         "finishReason": call.finish_reason,
-        "inputTokens": 0 if call.reused_from else call.usage.input_tokens,
-        "outputTokens": 0 if call.reused_from else call.usage.output_tokens,
-        "cost": 0 if call.reused_from else call.usage.cost,
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "cost": usage.cost,
     }
 
 

@@ -1,4 +1,4 @@
-"""A run's journal as a tree of spans: the chain, its steps, and their recall, model calls and tool calls."""
+"""Builds a tree of spans from a run's journal: the chain, its steps, and each step's recall and calls."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from hardwon.core.failures import FailureKind
 from hardwon.core.position import ROOT, RUN_END, Position
 from hardwon.core.records import Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.journal.attempts import history
+from hardwon.journal.counting import billed_usage
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
 from hardwon.tracing.span import Attributes, Event, Span
@@ -23,6 +24,7 @@ CONTENT = 100_000
 
 _SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
 _CANCELLED = Failure(type=FailureKind.CANCELLED, message="The run was cancelled.")
+_INTERRUPTED = Failure(type=FailureKind.INTERRUPTED, message="The worker stopped.")
 
 
 async def _everything(position: Position) -> bool:
@@ -31,12 +33,14 @@ async def _everything(position: Position) -> bool:
 
 @dataclass
 class SpanBuilder:
+    """Builds the spans of one run. `inputs` and `outputs` say whether the spans may hold that content."""
+
     run: RunJournal
     tree: RunTree
     inputs: bool = True
     outputs: bool = True
     not_before: float = 0
-    """Earlier spans are moved up to this time, and keep their own in their metadata."""
+    """A span that began before this time is moved to it, and keeps its true times in its metadata."""
 
     async def spans(self, wanted: Callable[[Position], Awaitable[bool]] = _everything) -> AsyncIterator[Span]:
         """Yield the spans whose positions are wanted, each parent before its children."""
@@ -63,37 +67,39 @@ class SpanBuilder:
         span.link = start.caller
         if start.derived_from:
             span.metadata["derived_from"] = start.derived_from
-        return await self._closed(span, end, ("request", start.request), ("answer", end.answer if end else None))
+        return await self._with_outcome(span, end, ("request", start.request), ("answer", end.answer if end else None))
 
-    async def _step(self, above: Span, step: StepTree) -> Span:
+    async def _step(self, parent: Span, step: StepTree) -> Span:
         begin, end = step.begin, step.end
         agent, is_agent = begin.step.agent or begin.step.name, begin.step.shape == "agent"
         name = f"invoke_agent {agent}" if is_agent else f"{_SHAPES[begin.step.shape]} {begin.step.name}"
-        span = self._span(above, step.frame.end, name, "chain", begin.time, end.time if end else None)
-        span.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent} if is_agent else {}
+        span = self._span(parent, step.frame.end, name, "chain", begin.time, end.time if end else None)
+        if is_agent:
+            span.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
         span.metadata |= {"step": begin.label, "scope": begin.scope}
         self._note_decision(span, step, step.frame)
-        return await self._closed(span, end, ("input", begin.task), ("output", end.output if end else None))
+        return await self._with_outcome(span, end, ("input", begin.task), ("output", end.output if end else None))
 
     def _note_decision(self, span: Span, step: StepTree, position: Position) -> None:
         if decision := step.decision(position):
             span.metadata |= {"approval": decision.status, "approval_by": decision.by or ""}
 
-    async def _closed(
+    async def _with_outcome(
         self, span: Span, end: RunEnd | StepEnd | None, given: tuple[str, Text], result: tuple[str, Text | None]
     ) -> Span:
+        """Add the input, output, tokens and status of a run or a step to its span."""
         if self.inputs:
             span.inputs = {given[0]: await self._text(given[1])}
         if self.outputs and result[1]:
             span.outputs = {result[0]: await self._text(result[1])}
         if end:
-            # Not under gen_ai.usage: backends sum that over a trace, and would count every token three times.
+            # Backends sum gen_ai.usage over a trace, so using that name here would count every token three times.
             span.attributes |= _tokens("hardwon.usage", end.usage) | {"hardwon.status": end.status}
-            span.failure = _CANCELLED if end.status == "cancelled" else self._shown(end.failure)
+            span.failure = _CANCELLED if end.status == "cancelled" else self._visible_failure(end.failure)
         return span
 
-    def _shown(self, failure: Failure | None) -> Failure | None:
-        """Any error's message or stack may quote content, so without content there is only its type."""
+    def _visible_failure(self, failure: Failure | None) -> Failure | None:
+        """Return a failure as it may be exported. If content is hidden, only its type is, as errors quote content."""
         return failure if self._has_content or not failure else Failure(type=failure.type, message="")
 
     @property
@@ -101,7 +107,7 @@ class SpanBuilder:
         return self.inputs and self.outputs
 
     def _tool_name(self, call: ToolCall) -> str:
-        """A name that the model made up is part of its output."""
+        """Return a tool's name as it may be exported. A name that the model made up counts as content."""
         return call.name if self._has_content or call.name in (*self.tree.start.tools, PAGER.name) else "(unknown)"
 
     async def _recall(self, parent: Span, step: StepTree, began: float, ended: float) -> Span:
@@ -125,26 +131,24 @@ class SpanBuilder:
             span = self._span(parent, position, f"execute_tool {self._tool_name(call)}", "tool", began, call.ended)
             await self._describe_tool_call(span, call)
             self._note_decision(span, step, position)
-        span.failure, span.attributes["hardwon.attempts"] = self._shown(call.failure), len(tries)
+        span.failure = self._visible_failure(call.failure)
+        span.attributes["hardwon.attempts"] = len(tries)
         for number, (attempt, error) in enumerate(tries, 1):
             if error or number < len(tries):
-                kind, message = (
-                    (error.failure.type, error.failure.message)
-                    if error
-                    else (FailureKind.INTERRUPTED, "The worker stopped.")
-                )
-                facts: Attributes = {"attempt": number, "error.type": kind}
-                facts |= {"error.message": message} if self._has_content else {}
-                span.events.append(Event("failed attempt", max(span.start, (error or attempt).time), facts))
+                failure = error.failure if error else _INTERRUPTED
+                attributes: Attributes = {"attempt": number, "error.type": failure.type}
+                if self._has_content:
+                    attributes["error.message"] = failure.message
+                span.events.append(Event("failed attempt", max(span.start, (error or attempt).time), attributes))
         if call.reused_from:
             span.metadata["reused_from"] = call.reused_from
         return span
 
     async def _describe_model_call(self, span: Span, step: StepTree, call: ModelCall) -> None:
         start = self.tree.start
-        chosen = start.models.get(step.begin.step.model or "")  # a reused step's may be none of this run's
+        chosen = start.models.get(step.begin.step.model or "")  # a reused step may name a model that this run lacks
         model = chosen.fallback if chosen and chosen.fallback and call.model != chosen.name else chosen
-        span.attributes |= _tokens("gen_ai.usage", Usage() if call.reused_from else call.usage) | {
+        span.attributes |= _tokens("gen_ai.usage", billed_usage(call)) | {
             "gen_ai.operation.name": "chat",
             # The conventions name the API that was spoken; server.address tells one provider from another.
             "gen_ai.provider.name": "openai",
@@ -186,8 +190,6 @@ class SpanBuilder:
         self, parent: Span | None, position: Position, name: str, kind: Any, began: float, ended: float | None
     ) -> Span:
         start = self.tree.start
-        given = start.metadata.get("tags")
-        tags = given if isinstance(given, list) else given.split(",") if isinstance(given, str) else []
         ours = {
             "execution_id": start.execution,
             "workflow_id": start.workflow_id,
@@ -195,7 +197,7 @@ class SpanBuilder:
             "scope": start.scope,
         }
         span = Span(start.execution, position, parent, name, kind, max(began, self.not_before), ended)
-        span.tags = ["hardwon", start.chain.name, *(str(tag).strip() for tag in tags)]
+        span.tags = ["hardwon", start.chain.name, *_tags(start.metadata.get("tags"))]
         if began < self.not_before:
             ours |= {"true_start_time": iso(began), "true_end_time": iso(ended or began)}
         hidden = {"expected"} if "eval" in start.metadata and not self.outputs else set()
@@ -205,6 +207,13 @@ class SpanBuilder:
 
     async def _text(self, text: Text) -> str:
         return _cut(await self.run.text(text), CONTENT)
+
+
+def _tags(given: object) -> list[str]:
+    """Read the `tags` of a run's metadata, which may be a list or comma-separated text."""
+    if isinstance(given, str):
+        given = given.split(",")
+    return [str(tag).strip() for tag in given] if isinstance(given, list) else []
 
 
 def _tokens(prefix: str, usage: Usage) -> Attributes:

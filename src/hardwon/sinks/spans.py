@@ -1,6 +1,6 @@
-"""Projecting a run's journal to a tracing backend.
+"""Sends a run's journal to a tracing backend as spans.
 
-A backend appends where the graph upserts, so each span that it has taken is marked in the journal.
+A backend would show a span twice if it were sent twice, so each span that it accepts is marked in the journal.
 """
 
 from __future__ import annotations
@@ -21,11 +21,13 @@ from hardwon.tracing import otel
 from hardwon.tracing.backends import Backend
 
 _BATCH_BYTES = 1_500_000
-"""A gRPC collector takes 4 MiB, and the last span of a batch can add 2."""
+"""A batch is sent once it is this large. A gRPC collector accepts 4 MiB, and the last span can add 2 MiB."""
 _BATCH_SPANS = 200
 
 
 class SpanSink(OneAtATime):
+    """Sends the finished spans of sampled runs to one backend, in batches."""
+
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self._backend = backend
@@ -39,7 +41,7 @@ class SpanSink(OneAtATime):
 
         if not backend.sampled(run.execution) or (tree := await read_tree(run, positions)) is None:
             return
-        # Whole hours, so that a batch that is tried again agrees with the ones before it.
+        # The cut-off is rounded to a whole hour, so that a retried batch uses the same one as the batches before it.
         not_before = (time.time() - backend.oldest) // 3600 * 3600 + 3600 if backend.oldest else 0
         batch: dict[Position, ReadableSpan] = {}
         size = 0

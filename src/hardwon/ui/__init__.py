@@ -1,1 +1,1 @@
-"""The dashboard."""
+"""The web dashboard that `hardwon ui` serves."""

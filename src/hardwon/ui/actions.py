@@ -1,4 +1,4 @@
-"""Answering, cancelling and forking runs."""
+"""The dashboard's actions on runs: answering a request for approval, cancelling and forking."""
 
 from __future__ import annotations
 
@@ -22,21 +22,23 @@ from hardwon.runner.foreground import Foreground
 from hardwon.settings.loading import FILE
 from hardwon.worker.services import Services
 
-_PATIENCE = 5.0
+_START_TIMEOUT = 5.0
 _POLL = 0.05
 
 log = logging.getLogger("hardwon")
 
 
 class RunActions:
+    """Carries out actions through Temporal, and serves in this process the runs that no worker would take."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._since = time.time()
+        self._started_at = time.time()
         self._temporal: TemporalClient | None = None
         self._served: dict[asyncio.Task[Any], Foreground] = {}
 
     def serving(self) -> list[str]:
-        """Return the runs that this process works on, which pause when it stops."""
+        """Return the ids of the runs that this process is serving. They are paused when it stops."""
         return [foreground.serving for foreground in self._served.values() if foreground.serving]
 
     async def answer(self, execution: str, call: str, approved: bool, by: str | None, reason: str) -> None:
@@ -50,29 +52,31 @@ class RunActions:
             if end := await client.journal.run(handle.id).get(RUN_END, RunEnd):
                 raise HardwonError(f"{handle.id} has ended ({end.status}), so there is nothing to cancel.")
             await handle.cancel()
-        if RunLocks(self._services.settings).is_paused(handle.id):  # nobody else would take the request up
+        if RunLocks(self._services.settings).is_paused(handle.id):  # no other process would carry out the cancellation
             foreground = Foreground(self._services)
             self._serve(foreground, foreground.cancel(handle.id))
 
     async def fork(self, origin: str, step: str, options: ForkOptions) -> str:
-        """Start a fork, and return its id. A workers' run is forked on their queue, and any other in this process."""
+        """Start a fork, and return its id. It runs on the workers if its origin did, and otherwise in this process."""
         if isinstance(chain := options.get("chain"), str) and is_path(chain):
             raise UsageError("Name one of the project's chains. For a file, use `hardwon fork --chain FILE`.")
         async with await self._client() as client:
             on_workers = (await client.get(origin)).task_queue == client.project
-            handle = await (client.fork(origin, step, **options) if on_workers else self._fork(origin, step, options))
-            await self._until_begun(client, handle)
+            handle = await (
+                client.fork(origin, step, **options) if on_workers else self._fork_here(origin, step, options)
+            )
+            await self._wait_until_started(client, handle)
             return handle.id
 
-    async def unbegun(self, execution: str) -> Result | None:
-        """Of a run that is not in the journal: how it ended, or None if it still waits for a worker."""
+    async def result_from_temporal(self, execution: str) -> Result | None:
+        """Return the result of a run that is not in the journal, or None if it is still waiting for a worker."""
         async with await self._client() as client:
             return await (await client.get(execution)).ended()
 
-    async def _fork(self, origin: str, step: str, options: ForkOptions) -> RunHandle:
+    async def _fork_here(self, origin: str, step: str, options: ForkOptions) -> RunHandle:
         settings = self._services.settings
         for path in (settings.root / name for name in (FILE, ".env", *settings.file.tools)):
-            if path.is_file() and path.stat().st_mtime > self._since:
+            if path.is_file() and path.stat().st_mtime > self._started_at:
                 raise UsageError(
                     f"{path.name} has changed since the dashboard began. Restart it, or use `hardwon fork`."
                 )
@@ -88,15 +92,15 @@ class RunActions:
             raise HardwonError(f"The fork ended at once, as {task.result().id}. `hardwon show` says why.")
         return started.result()
 
-    async def _until_begun(self, client: Client, handle: RunHandle) -> None:
-        """A worker refuses a bad input by failing the workflow, and the form is the place to say so."""
+    async def _wait_until_started(self, client: Client, handle: RunHandle) -> None:
+        """Wait briefly for a run to start. If a worker refuses its input, raise the error so that the form shows it."""
         run, ending = client.journal.run(handle.id), asyncio.create_task(handle.outcome())
         try:
-            for _ in range(int(_PATIENCE / _POLL)):
-                over = (await asyncio.wait([ending], timeout=_POLL))[0]
+            for _ in range(int(_START_TIMEOUT / _POLL)):
+                has_ended = (await asyncio.wait([ending], timeout=_POLL))[0]
                 if await run.get(RUN_START, RunStart):
                     return
-                if over and (error := ending.result().error):
+                if has_ended and (error := ending.result().error):
                     raise UsageError(error.message)
         finally:
             ending.cancel()
@@ -107,7 +111,8 @@ class RunActions:
             if not task.cancelled() and (error := task.exception()) and foreground.serving:
                 log.warning("%s Go on with: hardwon resume %s", error, foreground.serving)
 
-        self._served[task := asyncio.create_task(work)] = foreground
+        task = asyncio.create_task(work)
+        self._served[task] = foreground
         task.add_done_callback(finished)
         return task
 

@@ -40,6 +40,7 @@ _ROUTES = (
 
 
 def create_app(site: Site, token: str | None) -> ASGIApp:
+    """Build the dashboard's ASGI application. Visitors need `token`, unless it is None."""
     app = Starlette(
         routes=[
             *(Route(path, partial(handler, site), methods=[method]) for method, path, handler in _ROUTES),

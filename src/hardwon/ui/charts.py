@@ -1,4 +1,4 @@
-"""Series by day, scaled for the templates that draw them."""
+"""Prepares daily series for the templates that draw charts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Series:
     name: str
     tone: str
     values: Sequence[float | None]
-    """One for each day. None is a day without data."""
+    """One value for each day. None stands for a day without data."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,15 @@ class Chart:
 
     @property
     def dates(self) -> list[tuple[int, str]]:
-        """The days that are named on the axis, today among them."""
-        places = range(len(self.days) - 1, -1, -math.ceil(len(self.days) / _DATES))
-        return [(place, f"{(day := date.fromisoformat(self.days[place])):%b} {day.day}") for place in places]
+        """The index and label of each day that is named on the axis. The last day always is."""
+        indexes = range(len(self.days) - 1, -1, -math.ceil(len(self.days) / _DATES))
+        days = {index: date.fromisoformat(self.days[index]) for index in indexes}
+        return [(index, f"{day:%b} {day.day}") for index, day in days.items()]
 
-    def says(self, place: int) -> str:
-        values = [(series.name, series.values[place]) for series in self.series]
+    def tooltip(self, index: int) -> str:
+        values = [(series.name, series.values[index]) for series in self.series]
         known = [f"{name} {self.write(value)}" for name, value in values if value is not None]
-        return f"{self.days[place]}: {', '.join(known) or 'none'}"
+        return f"{self.days[index]}: {', '.join(known) or 'none'}"
 
 
 def chart(
@@ -56,7 +57,7 @@ def chart(
     stacked: bool = True,
     whole: bool = True,
 ) -> Chart:
-    """`series` maps a name and a tone to values by day. With `whole`, the grid lies on whole numbers."""
+    """Build a chart. `series` maps a name and a colour tone to values by day. `whole` keeps grid lines on integers."""
     lines = [Series(name, tone, [values.get(day) for day in days]) for (name, tone), values in series.items()]
     columns = [[value or 0 for value in column] for column in zip(*(line.values for line in lines), strict=True)]
     highest = max(sum(column) if stacked else max(column) for column in columns) or 1
@@ -67,6 +68,7 @@ def chart(
 
 
 def compact(number: float) -> str:
+    """Write a number briefly, such as 1.5k or 2M."""
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size:
             return f"{number / size:.1f}".removesuffix(".0") + letter

@@ -1,4 +1,4 @@
-"""Reading and checking what a browser sends."""
+"""Reads and validates the query parameters and forms that a browser sends."""
 
 from __future__ import annotations
 
@@ -31,24 +31,28 @@ class Period:
 
 
 def period(request: Request) -> Period:
+    """Read the `days` and `scope` parameters. The default is 30 days of every scope."""
     length, today = int(choice(request.query_params, "days", PERIODS) or 30), datetime.now(UTC).date()
     days = tuple(str(today - timedelta(days=back)) for back in reversed(range(length)))
     return Period(days, request.query_params.get("scope", "").strip() or None)
 
 
 def choice(values: Mapping[str, str], name: str, valid: Sequence[str]) -> str | None:
+    """Return a parameter that must be one of `valid`, or None if it is empty."""
     if (value := values.get(name)) and value not in valid:
         raise UsageError(f"The {name} cannot be {shorten(value, 40)!r}. {suggest(value, valid)}")
     return value or None
 
 
 def number(values: Mapping[str, str], name: str) -> int | None:
+    """Return a parameter that must be a positive integer, or None if it is empty."""
     if (value := values.get(name, "").strip()) and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
         raise UsageError(f"The {name} cannot be {shorten(value, 40)!r}. Give a whole number from 1 up.")
     return int(value) if value else None
 
 
 async def form(request: Request) -> dict[str, str]:
+    """Read a URL-encoded form, with its line endings normalised to LF."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk

@@ -1,4 +1,4 @@
-"""The templates, and the filters that they use."""
+"""Sets up the Jinja templates and their filters."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ def templates() -> Environment:
     env.globals |= {"change": formatting.change, "dollars": formatting.dollars, "duration": formatting.duration}
     env.globals |= {"milliseconds": milliseconds, "link": link}
     for name in env.list_templates():
-        env.get_template(name)  # compiled now, and not while someone waits for a page
+        env.get_template(name)  # compile it now, so that the first request is not slow
     return env
 
 
 def link(request: Request, **changes: object) -> str:
     """Return this page's address with some of its query changed. None removes a key."""
     query = urlencode({key: value for key, value in {**request.query_params, **changes}.items() if value})
-    return quote(request.scope["path"]) + f"?{query}" * bool(query)
+    return quote(request.scope["path"]) + (f"?{query}" if query else "")
 
 
 def _visible(value: Any) -> Any:
@@ -55,7 +55,7 @@ def _visible(value: Any) -> Any:
 
 
 def _moment(time: str | float) -> Markup:
-    """In UTC. The page's script puts it in the reader's zone."""
+    """Return a <time> element that shows UTC. The page's script converts it to the reader's time zone."""
     stamp = time if isinstance(time, str) else iso(time)
     shown = f"{datetime.fromisoformat(stamp):%b %d, %H:%M:%S} UTC"
     return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(stamp, shown)

@@ -1,4 +1,4 @@
-"""Finding a page of runs: in the graph, which has indexes, or failing that in the journal."""
+"""Searches for one page of runs, in the graph or, if the graph is unavailable, in the journal."""
 
 from __future__ import annotations
 
@@ -15,16 +15,17 @@ from hardwon.journal.journal import Journal
 from hardwon.views import listing
 
 _FEW_MATCHES = 3000
-"""Up to here the text index's matches are sorted. With more, reading runs in order soon fills a page."""
+"""Below this many matches, the text index is used and its matches are sorted. With more, scanning runs is quicker."""
 _JOURNAL_READS = 500
 _WARM_UP = 5.0
 _MOST_WORDS = 12
 _FIELDS = ("scope", "chain", "status")
-_OPTIONAL = ("duration", "cost", "derivation", "errorType", "errorMessage")
 
 
 @dataclass(frozen=True)
 class Search:
+    """The search text and the filters of the runs page."""
+
     text: str
     status: str | None
     scope: str | None
@@ -52,10 +53,12 @@ class Found:
 
 
 def cursor(run: Row) -> str:
+    """Return the value of `before` for the page that follows this run."""
     return f"{run['startTime']}~{run['id']}"
 
 
 async def in_graph(graph: Graph, search: Search, limit: int) -> Found:
+    """Search the graph, starting from whichever index narrows the runs best."""
     until, _, until_id = (search.before or "9999~").partition("~")
     field = next((name for name in _FIELDS if getattr(search, name)), "")
     source, order = ("runs_by_field", "runs_in_field_order") if field else ("runs_by_time", "runs_in_time_order")
@@ -85,30 +88,21 @@ async def warm_up(graph: Graph) -> None:
 
 
 async def in_journal(journal: Journal, search: Search, limit: int) -> Found:
-    """A page reads only so many runs, so it can come back short and still have a next one."""
-    executions = sorted(await journal.executions(), key=_age, reverse=True)
-    if search.before:
-        last = _age(search.before.partition("~")[2])
-        executions = [execution for execution in executions if _age(execution) < last]
+    """Search the journal. The reads for one page are limited, so a page can be short and still have a next page."""
+    before = search.before.partition("~")[2] if search.before else None
     runs: list[Row] = []
-    for count, execution in enumerate(executions, 1):
-        if (row := await read_row(journal, execution)) is None:
-            continue
-        if row["startTime"] < search.since:
-            break
-        runs += [row] * _matches(row, search)
-        if (len(runs) == limit or count >= _JOURNAL_READS) and count < len(executions):
-            return Found(runs, cursor(row))
+    last_read, reads = None, 0
+    async for row in listing.journal_rows(journal, search.since, before):
+        if len(runs) == limit or reads == _JOURNAL_READS:
+            return Found(runs, last_read)
+        last_read, reads = cursor(row), reads + 1
+        if _matches(row, search):
+            runs.append(row)
     return Found(runs, None)
 
 
-async def read_row(journal: Journal, execution: str) -> Row | None:
-    row = await listing.read_row(journal, execution)
-    return row and dict.fromkeys(_OPTIONAL) | row
-
-
 def _clause(word: str) -> str:
-    """A word with punctuation goes in quotes, so that the index splits it as it split the text."""
+    """Return the Lucene clause for a word. A word with punctuation is quoted, so that it is split as the text was."""
     if word.isascii() and word.isalnum():
         return f"+{word}*"
     phrase = '"' + re.sub(r'["\\]', " ", word) + '"'
@@ -118,7 +112,3 @@ def _clause(word: str) -> str:
 def _matches(row: Row, search: Search) -> bool:
     text = f"{row['userRequest']} {row['errorMessage'] or ''} {row['metadata']}".lower()
     return all(getattr(search, name) in (None, row[name]) for name in _FIELDS) and all(w in text for w in search.words)
-
-
-def _age(execution: str) -> tuple[int, str]:
-    return ids.started_ms(execution), execution

@@ -1,4 +1,4 @@
-"""The socket, and the HTTP server on it."""
+"""Opens the dashboard's socket, and runs the HTTP server on it."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from starlette.types import ASGIApp
 from hardwon.errors import HardwonError, UsageError
 from hardwon.util.text import shorten
 
-USUAL_PORT = 8321
+DEFAULT_PORT = 8321
 
 
 def listen(host: str, port: int | None) -> socket.socket:
-    """Without a port, take the usual one if it is free, and otherwise any."""
+    """Open a listening socket. If no port is given, use the default port, or any free port if that is taken."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), USUAL_PORT if port is None else port), family=family)
+        return socket.create_server((host.strip("[]"), DEFAULT_PORT if port is None else port), family=family)
     except (OSError, TypeError) as error:
         number = getattr(error, "errno", None)
         if number == errno.EADDRINUSE and port is None:
@@ -33,6 +33,7 @@ def listen(host: str, port: int | None) -> socket.socket:
 
 
 def address(listener: socket.socket) -> str:
+    """Return the URL at which a browser reaches this socket."""
     host, port = listener.getsockname()[:2]
     if ipaddress.ip_address(host).is_unspecified:
         host = socket.gethostname()
@@ -47,5 +48,5 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command line has its own handlers."""
+        """Install no signal handlers, because the CLI has its own."""
         yield

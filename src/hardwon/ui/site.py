@@ -1,4 +1,4 @@
-"""What the pages share."""
+"""The services and helpers that all of the dashboard's pages share."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ from hardwon.worker.services import Services
 
 
 class Site:
-    """Reading needs only the journal and the graph. Temporal is asked when a run is steered."""
+    """One project's dashboard. Pages read the journal and the graph, and actions on runs go through Temporal."""
 
     def __init__(self, services: Services, temporal_ui: str | None) -> None:
         self.project = services.settings.project
         self.journal = services.open_journal()
         self.graph = services.open_graph()
         self.locks = RunLocks(services.settings)
-        self.steering = RunActions(services)
-        self.slow = BackgroundCache()
+        self.actions = RunActions(services)
+        self.cache = BackgroundCache()
         self._templates = templates()
         local = services.stack.temporal() if services.temporal_is_local else None
         self._temporal_ui = temporal_ui or (local.ui if local else None)
@@ -57,5 +57,6 @@ class Site:
         return self.journal.run(start.execution), start
 
     def workflow_link(self, start: RunStart) -> str | None:
+        """Return the run's address in Temporal's web UI, or None if that UI is not known."""
         path = f"namespaces/{quote(self._namespace, '')}/workflows/{quote(start.workflow_id, '')}"
         return self._temporal_ui and f"{self._temporal_ui.rstrip('/')}/{path}"

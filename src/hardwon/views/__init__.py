@@ -1,1 +1,1 @@
-"""A run as people see it. The CLI, `--json` and the dashboard all read these."""
+"""Read-only views of runs, shared by the CLI, its `--json` output and the dashboard."""

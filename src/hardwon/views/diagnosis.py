@@ -1,85 +1,77 @@
-"""Finding in a run what usually goes wrong."""
+"""Finds common problems in a run, such as loops, unusable replies and clipped results."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from hardwon.core.failures import UNUSABLE_REPLIES, FailureKind
 from hardwon.core.position import Position
-from hardwon.core.records import ModelCall, ToolCall
+from hardwon.core.records import ModelCall, StepBegin, ToolCall
+from hardwon.journal.counting import is_own_turn
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.util.text import shorten
 
-_LOOP = 3
-_NEARLY = 0.8
+_LOOP_REPEATS = 3
+_SHARE_OF_TURNS = 0.8
+
+FindingKind = Literal["loop", "malformed", "invented-tool", "clipped", "compaction", "turns"]
+_Problem = tuple[FindingKind, Position, str]
+_Replies = dict[Position, ModelCall]
+_ToolCalls = dict[Position, ToolCall]
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str
-    """loop, malformed, invented-tool, clipped, compaction or turns."""
+    """One problem in one step."""
+
+    kind: FindingKind
     step: str
     position: Position
-    """The call at which to look first."""
+    """The call to look at first."""
     message: str
 
 
 def diagnose(tree: RunTree) -> list[Finding]:
-    """Return each kind of trouble once for each step that has it."""
+    """Return a run's problems. Each kind of problem is reported at most once for each step."""
     return [
         Finding(kind, step.begin.label, position, message)
         for step in tree.steps
-        for kind, position, message in sorted(_troubles(step), key=lambda found: found[1].order)
+        for kind, position, message in sorted(_problems(step), key=lambda problem: problem[1].order)
     ]
 
 
-def _troubles(step: StepTree) -> Iterator[tuple[str, Position, str]]:
-    begin = step.begin
-    own = {at: call for at, call in step.calls.items() if at.turn >= begin.asked_at}
+def _problems(step: StepTree) -> Iterator[_Problem]:
+    own = {at: call for at, call in step.calls.items() if is_own_turn(at, step.begin)}
     replies = {at: call for at, call in own.items() if isinstance(call, ModelCall)}
     tools = {at: call for at, call in own.items() if isinstance(call, ToolCall)}
+    yield from _loop(tools)
+    yield from _malformed(replies)
+    yield from _invented_tools(tools)
+    yield from _clipped(step.begin, replies, tools)
+    yield from _compaction(replies)
+    yield from _near_turn_limit(step.begin, replies)
 
-    same = {
+
+def _loop(tools: _ToolCalls) -> Iterator[_Problem]:
+    signatures = {
         at: (call.name, call.arguments, call.failure.message if call.failure else call.output)
         for at, call in tools.items()
     }
-    for repeated, times in Counter(same.values()).most_common(1):
-        if times >= _LOOP:
-            second = [at for at, made in same.items() if made == repeated][1]
+    for repeated, times in Counter(signatures.values()).most_common(1):
+        if times >= _LOOP_REPEATS:
+            second = [at for at, signature in signatures.items() if signature == repeated][1]
             yield "loop", second, f"{shorten(repeated[0], 64)} was called {times} times with the same input and result."
-    if bad := [(at, defect) for at, call in replies.items() if (defect := _defect(call))]:
-        yield (
-            "malformed",
-            bad[0][0],
-            f"{_of(len(bad), len(replies))} could not be used. {shorten(bad[0][1], 160)}",
-        )
-    if invented := [at for at, call in tools.items() if call.failure and call.failure.type == FailureKind.UNKNOWN_TOOL]:
-        names = shorten(", ".join(dict.fromkeys(tools[at].name for at in invented)), 120)
-        yield "invented-tool", invented[0], f"The model called what it does not have: {names}."
-    for at, call in tools.items():
-        reader = replies.get(step.frame.model_call(at.turn + 1))
-        if reader and call.output.size > reader.view.clip and not call.page:
-            yield "clipped", at, f"The model saw {reader.view.clip:,} of this result's {call.output.size:,} characters."
-            break
-    else:
-        if cut := next((at for at, call in replies.items() if call.view.task_clip is not None), None):
-            yield "clipped", cut, f"The model saw only the start of its task, which has {begin.task.size:,} characters."
-    if first := next((at for at, call in replies.items() if call.view.first_turn), None):
-        dropped = max(call.view.first_turn for call in replies.values())
-        yield "compaction", first, f"From here on, early turns were dropped to fit the window: {dropped:,} in the end."
-    # A retry, and each round of a review, has the limit anew.
-    went_on = any(not call.reused_from for call in replies.values())
-    counted = max(
-        [
-            begin.first_turn if went_on else begin.asked_at,
-            *(at.turn + 1 for at in list(replies)[:-1] if replies[at].answer),
-        ]
-    )
-    used = sum(at.turn >= counted for at in replies)
-    if used > 1 and used >= _NEARLY * begin.step.max_turns:
-        yield "turns", list(replies)[-1], f"The step used {used:,} of its {begin.step.max_turns:,} turns."
+
+
+def _malformed(replies: _Replies) -> Iterator[_Problem]:
+    unusable = [(at, defect) for at, reply in replies.items() if (defect := _defect(reply))]
+    if unusable:
+        first, defect = unusable[0]
+        subject = f"{len(unusable):,} of {len(replies):,} replies" if len(replies) > 1 else "The reply"
+        yield "malformed", first, f"{subject} could not be used. {shorten(defect, 160)}"
 
 
 def _defect(reply: ModelCall) -> str | None:
@@ -88,5 +80,38 @@ def _defect(reply: ModelCall) -> str | None:
     return next((call.problem for call in reply.calls if call.problem), None)
 
 
-def _of(some: int, all: int) -> str:
-    return f"{some:,} of {all:,} replies" if all > 1 else "The reply"
+def _invented_tools(tools: _ToolCalls) -> Iterator[_Problem]:
+    invented = [at for at, call in tools.items() if call.failure and call.failure.type == FailureKind.UNKNOWN_TOOL]
+    if invented:
+        names = shorten(", ".join(dict.fromkeys(tools[at].name for at in invented)), 120)
+        yield "invented-tool", invented[0], f"The model called what it does not have: {names}."
+
+
+def _clipped(begin: StepBegin, replies: _Replies, tools: _ToolCalls) -> Iterator[_Problem]:
+    for at, call in tools.items():
+        reader = replies.get(at.frame.model_call(at.turn + 1))
+        if reader and call.output.size > reader.view.clip and not call.page:
+            yield "clipped", at, f"The model saw {reader.view.clip:,} of this result's {call.output.size:,} characters."
+            return
+    for at, reply in replies.items():
+        if reply.view.task_clip is not None:
+            yield "clipped", at, f"The model saw only the start of its task, which has {begin.task.size:,} characters."
+            return
+
+
+def _compaction(replies: _Replies) -> Iterator[_Problem]:
+    if first := next((at for at, reply in replies.items() if reply.view.first_turn), None):
+        dropped = max(reply.view.first_turn for reply in replies.values())
+        yield "compaction", first, f"From here on, early turns were dropped to fit the window: {dropped:,} in the end."
+
+
+def _near_turn_limit(begin: StepBegin, replies: _Replies) -> Iterator[_Problem]:
+    # The turn limit starts afresh when a run is retried, and each time that a review sends an answer back.
+    positions = list(replies)
+    restarts = [at.turn + 1 for at in positions[:-1] if replies[at].answer]
+    if any(not reply.reused_from for reply in replies.values()):
+        restarts.append(begin.first_turn)
+    counted_from = max(restarts, default=0)
+    used = sum(at.turn >= counted_from for at in positions)
+    if used > 1 and used >= _SHARE_OF_TURNS * begin.step.max_turns:
+        yield "turns", positions[-1], f"The step used {used:,} of its {begin.step.max_turns:,} turns."

@@ -1,4 +1,4 @@
-"""Comparing two runs: where they first part, and what came of it."""
+"""Compares two runs: finds their first difference, and sets their outcomes side by side."""
 
 from __future__ import annotations
 
@@ -10,19 +10,22 @@ from itertools import zip_longest
 from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Verdict
 from hardwon.core.result import milliseconds
+from hardwon.journal.counting import turn_number
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.locks import RunLocks
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.views import run_details
+from hardwon.views.status import RunState, RunStatus, read_state
 
-_BEFORE = 600
+_CONTEXT_BEFORE = 600
 _EXCERPT = 4000
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Of a run or a step. What a run reused counts for no tokens."""
+class Totals:
+    """The status, output and usage of a run or a step. Reused calls count for no tokens."""
 
-    status: str
+    status: RunStatus
     output: str
     """The start of the answer, or the error."""
     tokens: int
@@ -38,50 +41,58 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Place:
+class Excerpt:
+    """What one run has at the first difference, and where in the run that is."""
+
     what: str
     step: str | None
     turn: int | None
     position: Position | None
     call: int | None
-    """Its number for `hardwon show --call`."""
+    """The call's number for `hardwon show --call`."""
     text: str
-    """A long one is cut to the part around the first difference."""
+    """The text that was compared. A long text is cut to the part around the first difference."""
 
     @property
     def where(self) -> str:
-        return (
-            f"the {self.what}" + f" in turn {self.turn}" * bool(self.turn) + f" of step {self.step}" * bool(self.step)
-        )
+        turn = f" in turn {self.turn}" if self.turn else ""
+        step = f" of step {self.step}" if self.step else ""
+        return f"the {self.what}{turn}{step}"
 
 
 @dataclass(frozen=True)
-class Parting:
-    """A side is None if that run had got no further."""
+class FirstDifference:
+    """What each run has where the two first differ. A side is None if that run had got no further."""
 
-    a: Place | None
-    b: Place | None
+    a: Excerpt | None
+    b: Excerpt | None
 
 
 @dataclass(frozen=True)
 class StepPair:
+    """The steps of one name in both runs. A side is None if that run has no such step."""
+
     name: str
-    a: Outcome | None
-    b: Outcome | None
+    a: Totals | None
+    b: Totals | None
     same_output: bool
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing two runs, which `hardwon diff --json` prints. `parting` is the first difference."""
+
     ids: tuple[str, str]
-    a: Outcome
-    b: Outcome
-    parting: Parting | None
+    a: Totals
+    b: Totals
+    parting: FirstDifference | None
     steps: list[StepPair]
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _Item:
+    """One thing that is compared, such as a prompt, a reply or a tool's result."""
+
     what: str
     value: Text | str
     step: str | None = None
@@ -89,50 +100,57 @@ class _Moment:
     turn: int | None = None
 
     @property
-    def substance(self) -> tuple[object, ...]:
-        """Times, tokens and the ids that a provider gives to calls differ between any two runs."""
+    def comparison_key(self) -> tuple[object, ...]:
+        """The fields that must be equal. Times, tokens and providers' call ids are left out, as they always differ."""
         return self.what, self.step, self.turn, self.value
 
 
-async def compare(a: tuple[RunJournal, RunTree], b: tuple[RunJournal, RunTree]) -> Comparison:
-    trees = a[1], b[1]
-    pairs = zip_longest(*map(_moments, trees))
-    first = next((pair for pair in pairs if None in pair or pair[0].substance != pair[1].substance), None)
-    parting = None
-    if first:
-        texts = [await _whole(run, moment) for (run, _), moment in zip((a, b), first, strict=True)]
-        shared = next((n for n, (x, y) in enumerate(zip_longest(*texts)) if x != y), 0)
-        offset = max(0, shared - _BEFORE) if max(map(len, texts)) > _EXCERPT else 0
-        parting = Parting(*(_place(*side, offset) for side in zip(trees, first, texts, strict=True)))
-    (whole_a, steps_a), (whole_b, steps_b) = map(_outcomes, trees)
-    ends_a, ends_b = (
-        {step.begin.step.name: step.end and _ending(step.end) for step in tree.children().get(ROOT, ())}
-        for tree in trees
-    )
+async def compare(
+    a: tuple[RunJournal, RunTree], b: tuple[RunJournal, RunTree], locks: RunLocks | None = None
+) -> Comparison:
+    """Compare two runs. `locks` is needed to know whether an unfinished run is paused."""
+    (run_a, tree_a), (run_b, tree_b) = a, b
+    whole_a, steps_a = _totals(tree_a, await read_state(run_a, tree_a.end, locks))
+    whole_b, steps_b = _totals(tree_b, await read_state(run_b, tree_b.end, locks))
+    outputs_a, outputs_b = _step_outputs(tree_a), _step_outputs(tree_b)
     steps = [
         StepPair(
-            name,
-            steps_a.get(name),
-            steps_b.get(name),
-            ends_a.get(name) is not None and ends_a[name] == ends_b.get(name),
+            name, steps_a.get(name), steps_b.get(name), name in outputs_a and outputs_a[name] == outputs_b.get(name)
         )
         for name in steps_a | steps_b
     ]
-    return Comparison((a[0].execution, b[0].execution), whole_a, whole_b, parting, steps)
+    return Comparison((run_a.execution, run_b.execution), whole_a, whole_b, await _first_difference(a, b), steps)
 
 
-def _moments(tree: RunTree) -> Iterator[_Moment]:
-    """Yield what a run was given and did, causes before their effects."""
-    yield _Moment("request", tree.start.request)
-    yield _Moment("inputs", tree.start.inputs)
+async def _first_difference(a: tuple[RunJournal, RunTree], b: tuple[RunJournal, RunTree]) -> FirstDifference | None:
+    (run_a, tree_a), (run_b, tree_b) = a, b
+    for item_a, item_b in zip_longest(_items(tree_a), _items(tree_b)):
+        if item_a and item_b and item_a.comparison_key == item_b.comparison_key:
+            continue
+        text_a, text_b = await _full_text(run_a, item_a), await _full_text(run_b, item_b)
+        shared = next((n for n, (x, y) in enumerate(zip_longest(text_a, text_b)) if x != y), 0)
+        offset = max(0, shared - _CONTEXT_BEFORE) if max(len(text_a), len(text_b)) > _EXCERPT else 0
+        return FirstDifference(_excerpt(tree_a, item_a, text_a, offset), _excerpt(tree_b, item_b, text_b, offset))
+    return None
+
+
+def _step_outputs(tree: RunTree) -> dict[str, Text | str]:
+    """Return the output or error of each ended step of the run's own chain, by the step's name."""
+    return {step.begin.step.name: _output(step.end) for step in tree.children().get(ROOT, ()) if step.end}
+
+
+def _items(tree: RunTree) -> Iterator[_Item]:
+    """Yield everything that a run was given and did, with causes before their effects."""
+    yield _Item("request", tree.start.request)
+    yield _Item("inputs", tree.start.inputs)
     below = tree.children()
     for step in below.get(ROOT, ()):
-        yield from _step_moments(step, below)
+        yield from _step_items(step, below)
     if tree.end:
-        yield _Moment("outcome", _ending(tree.end))
+        yield _Item("outcome", _output(tree.end))
 
 
-def _step_moments(step: StepTree, below: Mapping[Position, list[StepTree]]) -> Iterator[_Moment]:
+def _step_items(step: StepTree, below: Mapping[Position, list[StepTree]]) -> Iterator[_Item]:
     begin, shape = step.begin, step.begin.step.shape
     given: dict[str, Text | str] = {{"tool": "arguments", "each": "items"}.get(shape, "prompt"): begin.task}
     if shape == "agent":
@@ -142,19 +160,19 @@ def _step_moments(step: StepTree, below: Mapping[Position, list[StepTree]]) -> I
             "settings": json.dumps(begin.step.model_dump(include={"tools", "temperature", "max_tokens"}), indent=1),
             "lessons": begin.advice,
         }
-    yield from (_Moment(what, value, begin.label, step.frame) for what, value in given.items())
+    yield from (_Item(what, value, begin.label, step.frame) for what, value in given.items())
     for position, part in run_details.in_sequence(step, below):
         if isinstance(part, StepTree):
-            yield from _step_moments(part, below)
+            yield from _step_items(part, below)
             continue
         made = position if position in step.calls else step.frame
-        turn = run_details.turn_number(position, step.begin) if shape == "agent" else None
-        yield from (_Moment(what, value, begin.label, made, turn) for what, value in _facts(part))
+        turn = turn_number(position, step.begin) if shape == "agent" else None
+        yield from (_Item(what, value, begin.label, made, turn) for what, value in _compared_values(part))
     if step.end:
-        yield _Moment("output", _ending(step.end), begin.label, step.frame)
+        yield _Item("output", _output(step.end), begin.label, step.frame)
 
 
-def _facts(part: run_details.Part) -> Iterator[tuple[str, Text | str]]:
+def _compared_values(part: run_details.Part) -> Iterator[tuple[str, Text | str]]:
     match part:
         case ModelCall():
             yield "model", part.model
@@ -177,7 +195,7 @@ def _reply(call: ModelCall) -> Text | str:
     return "\n".join(filter(None, [call.content.head, *calls, _error(call.failure) if call.failure else ""]))
 
 
-def _ending(end: RunEnd | StepEnd) -> Text | str:
+def _output(end: RunEnd | StepEnd) -> Text | str:
     output = end.answer if isinstance(end, RunEnd) else end.output
     return _error(end.failure) if end.failure else output or end.status
 
@@ -186,33 +204,35 @@ def _error(failure: Failure) -> str:
     return f"{failure.type}: {failure.message}"
 
 
-async def _whole(run: RunJournal, moment: _Moment | None) -> str:
-    value = moment.value if moment else ""
+async def _full_text(run: RunJournal, item: _Item | None) -> str:
+    value = item.value if item else ""
     return value if isinstance(value, str) else await run.text(value)
 
 
-def _place(tree: RunTree, moment: _Moment | None, text: str, offset: int) -> Place | None:
-    if moment is None:
+def _excerpt(tree: RunTree, item: _Item | None, text: str, offset: int) -> Excerpt | None:
+    if item is None:
         return None
-    excerpt = "…" * (offset > 0) + text[offset : offset + _EXCERPT] + "…" * (len(text) > offset + _EXCERPT)
-    call = run_details.numbers(tree).get(moment.position or ROOT)
-    return Place(moment.what, moment.step, moment.turn, moment.position, call, excerpt)
+    before = "…" if offset else ""
+    after = "…" if len(text) > offset + _EXCERPT else ""
+    excerpt = before + text[offset : offset + _EXCERPT] + after
+    call = run_details.call_numbers(tree).get(item.position or ROOT)
+    return Excerpt(item.what, item.step, item.turn, item.position, call, excerpt)
 
 
-def _outcomes(tree: RunTree) -> tuple[Outcome, dict[str, Outcome]]:
-    """Return the run's outcome, and that of each step of its own chain."""
+def _totals(tree: RunTree, state: RunState) -> tuple[Totals, dict[str, Totals]]:
+    """Return the totals of the run, and of each step of its own chain by name."""
     usage = tree.usage()
     under: dict[Position, list[ModelCall | ToolCall]] = {ROOT: []}
     for step in tree.steps:
         for frame in (ROOT, step.frame.top_step):
             under.setdefault(frame, []).extend(step.calls.values())
 
-    def outcome(frame: Position, began: float, end: RunEnd | StepEnd | None) -> Outcome:
+    def totals(frame: Position, status: RunStatus, began: float, end: RunEnd | StepEnd | None) -> Totals:
         made = [call for call in under[frame] if not call.reused_from]
         model_calls = sum(isinstance(call, ModelCall) for call in made)
-        ending = _ending(end) if end else ""
-        return Outcome(
-            status=end.status if end else "running",
+        ending = _output(end) if end else ""
+        return Totals(
+            status=status,
             output=(ending if isinstance(ending, str) else ending.head)[:_EXCERPT],
             tokens=usage[frame].total_tokens,
             cost=usage[frame].cost,
@@ -222,5 +242,8 @@ def _outcomes(tree: RunTree) -> tuple[Outcome, dict[str, Outcome]]:
             reused_calls=len(under[frame]) - len(made),
         )
 
-    steps = {s.begin.step.name: outcome(s.frame, s.begin.time, s.end) for s in tree.children().get(ROOT, ())}
-    return outcome(ROOT, tree.start.time, tree.end), steps
+    steps = {
+        step.begin.step.name: totals(step.frame, state.status_of(step.frame, step.end), step.begin.time, step.end)
+        for step in tree.children().get(ROOT, ())
+    }
+    return totals(ROOT, state.status, tree.start.time, tree.end), steps

@@ -1,10 +1,10 @@
-"""Listing a project's runs."""
+"""Lists a project's runs, and finds one by its id. The graph answers if it can, and otherwise the journal does."""
 
 from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -16,29 +16,41 @@ from hardwon.core.result import ErrorInfo, Tokens
 from hardwon.errors import RunNotFound, UsageError, suggest
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable, Row
 from hardwon.graph.graph import Graph, metadata_index
-from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
+from hardwon.journal.locks import RunLocks
 from hardwon.journal.run_tree import RunTree, read_tree
 from hardwon.sinks.graph import execution_ending, execution_fields
 from hardwon.util.text import iso, iso_moment, well_formed
+from hardwon.views.status import RunState, RunStatus, read_state
 
-STATUSES = ("running", "waiting", "completed", "failed", "cancelled")
-DAMAGED = "damaged"
-"""The status shown for a run whose start or end cannot be read."""
+STATUSES: tuple[RunStatus, ...] = ("running", "waiting", "paused", "completed", "failed", "cancelled")
+"""The statuses that a list can be filtered by."""
+NO_LIMIT = 2**31 - 1
 
-_UNREAD: Row = {"userRequest": "", "scope": "", "chain": "", "metadata": "{}", "metadataIndex": [], "totalTokens": 0}
+_DEFAULT_FIELDS: Row = {
+    "userRequest": "",
+    "scope": "",
+    "chain": "",
+    "metadata": "{}",
+    "metadataIndex": [],
+    "totalTokens": 0,
+    **dict.fromkeys(("duration", "cost", "derivation", "errorType", "errorMessage")),
+}
+"""What a row holds for the fields that a run has not set yet, or that cannot be read."""
 
 log = logging.getLogger("hardwon")
 
 
 @dataclass(frozen=True)
 class RunSummary:
+    """One run in a list."""
+
     id: str
     workflow_id: str
-    status: str
+    status: RunStatus
     request: str
-    """The first 500 characters."""
+    """The first 500 characters of the request."""
     chain: str
     scope: str
     metadata: dict[str, Any]
@@ -48,10 +60,14 @@ class RunSummary:
     error: ErrorInfo | None
     cost: float | None = None
     approvals: list[Approval] = field(default_factory=list)
+    paused: bool = False
+    """Whether the run needs `hardwon resume`. A run whose status is "waiting" can be paused too."""
 
 
 @dataclass(frozen=True)
 class Filters:
+    """Which runs to list. A run must match every filter that is set."""
+
     status: str | None = None
     scope: str | None = None
     since: datetime | None = None
@@ -61,25 +77,80 @@ class Filters:
     def __post_init__(self) -> None:
         if self.status is not None and self.status not in STATUSES:
             raise UsageError(f"Unknown status {self.status!r}. {suggest(self.status, STATUSES)}")
-        if not 0 < self.limit < 2**31:
+        if not 0 < self.limit <= NO_LIMIT:
             raise UsageError("The limit must be 1 or more.")
 
 
-async def list_runs(graph: Graph | None, journal: Journal, filters: Filters) -> list[RunSummary]:
-    """Return the newest runs that match. `waiting` picks those of the running that wait for approval."""
-    only_waiting = filters.status == "waiting"
-    asked = replace(filters, status="running", limit=2**31 - 1) if only_waiting else filters
+async def list_runs(
+    graph: Graph | None, journal: Journal, filters: Filters, locks: RunLocks | None = None
+) -> list[RunSummary]:
+    """Return the newest runs that match every filter. `locks` is needed to know which runs are paused."""
+    if filters.status == "paused" and locks is None:
+        raise UsageError("Paused runs cannot be selected here. `hardwon list --status paused` lists them.")
+    query = filters
+    if stored_status(filters.status) == "running":  # some of these rows are dropped below
+        query = replace(filters, status="running", limit=NO_LIMIT)
     found: list[RunSummary] = []
-    for run in await _matching(graph, journal, asked):
-        waiting = await open_approvals(journal, run.id) if run.status == "running" else []
-        found += [replace(run, approvals=waiting)] if waiting or not only_waiting else []
+    for stored in await _stored_rows(graph, journal, query):
+        row = await current_row(journal, locks, stored)
+        if has_status(row, filters.status):
+            found.append(_summary(row))
         if len(found) == filters.limit:
             break
     return found
 
 
-async def _matching(graph: Graph | None, journal: Journal, filters: Filters) -> list[RunSummary]:
-    """Ask the graph, which has indexes, or failing that the journal."""
+def stored_status(wanted: str | None) -> str | None:
+    """Return the status under which the graph stores the runs that a status filter asks for."""
+    return "running" if wanted in ("waiting", "paused") else wanted
+
+
+def has_status(row: Row, wanted: str | None) -> bool:
+    """Return whether a row from `current_row` passes a status filter. "running" takes every run that has not ended."""
+    if wanted == "paused":
+        return bool(row.get("paused"))
+    return wanted in (None, row.get("status"), stored_status(row.get("status")))
+
+
+async def current_row(journal: Journal, locks: RunLocks | None, row: Row) -> Row:
+    """Bring the row of an unfinished run up to date, and add its `approvals` and whether it is `paused`.
+
+    The graph lags behind the journal, and does not know what a run waits for.
+    """
+    if row.get("status") == "running":
+        row = await _read_row(journal, row["id"]) or row
+    if row.get("status") != "running":
+        return row
+    try:
+        state = await read_state(journal.run(row["id"]), None, locks)
+    except JournalDamaged as error:  # one damaged run must not keep the others from being listed
+        log.warning("%s", error)
+        state = RunState(None, paused=locks is not None and locks.is_paused(row["id"]))
+    return row | {"status": state.status, "approvals": list(state.approvals), "paused": state.paused}
+
+
+async def journal_rows(journal: Journal, since: str, before: str | None = None) -> AsyncIterator[Row]:
+    """Yield the journal's runs as the rows that the graph would have, newest first.
+
+    The rows go back to the ISO time `since`. With `before`, an execution id, only runs older than that one are read.
+    """
+    await journal.identity()
+    for execution in sorted(await journal.executions(), key=_start_order, reverse=True):
+        if before and _start_order(execution) >= _start_order(before):
+            continue
+        if (row := await _read_row(journal, execution)) is None:
+            continue
+        if row["startTime"] < since:
+            break
+        yield row
+
+
+def _start_order(execution: str) -> tuple[int, str]:
+    return ids.started_ms(execution), execution
+
+
+async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) -> list[Row]:
+    """Return the matching rows from the graph, which has indexes, or from the journal if the graph is unavailable."""
     since = iso_moment(filters.since)
     wanted = metadata_index(filters.metadata)
     if graph:
@@ -92,51 +163,34 @@ async def _matching(graph: Graph | None, journal: Journal, filters: Filters) -> 
                 metadata=wanted,
                 limit=filters.limit,
             )
-            return [_summary(row["execution"]) for row in rows]
+            return [row["execution"] for row in rows]
         except GraphTooNew:
             raise
         except GraphUnavailable:
             pass
-    found: list[RunSummary] = []
-    await journal.identity()
-    for execution in await journal.executions():
-        if (row := await read_row(journal, execution)) is None:
-            continue
-        if len(found) == filters.limit or row["startTime"] < since:
-            break
-        if row["status"] == DAMAGED:
+    found: list[Row] = []
+    async for row in journal_rows(journal, since):
+        if row["status"] == "damaged":
             log.warning("%s", row["errorMessage"])
         matches = filters.status in (None, row["status"]) and filters.scope in (None, row["scope"])
         if matches and set(wanted) <= set(row["metadataIndex"]):
-            found.append(_summary(row))
+            found.append(row)
+        if len(found) == filters.limit:
+            break
     return found
 
 
-async def open_approvals(journal: Journal, execution: str) -> list[Approval]:
-    """Return what a run waits for. Damage is logged, so that it does not keep other runs from being listed."""
-    try:
-        return await approvals.waiting(journal.run(execution))
-    except JournalDamaged as error:
-        log.warning("%s", error)
-        return []
-
-
-async def read_row(journal: Journal, execution: str) -> Row | None:
-    """Return what the graph has of a run once it has caught up with the journal, or a row that says it is damaged."""
+async def _read_row(journal: Journal, execution: str) -> Row | None:
+    """Return a run's row from its journal. If its start or end cannot be read, the row's status is "damaged"."""
     run = journal.run(execution)
-    row: Row = {"id": execution, "startTime": iso(ids.started_ms(execution) / 1000), **_UNREAD}
+    row: Row = {"id": execution, "startTime": iso(ids.started_ms(execution) / 1000), **_DEFAULT_FIELDS}
     try:
         if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
             return None
         row |= execution_fields(start)
         return row | execution_ending(RunTree(start, await run.get(RUN_END, RunEnd), []))
     except JournalDamaged as error:
-        return row | {"status": DAMAGED, "errorType": type(error).__name__, "errorMessage": str(error)}
-
-
-def standing(waiting: object, paused: bool) -> str:
-    """Return the status that people are shown for a run that has not ended."""
-    return "waiting" if waiting else "paused" if paused else "running"
+        return row | {"status": "damaged", "errorType": type(error).__name__, "errorMessage": str(error)}
 
 
 async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart | None:
@@ -150,7 +204,7 @@ async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart
             known = next((row["id"] for row in await graph.run("newest_execution", workflow=id)), None)
         except GraphUnavailable:
             known = None
-    # The graph can lag, so the runs that have not settled are looked at too.
+    # The graph can lag, so the runs that are still open are candidates too.
     candidates = [known, *await journal.open_executions()] if known else await journal.executions()
     for execution in sorted(candidates, key=ids.started_ms, reverse=True):
         try:
@@ -161,16 +215,18 @@ async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart
             continue
         if start and start.workflow_id == id:
             return start
-    return await journal.run_with_id(id)  # which raises if the id is that of a damaged run
+    return await journal.run_with_id(id)  # raises JournalDamaged if the id belongs to a damaged run
 
 
 async def need_start(graph: Graph | None, journal: Journal, id: str) -> RunStart:
+    """Find a run as `find_start` does, or raise RunNotFound."""
     if (start := await find_start(graph, journal, well_formed(id))) is None:
         raise RunNotFound(id)
     return start
 
 
 async def need_tree(run: RunJournal) -> RunTree:
+    """Read a whole run, or raise RunNotFound."""
     if (tree := await read_tree(run)) is None:
         raise RunNotFound(run.execution)
     return tree
@@ -190,4 +246,6 @@ def _summary(row: Row) -> RunSummary:
         usage=Tokens(row.get("inputTokens", 0), row.get("outputTokens", 0), row.get("totalTokens", 0)),
         error=ErrorInfo(row["errorType"], row["errorMessage"]) if row.get("errorType") else None,
         cost=row.get("cost"),
+        approvals=row.get("approvals", []),
+        paused=row.get("paused", False),
     )

@@ -1,60 +1,87 @@
-"""A run as rows, of which a page reads only its own. The names in the journal are enough to order them."""
+"""A run as a list of rows: its steps, calls and checks.
+
+The positions in the journal are enough to list and order the rows, so a page reads only the entries of its own rows.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
 from hardwon.core.position import Kind, Position, in_order
-from hardwon.core.records import Ask, Attempt, Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, Verdict
+from hardwon.core.records import Ask, Attempt, ModelCall, StepBegin, StepEnd, ToolCall, Usage, Verdict
+from hardwon.journal.counting import billed_usage, turn_number
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.run_tree import is_part_of_step
 from hardwon.util.formatting import count
 from hardwon.util.text import shorten
-from hardwon.views.run_details import turn_number
+from hardwon.views.status import RunState, RunStatus
 
-_ROW_KINDS = {Kind.MODEL_CALL: "model", Kind.TOOL_CALL: "tool", Kind.VERDICT: "check"}
+RowKind = Literal["step", "model", "tool", "check"]
+
+_ROW_KINDS: dict[Kind, RowKind] = {Kind.MODEL_CALL: "model", Kind.TOOL_CALL: "tool", Kind.VERDICT: "check"}
+_UNFINISHED = {"waiting": "waits for approval", "running": "under way"}
 
 
 @dataclass(frozen=True)
 class Line:
+    """One row of the outline."""
+
     position: Position
-    kind: str
-    """step, model, tool or check."""
+    kind: RowKind
     title: str
     summary: str
-    status: str
+    status: RunStatus
     began: float
     ended: float | None = None
-    tokens: int = 0
+    usage: Usage | None = None
+    """What this run paid for the call, or for an ended step with all the steps inside it."""
     reused: bool = False
     edited: bool = False
 
     @property
     def depth(self) -> int:
-        frame = self.position.frame
-        return len(frame.ancestors) + (self.kind != "step")
+        """How far the row is indented."""
+        step_depth = len(self.position.frame.ancestors)
+        return step_depth if self.kind == "step" else step_depth + 1
 
 
 def positions(stored: Collection[Position]) -> list[Position]:
     """Return a run's rows in order: its steps, its calls (finished or not) and its checks."""
-    begun = {position.subject for position in stored if position.kind in (Kind.BEGIN, Kind.ATTEMPT, Kind.ASK)}
-    return in_order(begun | {position for position in stored if position.kind in _ROW_KINDS})
+    rows = set()
+    for position in stored:
+        if position.kind is Kind.VERDICT:
+            rows.add(position)
+        elif position.kind is Kind.ATTEMPT or (is_part_of_step(position) and position.kind is not Kind.DECISION):
+            rows.add(position.subject)
+    return in_order(rows)
 
 
-def kind_of(position: Position) -> str:
+def kind_of(position: Position) -> RowKind:
+    """Return what kind of row a position is."""
     return _ROW_KINDS.get(position.kind, "step")
 
 
 @dataclass
 class Outline:
+    """Reads chosen rows of a run. `stored` holds every position in the run's journal."""
+
     run: RunJournal
-    names: set[Position]
-    end: RunEnd | None
+    stored: set[Position]
+    state: RunState
 
     async def lines(self, positions: Sequence[Position]) -> list[Line]:
+        """Read these rows. A step that contains other steps has no usage until `with_totals` adds it."""
         return [line for line in await asyncio.gather(*map(self._line, positions)) if line]
+
+    @cached_property
+    def _parents(self) -> set[Position]:
+        """The steps that contain other steps."""
+        return {position.frame.parent_frame for position in self.stored if position.kind is Kind.BEGIN}
 
     async def _line(self, position: Position) -> Line | None:
         if (begin := await self.run.get(position.frame.begin, StepBegin)) is None:
@@ -62,66 +89,69 @@ class Outline:
         kind = kind_of(position)
         if kind == "step":
             return await self._step(position, begin)
-        if position not in self.names:
-            return await self._unfinished(position, kind, begin)
+        if position not in self.stored:
+            return await self._unfinished_call(position, begin)
         if kind == "check":
             verdict = await self.run.need(position, Verdict)
-            return _outcome(Line(position, kind, "Check", "passed", "completed", verdict.time), verdict)
+            return _with_outcome(Line(position, kind, "Check", "passed", "completed", verdict.time), verdict)
         if kind == "model":
             reply = await self.run.need(position, ModelCall)
-            said = reply.answer.head if reply.answer else "calls " + ", ".join(call.name for call in reply.calls)
-            tokens = 0 if reply.reused_from else reply.usage.total_tokens
-            line = Line(position, kind, _turn(position, begin), said, "completed", reply.time, reply.ended, tokens)
-            return _outcome(line, reply)
+            summary = reply.answer.head if reply.answer else "calls " + ", ".join(call.name for call in reply.calls)
+            title = _turn_title(position, begin)
+            line = Line(position, kind, title, summary, "completed", reply.time, reply.ended, billed_usage(reply))
+            return _with_outcome(line, reply)
         call = await self.run.need(position, ToolCall)
-        summary = f"{_arguments(call.arguments.head)} → {shorten(call.output.head, 120)}"
+        summary = f"{_argument_values(call.arguments.head)} → {shorten(call.output.head, 120)}"
         line = Line(position, kind, call.name, summary, "completed", call.time, call.ended, edited=call.edited)
-        return _outcome(line, call)
+        return _with_outcome(line, call)
 
     async def _step(self, frame: Position, begin: StepBegin) -> Line:
-        facts = [
-            begin.step.agent or begin.step.role,
-            begin.items and count(begin.items, "item"),
-            begin.lessons and count(len(begin.lessons), "lesson"),
-        ]
-        line = Line(
-            frame, "step", begin.label, " · ".join(map(str, filter(None, facts))), self._open(frame), begin.time
-        )
-        if frame.end not in self.names:
+        parts = [begin.step.agent or begin.step.role]
+        if begin.items:
+            parts.append(count(begin.items, "item"))
+        if begin.lessons:
+            parts.append(count(len(begin.lessons), "lesson"))
+        end = await self.run.need(frame.end, StepEnd) if frame.end in self.stored else None
+        summary = " · ".join(filter(None, parts))
+        line = Line(frame, "step", begin.label, summary, self.state.status_of(frame, end), begin.time)
+        if end is None:
             return line
-        end = await self.run.need(frame.end, StepEnd)
-        reused = bool(end.reused_from)
-        return replace(line, status=end.status, ended=end.time, tokens=end.usage.total_tokens, reused=reused)
+        usage = None if frame in self._parents else end.usage
+        return replace(line, ended=end.time, usage=usage, reused=bool(end.reused_from))
 
-    async def _unfinished(self, position: Position, kind: str, begin: StepBegin) -> Line:
+    async def _unfinished_call(self, position: Position, begin: StepBegin) -> Line:
         first = await self.run.get(position.attempt(0), Attempt) or await self.run.need(position.ask, Ask)
-        title, status = _turn(position, begin), self._open(position)
-        if kind == "tool":
+        title = _turn_title(position, begin)
+        if position.kind is Kind.TOOL_CALL:
             reply = await self.run.get(position.parent, ModelCall)
             title = reply.calls[position.number].name if reply else begin.step.tool or "Tool"
-        summary = {"waiting": "waits for approval", "running": "under way"}.get(status, "has no result")
-        return Line(position, kind, title, summary, status, first.time)
-
-    def _open(self, position: Position) -> str:
-        if self.end:
-            return "cancelled"
-        number = 0
-        while position.approval_request(number).decision in self.names:
-            number += 1
-        return "waiting" if position.approval_request(number).ask in self.names else "running"
+        status = self.state.status_of(position)
+        return Line(position, kind_of(position), title, _UNFINISHED.get(status, "has no result"), status, first.time)
 
 
-def _turn(position: Position, begin: StepBegin) -> str:
-    return f"Turn {number:,}" if (number := turn_number(position, begin)) else "Earlier turn"
+def with_totals(lines: Sequence[Line], totals: Mapping[Position, Usage]) -> list[Line]:
+    """Fill in the usage of ended steps that contain other steps, from the totals of `RunTree.usage`.
+
+    Adding those totals up takes the whole run, so a page may be shown before they are known.
+    """
+    return [
+        replace(line, usage=totals.get(line.position)) if line.ended and line.usage is None else line for line in lines
+    ]
 
 
-def _outcome(line: Line, entry: ModelCall | ToolCall | Verdict) -> Line:
-    failure: Failure | None = entry.failure
+def _turn_title(position: Position, begin: StepBegin) -> str:
+    number = turn_number(position, begin)
+    return f"Turn {number:,}" if number else "Earlier turn"
+
+
+def _with_outcome(line: Line, entry: ModelCall | ToolCall | Verdict) -> Line:
     line = replace(line, reused=bool(entry.reused_from))
-    return replace(line, status="failed", summary=f"{failure.type}: {failure.message}") if failure else line
+    if entry.failure:
+        return replace(line, status="failed", summary=f"{entry.failure.type}: {entry.failure.message}")
+    return line
 
 
-def _arguments(text: str) -> str:
+def _argument_values(text: str) -> str:
     try:
         values = json.loads(text).values()
     except (ValueError, AttributeError):

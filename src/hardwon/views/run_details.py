@@ -1,4 +1,4 @@
-"""A run's record as plain values, for `show` and the dashboard."""
+"""A run and its calls as plain values, which `hardwon show --json` prints and the dashboard serves."""
 
 from __future__ import annotations
 
@@ -8,31 +8,29 @@ from dataclasses import asdict
 from typing import Any
 
 from hardwon.core.position import Kind, Position
-from hardwon.core.records import Ask, Decision, Failure, ModelCall, StepBegin, ToolCall, Usage, Verdict
+from hardwon.core.records import Ask, Decision, Failure, ModelCall, ToolCall, Verdict
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import UsageError
 from hardwon.journal import attempts
+from hardwon.journal.counting import billed_usage, turn_number
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
+from hardwon.util.formatting import count
 from hardwon.util.text import iso
 from hardwon.views.diagnosis import diagnose
+from hardwon.views.status import RunState
 
 Part = StepTree | ModelCall | ToolCall | Verdict | Ask | Decision
 
 
-def numbers(tree: RunTree) -> dict[Position, int]:
-    """Number the calls from 1, step by step."""
-    return {position: n for n, position in enumerate((at for step in tree.steps for at in step.calls), 1)}
-
-
-def turn_number(call: Position, begin: StepBegin) -> int | None:
-    """Return a call's turn as people count, from 1, or None for a turn of an earlier message."""
-    turn = call.turn - begin.asked_at
-    return turn + 1 if turn >= 0 else None
+def call_numbers(tree: RunTree) -> dict[Position, int]:
+    """Return the number that `hardwon show --call` takes for each call. Calls count from 1, step by step."""
+    calls = (position for step in tree.steps for position in step.calls)
+    return {position: number for number, position in enumerate(calls, 1)}
 
 
 def in_sequence(step: StepTree, below: Mapping[Position, list[StepTree]]) -> list[tuple[Position, Part]]:
-    """Return what lies directly under a step, in order. A request for approval comes just before its call."""
+    """Return a step's calls, notes and child steps in display order, with each approval moved before its call."""
     children = {child.frame: child for child in below.get(step.frame, ())}
     parts: dict[Position, Part] = {**step.calls, **step.notes, **children}
 
@@ -43,20 +41,21 @@ def in_sequence(step: StepTree, below: Mapping[Position, list[StepTree]]) -> lis
     return [(position, parts[position]) for position in sorted(parts, key=order)]
 
 
-async def as_json(run: RunJournal, tree: RunTree) -> dict[str, Any]:
-    start, end, numbered = tree.start, tree.end, numbers(tree)
+async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, Any]:
+    """Return a whole run: its result, request, steps, calls and findings."""
+    start, end, numbered = tree.start, tree.end, call_numbers(tree)
     answer = await run.text(end.answer) if end and end.answer else None
-    result = Result.of(start, end, answer) if end else Result(start.execution, start.workflow_id, "running")
+    result = Result.of(start, end, answer) if end else Result(start.execution, start.workflow_id, state.status)
     steps = [
         {
             "id": step.frame.node_id(start.execution),
             "name": step.begin.label,
-            "parent": ((parent := step.frame.parent_frame) and parent.node_id(start.execution)) or None,
-            "status": step.end.status if step.end else "running",
+            "parent": None if step.frame.is_top_step else step.frame.parent_frame.node_id(start.execution),
+            "status": state.status_of(step.frame, step.end),
             "output": await run.text(step.end.output) if step.end and step.end.output else None,
-            "error": error_of(step.end.failure if step.end else None),
+            "error": _error(step.end.failure if step.end else None),
             "lessons": [lesson.model_dump() for lesson in step.begin.lessons],
-            "calls": [_summary(numbered[position], step, position) for position in step.calls],
+            "calls": [_call_summary(numbered[position], step, position) for position in step.calls],
             "decisions": [
                 {"call": position.parent, "time": iso(note.time)} | note.model_dump(include={"status", "by", "reason"})
                 for position, note in step.notes.items()
@@ -78,31 +77,30 @@ async def as_json(run: RunJournal, tree: RunTree) -> dict[str, Any]:
 
 
 async def call_detail(run: RunJournal, tree: RunTree, number: int) -> dict[str, Any]:
+    """Return one call in full, with its attempts and its exact messages or arguments."""
     calls = [(step, position) for step in tree.steps for position in step.calls]
     if not 1 <= number <= len(calls):
-        raise UsageError(
-            f"This run has {len(calls):,} call{'s' * (len(calls) != 1)}, numbered from 1. `hardwon show` lists them."
-        )
+        raise UsageError(f"This run has {count(len(calls), 'call')}, numbered from 1. `hardwon show` lists them.")
     step, position = calls[number - 1]
     call = step.calls[position]
     tries = [
-        {"time": iso(attempt.time), "error": error_of(error.failure if error else None)}
+        {"time": iso(attempt.time), "error": _error(error.failure if error else None)}
         for attempt, error in await attempts.history(run, position)
     ]
-    detail = _summary(number, step, position) | {"attempts": tries}
+    detail = _call_summary(number, step, position) | {"attempts": tries}
     if isinstance(call, ToolCall):
         return detail | {"arguments": json.loads(await run.text(call.arguments)), "output": await run.text(call.output)}
     reply = {"content": await run.text(call.content), "tool_calls": [request.model_dump() for request in call.calls]}
     return detail | {"messages": await messages_sent(run, step.frame, position.turn), "reply": reply}
 
 
-def error_of(failure: Failure | None) -> dict[str, str] | None:
+def _error(failure: Failure | None) -> dict[str, str] | None:
     return failure.model_dump(include={"type", "message"}) if failure else None
 
 
-def _summary(number: int, step: StepTree, position: Position) -> dict[str, Any]:
+def _call_summary(number: int, step: StepTree, position: Position) -> dict[str, Any]:
     call = step.calls[position]
-    usage = call.usage if isinstance(call, ModelCall) and not call.reused_from else Usage()
+    usage = billed_usage(call)
     return {
         "number": number,
         "turn": turn_number(position, step.begin),
@@ -112,6 +110,6 @@ def _summary(number: int, step: StepTree, position: Position) -> dict[str, Any]:
         "duration_ms": milliseconds(call.time, call.ended),
         "usage": usage.model_dump(exclude={"cost"}),
         "cost": usage.cost,
-        "error": error_of(call.failure),
+        "error": _error(call.failure),
         "reused_from": call.reused_from,
     }

@@ -1,1 +1,1 @@
-"""One module for each page."""
+"""The dashboard's pages, one module each. `ui/app.py` has their routes."""

@@ -1,4 +1,4 @@
-"""Two runs side by side."""
+"""The page that compares two runs side by side."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ from hardwon.views.diff import Comparison, compare
 from hardwon.views.listing import need_tree
 
 Marked = list[tuple[str, bool]]
-"""Pieces of a text, each with whether the other text lacks it."""
+"""A text in pieces. Each piece has a flag that is true if the other run's text lacks it."""
 
 
 async def page(site: Site, request: Request) -> Response:
     names = [request.query_params.get(side, "").strip() for side in "ab"]
     if not all(names):
         return site.render(request, "diff", asked=False, found=None, ended=True)
-    a, b = [(await site.find(name))[0] for name in names]
+    (a, start_a), (b, start_b) = [await site.find(name) for name in names]
     ended = all([await run.get(RUN_END, RunEnd) for run in (a, b)])
 
     async def work() -> tuple[Comparison, tuple[Marked, Marked]]:
-        found = await compare((a, await need_tree(a)), (b, await need_tree(b)))
+        found = await compare((a, await need_tree(a)), (b, await need_tree(b)), site.locks)
         sides = (found.parting.a, found.parting.b) if found.parting else (None, None)
         return found, _marked(*(side.text if side else "" for side in sides))
 
-    found, marked = await site.slow.get(("diff", a.execution, b.execution, ended), work, final=ended) or (None, None)
+    key, version = ("diff", a.execution, b.execution, ended), (start_a.redactions, start_b.redactions)
+    found, marked = await site.cache.get(key, work, final=ended, version=version) or (None, None)
     return site.render(request, "diff", asked=True, found=found, marked=marked, ended=ended)
 
 

@@ -1,7 +1,8 @@
-"""Failures by cluster, and their lessons."""
+"""The pages that list failures by cluster, and edit or retire a cluster's lesson."""
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from urllib.parse import quote
 
@@ -24,8 +25,8 @@ _EXAMPLES = 20
 async def page(site: Site, request: Request) -> Response:
     graph, period = site.need_graph(), inputs.period(request)
     counting = partial(graph.run, "failures_by_day", scope=period.scope, since=period.since)
-    counted = await site.slow.get(("failures", period), counting)
-    pages = max(1, -(-len(counted or ()) // _PAGE))
+    counted = await site.cache.get(("failures", period), counting)
+    pages = max(1, math.ceil(len(counted or ()) / _PAGE))
     number = min(pages, inputs.number(request.query_params, "page") or 1)
     shown = (counted or [])[(number - 1) * _PAGE : number * _PAGE]
     lessons = await _lessons(graph, [row["id"] for row in shown]) if shown else {}

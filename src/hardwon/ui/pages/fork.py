@@ -13,6 +13,7 @@ from hardwon.core.chain import Step
 from hardwon.core.position import ROOT
 from hardwon.core.records import RunStart, StepBegin, ToolCall
 from hardwon.errors import UsageError
+from hardwon.journal.counting import turn_index
 from hardwon.journal.journal import RunJournal
 from hardwon.ui import inputs
 from hardwon.ui.pages.run import heading
@@ -23,35 +24,40 @@ _LONGEST_RESULT = 100_000
 
 
 @dataclass(frozen=True)
-class Point:
+class ForkPoint:
+    """Where a fork starts: a step, and optionally one of its turns and tool calls."""
+
     step: Step
     turn: int | None
     call: int | None
-    made: ToolCall | None
+    tool_call: ToolCall | None
     """The call whose result may be replaced."""
     result: str
 
     @property
     def texts(self) -> dict[str, str]:
-        """What the form offers for editing, as it is now."""
+        """The current value of each text that the form lets a person edit."""
         texts = {} if self.step.tool else {"prompt": self.step.prompt or ""}
         texts |= {} if self.step.tool or self.step.chain else {"system": self.step.system}
-        return texts | ({"result": self.result} if self.made else {})
+        return texts | ({"result": self.result} if self.tool_call else {})
 
 
 async def page(site: Site, request: Request) -> Response:
-    run, began = await site.find(request.path_params["id"])
-    about, _ = await heading(site, run, began)
+    run, run_start = await site.find(request.path_params["id"])
+    about, _ = await heading(site, run, run_start)
     if about["end"] is None:
         raise UsageError(f"{run.execution} has not ended, so it cannot be forked. Wait for it, or cancel it.")
-    return site.render(request, "fork", **about, point=await _point(run, began, request.query_params))
+    return site.render(request, "fork", **about, point=await _point(run, run_start, request.query_params))
 
 
 async def start(site: Site, request: Request) -> Response:
-    form, (run, began) = await inputs.form(request), await site.find(request.path_params["id"])
-    point = await _point(run, began, form)
+    """Start a fork with the fields that were changed, and redirect to its page."""
+    form, (run, run_start) = await inputs.form(request), await site.find(request.path_params["id"])
+    point = await _point(run, run_start, form)
     changed = {
-        name: form[name] for name, was in point.texts.items() if form.get(name, was) not in (was, printable(was))
+        name: form[name]
+        for name, current in point.texts.items()
+        if form.get(name, current) not in (current, printable(current))
     }
     options = ForkOptions(
         turn=point.turn if point.step.shape == "agent" else None,
@@ -63,18 +69,20 @@ async def start(site: Site, request: Request) -> Response:
         chain=form.get("chain", "").strip() or None,
         repeat="repeat" in form,
     )
-    return RedirectResponse(f"/runs/{await site.steering.fork(run.execution, point.step.name, options)}", 303)
+    return RedirectResponse(f"/runs/{await site.actions.fork(run.execution, point.step.name, options)}", 303)
 
 
-async def _point(run: RunJournal, began: RunStart, values: Mapping[str, str]) -> Point:
-    names = [step.name for step in began.chain.steps]
+async def _point(run: RunJournal, run_start: RunStart, values: Mapping[str, str]) -> ForkPoint:
+    names = [step.name for step in run_start.chain.steps]
     index = names.index(inputs.choice(values, "step", names) or names[0])
     frame, turn, call = ROOT.step(index), inputs.number(values, "turn"), inputs.number(values, "call")
-    made = None
+    tool_call = None
     if turn and call and (begin := await run.get(frame.begin, StepBegin)):
-        made = await run.get(frame.tool_call(begin.asked_at + turn - 1, call - 1), ToolCall)
-    if call and made is None:
+        tool_call = await run.get(frame.tool_call(turn_index(turn, begin), call - 1), ToolCall)
+    if call and tool_call is None:
         raise UsageError(f"Step {names[index]} has no such tool call. Choose one in the run's tree.")
-    if made and made.output.size > _LONGEST_RESULT:
+    if tool_call and tool_call.output.size > _LONGEST_RESULT:
         raise UsageError("That result is too long to edit here. Give the new one to `hardwon fork --result`.")
-    return Point(began.chain.steps[index], turn, call, made, await run.text(made.output) if made else "")
+    return ForkPoint(
+        run_start.chain.steps[index], turn, call, tool_call, await run.text(tool_call.output) if tool_call else ""
+    )

@@ -1,4 +1,4 @@
-"""A run's graph: the execution and its steps, the runs that their lessons came from, and their failures."""
+"""The page that draws a run as a diagram: its steps, the sources of their lessons, and their failures."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
 from hardwon.util.formatting import count
 from hardwon.views.listing import need_tree
+from hardwon.views.status import RunState
 
 WIDTH, HEIGHT = 280, 56
 _GAP_ACROSS, _GAP_DOWN = 110, 34
@@ -66,13 +67,14 @@ class Picture:
         return box
 
     def across(self, left: Box, right: Box, tone: str, label: str) -> None:
+        """Add an arrow from a box to one on its right."""
         (x, y), (to_x, to_y) = (left.x + WIDTH, left.y + HEIGHT / 2), (right.x, right.y + HEIGHT / 2)
         middle = (x + to_x) / 2
         path = f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"
         self.arrows.append(Arrow(path, tone, label if y == to_y else "", middle, y - 7))
 
     def down(self, first: Box, second: Box) -> None:
-        """Between steps that are not neighbours, it goes round the side."""
+        """Add an arrow between two boxes of the middle column. It bends to the left if they are not neighbours."""
         between = (box for box in self.boxes if box.column == _MIDDLE and first.row < box.row < second.row)
         if first.row < second.row and not any(between):
             path = f"M{first.x + WIDTH / 2} {first.y + HEIGHT}V{second.y}"
@@ -85,43 +87,46 @@ class Picture:
 
 async def page(site: Site, request: Request) -> Response:
     run, start = await site.find(request.path_params["id"])
-    about, _ = await heading(site, run, start)
+    about, outline = await heading(site, run, start)
 
     async def work() -> Picture:
-        return draw(await need_tree(run), about["heirs"])
+        return draw(await need_tree(run), outline.state, about["derived"])
 
     ended = bool(about["end"])
-    picture = await site.slow.get(("picture", run.execution, ended, len(about["heirs"])), work, final=ended)
+    key = "picture", run.execution, ended, len(about["derived"])
+    picture = await site.cache.get(key, work, final=ended, version=start.redactions)
     return site.render(request, "picture", **about, picture=picture, width=WIDTH, height=HEIGHT)
 
 
-def draw(tree: RunTree, heirs: list[str]) -> Picture:
-    """Items, reviews and sub-chains are folded into the step of the run's own chain that they lie under."""
+def draw(tree: RunTree, state: RunState, derived_runs: list[str]) -> Picture:
+    """Lay out the diagram. Items, reviews and sub-chains share the box of the top-level step that contains them."""
     start, picture = tree.start, Picture()
-    status, link = tree.end.status if tree.end else "running", f"/runs/{start.execution}"
+    status, link = state.status, f"/runs/{start.execution}"
     run = picture.add(Box(_MIDDLE, 0, "run", start.execution, start.request.head, link, status))
     if origin := start.derived_from:
         box = Box(_LEFT, 0, "origin", origin, "The run that this one starts from", f"/runs/{origin}")
         picture.across(picture.add(box), run, "flow", start.derivation or "")
-    derived = [("origin", heir, "A run that starts from this one", f"/runs/{heir}") for heir in heirs]
+    derived = [("origin", other, "A run that starts from this one", f"/runs/{other}") for other in derived_runs]
     for box in _beside(picture, _RIGHT, 0, derived):
         picture.across(run, box, "flow", "derived")
 
-    folded: dict[str, list[StepTree]] = {}
+    by_top_step: dict[str, list[StepTree]] = {}
     for step in tree.steps:
-        folded.setdefault(step.frame.top_step, []).append(step)
+        by_top_step.setdefault(step.frame.top_step, []).append(step)
     boxes = {}
-    for frame, steps in folded.items():
+    for frame, steps in by_top_step.items():
         top, row = steps[0], max(box.row for box in picture.boxes) + 1
-        ending = top.end.status if top.end else "running"
-        boxes[frame] = box = Box(_MIDDLE, row, "step", top.begin.label, _work(steps), f"{link}?at={frame}", ending)
+        ending = state.status_of(top.frame, top.end)
+        boxes[frame] = box = Box(
+            _MIDDLE, row, "step", top.begin.label, _step_summary(steps), f"{link}?at={frame}", ending
+        )
         picture.add(box)
         for source in _beside(picture, _LEFT, row, _lessons(steps)):
             picture.across(source, box, "lesson", "taught")
         for failure in _beside(picture, _RIGHT, row, _failures(tree, steps)):
             picture.across(box, failure, "failure", "failed with")
     for frame, box in boxes.items():
-        for before in [boxes[other] for other in folded[frame][0].begin.follows if other in boxes] or [run]:
+        for before in [boxes[other] for other in by_top_step[frame][0].begin.follows if other in boxes] or [run]:
             picture.down(before, box)
     return picture
 
@@ -131,13 +136,14 @@ _Content = tuple[str, str, str, str | None]
 
 
 def _beside(picture: Picture, column: int, row: int, contents: Sequence[_Content]) -> list[Box]:
+    """Add boxes to a side column from `row` down. If there are too many, the last box counts the rest."""
     if len(contents) > _BESIDE_A_STEP:
         rest: _Content = ("more", f"and {len(contents) - _BESIDE_A_STEP + 1:,} more", "", None)
         contents = [*contents[: _BESIDE_A_STEP - 1], rest]
-    return [picture.add(Box(column, row + place, *content)) for place, content in enumerate(contents)]
+    return [picture.add(Box(column, row + offset, *content)) for offset, content in enumerate(contents)]
 
 
-def _work(steps: list[StepTree]) -> str:
+def _step_summary(steps: list[StepTree]) -> str:
     top, calls = steps[0], [call for step in steps for call in step.calls.values()]
     if top.end and (top.end.reused_from or top.end.status == "skipped"):
         return "reused" if top.end.reused_from else "skipped"
@@ -169,6 +175,6 @@ def _failures(tree: RunTree, steps: list[StepTree]) -> list[_Content]:
     found = [failure for step in steps for failure in failures_in(step.within(tree.start), step)]
     first = {one.fault.cluster: one.failure for one in reversed(found)}
     return [
-        ("failure", first[id].type + f" × {times:,}" * (times > 1), first[id].message, f"/failures/{id}")
+        ("failure", first[id].type + (f" × {times:,}" if times > 1 else ""), first[id].message, f"/failures/{id}")
         for id, times in Counter(one.fault.cluster for one in found).most_common()
     ]

@@ -1,4 +1,4 @@
-"""The list of runs."""
+"""The page that lists and searches runs."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from hardwon.core import ids
-from hardwon.graph.connection import GraphUnavailable, Row
+from hardwon.graph.connection import GraphUnavailable
 from hardwon.ui import inputs, run_search
 from hardwon.ui.run_search import Found, Search
 from hardwon.ui.site import Site
 from hardwon.util.durations import seconds
 from hardwon.util.text import iso
-from hardwon.views.listing import STATUSES, open_approvals, standing
+from hardwon.views.listing import STATUSES, current_row, has_status, stored_status
 
 _PAGE = 50
 _OPEN_RUNS = 300
-"""The graph does not know which runs wait, so a page of those is picked from this many that are running."""
+"""The graph does not know which runs are waiting or paused, so a page of those is picked from this many open runs."""
 _AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 
 
@@ -30,22 +30,21 @@ async def page(site: Site, request: Request) -> Response:
     if ids.is_execution_id(text):
         return RedirectResponse(f"/runs/{text}", 303)
     status, age = inputs.choice(query, "status", STATUSES), inputs.choice(query, "age", list(_AGES))
-    only_waiting = status == "waiting"
     search = Search(
         text=text,
-        status="running" if only_waiting else status,
+        status=stored_status(status),
         scope=query.get("scope", "").strip() or None,
         chain=query.get("chain", "").strip() or None,
         since=iso(time.time() - seconds(age)) if age else "",
         before=query.get("before") or None,
     )
-    found, outage = await _find(site, search, _OPEN_RUNS if only_waiting else _PAGE)
-    runs = await asyncio.gather(*(_as_it_stands(site, run) for run in found.runs))
+    found, outage = await _find(site, search, _PAGE if status == search.status else _OPEN_RUNS)
+    runs = await asyncio.gather(*(current_row(site.journal, site.locks, run) for run in found.runs))
     return site.render(
         request,
         "runs",
-        runs=[run for run in runs if run["status"] == "waiting" or not only_waiting],
-        named=await _named(site, text) if text and not outage else None,
+        runs=[run for run in runs if has_status(run, status)],
+        named=await _newest_run_of(site, text) if text and not outage else None,
         more=found.more,
         outage=outage,
         filtered=any(query.get(name) for name in ("q", "status", "scope", "chain", "age", "before")),
@@ -55,6 +54,7 @@ async def page(site: Site, request: Request) -> Response:
 
 
 async def _find(site: Site, search: Search, limit: int) -> tuple[Found, str | None]:
+    """Return a page of runs, and the graph's error if the journal had to be searched instead."""
     outage = None
     if site.graph:
         try:
@@ -64,18 +64,8 @@ async def _find(site: Site, search: Search, limit: int) -> tuple[Found, str | No
     return await run_search.in_journal(site.journal, search, limit), outage
 
 
-async def _named(site: Site, workflow_id: str) -> str | None:
+async def _newest_run_of(site: Site, workflow_id: str) -> str | None:
     with suppress(GraphUnavailable):
         rows = await site.graph.run("newest_execution", workflow=workflow_id) if site.graph else []
         return next((str(row["id"]) for row in rows), None)
     return None
-
-
-async def _as_it_stands(site: Site, run: Row) -> Row:
-    """The journal is ahead of the graph, and knows what an open run waits for."""
-    if run["status"] == "running":
-        run = await run_search.read_row(site.journal, run["id"]) or run
-    if run["status"] != "running":
-        return run
-    waiting = await open_approvals(site.journal, run["id"])
-    return run | {"status": standing(waiting, site.locks.is_paused(run["id"]))}

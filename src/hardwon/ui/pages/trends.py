@@ -1,4 +1,4 @@
-"""Rates, latency, tokens and cost over time."""
+"""The page that charts success rates, latency, tokens and cost by day."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ _PARTS = ("days", "runs", "agents", "tools")
 async def page(site: Site, request: Request) -> Response:
     graph, period = site.need_graph(), inputs.period(request)
     queries = {part: partial(graph.run, f"stats_{part}", scope=period.scope, since=period.since) for part in _PARTS}
-    days, runs, agents, tools = await asyncio.gather(*(site.slow.get((part, period), queries[part]) for part in _PARTS))
+    days, runs, agents, tools = await asyncio.gather(
+        *(site.cache.get((part, period), queries[part]) for part in _PARTS)
+    )
     return site.render(
         request,
         "trends",

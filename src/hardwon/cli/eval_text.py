@@ -1,4 +1,4 @@
-"""An eval's report, as text."""
+"""Formats the list of evals and an eval's report as text."""
 
 from __future__ import annotations
 
@@ -59,14 +59,15 @@ def _findings(found: EvalReport) -> Iterator[str]:
 
 
 def _misses(found: EvalReport) -> Iterator[str]:
-    """List each variant's regressions, or with one variant what it got wrong."""
+    """List each variant's regressions. If there is only one variant, list the cases that it failed."""
     alone = len(found.variants) == 1
     for index, variant in enumerate(found.variants):
         missed = [c for c in found.cases if not c.results[index].passed and (alone or c.results[0].passed)]
         if missed:
             lines = [line for case in missed[:_LISTED] for line in _miss(case, index)]
-            more = [f"  and {len(missed) - _LISTED:,} more, which --json lists"] * (len(missed) > _LISTED)
-            yield "\n".join(["Not passed:" if alone else f"Regressions of {variant.name}:", *lines, *more])
+            if len(missed) > _LISTED:
+                lines.append(f"  and {len(missed) - _LISTED:,} more, which --json lists")
+            yield "\n".join(["Not passed:" if alone else f"Regressions of {variant.name}:", *lines])
 
 
 def _miss(case: CaseResult, index: int) -> Iterator[str]:

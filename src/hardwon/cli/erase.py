@@ -1,22 +1,32 @@
-"""cleanup and forget."""
+"""The `cleanup` and `forget` commands."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
+from typer import Argument, Option
+
+from hardwon.cli.options import (
+    Json,
+)
 from hardwon.cli.output import say, say_json
-from hardwon.cli.session import open_services, with_client
-from hardwon.client import erasing
-from hardwon.client.client import Client
-from hardwon.core import evals
-from hardwon.core.payloads import Pruned
 from hardwon.errors import UsageError
-from hardwon.evals import cancellation
 from hardwon.util.text import well_formed
 
+if TYPE_CHECKING:
+    from hardwon.client.client import Client
+    from hardwon.core.payloads import Pruned
 
-def cleanup(dry_run: bool, as_json: bool) -> None:
+
+def cleanup(
+    dry_run: Annotated[bool, Option("--dry-run", help="Count, and delete nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete what retention no longer keeps."""
+    from hardwon.client import erasing
+
     _erase(
         lambda client: erasing.cleanup(client, dry_run=dry_run),
         "Would delete" if dry_run else "Deleted",
@@ -24,7 +34,16 @@ def cleanup(dry_run: bool, as_json: bool) -> None:
     )
 
 
-def forget(id: str | None, scope: str | None, as_json: bool) -> None:
+def forget(
+    id: Annotated[str | None, Argument(metavar="[ID]", help="A run, or a lesson.")] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="Erase every run and failure of a scope.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Erase a run, a lesson or a scope."""
+    from hardwon.client import erasing
+    from hardwon.core import evals
+    from hardwon.evals import cancellation
+
     if id and not scope:
         erase = cancellation.forget if evals.is_id(id) else erasing.forget
         _erase(lambda client: erase(client, well_formed(id)), "Erased", as_json)
@@ -35,6 +54,8 @@ def forget(id: str | None, scope: str | None, as_json: bool) -> None:
 
 
 def _erase(work: Callable[[Client], Awaitable[Pruned]], verb: str, as_json: bool) -> None:
+    from hardwon.cli.session import open_services, with_client
+
     counts = asdict(with_client(open_services(), work))
     if as_json:
         say_json(counts)

@@ -1,4 +1,4 @@
-"""The processes that tools start with `multiprocessing` or a process pool."""
+"""Stops the child processes that tools start with `multiprocessing` or a process pool, when a command ends."""
 
 from __future__ import annotations
 
@@ -9,23 +9,26 @@ import threading
 import time
 
 
-def end(patience: float) -> None:
-    """Give them some seconds to finish, and kill the rest. `multiprocessing` would wait for ever at exit."""
+def stop(timeout: float) -> None:
+    """Give child processes `timeout` seconds to finish, and kill the rest. A normal exit would wait for ever."""
     if not (multiprocessing := sys.modules.get("multiprocessing")):
         return
     if pools := sys.modules.get("concurrent.futures.process"):
-        # Python's own exit calls this to tell the pools' idle workers to leave. It waits for the busy ones.
+        # A normal exit calls this to stop the pools' idle workers. It waits for busy ones, so it gets a thread.
         threading.Thread(target=pools._python_exit, daemon=True).start()
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while any(not child.daemon for child in multiprocessing.active_children()) and time.monotonic() < deadline:
         time.sleep(0.02)
     for child in multiprocessing.active_children():
-        if not (child.daemon and patience):  # `multiprocessing` ends a daemon itself, after the pool that owns it
+        if not (child.daemon and timeout):  # `multiprocessing` ends a daemon itself, after the pool that owns it
             child.kill()
 
 
 def _restore_signals() -> None:
-    """A forked child shares the event loop's handlers. It would pass its own SIGTERM on to the command, and live."""
+    """Reset SIGTERM in a forked child.
+
+    The child inherits the event loop's handlers, so it would otherwise pass SIGTERM to the command and survive.
+    """
     if signal.set_wakeup_fd(-1) != -1:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

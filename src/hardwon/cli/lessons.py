@@ -1,24 +1,41 @@
-"""failures, lessons, teach and stats."""
+"""The `failures`, `lessons`, `teach` and `stats` commands, which use the graph."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from datetime import datetime
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
+from typer import Argument, Option
+
+from hardwon.cli.options import (
+    AnyScope,
+    Json,
+    OneScope,
+    Since,
+    moment,
+    read_request,
+)
 from hardwon.cli.output import note, say, say_json, table
-from hardwon.cli.session import open_services, wait_for
-from hardwon.client.memory import ProjectMemory
 from hardwon.errors import UsageError
 from hardwon.util.formatting import count, duration
 from hardwon.util.text import shorten
 
+if TYPE_CHECKING:
+    from hardwon.client.memory import ProjectMemory
+
 T = TypeVar("T")
 
 
-def failures(scope: str | None, since: datetime | None, limit: int, as_json: bool) -> None:
-    found = _with_memory(lambda memory: memory.failures(scope=scope, since=since, limit=limit))
+def failures(
+    scope: AnyScope = None,
+    since: Since = None,
+    limit: Annotated[int, Option(metavar="N", help="The most clusters to list.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """List failures by cluster, with their lessons."""
+    earliest = moment(since)
+    found = _with_memory(lambda memory: memory.failures(scope=scope, since=earliest, limit=limit))
     if as_json:
         return say_json([asdict(cluster) for cluster in found])
     for cluster in found:
@@ -34,39 +51,59 @@ def failures(scope: str | None, since: datetime | None, limit: int, as_json: boo
     return None if found else note("No failure is recorded.")
 
 
-def lessons(request: str, scope: str | None, tools: list[str] | None, as_json: bool, with_approach: bool) -> None:
+def lessons(
+    request: Annotated[str, Argument(metavar="REQUEST", help="A request, or - to read it from stdin.")],
+    scope: OneScope = None,
+    tools: Annotated[
+        list[str] | None, Option("--tool", metavar="NAME", help="As for a step with just these tools.")
+    ] = None,
+    approach: Annotated[
+        bool, Option("--approach", help="With --json: an object with the lessons and the approach.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what a request would be told."""
+    request = read_request(request)
     recalled = _with_memory(lambda memory: memory.recall(request, scope=scope, tools=tools))
-    approach, listed = recalled.approach, [lesson.model_dump() for lesson in recalled.lessons]
+    worked, listed = recalled.approach, [lesson.model_dump() for lesson in recalled.lessons]
     if as_json:
-        return say_json(
-            {"lessons": listed, "approach": approach and approach.model_dump()} if with_approach else listed
-        )
+        return say_json({"lessons": listed, "approach": worked and worked.model_dump()} if approach else listed)
     for lesson in recalled.lessons:
         say(f"{lesson.id} ({lesson.score:.2f})\n  {lesson.lesson}")
-    if approach:
-        say(f"{approach.id} ({approach.score:.2f})\n  What worked: {', '.join(approach.tools)}")
-    return None if listed or approach else note("Nothing that is recorded resembles this request.")
+    if worked:
+        say(f"{worked.id} ({worked.score:.2f})\n  What worked: {', '.join(worked.tools)}")
+    return None if listed or worked else note("Nothing that is recorded resembles this request.")
 
 
 def teach(
-    lesson: str, request: str | None, edit: str | None, scope: str | None, tool: str | None, as_json: bool
+    lesson: Annotated[str, Argument(metavar="LESSON", help="What agents should know.")],
+    request: Annotated[
+        str | None, Option("--for", metavar="REQUEST", help="An example of the requests that need it.")
+    ] = None,
+    edit: Annotated[str | None, Option(metavar="ID", help="Replace this failure's or cluster's lesson.")] = None,
+    scope: OneScope = None,
+    tool: Annotated[str | None, Option(metavar="NAME", help="Give it only to steps that have this tool.")] = None,
+    as_json: Json = False,
 ) -> None:
+    """Add a lesson, or edit one."""
     if edit and not request and not tool:
         _with_memory(lambda memory: memory.edit(str(edit), lesson))
     elif request and not edit:
         edit = _with_memory(lambda memory: memory.add(lesson, request=request, scope=scope, tool=tool))
     else:
         raise UsageError("Give --for with an example request to add a lesson, or --edit alone to change one.")
-    say_json({"id": edit}) if as_json else say(edit)
+    return say_json({"id": edit}) if as_json else say(edit)
 
 
-def stats(scope: str | None, since: datetime | None, as_json: bool) -> None:
-    found = _with_memory(lambda memory: memory.stats(scope=scope, since=since))
+def stats(scope: AnyScope = None, since: Since = None, as_json: Json = False) -> None:
+    """Show success rates, latency and tokens, by default of 30 days."""
+    earliest = moment(since)
+    found = _with_memory(lambda memory: memory.stats(scope=scope, since=earliest))
     if as_json:
         return say_json(found)
     if not found["days"]:
         return note(f"No run has ended since {found['since'][:10]}.")
-    rows = [("all runs", found["runs"])] * bool(found["runs"]["count"])
+    rows = [("all runs", found["runs"])] if found["runs"]["count"] else []
     rows += [(f"{kind} {row['name']}", row) for kind in ("agent", "tool") for row in found[f"{kind}s"]]
     say(table([("", "COUNT", "SUCCESS", "P50", "P95", "P99"), *(_rates(*row) for row in rows)]) + "\n")
     days = [
@@ -82,6 +119,9 @@ def _rates(name: str, row: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _with_memory(work: Callable[[ProjectMemory], Awaitable[T]]) -> T:
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.client.memory import ProjectMemory
+
     services = open_services()
 
     async def run() -> T:

@@ -1,0 +1,75 @@
+"""The `list` command. It starts no service: if the graph is down, it reads the journal."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from hardwon.cli.options import (
+    AnyScope,
+    Json,
+    Meta,
+    Since,
+    moment,
+    pairs,
+)
+from hardwon.cli.output import note, say, say_json, table
+from hardwon.util.formatting import duration
+from hardwon.util.text import shorten
+
+if TYPE_CHECKING:
+    from hardwon.views.listing import RunSummary
+
+_APPROVALS_SHOWN = 10
+
+
+def list_runs(
+    status: Annotated[
+        str | None, Option(metavar="TEXT", help="running, waiting, paused, completed, failed or cancelled.")
+    ] = None,
+    scope: AnyScope = None,
+    since: Since = None,
+    meta: Meta = None,
+    limit: Annotated[int, Option(metavar="N", help="The most runs to list.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List the project's runs, newest first."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.journal.locks import RunLocks
+    from hardwon.views import listing
+
+    filters = listing.Filters(status, scope, moment(since), pairs("--meta", meta), limit)
+    services = open_services()
+    graph, journal, locks = services.open_graph(), services.open_journal(), RunLocks(services.settings)
+    runs = wait_for(listing.list_runs(graph, journal, filters, locks))
+    if as_json:
+        say_json([asdict(run) for run in runs])
+    elif runs:
+        say(_as_text(runs))
+    else:
+        note("No run matches. Start one with `hardwon run`. A detached run is listed once a worker has begun it.")
+
+
+def _as_text(runs: list[RunSummary]) -> str:
+    """Return a table of runs, with each run's open requests for approval under its row."""
+    from hardwon.cli.approval_prompt import describe
+
+    columns = ("ID", "STATUS", "STARTED (UTC)", "TOOK", "TOKENS", "CHAIN", "REQUEST")
+    header, *rows = table([columns, *map(_row, runs)]).split("\n")
+    lines = [header]
+    for run, row in zip(runs, rows, strict=True):
+        lines.append(row)
+        lines += [f"  approval of {describe(approval, 300)}" for approval in run.approvals[:_APPROVALS_SHOWN]]
+        if len(run.approvals) > _APPROVALS_SHOWN:
+            lines.append(f"  and {len(run.approvals) - _APPROVALS_SHOWN:,} more")
+    return "\n".join(lines)
+
+
+def _row(run: RunSummary) -> tuple[str, ...]:
+    took = tokens = ""
+    if run.duration_ms is not None:
+        took, tokens = duration(run.duration_ms), f"{run.usage.total_tokens:,}"
+    started = run.start_time[:19].replace("T", " ")
+    return run.id, run.status, started, took, tokens, shorten(run.chain, 20), shorten(run.request, 50)

@@ -1,0 +1,73 @@
+"""The status of a run, and of its steps and calls. The CLI, `--json`, the SDK's list and the dashboard all use this.
+
+The graph stores "running" for every run that has not ended, because an approval expires and a process dies without
+any write. Whether such a run is waiting or paused is worked out here, each time that it is shown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from hardwon.core.position import Kind, Position
+from hardwon.core.records import RunEnd, Status, StepEnd
+from hardwon.journal import approvals
+from hardwon.journal.approvals import Approval
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.locks import RunLocks
+
+RunStatus = Literal["running", "waiting", "paused", Status, "damaged"]
+"""A run is "waiting" while a request for approval is open, and otherwise "paused" if the foreground process that
+served it on this machine has stopped. Only a step is "skipped". Lists say "damaged" of a run that cannot be read."""
+
+
+def run_status(end: RunEnd | StepEnd | None, *, waiting: bool, paused: bool) -> RunStatus:
+    """Return the status of a run or a step. An end counts first, then an open approval, then a pause."""
+    if end:
+        return end.status
+    if waiting:
+        return "waiting"
+    return "paused" if paused else "running"
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Everything that decides a run's status, as it was read at one moment."""
+
+    end: RunEnd | None
+    approvals: Sequence[Approval] = ()
+    """The requests for approval that are neither answered nor expired."""
+    paused: bool = False
+
+    @property
+    def status(self) -> RunStatus:
+        return run_status(self.end, waiting=bool(self.approvals), paused=self.paused)
+
+    def status_of(self, position: Position, end: StepEnd | None = None) -> RunStatus:
+        """Return the status of a step, or of a call that has no result. A step waits if anything inside it does."""
+        if self.end and not end:
+            return "cancelled"
+        return run_status(end, waiting=position in self._waiting, paused=self.paused)
+
+    @cached_property
+    def _waiting(self) -> set[Position]:
+        """The calls and steps that wait for approval, with the steps and the calls that contain them."""
+        subjects = {Position(approval.call).subject for approval in self.approvals}
+        frames = {frame for subject in subjects for frame in (subject.frame, *subject.frame.ancestors)}
+        callers = {frame.calling_tool for frame in frames if frame.kind is Kind.CALLED_CHAIN}
+        return subjects | frames | callers
+
+
+async def read_state(
+    run: RunJournal, end: RunEnd | None, locks: RunLocks | None, stored: Collection[Position] | None = None
+) -> RunState:
+    """Read what an unfinished run waits for, and whether it is paused. Without `locks`, no run counts as paused.
+
+    A caller that has already listed the run's positions passes them as `stored`, which saves a second listing.
+    """
+    if end:
+        return RunState(end)
+    paused = locks is not None and locks.is_paused(run.execution)
+    return RunState(None, await approvals.waiting(run, stored), paused)
