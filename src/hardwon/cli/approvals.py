@@ -4,13 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hardwon.cli.options import (
-    By,
-    Call,
-    Id,
-    Json,
-    Reason,
-)
+from hardwon.cli.options import By, Call, Id, Json, Reason
 from hardwon.cli.output import note, say, say_json
 
 if TYPE_CHECKING:

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from hardwon.cli.options import (
-    Json,
-)
+from hardwon.cli.options import Json
 from hardwon.cli.output import say, say_json, table
 from hardwon.util.formatting import change, count, dollars, duration
 from hardwon.util.text import shorten

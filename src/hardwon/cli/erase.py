@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from hardwon.cli.options import (
-    Json,
-)
+from hardwon.cli.options import Json
 from hardwon.cli.output import say, say_json
 from hardwon.errors import UsageError
 from hardwon.util.text import well_formed

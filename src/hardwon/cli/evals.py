@@ -9,14 +9,7 @@ from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.options import (
-    AnyScope,
-    Json,
-    Meta,
-    Since,
-    moment,
-    pairs,
-)
+from hardwon.cli.options import AnyScope, Json, Meta, Since, moment, pairs
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import UsageError
 from hardwon.util.formatting import count

@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from hardwon.cli.options import (
-    AnyScope,
-    Json,
-    OneScope,
-    Since,
-    moment,
-    read_request,
-)
+from hardwon.cli.options import AnyScope, Json, OneScope, Since, moment, read_request
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.errors import UsageError
 from hardwon.util.formatting import count, duration

@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from hardwon.cli.options import (
-    AnyScope,
-    Json,
-    Meta,
-    Since,
-    moment,
-    pairs,
-)
+from hardwon.cli.options import AnyScope, Json, Meta, Since, moment, pairs
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.util.formatting import duration
 from hardwon.util.text import shorten

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from hardwon.cli.options import (
-    Json,
-)
+from hardwon.cli.options import Json
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import HardwonError, UsageError
 from hardwon.util.formatting import count

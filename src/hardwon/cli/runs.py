@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.options import (
-    Id,
-    Json,
-    Meta,
-    Model,
-    pairs,
-    read_request,
-)
+from hardwon.cli.options import Id, Json, Meta, Model, pairs, read_request
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import HardwonError, UsageError
 

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from hardwon.cli.options import (
-    Id,
-    Json,
-)
+from hardwon.cli.options import Id, Json
 from hardwon.cli.output import say, say_json
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.util.text import well_formed

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from hardwon.cli.options import (
-    Json,
-)
+from hardwon.cli.options import Json
 from hardwon.cli.output import note, say, say_json
 from hardwon.errors import HardwonError, UsageError
 

@@ -87,15 +87,18 @@ async def list_runs(
     """Return the newest runs that match every filter. `locks` is needed to know which runs are paused."""
     if filters.status == "paused" and locks is None:
         raise UsageError("Paused runs cannot be selected here. `hardwon list --status paused` lists them.")
-    query = filters
-    if stored_status(filters.status) == "running":  # some of these rows are dropped below
-        query = replace(filters, status="running", limit=NO_LIMIT)
     found: list[RunSummary] = []
-    for stored in await _stored_rows(graph, journal, query):
-        row = await current_row(journal, locks, stored)
-        if has_status(row, filters.status):
-            found.append(_summary(row))
-        if len(found) == filters.limit:
+    # A row that is stored as "running" can turn out to have another status. If that leaves too few, read all rows.
+    for limit in (filters.limit, NO_LIMIT):
+        rows = await _stored_rows(graph, journal, replace(filters, status=stored_status(filters.status), limit=limit))
+        found = []
+        for stored in rows:
+            row = await current_row(journal, locks, stored)
+            if has_status(row, filters.status):
+                found.append(_summary(row))
+            if len(found) == filters.limit:
+                return found
+        if len(rows) < limit:
             break
     return found
 

@@ -54,7 +54,7 @@ def positions(stored: Collection[Position]) -> list[Position]:
     """Return a run's rows in order: its steps, its calls (finished or not) and its checks."""
     rows = set()
     for position in stored:
-        if position.kind is Kind.VERDICT:
+        if position.kind in _ROW_KINDS:
             rows.add(position)
         elif position.kind is Kind.ATTEMPT or (is_part_of_step(position) and position.kind is not Kind.DECISION):
             rows.add(position.subject)

@@ -1,4 +1,4 @@
-// Keeps a page current without disturbing its reader, and sends forms without losing what was typed.
+// Refreshes the parts of a page that have changed, and submits forms without losing what was typed.
 const PENDING = 300;
 const RETRY = 3000;
 const clock = new Intl.DateTimeFormat(undefined, {

@@ -1,4 +1,4 @@
-// Light or dark: the system's choice, until the reader makes another. It runs before the page is drawn.
+// Sets the light or dark theme before the page is drawn. The system's setting applies until the reader picks one.
 {
   const root = document.documentElement;
   const chosen = localStorage.getItem("theme");
