@@ -17,6 +17,7 @@ from hardwon.core.validation import refusal
 from hardwon.errors import UsageError, suggest
 from hardwon.isolation import pool
 from hardwon.journal.copying import Copier
+from hardwon.journal.counting import turn_index, turn_number
 from hardwon.journal.finalize import DAMAGED
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.run_tree import StepTree, read_tree
@@ -211,11 +212,11 @@ def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, Position | None]
         had = f"had {turns} turn{'s' * (turns != 1)}, counted from 1" if turns else "had no turns of its own"
         raise UsageError(f"Step {given.step} {had}. `hardwon show {given.fork}` lists them.")
     if given.result is None:
-        return handed + (given.turn or 1) - 1, None
+        return turn_index(given.turn or 1, step.begin), None
     made = [
-        (at, at.turn - handed + 1, at.number + 1)  # the turn and the call, as --turn and --call count them
+        (at, number, at.number + 1)  # the turn and the call, as --turn and --call count them
         for at in step.calls
-        if at.kind is Kind.TOOL_CALL and at.turn >= handed
+        if at.kind is Kind.TOOL_CALL and (number := turn_number(at, step.begin))
     ]
     fitting = [(at, turn) for at, turn, call in made if given.turn in (None, turn) and given.call in (None, call)]
     if len(fitting) != 1:

@@ -22,6 +22,7 @@ from hardwon.core.records import (
     ToolCall,
     Usage,
 )
+from hardwon.journal.counting import billed_usage
 from hardwon.journal.journal import JournalDamaged, RunJournal
 from hardwon.journal.run_tree import step_call
 
@@ -51,7 +52,7 @@ async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> 
     # Only the last turn's calls can be unfinished.
     for index, request in enumerate(turns[-1] if turns else ()):
         tool_calls += await _close_call(run, frame.tool_call(len(turns) - 1, index), request)
-    usage = Usage.sum(reply.usage for reply in replies if not reply.reused_from)
+    usage = Usage.sum(map(billed_usage, replies))
     end = StepEnd(time=time.time(), usage=usage, turns=len(replies), tool_calls=tool_calls, **vars(outcome))
     return await run.put(frame.end, end)
 

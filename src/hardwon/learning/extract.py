@@ -14,6 +14,7 @@ from hardwon.core import ids
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import Position
 from hardwon.core.records import Failure, RunStart, Text, ToolCall, Verdict
+from hardwon.journal.counting import is_own_turn
 from hardwon.journal.run_tree import StepTree
 from hardwon.learning import clusters
 from hardwon.learning.lessons import mask_call
@@ -85,7 +86,7 @@ def approach(step: StepTree) -> list[str]:
     """Return the tools whose calls worked, in order, unless they only did what another tool's error asked for."""
     if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
         return []
-    calls = [call for at, call in _tool_calls(step) if at.turn >= step.begin.asked_at]
+    calls = [call for at, call in _tool_calls(step) if is_own_turn(at, step.begin)]
     names = [call.name for call in calls if not call.failure]
     pointed = (call for call in calls if call.failure and any(name in call.failure.message for name in names))
     if any(call.name in step.begin.step.tools and call.name not in names for call in pointed):
