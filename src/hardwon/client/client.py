@@ -21,6 +21,7 @@ from hardwon.core.payloads import CHAIN_WORKFLOW
 from hardwon.embeddings import Embedder
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
+from hardwon.journal.locks import RunLocks
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import launch, new_execution_id, outlived, scope_facts
@@ -95,7 +96,7 @@ class Client:
     ) -> builtins.list[listing.RunSummary]:
         """Return the project's newest runs that match every filter."""
         filters = listing.Filters(status, scope, since, metadata or {}, limit)
-        return await listing.list_runs(self._graph, self.journal, filters)
+        return await listing.list_runs(self._graph, self.journal, filters, RunLocks(self.services.settings))
 
     async def fork(
         self, id: str, step: str, *, task_queue: str | None = None, **options: Unpack[ForkOptions]
