@@ -167,7 +167,7 @@ async def _verify(run: RunJournal, tree: RunTree, entries: Container[Position]) 
     """Raise JournalDamaged if a step's turns have a gap, or the tree has less than its end entries counted."""
     for step in tree.steps:
         for position in _required_positions(tree.start, step):
-            if position not in entries:  # the listing of a run under way can miss what was just written
+            if position not in entries:  # a listing can miss an entry that was just written, so read it directly
                 await run.need(position, Record)
     if tree.end is None:
         return

@@ -150,7 +150,7 @@ class SpanBuilder:
         model = chosen.fallback if chosen and chosen.fallback and call.model != chosen.name else chosen
         span.attributes |= _tokens("gen_ai.usage", billed_usage(call)) | {
             "gen_ai.operation.name": "chat",
-            # The conventions name the API that was spoken; server.address tells one provider from another.
+            # In OpenTelemetry's conventions these name the API, and server.address identifies the provider.
             "gen_ai.provider.name": "openai",
             "gen_ai.system": "openai",
             "server.address": (urlsplit(model.endpoint).hostname or model.endpoint) if model else "",
@@ -225,7 +225,7 @@ def _cut(text: str, limit: int) -> str:
 
 
 def _within_limit(messages: list[Message]) -> list[Message]:
-    """Keep the system prompt, the message after it, and as many of the latest as fit."""
+    """Shorten a conversation for a span: keep its first two messages, and as many of the latest as fit."""
     messages = [m | {"content": m["content"] and _cut(m["content"], CONTENT // 4)} for m in messages]
     head, rest = messages[:2], messages[2:]
     room, kept = CONTENT - len(json.dumps(head, ensure_ascii=False)), len(rest)

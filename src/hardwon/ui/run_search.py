@@ -79,7 +79,7 @@ async def in_graph(graph: Graph, search: Search, limit: int) -> Found:
 
 
 async def warm_up(graph: Graph) -> None:
-    """Have Neo4j plan the usual searches, which takes far longer than running them."""
+    """Run the usual searches once, so that Neo4j caches their plans. Planning takes far longer than searching."""
     everything = Search("", None, None, None, "", None)
     with suppress(GraphUnavailable, TimeoutError):
         async with asyncio.timeout(_WARM_UP):
