@@ -4,6 +4,7 @@ import re
 import pytest
 
 import hardwon
+from hardwon.core.position import Position
 from hardwon.errors import UsageError
 from hardwon.learning.index import Index
 from hardwon.sinks.graph import project as project_run
@@ -80,7 +81,7 @@ async def test_repeated_racing_and_late_writes_change_nothing(project, model):
         project.stack.cypher("MATCH (n {project: $name}) DETACH DELETE n", name=project.name)
         run = client.journal.run(result.id)
         await asyncio.gather(*(project_run(Index(client.graph, None), run, None) for _ in range(6)))
-        await project_run(Index(client.graph, None), run, ["s0.begin"])
+        await project_run(Index(client.graph, None), run, [Position("s0.begin")])
     assert (edges(project), project.nodes("chain_execution"), project.nodes("agent_step")) == before
     assert len(before[0]) == 6
 
