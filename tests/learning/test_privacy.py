@@ -1,4 +1,4 @@
-"""Runs with no scope are strangers."""
+"""Runs that name no scope are shown none of each other's values."""
 
 import json
 
@@ -60,7 +60,7 @@ def has_marker(text):
 
 
 def make_like_release_0_1(project, *results):
-    """Leave only what that release stored."""
+    """Remove what release 0.1 did not store."""
     project.stack.cypher(
         "MATCH (f:failure_pattern {project: $name}) REMOVE f.private, f.redactedError, f.redactedLesson",
         name=project.name,

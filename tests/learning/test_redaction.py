@@ -2,7 +2,7 @@ import pytest
 
 from hardwon import ToolError, tool
 from hardwon.core.records import Failure
-from hardwon.learning.changes import changes
+from hardwon.learning.argument_changes import changes
 from hardwon.learning.redaction import Incident, Redactor
 
 OWNERS = {"1": "Greta Olsen", "2": "greta olsen", "3": "Грета Ольсен", "4": "王小明", "5": "Mark", "6": "order"}

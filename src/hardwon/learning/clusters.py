@@ -1,4 +1,4 @@
-"""Which failures are the same fault, and what experience says of a fault's lesson."""
+"""Groups failures with the same cause into clusters, and measures whether a cluster's lesson helps."""
 
 from __future__ import annotations
 
@@ -33,25 +33,31 @@ def signature(message: str, arguments: Iterable[object] = ()) -> str:
     return _VARIABLE.sub(lambda found: found["status"] or "…", mask(text, 400).replace("[email]", "…"))
 
 
-def cluster_id(project: str, scope: str, tool: str | None, failure: Failure, signed: str) -> str:
-    return f"cluster-{ids.digest(project, scope, tool, failure.type, failure.teaches, signed)[:16]}"
+def cluster_id(project: str, scope: str, tool: str | None, failure: Failure, message_signature: str) -> str:
+    """Return the id that all failures with the same scope, tool, type and signature share."""
+    return f"cluster-{ids.digest(project, scope, tool, failure.type, failure.teaches, message_signature)[:16]}"
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Of the steps that had a lesson and the occasion to make its mistake, how many made it all the same."""
+    """Counts how often a lesson was put to the test, and how often its failure happened anyway."""
 
     tested: int
+    """The number of steps that were given the lesson and had a chance to make its mistake."""
     recurred: int
     withdrawn: bool = False
     """Whether a person has retired the lesson."""
 
     @property
     def helps(self) -> float:
-        """The chance that the lesson prevents its failure, which is a half until anything is known."""
+        """Return the estimated chance that the lesson prevents its failure. It is 0.5 before any test."""
         return (self.tested - self.recurred + 1) / (self.tested + 2)
 
     @property
     def retired(self) -> bool:
-        """Whether the failure comes back over four times in five, at 95% confidence (Wilson). That takes 16 steps."""
+        """Return whether the lesson should no longer be given.
+
+        A lesson is retired by a person, or when its failure recurs in over 80% of tests at 95% confidence (Wilson's
+        interval). That takes at least 16 tests.
+        """
         return self.withdrawn or wilson(self.recurred, self.tested)[0] > _RETIRED_ABOVE

@@ -1,4 +1,4 @@
-"""Noticing when a model repeats a lesson's values word for word, which would act on another request's."""
+"""Detects tool calls that copy values from a lesson. Such a call would act on another request's data."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from hardwon.agent.conversation import Conversation
 from hardwon.core.failures import FailureKind
 from hardwon.core.records import CallRequest, Failure, Lesson
-from hardwon.learning.changes import PLACEHOLDER
+from hardwon.learning.argument_changes import PLACEHOLDER
 from hardwon.learning.lessons import mask_call
 from hardwon.util.text import leaves
 
 
 def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
-    """Such a reply is dropped, and the model asked again without lessons. If the call was its own, it comes again."""
+    """Return a failure if any call copies a lesson's value or placeholder, and otherwise None.
+
+    The caller drops such a reply and asks the model again without lessons. If the model did not copy the call, it makes
+    the same call again.
+    """
     results = [result for exchange in conversation.exchanges for result in exchange.results]
     given = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
     if not given or conversation.lessons_withdrawn:
@@ -23,31 +27,38 @@ def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure 
     cures = [lesson for lesson in given if lesson.cured or lesson.working_calls is None]
     placeholders = {found for lesson in given if not lesson.has_values for found in PLACEHOLDER.findall(lesson.lesson)}
     earlier = [text.head for text in conversation.begin.asked_before.values()]
-    seen = " ".join([conversation.task, *earlier, *(result.output.head for result in results if not result.failure)])
+    own_text = " ".join(
+        [conversation.task, *earlier, *(result.output.head for result in results if not result.failure)]
+    )
     for call in calls:
-        written = mask_call(call.name, json.dumps(call.arguments, ensure_ascii=False))
-        if any(_has_its_call(written, lesson, seen) or _has_its_number(call, lesson, seen) for lesson in cures):
-            message = f"{written} was not made, as it has the values of an earlier request, quoted in a lesson."
+        call_text = mask_call(call.name, json.dumps(call.arguments, ensure_ascii=False))
+        if any(_copies_call(call_text, lesson, own_text) or _copies_number(call, lesson, own_text) for lesson in cures):
+            message = f"{call_text} was not made, as it has the values of an earlier request, quoted in a lesson."
             return Failure(type=FailureKind.COPIED_FROM_LESSON, message=message, teaches=False)
-        if any(found in str(value) and found not in seen for found in placeholders for value in leaves(call.arguments)):
-            message = f"{written} was not made, as it has a lesson's placeholder where a value belongs."
+        if any(
+            found in str(value) and found not in own_text for found in placeholders for value in leaves(call.arguments)
+        ):
+            message = f"{call_text} was not made, as it has a lesson's placeholder where a value belongs."
             return Failure(type=FailureKind.COPIED_FROM_LESSON, message=message, teaches=False)
     return None
 
 
-def _has_its_call(written: str, lesson: Lesson, seen: str) -> bool:
-    """Whether it is the lesson's call, with words that the lesson's request gave it and this task does not."""
-    if written not in (lesson.lesson if lesson.working_calls is None else lesson.working_calls):
+def _copies_call(call_text: str, lesson: Lesson, own_text: str) -> bool:
+    """Return whether a call repeats the lesson's call, with words from the lesson's request that this task lacks."""
+    if call_text not in (lesson.lesson if lesson.working_calls is None else lesson.working_calls):
         return False
-    foreign = _words(lesson.request) & (_values(written) | _values(lesson.failing_call or ""))
-    return bool(foreign) and not foreign <= _words(seen)
+    lesson_words = _words(lesson.request) & (_values(call_text) | _values(lesson.failing_call or ""))
+    return bool(lesson_words) and not lesson_words <= _words(own_text)
 
 
-def _has_its_number(call: CallRequest, lesson: Lesson, seen: str) -> bool:
-    """Whether it has an amount, a date or an id of the lesson's request, however that is punctuated."""
+def _copies_number(call: CallRequest, lesson: Lesson, own_text: str) -> bool:
+    """Return whether a call has a number from the lesson's request that this task lacks.
+
+    The number may be an amount, a date or an id, with any punctuation.
+    """
     numbers = (re.sub(r"\D", "", str(value)) for value in leaves(call.arguments))
     patterns = (r"(?<!\d)" + r"\W?".join(digits) + r"(?!\d)" for digits in numbers if 3 <= len(digits) <= 30)
-    return any(re.search(pattern, lesson.request) and not re.search(pattern, seen) for pattern in patterns)
+    return any(re.search(pattern, lesson.request) and not re.search(pattern, own_text) for pattern in patterns)
 
 
 def _values(call: str) -> set[str]:

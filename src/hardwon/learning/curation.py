@@ -1,4 +1,4 @@
-"""What people see of the memory, and how they change it."""
+"""Lets people list the failure clusters, and add, edit or retire lessons."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from hardwon.util.text import iso
 
 @dataclass(frozen=True)
 class Cluster:
+    """A failure cluster with its lesson and counts, as `hardwon failures` shows it."""
+
     id: str
     scope: str
     error_type: str
@@ -30,14 +32,14 @@ class Cluster:
     examples: list[dict[str, Any]]
     lesson: str
     status: str
-    """`active`, `retired`, or `not taught` for outages and the like."""
+    """`active`, `retired`, or `not taught` for failures that give no lesson, such as outages."""
     given: int
     tested: int
     recurred: int
 
 
 async def clusters(graph: Graph, scope: str | None, since: str, limit: int) -> list[Cluster]:
-    """Return the most frequent faults first."""
+    """Return the failure clusters, the most frequent first."""
     found = []
     for row in await graph.run("clusters", scope=scope, since=since, limit=limit):
         shown = {name: value for name, value in row.items() if name not in ("teaches", "withdrawn")}
@@ -46,12 +48,15 @@ async def clusters(graph: Graph, scope: str | None, since: str, limit: int) -> l
 
 
 def status(cluster: Row) -> str:
-    retired = Evidence(cluster["tested"], cluster["recurred"], bool(cluster["withdrawn"])).retired
-    return "not taught" if not cluster["teaches"] else "retired" if retired else "active"
+    """Return whether a cluster's lesson is `active`, `retired` or `not taught`."""
+    if not cluster["teaches"]:
+        return "not taught"
+    evidence = Evidence(cluster["tested"], cluster["recurred"], bool(cluster["withdrawn"]))
+    return "retired" if evidence.retired else "active"
 
 
 async def add(index: Index, text: str, request: str, scope: str, tool: str | None) -> str:
-    """Store a lesson for requests like this one, and return its id. Retention leaves it alone."""
+    """Store a person's lesson for requests like `request`, and return its id. Retention never deletes it."""
     if not request.strip():
         raise UsageError("Say which requests the lesson is for, by an example of one.")
     now, name, lesson = time.time(), uuid.uuid4().hex, _checked(text)
@@ -74,13 +79,13 @@ async def add(index: Index, text: str, request: str, scope: str, tool: str | Non
         "embeddingModel": "",
     }
     await index.graph.run("add_lesson", fields=fields)
-    if placing := await index.placing(scope, request):
-        await index.graph.run("embed", rows=[{"id": fields["id"], **placing}])
+    if embedding := await index.placing(scope, request):
+        await index.graph.run("embed", rows=[{"id": fields["id"], **embedding}])
     return str(fields["id"])
 
 
 async def edit(graph: Graph, id: str, text: str) -> None:
-    """Replace the lesson of a failure's cluster. Its record starts afresh, so a retired one is given again."""
+    """Replace the lesson of a failure's cluster. Its counts are reset, so a retired lesson is given again."""
     if not await graph.run("edit_lesson", id=id, lesson=_checked(text)):
         raise HardwonError(f"This project has no lesson {id[:80]!r}. `hardwon failures` lists them.")
 

@@ -1,4 +1,4 @@
-"""What a step teaches: its failures and their cures, the tools that got it there, and whether its lessons held."""
+"""Extracts what a step teaches: its failures, their cures, its approach, and whether its lessons helped."""
 
 from __future__ import annotations
 
@@ -20,19 +20,24 @@ from hardwon.learning.lessons import mask_call
 from hardwon.util.text import leaves
 
 _CALLS_TO_A_CURE = 10
+"""How many tool calls after an error are searched for its cure."""
 _LONGEST_SEQUENCE = 12
 
 
 @dataclass(frozen=True)
 class Fault:
+    """The identity of an error: what its occurrences in different runs have in common."""
+
     cluster: str
     signature: str
     tool: str | None
-    """The tool that a step must have for this fault to concern it."""
+    """The tool that failed. Only steps that have this tool are given the lesson."""
 
 
 @dataclass(frozen=True)
 class Occurrence:
+    """One occurrence of an error in a step."""
+
     id: str
     fault: Fault
     time: float
@@ -42,14 +47,17 @@ class Occurrence:
     cure: list[str] = field(default_factory=list)
     """The calls that then worked, ending with the tool that had failed."""
     arguments: dict[str, Any] | None = None
+    """The arguments of the failing call."""
     working_arguments: dict[str, Any] | None = None
-    """Those of the failing call, and of the cure's last."""
+    """The arguments of the last call of the cure."""
     tried: list[str] = field(default_factory=list)
+    """For the failure that ended the step, the last few calls that the step made."""
     turn: int | None = None
-    """None for the failure that ended the step."""
+    """The turn in which the error occurred, or None for the failure that ended the step."""
 
 
 def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
+    """Return the cluster and the signature of a failure. A tool name that the model made up is left out."""
     known = tool if tool in start.tools and failure.type != FailureKind.UNKNOWN_TOOL else None
     signature = clusters.signature(failure.message, _values(arguments))
     return Fault(clusters.cluster_id(start.project, start.scope, known, failure, signature), signature, known)
@@ -61,16 +69,16 @@ def failures_in(start: RunStart, step: StepTree) -> list[Occurrence]:
     for occurrence in _occurrences(start, step):
         found.setdefault(occurrence.id, occurrence)
     if step.end and step.end.failure and not step.end.inherited:
-        ending = _occurrence(start, step, step.end.time, step.end.failure)
-        tried = list(dict.fromkeys(_written(call) for _, call in _tool_calls(step)[-_CALLS_TO_A_CURE:]))[-3:]
-        found[ending.id] = replace(found.get(ending.id, ending), tried=tried, turn=None)
+        final = _occurrence(start, step, step.end.time, step.end.failure)
+        tried = list(dict.fromkeys(_call_text(call) for _, call in _tool_calls(step)[-_CALLS_TO_A_CURE:]))[-3:]
+        found[final.id] = replace(found.get(final.id, final), tried=tried, turn=None)
     return list(found.values())
 
 
 def relevant_failures(failures: list[Occurrence]) -> list[Occurrence]:
-    """Return a step's failures that say something about its request: its first, its last, and those it solved.
+    """Return the failures worth a lesson: a step's first and last, those it cured, and a reviewer's rejections.
 
-    An agent that has lost its way tries tools at random, and those errors would send the next run there too.
+    An agent that is stuck tries tools at random. Lessons about those errors would lead the next run to the same tools.
     """
     taught = [found for found in failures if found.failure.teaches]
     first = min((found.turn for found in taught if found.turn is not None), default=None)
@@ -82,19 +90,26 @@ def relevant_failures(failures: list[Occurrence]) -> list[Occurrence]:
 
 
 def approach(step: StepTree) -> list[str]:
-    """Return the tools whose calls worked, in order, unless they only did what another tool's error asked for."""
+    """Return the tools that a completed agent step called successfully, in order.
+
+    The list is empty if one of the step's tools never worked and its error named a tool that did. The agent then only
+    followed that error's advice.
+    """
     if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
         return []
-    calls = [call for at, call in _tool_calls(step) if at.turn >= step.begin.asked_at]
+    calls = [call for position, call in _tool_calls(step) if position.turn >= step.begin.asked_at]
     names = [call.name for call in calls if not call.failure]
-    pointed = (call for call in calls if call.failure and any(name in call.failure.message for name in names))
-    if any(call.name in step.begin.step.tools and call.name not in names for call in pointed):
+    redirected = (call for call in calls if call.failure and any(name in call.failure.message for name in names))
+    if any(call.name in step.begin.step.tools and call.name not in names for call in redirected):
         return []
     return [name for name, _ in groupby(names)][:_LONGEST_SEQUENCE]
 
 
 def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
-    """For each lesson that a step was given: whether its failure came back, or None if it had no occasion to."""
+    """Return, by cluster, whether the failure of each lesson that a step was given happened again.
+
+    The value is None if the step had no chance to make that mistake.
+    """
     calls = [call for _, call in _tool_calls(step)]
     given = [(step.begin.time, lesson) for lesson in step.begin.lessons if not step.begin.reused_from]
     given += [(call.ended, call.lesson) for call in calls if call.lesson and not call.reused_from]
@@ -109,15 +124,16 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
             continue
         completed = step.end is not None and step.end.status == "completed"
         avoided = last_worked.get(lesson.tool, 0) > when if lesson.tool else completed
-        results.setdefault(
-            lesson.cluster, True if last_failed.get(lesson.cluster, 0) > when else False if avoided else None
-        )
+        if last_failed.get(lesson.cluster, 0) > when:
+            results.setdefault(lesson.cluster, True)
+        else:
+            results.setdefault(lesson.cluster, False if avoided else None)
     return results
 
 
 def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     calls = _tool_calls(step)
-    places = {position: index for index, (position, _) in enumerate(calls)}
+    call_numbers = {position: index for index, (position, _) in enumerate(calls)}
     for position, note in step.notes.items():
         if isinstance(note, Verdict) and note.failure and note.feedback and not note.reused_from:
             turn = position.turn
@@ -129,9 +145,9 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
         if not isinstance(call, ToolCall):
             yield replace(_occurrence(start, step, call.ended, call.failure), turn=turn)
             continue
-        following = calls[places[position] + 1 :][:_CALLS_TO_A_CURE] if position in places else []
-        # Calls of the same turn were asked for before the error was seen, so they are no answer to it.
-        later = [other for at, other in following if at.turn != turn]
+        following = calls[call_numbers[position] + 1 :][:_CALLS_TO_A_CURE] if position in call_numbers else []
+        # The model asked for the other calls of this turn before it saw the error, so they cannot be its cure.
+        later = [other for other_position, other in following if other_position.turn != turn]
         fault = fault_of(start, call.failure, call.name, call.arguments)
         cure = _cure(fault, call, later)
         yield replace(
@@ -139,10 +155,10 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
             fault=fault,
             turn=turn,
             context=f"Calling {call.name} with {call.arguments.head}",
-            failing_call=_written(call),
-            cure=[_written(worked) for worked in cure],
-            arguments=_parsed(call.arguments),
-            working_arguments=_parsed(cure[-1].arguments) if cure else None,
+            failing_call=_call_text(call),
+            cure=[_call_text(worked) for worked in cure],
+            arguments=_parsed_arguments(call.arguments),
+            working_arguments=_parsed_arguments(cure[-1].arguments) if cure else None,
         )
 
 
@@ -155,31 +171,39 @@ def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, 
 
 
 def _cure(fault: Fault, failed: ToolCall, later: list[ToolCall]) -> list[ToolCall]:
+    """Return up to three successful calls that end with the first success of the tool that had failed."""
     worked = [call for call in later if not call.failure]
     last = next((n for n, call in enumerate(worked) if fault.tool in (None, call.name)), None)
-    if last is None or _rounds(failed, worked[last]):
+    if last is None or _rounded_a_number(failed, worked[last]):
         return []
     return worked[: last + 1][-3:]
 
 
-def _rounds(failed: ToolCall, worked: ToolCall) -> bool:
-    """Rounding a number gets a call past a tool's check by changing the task. Later runs must not learn that."""
+def _rounded_a_number(failed: ToolCall, worked: ToolCall) -> bool:
+    """Return whether the working call rounded a number of the failed call.
+
+    Rounding gets a call past a tool's check by changing the task, and later runs must not learn to do that.
+    """
     before, after = ({str(value) for value in _values(call.arguments)} for call in (failed, worked))
     fractions = (re.fullmatch(r"(\d{1,30})[.,]\d*[1-9]\d*", value[:60]) for value in before - after)
     return any({found[1], str(int(found[1]) + 1)} & (after - before) for found in fractions if found)
 
 
 def _values(arguments: Text | None) -> list[object]:
-    return list(leaves(_parsed(arguments) or {}))
+    return list(leaves(_parsed_arguments(arguments) or {}))
 
 
-def _parsed(arguments: Text | None) -> dict[str, Any] | None:
+def _parsed_arguments(arguments: Text | None) -> dict[str, Any] | None:
     return json.loads(arguments.head) if arguments and not arguments.blob else None
 
 
 def _tool_calls(step: StepTree) -> list[tuple[Position, ToolCall]]:
-    return [(at, call) for at, call in step.calls.items() if isinstance(call, ToolCall) and call.name != PAGER.name]
+    return [
+        (position, call)
+        for position, call in step.calls.items()
+        if isinstance(call, ToolCall) and call.name != PAGER.name
+    ]
 
 
-def _written(call: ToolCall) -> str:
+def _call_text(call: ToolCall) -> str:
     return mask_call(call.name, call.arguments.head)

@@ -1,4 +1,4 @@
-"""How requests are indexed, by their words and by their meaning."""
+"""Indexes requests for search, by their words and by their embeddings."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning.lessons import mask
 from hardwon.learning.redaction import Redactor
-from hardwon.learning.words import index_terms
+from hardwon.learning.word_similarity import index_terms
 
 TASK = 500
+"""How many characters of a request are stored with a lesson and embedded."""
 
 _EMBEDDED_AT_ONCE = 16
 
@@ -22,59 +23,73 @@ log = logging.getLogger("hardwon")
 
 
 class Index:
-    """Neither of Neo4j's indexes can filter, so the scope is worked into what they hold."""
+    """Builds the search terms and the vectors under which lessons are stored and found.
+
+    Neo4j's full-text and vector indexes cannot filter by scope, so the scope is encoded in the terms and the vectors.
+    """
 
     def __init__(self, graph: Graph, embedder: Embedder | None) -> None:
         self.graph = graph
         self.embedder = embedder
         self.redactor = Redactor()
-        """A worker replaces it with one that knows its tools."""
-        self._complaint = ""
+        """Words lessons without values.
+
+        A worker replaces this default with a redactor that knows the worker's tools.
+        """
+        self._last_warning = ""
 
     def terms(self, scope: str, request: str) -> str:
+        """Return the text under which the full-text index stores a request."""
         return " ".join([self._scope_term(scope), *index_terms(request)])
 
     def search(self, scope: str, request: str) -> str:
-        """Return a full-text query for what shares words with a request, within a scope."""
+        """Return a full-text query that finds the requests of a scope that share words with this request."""
         return f"+{self._scope_term(scope)} +({' '.join(index_terms(request)) or '_'})"
 
     def space(self, scope: str) -> str:
-        """Name the vectors that can be compared: those of one scope, by one model."""
+        """Return the id of a vector space. Only vectors of the same scope and model can be compared."""
         return ids.digest(self.graph.project, scope, self.embedder and self.embedder.name)[:16]
 
     async def placing(self, scope: str, request: str) -> Row | None:
-        return next((placing for placing in await self._placings([(scope, request)]) if placing["vector"]), None)
+        """Return a request's `model`, `space` and `vector` for the graph, or None if it cannot be embedded."""
+        embeddings = await self._embed_all([(scope, request)])
+        return next((embedding for embedding in embeddings if embedding["vector"]), None)
 
     async def embed_some(self) -> int:
-        """Embed a batch of what has no vector yet, or one from another model. Return how many there were."""
+        """Embed one batch of the stored requests that have no vector from the current model.
+
+        Return the batch's size.
+        """
         if self.embedder is None:
             return 0
         rows = await self.graph.run("unembedded", model=self.embedder.name, limit=_EMBEDDED_AT_ONCE)
         requests = [(row["scope"], row["request"]) for row in rows]
-        placings = await self._placings(requests)
-        if len(placings) > 1 and placings[0]["vector"] is None:
-            placings = [placing for request in requests for placing in await self._placings([request])]
-        if not placings or len(placings) < len(rows):
+        embeddings = await self._embed_all(requests)
+        if len(embeddings) > 1 and embeddings[0]["vector"] is None:
+            # The server refused the batch. Sending each text alone finds the ones that it does accept.
+            embeddings = [embedding for request in requests for embedding in await self._embed_all([request])]
+        if not embeddings or len(embeddings) < len(rows):
             return 0
-        await self.graph.run("embed", rows=[{"id": row["id"], **p} for row, p in zip(rows, placings, strict=True)])
-        return len(placings)
+        updates = [{"id": row["id"], **embedding} for row, embedding in zip(rows, embeddings, strict=True)]
+        await self.graph.run("embed", rows=updates)
+        return len(embeddings)
 
-    async def _placings(self, requests: Sequence[tuple[str, str]]) -> list[Row]:
+    async def _embed_all(self, requests: Sequence[tuple[str, str]]) -> list[Row]:
         if self.embedder is None or not requests:
             return []
         try:
             vectors = await self.embedder.embed([embedding_text(request) for _, request in requests])
         except TextRefused:
-            # Marked as done, or one text that the server will never take would hold up all the rest.
+            # Refused texts are marked as embedded, with no vector. Otherwise they would block every later batch.
             return [{"model": self.embedder.name, "space": None, "vector": None} for _ in requests]
         except EmbedderUnavailable as error:
-            if str(error) != self._complaint:
+            if str(error) != self._last_warning:
                 log.warning("%s Until then, lessons are recalled by their words.", error)
-            self._complaint = str(error)
+            self._last_warning = str(error)
             return []
         spaces = [self.space(scope) for scope, _ in requests]
         return [
-            {"model": self.embedder.name, "space": space, "vector": _turned(vector, space)}
+            {"model": self.embedder.name, "space": space, "vector": _flip_signs(vector, space)}
             for space, vector in zip(spaces, vectors, strict=True)
         ]
 
@@ -83,13 +98,19 @@ class Index:
 
 
 def embedding_text(request: str) -> str:
-    """Return the text that stands for a request. It may go to an embedding server, so it is masked."""
-    # The last word may be half of an address, which would not be recognised.
-    return mask(request[:TASK].rsplit(" ", len(request) >= TASK)[0], TASK) or "(blank)"
+    """Return the text to embed for a request. It is masked, because it may be sent to an embedding server."""
+    text = request[:TASK]
+    if len(request) >= TASK:
+        # The cut may leave half of an e-mail address, which masking would miss, so the last word is dropped.
+        text = text.rsplit(" ", 1)[0]
+    return mask(text, TASK) or "(blank)"
 
 
-def _turned(vector: list[float], space: str) -> list[float]:
-    """Flip signs in a pattern of the space's own. Cosines within it stay, and other spaces' vectors look unrelated,
-    so the same request in a thousand other scopes does not fill the nearest places."""
+def _flip_signs(vector: list[float], space: str) -> list[float]:
+    """Flip the signs of a vector's components in a pattern that is particular to its space.
+
+    Cosines within a space do not change, and vectors of other spaces look unrelated. So the same request in a thousand
+    other scopes does not crowd out this scope's nearest neighbours.
+    """
     pattern = hashlib.shake_256(space.encode()).digest(len(vector))
     return [value if bits & 1 else -value for value, bits in zip(vector, pattern, strict=True)]

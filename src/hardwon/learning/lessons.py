@@ -1,4 +1,4 @@
-"""Turning a failure into a lesson: short, masked, and safe to quote to another run."""
+"""Builds the text of a lesson, which is short and has its secrets masked so that other runs can be shown it."""
 
 from __future__ import annotations
 
@@ -7,50 +7,43 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from hardwon.util.secrets import is_secret_argument, mask_sensitive
 from hardwon.util.text import shorten
 
 LONGEST = 600
 """The most characters in a lesson that a person or a model writes."""
 
-_SECRET = r"(?:password|passwd|passphrase|token|secret|authorization|(?:api|access|private|secret).?key)"
-_MASKS = {
-    "[login]@": re.compile(r"(?<=://)[^/\s:@]{0,100}:[^/\s@]{1,200}@"),
-    "[email]": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"),
-    "[card]": re.compile(r"(?<![\w-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\w-])"),
-    "[key]": re.compile(
-        r"\b(?:(?:sk|pk|rk|gsk|hf|github_pat|gh[opsu]|xox[abp])[-_][\w-]{8,}|AIza[\w-]{20,}|AKIA\w{16}"
-        r"|eyJ[\w.-]{20,}|(?:Bearer|Basic) (?=\S{0,200}\d)[\w.+/=-]{8,})"
-    ),
-    r"\1\2[secret]\2": re.compile(rf"""(?i)({_SECRET}["']?\s?[=:]\s?)(["'])(?:(?!\2).){{1,200}}\2"""),
-    r"\1[secret]": re.compile(rf"""(?i)({_SECRET}["']?\s?[=:]\s?(?!["'\s])|password is (?=\S{{0,50}}\d))[^\s"'&,]+"""),
-}
 _UNESCAPED = {"n": " ", "r": " ", "t": " ", '"': "'"}
 
 
 def mask(text: str, width: int) -> str:
     """Return one short line without e-mail addresses, card numbers or keys."""
-    text = text[: width * 4 + 200]
-    for label, pattern in _MASKS.items():
-        text = pattern.sub(label, text)
-    return shorten(text, width)
+    return shorten(mask_sensitive(text[: width * 4 + 200]), width)
 
 
 def mask_call(name: str, arguments: str) -> str:
-    """Write a call as `tool(value)` or `tool({…})`. A small model that is shown needless JSON gets it wrong."""
-    alone = re.fullmatch(r'\{"([^"]*)": "([^"\\()]{1,100})"\}|\{\}', arguments)
-    if alone and not re.search(_SECRET, alone[1] or "", re.IGNORECASE):
-        arguments = alone[2] or ""
-    # JSON's escapes are undone first, or the n of a line break would hide a key that follows it.
+    """Format a call as `tool(value)` or `tool({…})`, with secrets masked.
+
+    A single text argument is shown without JSON, because small models that are shown needless JSON get it wrong.
+    """
+    single = re.fullmatch(r'\{"([^"]*)": "([^"\\()]{1,100})"\}|\{\}', arguments)
+    if single and not is_secret_argument(single[1] or ""):
+        arguments = single[2] or ""
+    # JSON escapes are undone first. Otherwise the "n" of an escaped line break would hide a key that follows it.
     plain = re.sub(r"\\(.)", lambda found: _UNESCAPED.get(found[1], found[0]), arguments[:1200])
     return f"{shorten(name, 64)}({mask(plain, 200)})"
 
 
 def tool_of(call: str) -> str:
+    """Return the tool's name from a call that `mask_call` formatted."""
     return call.partition("(")[0]
 
 
 def arguments_of(call: str, parameter: str) -> dict[str, Any] | None:
-    """Read back what `mask_call` wrote, unless it was cut short. A lone value is that of `parameter`."""
+    """Parse the arguments of a call that `mask_call` formatted, or return None if they were cut short.
+
+    A single value without JSON becomes the value of `parameter`.
+    """
     written = call.partition("(")[2].removesuffix(")")
     if not written.startswith("{"):
         return {parameter: written} if written else {}
@@ -61,7 +54,10 @@ def arguments_of(call: str, parameter: str) -> dict[str, Any] | None:
 
 
 def lesson(message: str, context: str, request: str, cure: Sequence[str] = (), tried: Sequence[str] = ()) -> str:
-    """A failing call's arguments are left out, as a small model that sees them copies them."""
+    """Return a lesson's text: the error, and then either its cure or its context and the tools that were tried.
+
+    The failing call's arguments are left out, because a small model that sees them copies them.
+    """
     error = f"Failed when: {mask(message, 300).rstrip('.')}."
     if cure:
         return f'{error} For "{mask(request, 120)}" what worked was: {", then ".join(cure)}'

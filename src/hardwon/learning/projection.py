@@ -1,4 +1,4 @@
-"""Projecting what a run teaches into the graph."""
+"""Writes a run's failures, lessons and successful approaches to the graph."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ CONTEXT = 1000
 
 
 def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
+    """Return the graph's rows for a step's failures. These are written while the run is still going."""
     spec = step.begin.step
     return [
         {
             "signature": found.fault.signature,
             "fields": {
-                **_origin(start, step),
-                **_advice(start, found),
+                **_origin_fields(start, step),
+                **_lesson_fields(start, found),
                 "solves": None,  # set by `learn`, which must see whether the cluster had a cure before
                 "clusterId": found.fault.cluster,
                 "agentName": spec.agent or spec.name,
@@ -41,22 +42,24 @@ def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
 
 
 async def learn(index: Index, tree: RunTree, timeout: float) -> None:
-    """Write what only a whole run shows: the cures, the approach that worked, and which lessons held."""
+    """Store what is known only once a run has ended: its cures, its approaches, and whether its lessons helped."""
     if tree.end is None or not tree.start.learn:
         return
     by_request: dict[tuple[str, str | None], list[StepTree]] = {}
     for step in tree.steps:
         by_request.setdefault((step.begin.scope, step.begin.topic), []).append(step)
     for steps in by_request.values():
-        await _learn(index, steps[0].within(tree.start), tree.end, steps, timeout)
+        await _learn_from_request(index, steps[0].within(tree.start), tree.end, steps, timeout)
 
 
-async def _learn(index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float) -> None:
+async def _learn_from_request(
+    index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float
+) -> None:
     found = [failure for step in steps for failure in relevant_failures(failures_in(start, step))]
-    # Only what has these is in an index, and so can be recalled.
+    # A node enters the search indexes, and so can be recalled, only once it has these properties.
     indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
     successes = [
-        _origin(start, step)
+        _origin_fields(start, step)
         | indexed
         | {
             "id": f"success-{ids.started_ms(start.execution)}-{ids.digest(start.execution, step.frame)[:12]}",
@@ -68,29 +71,33 @@ async def _learn(index: Index, start: RunStart, end: RunEnd, steps: list[StepTre
         for step in steps
         if end.status == "completed" and (tools := approach(step))
     ]
-    # The items of a fan-out mostly go the same way, and once is enough to know it.
+    # The items of a fan-out mostly use the same tools, so each sequence is stored once per step name.
     successes = list({(row["step"], *row["sequence"]): row for row in reversed(successes)}.values())
-    held = [
+    verdict_rows = [
         {"step": step.frame.node_id(start.execution), "cluster": cluster, "recurred": recurred}
         for step in steps
         for cluster, recurred in sorted(verdicts(start, step).items())
     ]
-    if found or successes or held:
+    if found or successes or verdict_rows:
         await index.graph.run(
             "learn",
             timeout,
             execution=start.execution,
             failures=[
-                _advice(start, failure) | await _without_values(index, start, failure) | indexed for failure in found
+                _lesson_fields(start, failure) | await _without_values(index, start, failure) | indexed
+                for failure in found
             ],
             successes=successes,
-            verdicts=held,
+            verdicts=verdict_rows,
             placing=await index.placing(start.scope, start.request.head) if found or successes else None,
         )
 
 
 async def _without_values(index: Index, start: RunStart, found: Occurrence) -> Row:
-    """Word the lesson of a run with no scope for other runs, while its calls and its tools' source are at hand."""
+    """Return the lesson without values, for a run that has no scope.
+
+    It is worded now, while the run's calls and the source of its tools are available.
+    """
     if start.shares_text(start.scope):
         return {}
     incident = Incident(
@@ -106,7 +113,7 @@ async def _without_values(index: Index, start: RunStart, found: Occurrence) -> R
     return {"redactedError": redacted.error, "redactedLesson": redacted.lesson}
 
 
-def _origin(start: RunStart, step: StepTree) -> Row:
+def _origin_fields(start: RunStart, step: StepTree) -> Row:
     return {
         "project": start.project,
         "scope": start.scope,
@@ -116,7 +123,7 @@ def _origin(start: RunStart, step: StepTree) -> Row:
     }
 
 
-def _advice(start: RunStart, found: Occurrence) -> Row:
+def _lesson_fields(start: RunStart, found: Occurrence) -> Row:
     context = f"Calling {tool_of(found.failing_call)}" if found.failing_call else found.context
     tools = {found.fault.tool, *(tool_of(call) for call in found.cure)}
     return {

@@ -1,4 +1,4 @@
-"""Deciding what a run is told of a stored failure. Every lesson that leaves the graph for a run is made here."""
+"""Decides how much of a stored failure a run may see. Every lesson that a run gets from the graph is built here."""
 
 from __future__ import annotations
 
@@ -13,8 +13,12 @@ _NUMBER = re.compile(r"\d(?:[.,/-]?\d)+")
 
 
 async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor: Redactor) -> Lesson:
-    """A lesson has values only if the reader `named` its scope, and the run that failed did not keep its text."""
-    facts = {
+    """Build the lesson that a run is given for a stored failure.
+
+    The lesson includes values only if the receiving run named its scope (`named`) and the failure is not marked
+    private.
+    """
+    common = {
         "id": failure["id"],
         "execution_id": failure["executionId"],
         "score": score,
@@ -25,7 +29,7 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
     request = mask(failure["taskDescription"] or "", 300)
     if named and not failure["private"]:
         return Lesson(
-            **facts,
+            **common,
             error_message=mask(failure["errorMessage"], 300),
             lesson=cluster["lesson"] or cluster["written"] or failure["lessons"],
             request=request,
@@ -33,10 +37,10 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
             working_calls=failure["workingCalls"] or [],
         )
     redacted, edited = await _redacted(failure, redactor), cluster["lesson"] or ""
-    # A person who edits a lesson shares the values that they leave in it, and the copy guard must know of those.
+    # Values that a person leaves in an edited lesson are shared on purpose. The copy guard still needs to know them.
     quoted = set(_NUMBER.findall(edited))
     return Lesson(
-        **facts,
+        **common,
         error_message=redacted.error,
         lesson=edited or (cluster["writtenRedacted"] and cluster["written"]) or redacted.lesson,
         has_values=False,
@@ -46,21 +50,22 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
 
 
 async def _redacted(failure: Row, redactor: Redactor) -> Redacted:
+    """Return a failure's error and lesson without values, wording them now if they were not stored."""
     if not failure["executionId"]:  # a person wrote it
         return Redacted(mask(failure["errorMessage"], 300), failure["lessons"])
     if failure["redactedLesson"]:
         return Redacted(failure["redactedError"], failure["redactedLesson"])
-    # It was stored by release 0.1, or by a run that named the scope "default".
+    # The failure was stored by release 0.1, or by a run that named the scope "default".
     specs, working = redactor.specs, failure["workingCalls"] or []
     schema = specs[failure["tool"]].parameters if failure["tool"] in specs else {}
     candidates = schema.get("required") or list(schema.get("properties", ()))
-    lone = candidates[0] if len(candidates) == 1 else ""
+    only_parameter = candidates[0] if len(candidates) == 1 else ""
     incident = Incident(
         Failure(type=failure["errorType"], message=failure["errorMessage"], stack=failure["errorStack"] or ""),
         failure["taskDescription"] or "",
         failure["tool"],
-        arguments_of(failure["failingCall"], lone) if failure["failingCall"] else None,
-        arguments_of(working[-1], lone) if working else None,
+        arguments_of(failure["failingCall"], only_parameter) if failure["failingCall"] else None,
+        arguments_of(working[-1], only_parameter) if working else None,
         cure=[tool_of(call) for call in working],
         tried=list(dict.fromkeys(map(tool_of, failure["triedCalls"] or ()))),
     )

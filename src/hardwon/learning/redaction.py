@@ -1,7 +1,7 @@
-"""Lessons without values, which runs that share no scope may be given.
+"""Words lessons without values, so that they can be given to runs that do not share a scope.
 
-Nothing is masked here, since no list of patterns knows every name. A lesson is built anew from what authors wrote:
-the message templates in the code that failed, and the tool's name, description and schema.
+Masking would not be enough, because no list of patterns matches every name. The lesson is instead rebuilt from text
+that programmers wrote: the message templates in the code that failed, and the tool's name, description and schema.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from hardwon.core.records import Failure, ToolSpec
-from hardwon.learning import messages
-from hardwon.learning.changes import changes
+from hardwon.learning import message_templates
+from hardwon.learning.argument_changes import changes
 from hardwon.learning.lessons import LONGEST, mask
 from hardwon.tools.definition import AnyTool
 from hardwon.util.text import leaves, shorten
@@ -28,19 +28,22 @@ LEFT_OUT = "<…>"
 _WORD = re.compile(r"\w+(?:[-./]\w+)*")
 _LONGEST_READ = 2000
 _SHORTEST_PHRASE = 3
-"""Fewer words may be in a description by chance, as the name Mark is in "Mark an order as paid"."""
+"""The fewest words that count as a phrase of a tool's description.
+
+Fewer could match by chance, as the name Mark does in "Mark an order as paid".
+"""
 _INNERMOST_FILES = 10
 _MOST_CHANGES = 4
 
 
 @dataclass(frozen=True)
 class Incident:
-    """A failure as its own run knows it."""
+    """A failure with all its values, which is the input to redaction."""
 
     failure: Failure
     request: str
     tool: str | None = None
-    """None if no call failed, or if the model made the tool up."""
+    """The tool that failed. It is None if no call failed, or if the model made the tool up."""
     arguments: Mapping[str, Any] | None = None
     working_arguments: Mapping[str, Any] | None = None
     cure: Sequence[str] = ()
@@ -50,12 +53,16 @@ class Incident:
 
 @dataclass(frozen=True)
 class Redacted:
+    """An error message and its lesson, both without values."""
+
     error: str
     lesson: str
 
 
 @dataclass(frozen=True)
 class Redactor:
+    """Builds lessons without values. It reads the source of `tools` to find their message templates."""
+
     tools: Mapping[str, AnyTool] = field(default_factory=dict)
 
     @property
@@ -63,16 +70,17 @@ class Redactor:
         return {name: tool.spec for name, tool in self.tools.items()}
 
     async def redact(self, incident: Incident, specs: Mapping[str, ToolSpec]) -> Redacted:
-        """`specs` are the tools that exist."""
+        """Return an incident's error and lesson without values. `specs` describes the tools that exist."""
         return await asyncio.to_thread(self._redact, incident, specs)
 
     def _redact(self, incident: Incident, specs: Mapping[str, ToolSpec]) -> Redacted:
         spec = specs.get(incident.tool or "")
-        described = " \n".join([spec.description, *_descriptions(spec.parameters)] if spec else [])
+        descriptions = " \n".join([spec.description, *_descriptions(spec.parameters)] if spec else [])
         parameters = set(_parameter_names(spec.parameters)) if spec else set()
-        own = " ".join([incident.request, *map(str, leaves(dict(incident.arguments or {})))])
-        templates = [template for path in self._files(incident) for template in messages.templates_in(path)]
-        words = _AuthorsWords(templates, described, parameters, specs.keys(), own).of(incident.failure.message)
+        run_text = " ".join([incident.request, *map(str, leaves(dict(incident.arguments or {})))])
+        templates = [template for path in self._files(incident) for template in message_templates.templates_in(path)]
+        message_filter = _MessageFilter(templates, descriptions, parameters, specs.keys(), run_text)
+        words = message_filter.apply(incident.failure.message)
         has_words = any(map(str.isalpha, words))
         error = mask(words, 300) if has_words else f"{incident.failure.type}: {LEFT_OUT}"
 
@@ -83,7 +91,7 @@ class Redactor:
             others = [name for name in incident.cure if name != incident.tool]
             steps = [f"calling {', then '.join(others)}{' first' if incident.tool else ''}"] if others else []
             if incident.tool and incident.arguments is not None and incident.working_arguments is not None:
-                found = changes(incident.arguments, incident.working_arguments, parameters, f"{error} {described}")
+                found = changes(incident.arguments, incident.working_arguments, parameters, f"{error} {descriptions}")
                 steps += islice(found, _MOST_CHANGES)
             sentences.append(f"What worked: {'; '.join(steps) or 'calling it again'}")
         elif tried := [name for name in incident.tried if name in specs]:
@@ -91,16 +99,19 @@ class Redactor:
         return Redacted(error, shorten(". ".join(sentences), LONGEST))
 
     def _files(self, incident: Incident) -> set[Path]:
-        """Return the source that may have worded an error. A stack quotes its message, so a path in it counts only
-        if it is that of a loaded module."""
+        """Return the source files that may hold the template of an error's message.
+
+        A stack trace includes the message, which may contain any path. So a path counts only if it belongs to a loaded
+        module.
+        """
         if not (stack := incident.failure.stack) or "Traceback" not in stack:
-            return set(messages.own_files())
+            return set(message_templates.own_files())
         loaded = {
             name: vars(module).get("__file__") for name, module in sys.modules.copy().items() if _is_module(module)
         }
         known = set(loaded.values())
         paths = [path for path in re.findall(r'File "([^"\n]+)", line', stack) if path in known][-_INNERMOST_FILES:]
-        # An exception's class may word the message, and its module is named in the stack's last lines.
+        # The exception's class may build the message. The last lines of the stack trace name the class's module.
         paths += [loaded.get(name) for name in re.findall(r"^([\w.]+)\.\w+: ", stack, re.MULTILINE)[:_INNERMOST_FILES]]
         if tool := self.tools.get(incident.tool or ""):
             code = getattr(inspect.unwrap(tool.function), "__code__", None)
@@ -109,44 +120,49 @@ class Redactor:
 
 
 @dataclass(frozen=True)
-class _AuthorsWords:
-    """Keeps the parts of a message that an author wrote."""
+class _MessageFilter:
+    """Keeps the parts of an error message that a programmer wrote, and replaces the rest with a placeholder."""
 
-    templates: Sequence[messages.Template]
-    described: str
+    templates: Sequence[message_templates.Template]
+    descriptions: str
     parameters: Collection[str]
     tools: Collection[str]
-    own: str
-    """The run's request and argument values, which are particular to it even if a description has them too."""
+    run_text: str
+    """The run's request and argument values. A phrase in these is private even if a description has it too."""
 
-    def of(self, message: str, depth: int = 2) -> str:
-        """A value may be a message in turn, as in `f"Cannot ship: {error}"`."""
+    def apply(self, message: str, depth: int = 2) -> str:
+        """Filter a message by the longest template that matches it.
+
+        The template's values are filtered in turn, as a value may be another message: `f"Cannot ship: {error}"`.
+        """
         fitting = [
             (len("".join(template)), template, values)
             for template in (self.templates if depth else ())
-            if (values := messages.values_in(message, template)) is not None
+            if (values := message_templates.values_in(message, template)) is not None
         ]
         if not fitting:
             return self._phrases(message[:_LONGEST_READ])
         _, (first, *parts), values = max(fitting)
-        filled = (self.of(value, depth - 1) + part for value, part in zip(values, parts, strict=True))
+        filled = (self.apply(value, depth - 1) + part for value, part in zip(values, parts, strict=True))
         return first + "".join(filled)
 
     def _phrases(self, text: str) -> str:
-        """Keep the phrases of the tool's description, and the names of tools and parameters that are used as names."""
+        """Keep only phrases of the description, parameter names before a colon, and tool names like `get_order`."""
         found = list(_WORD.finditer(text))
         words = [word[0] for word in found]
-        described, own = (f" {' '.join(_WORD.findall(source))} " for source in (self.described, self.own))
+        descriptions, run_text = (
+            f" {' '.join(_WORD.findall(source))} " for source in (self.descriptions, self.run_text)
+        )
         kept: set[int] = set()
-        for at, word in enumerate(words):
-            phrase = f" {' '.join(words[at : at + _SHORTEST_PHRASE])} "
-            if at + _SHORTEST_PHRASE <= len(words) and phrase in described and phrase not in own:
-                kept.update(range(at, at + _SHORTEST_PHRASE))
-            is_label = text.startswith(":", found[at].end()) and word in self.parameters
+        for index, word in enumerate(words):
+            phrase = f" {' '.join(words[index : index + _SHORTEST_PHRASE])} "
+            if index + _SHORTEST_PHRASE <= len(words) and phrase in descriptions and phrase not in run_text:
+                kept.update(range(index, index + _SHORTEST_PHRASE))
+            is_label = text.startswith(":", found[index].end()) and word in self.parameters
             if is_label or (word in self.tools and not word.isalpha()):
-                kept.add(at)
+                kept.add(index)
         runs = groupby(range(len(words)), kept.__contains__)
-        shown = [" ".join(words[at] for at in run) if is_kept else LEFT_OUT for is_kept, run in runs]
+        shown = [" ".join(words[index] for index in run) if is_kept else LEFT_OUT for is_kept, run in runs]
         return " ".join(shown) or (LEFT_OUT if text else "")
 
 
@@ -167,7 +183,10 @@ def _parameter_names(schema: object) -> Iterator[str]:
 
 
 def _objects(value: object) -> Iterator[dict[str, Any]]:
+    """Yield every dict within a JSON value."""
     if isinstance(value, dict):
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _objects(item)
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects(item)

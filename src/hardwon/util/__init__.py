@@ -1,1 +1,1 @@
-"""General helpers that know nothing of hardwon."""
+"""General helpers that depend on no other part of hardwon."""

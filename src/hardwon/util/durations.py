@@ -1,4 +1,4 @@
-"""Lengths of time as people write them."""
+"""Parses durations such as `30d`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _DURATION = re.compile(
 
 
 def seconds(value: Any) -> float:
-    """Read a duration such as `30d`. Months have no unit, and a capital M could be meant as one."""
+    """Return the seconds in a duration such as `30d`.
+
+    There is no unit for months. A capital M is refused, because it could mean months or minutes.
+    """
     found = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
     if found is None:
         raise ValueError(f'{value!r} is not a duration. Write a number and s, m, h, d or w, as in "30d"')

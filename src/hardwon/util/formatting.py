@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Formats counts, durations and costs for people to read."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 turn" or "1,200 turns"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -17,17 +18,16 @@ def duration(milliseconds: int) -> str:
 
 
 def dollars(cost: float | None) -> str:
-    return (
-        "unknown"
-        if cost is None
-        else f"${cost:,.2f}"
-        if cost >= 1 or not cost
-        else f"${cost:.6f}".rstrip("0").ljust(5, "0")
-    )
+    """Format a cost. One below a dollar gets up to six decimals."""
+    if cost is None:
+        return "unknown"
+    if cost >= 1 or not cost:
+        return f"${cost:,.2f}"
+    return f"${cost:.6f}".rstrip("0").ljust(5, "0")
 
 
 def change(before: float | None, after: float | None, write: Callable[[Any], str] = "{:,}".format) -> str:
-    """Return how a figure moved, or nothing if it did not or is unknown."""
+    """Format the difference between two figures, as in "+5 (+10%)". It is empty if they are equal or one is unknown."""
     if before is None or after is None or before == after:
         return ""
     share = f" ({(after - before) / before:+.0%})" if before else ""

@@ -1,4 +1,8 @@
-"""Finding the secrets among a process's settings, and removing them from text."""
+"""Recognises secrets and removes them from text. All the patterns for secrets are here.
+
+`Scrubber` removes the secrets that this process knows, from everything that is stored or logged. `mask_sensitive`
+masks anything that looks private, in text that other runs will be shown.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,33 @@ _LOGIN_HEADER = re.compile("auth|key|token|secret|honeycomb-team", re.IGNORECASE
 # Providers echo a rejected key with its middle starred out.
 _KEY_SHAPE = re.compile(r"\b(?:sk-|Bearer )(?=[\w*.-]{0,200}[\d*])[\w*.-]{8,}")
 
+# The ids of stored failure clusters are digests of masked text. Changing a pattern below may split those clusters.
+_SECRET_FIELD = r"(?:password|passwd|passphrase|token|secret|authorization|(?:api|access|private|secret).?key)"
+_MASKS = {
+    "[login]@": r"(?<=://)[^/\s:@]{0,100}:[^/\s@]{1,200}@",
+    "[email]": r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}",
+    "[card]": r"(?<![\w-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\w-])",
+    "[key]": (
+        r"\b(?:(?:sk|pk|rk|gsk|hf|github_pat|gh[opsu]|xox[abp])[-_][\w-]{8,}|AIza[\w-]{20,}|AKIA\w{16}"
+        r"|eyJ[\w.-]{20,}|(?:Bearer|Basic) (?=\S{0,200}\d)[\w.+/=-]{8,})"
+    ),
+    r"\1\2[secret]\2": rf"""(?i)({_SECRET_FIELD}["']?\s?[=:]\s?)(["'])(?:(?!\2).){{1,200}}\2""",
+    r"\1[secret]": rf"""(?i)({_SECRET_FIELD}["']?\s?[=:]\s?(?!["'\s])|password is (?=\S{{0,50}}\d))[^\s"'&,]+""",
+}
+"""Each replacement with the pattern that it replaces, in the order in which they are applied."""
+
+
+def mask_sensitive(text: str) -> str:
+    """Replace logins, e-mail addresses, card numbers, keys and passwords with labels such as `[email]`."""
+    for replacement, pattern in _MASKS.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def is_secret_argument(name: str) -> bool:
+    """Return whether the name of a tool's argument suggests that its value is a secret."""
+    return re.search(_SECRET_FIELD, name, re.IGNORECASE) is not None
+
 
 def secrets_in(environment: Mapping[str, str]) -> set[str]:
     """Return the values of variables that are named like secrets, and the logins in URLs and headers."""
@@ -40,13 +71,13 @@ def secrets_in(environment: Mapping[str, str]) -> set[str]:
 
 
 class Scrubber:
-    """Removes known secrets from text and makes it well formed."""
+    """Removes known secrets from text, and replaces characters that UTF-8 cannot encode."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         values = {secret.strip() for secret in secrets}
         forms = {form for value in values if len(value) >= 6 for form in (value, quote(well_formed(value), ""))}
         self._all = sorted(forms, key=len, reverse=True)
-        # A stand-in such as "not-needed" or "password" is also a word, and removing it would corrupt answers.
+        # A dummy key such as "not-needed" or "password" is also a word, and removing it would corrupt answers.
         self._unmistakable = [
             secret for secret in self._all if len(secret) >= 16 or (len(secret) >= 8 and not _WORDS.fullmatch(secret))
         ]
@@ -55,13 +86,16 @@ class Scrubber:
         return _remove(self._unmistakable, text)
 
     def so_far(self, text: str) -> str:
-        """Scrub text that is still being written, and hold back an end that a secret starts with."""
+        """Scrub text that is still being streamed.
+
+        If the text ends with the start of a secret, that end is left off.
+        """
         text = self(text.rstrip(_HIGH_SURROGATES))
         starts = (n for secret in self._unmistakable for n in range(1, len(secret)) if text.endswith(secret[:n]))
         return text[: len(text) - max(starts, default=0)]
 
     def error(self, text: str) -> str:
-        """Scrub an error or a log line, where anything that looks like a key can go too."""
+        """Scrub an error or a log line. This also removes short secrets, and anything that looks like a key."""
         text = _KEY_SHAPE.sub(REDACTED, _remove(self._all, text))
         return _URL_LOGIN.sub(f"{REDACTED}@", text)
 

@@ -1,4 +1,4 @@
-"""Making text from users, models and tools safe to store and to show."""
+"""Makes text from users, models and tools safe to store and to show."""
 
 from __future__ import annotations
 
@@ -16,24 +16,24 @@ def well_formed(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the control characters that a terminal would obey."""
+    """Escape the control characters that a terminal would interpret."""
     text = well_formed(text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def shorten(text: str, width: int) -> str:
-    """Return the start of the text on one line."""
+    """Return the text on one line, cut to `width` characters with an ellipsis if it is longer."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
 def iso(seconds: float) -> str:
-    """Format a time at one zone and one width, so that such strings sort."""
+    """Format a time as ISO 8601 in UTC with milliseconds, so that such strings sort in time order."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def iso_moment(moment: datetime | None) -> str:
-    """With no moment, return what sorts before every time."""
+    """Format a datetime as `iso` does. None gives the empty string, which sorts before every time."""
     return iso(max(0.0, moment.timestamp())) if moment else ""
 
 
@@ -49,6 +49,7 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def leaves(value: object) -> Iterator[object]:
+    """Yield every value within nested lists and dicts that is not itself a list or a dict."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)

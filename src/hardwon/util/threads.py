@@ -1,4 +1,4 @@
-"""Blocking work that may never return."""
+"""Runs blocking work that may never return in a thread of its own."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ T = TypeVar("T")
 
 
 async def in_thread(work: Callable[[], T]) -> tuple[T | None, BaseException | None]:
-    """Return the value or the exception."""
+    """Run `work` in a new thread. Return its value and None, or None and the exception that it raised."""
     return await asyncio.wrap_future(start_thread(work))
 
 
 def start_thread(work: Callable[[], T]) -> Future[tuple[T | None, BaseException | None]]:
-    """Each call gets a daemon thread, so it fills no pool and holds up no exit."""
+    """Start `work` in a new daemon thread. If it hangs, it neither fills a pool nor keeps the process from exiting."""
     done: Future[tuple[T | None, BaseException | None]] = Future()
     done.set_running_or_notify_cancel()
 

@@ -1,4 +1,4 @@
-"""What may be shown of an address, and whether it leaves this machine."""
+"""Helpers for URLs and HTTP: hiding logins, bypassing proxies for this machine, and reading `Retry-After`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 
 def without_login(url: str) -> str:
-    """Return a URL that may be shown."""
+    """Return a URL without its login and its query string, so that it is safe to show."""
     return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0]
 
 
@@ -20,5 +20,5 @@ def is_loopback(host: str) -> bool:
 
 
 def may_use_proxy(url: str) -> bool:
-    """No proxy stands between a process and its own machine."""
+    """Return whether a request to a URL may go through a proxy. A request to this machine never does."""
     return not is_loopback(urlsplit(url).hostname or "")

@@ -1,4 +1,4 @@
-"""How alike two requests are, by the words that they share."""
+"""Scores how similar two requests are by the words that they share."""
 
 from __future__ import annotations
 
@@ -15,8 +15,12 @@ THRESHOLD = 0.45
 
 _MOST_TERMS = 100
 _FRAGMENTED = 500
+"""How many characters of a text are split into fragments."""
 _PIECE_SIZES = {"CJK": 1, "HANGUL": 2, "KATAKANA": 4, "HIRAGANA": 0}
-"""A Chinese character is about a word, and a Korean one a syllable. Hiragana mostly spell grammar, and are left out."""
+"""The length of a fragment in each script.
+
+A Chinese character is about a word, and a Korean one a syllable. Hiragana mostly spell grammar, so they are left out.
+"""
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]{1,40}")
 _STEMMER = snowballstemmer.stemmer("english")
 _COMMON = frozenset(
@@ -29,13 +33,13 @@ _COMMON = frozenset(
 
 
 def terms(text: str) -> list[str]:
-    """Return the stems of a text's telling words. They hold no search syntax."""
+    """Return the stems of a text's words, without stop words. The stems contain no search syntax."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text[:4000]).casefold())
     return list(dict.fromkeys(_stem(word) for word in words if word not in _COMMON))[:_MOST_TERMS]
 
 
 def index_terms(text: str) -> list[str]:
-    """Return what a request is indexed and searched by."""
+    """Return the terms under which a request is indexed and searched for."""
     pieces = [] if _is_latin(text) else _fragments(text[:_FRAGMENTED])[:_MOST_TERMS]
     return list(dict.fromkeys([*terms(text), *pieces]))
 
@@ -54,20 +58,23 @@ def _is_latin(text: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _fragments(text: str) -> list[str]:
-    """Return short pieces of a text's telling words. They need neither a stemmer nor spaces between words."""
+    """Return short fragments of a text's words, without stop words.
+
+    Comparing fragments needs neither a stemmer nor spaces between words.
+    """
     pieces = []
-    for size, word in _runs(unicodedata.normalize("NFKC", text).casefold()):
+    for size, word in _words_by_script(unicodedata.normalize("NFKC", text).casefold()):
         if word in _stop_words():
             continue
-        if size == _PIECE_SIZES["HANGUL"]:  # what follows the start of a Korean word is mostly its ending
+        if size == _PIECE_SIZES["HANGUL"]:  # after its first syllables, a Korean word is mostly grammatical endings
             pieces.append(word[:size])
         else:
             pieces += [word[at : at + size] for at in range(max(1, len(word) - size + 1))]
     return list(dict.fromkeys(piece for piece in pieces if len(piece) > 1 or piece not in _stop_words()))
 
 
-def _runs(text: str) -> Iterator[tuple[int, str]]:
-    """Yield the words of a text, each with the size of its script's pieces."""
+def _words_by_script(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each word of a text with the fragment length for its script."""
     for size, characters in groupby(text, _piece_size):
         if size:
             yield size, "".join(characters)
@@ -81,7 +88,7 @@ def _piece_size(character: str) -> int:
 
 @cache
 def _stop_words() -> frozenset[str]:
-    """Return those of every language, since a short request does not show which it is in."""
+    """Return the stop words of all languages, because a short request does not show which language it is in."""
     import stopwordsiso
 
     listed = stopwordsiso.stopwords(stopwordsiso.langs() - {"en"})
@@ -89,7 +96,7 @@ def _stop_words() -> frozenset[str]:
 
 
 def _cosine(first: list[str], second: list[str]) -> float:
-    """Return the cosine of two sets of terms, marked down if just one word is shared."""
+    """Return the cosine similarity of two sets of terms, reduced by a quarter if they share only one term."""
     shared = len(set(first) & set(second))
     if not shared:
         return 0.0

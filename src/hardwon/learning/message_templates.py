@@ -15,41 +15,44 @@ from itertools import islice
 from pathlib import Path
 
 Template = tuple[str, ...]
-"""The fixed parts of a message. A value stands between each two."""
+"""The fixed parts of a message. A value goes between each part and the next."""
 
 _PACKAGE = Path(__file__).parents[1]
 _VALUE: Template = ("", "")
 _FORMAT_FIELD = re.compile(r"\{[^{}]*\}")
 _PERCENT_FIELD = re.compile(r"%(?:\(\w+\))?[-#0 +\d.]*[a-zA-Z]")
-_MOST_READINGS = 20
+_MOST_TEMPLATES_PER_EXPRESSION = 20
 _DEEPEST = 20
 
 
 def own_files() -> list[Path]:
-    """Return the files of hardwon that word a failure without raising it."""
+    """Return hardwon's own source files that build failure messages without raising an exception."""
     activities = sorted((_PACKAGE / "activities").rglob("*.py"))
     return [_PACKAGE / "agent/response.py", _PACKAGE / "workflows/agent.py", *activities]
 
 
 @lru_cache(maxsize=256)
 def templates_in(path: Path) -> frozenset[Template]:
-    """Return what a file raises or asserts, and its f-strings. A file without readable source has none."""
+    """Return the templates of a file's `raise` and `assert` messages and of its f-strings.
+
+    A file whose source cannot be read has none.
+    """
     try:
         module = ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
         return frozenset()
-    reader = _Reader(module)
+    reader = _TemplateReader(module)
     found: set[Template] = set()
     for node in ast.walk(module):
         for message in _messages(node, own=path.is_relative_to(_PACKAGE)):
-            found.update(islice(reader.read(message), _MOST_READINGS))
-        if isinstance(node, ast.JoinedStr):  # one with a single word would fit many messages by chance
+            found.update(islice(reader.read(message), _MOST_TEMPLATES_PER_EXPRESSION))
+        if isinstance(node, ast.JoinedStr):  # an f-string of one or two words would match many messages by chance
             found.update(template for template in reader.read(node) if len(" ".join(template).split()) > 2)
     return frozenset(template for template in found if any(map(str.isalpha, "".join(template))))
 
 
 def values_in(message: str, template: Template) -> list[str] | None:
-    """Return what stands between a template's parts, or None if the message does not fit it."""
+    """Return the values between a template's parts in a message, or None if the message does not match."""
     if len(template) == 1:
         return [] if message == template[0] else None
     first, *middle, last = template
@@ -65,6 +68,7 @@ def values_in(message: str, template: Template) -> list[str] | None:
 
 
 def _messages(node: ast.AST, *, own: bool) -> list[ast.expr]:
+    """Return the expressions in a syntax node that may be error messages. `own` says that the file is hardwon's."""
     match node:
         case ast.Raise(exc=ast.Call() as call):
             return [*call.args, *(keyword.value for keyword in call.keywords)]
@@ -72,13 +76,13 @@ def _messages(node: ast.AST, *, own: bool) -> list[ast.expr]:
             return node.args
         case ast.Assert(msg=ast.expr() as message):
             return [message]
-        case ast.Call() if own:  # hardwon's source holds no one's data
+        case ast.Call() if own:  # hardwon's source holds no user data, so any argument may be a template
             return [*node.args, *(keyword.value for keyword in node.keywords)]
     return []
 
 
-class _Reader:
-    """Works out which templates an expression can stand for."""
+class _TemplateReader:
+    """Finds the message templates that an expression can evaluate to."""
 
     def __init__(self, module: ast.Module) -> None:
         self._assigned: dict[str, list[ast.expr]] = defaultdict(list)
@@ -90,27 +94,30 @@ class _Reader:
                 ):
                     self._assigned[name].append(value)
 
-    def read(self, node: ast.expr, names: int = 2) -> Iterator[Template]:
-        """`names` is how many more variables may be followed to their assignments."""
+    def read(self, node: ast.expr, lookups_left: int = 2) -> Iterator[Template]:
+        """Yield an expression's templates, following at most `lookups_left` variables to their assignments."""
         match node:
-            case ast.Name(id=name) if names:
-                for value in self._assigned[name][:_MOST_READINGS]:
-                    yield from self.read(value, names - 1)
+            case ast.Name(id=name) if lookups_left:
+                for value in self._assigned[name][:_MOST_TEMPLATES_PER_EXPRESSION]:
+                    yield from self.read(value, lookups_left - 1)
             case ast.IfExp():
-                yield from self.read(node.body, names)
-                yield from self.read(node.orelse, names)
+                yield from self.read(node.body, lookups_left)
+                yield from self.read(node.orelse, lookups_left)
             case ast.BinOp(op=ast.Mod()):
-                yield from self._split(node.left, _PERCENT_FIELD, names)
+                yield from self._split(node.left, _PERCENT_FIELD, lookups_left)
             case ast.Call(func=ast.Attribute(value=text, attr="format")):
-                yield from self._split(text, _FORMAT_FIELD, names)
+                yield from self._split(text, _FORMAT_FIELD, lookups_left)
             case _:
                 yield self._joined(node)
 
-    def _split(self, node: ast.expr, field: re.Pattern[str], names: int) -> Iterator[Template]:
-        return (tuple(field.split(text[0])) for text in self.read(node, names) if len(text) == 1)
+    def _split(self, node: ast.expr, field: re.Pattern[str], lookups_left: int) -> Iterator[Template]:
+        return (tuple(field.split(text[0])) for text in self.read(node, lookups_left) if len(text) == 1)
 
     def _joined(self, node: ast.expr, depth: int = 0) -> Template:
-        """Inside a message a variable is a value, unless it is a constant number such as a limit."""
+        """Return the template of a string, an f-string or a concatenation.
+
+        A variable in it counts as a value, unless the variable is a numeric constant such as a limit.
+        """
         match node:
             case ast.Constant(value=str(text)):
                 return (text,)
