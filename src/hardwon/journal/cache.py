@@ -1,4 +1,4 @@
-"""What a process remembers of the journal, in bounded memory."""
+"""Caches journal entries and values in a bounded amount of memory."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ T = TypeVar("T")
 _SMALL_TOTAL = 64 * 1024 * 1024
 _LARGE = 1024 * 1024
 _LARGE_TOTAL = 3 * limits.RESULT
-"""Room for a fan-out's list, the run's inputs and another step's output, each of the largest size."""
+"""The size of the cache for large values. It fits a fan-out's list, the run's inputs and a step's output."""
 _OBJECT_OVERHEAD = 3000
-"""About what an entry's Python objects take beyond its JSON."""
+"""Roughly how many bytes an entry's Python objects take beyond the size of its JSON."""
 
 
 class Cache:
-    """Large values are kept apart, so that they and the entries do not push each other out."""
+    """A cache that keeps large values apart from small ones, so that neither kind evicts the other."""
 
     def __init__(self) -> None:
         self._small: LRUCache[str, tuple[Any, int]] = LRUCache(_SMALL_TOTAL, getsizeof=lambda item: item[1])
-        # Items read the same values in a cycle. Once those do not all fit, dropping the least recently used would
-        # miss on every read, where dropping one at random misses in proportion.
+        # The items of a fan-out read the same values in a cycle. If those do not all fit, evicting the least recently
+        # used would miss on every read. Random eviction misses only in proportion to the excess.
         self._large: RRCache[str, tuple[Any, int]] = RRCache(_LARGE_TOTAL, getsizeof=lambda item: item[1])
         self._making: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -42,7 +42,7 @@ class Cache:
             self._large[key] = (value, min(size, _LARGE_TOTAL))
 
     async def get_or_make(self, key: str, make: Callable[[], Awaitable[tuple[T, int]]]) -> T:
-        """Make a missing value once, however many tasks ask for it. `make` returns it and its size."""
+        """Return a cached value, or make it once however many tasks ask. `make` returns the value and its size."""
         if (found := self._find(key)) is None:
             async with self._making.setdefault(key, asyncio.Lock()):
                 if (found := self._find(key)) is None:

@@ -1,6 +1,7 @@
-"""How a record is stored: as a JSON object whose last field is a checksum of its name and of the bytes before it.
+"""Encodes a record as a JSON object with a checksum, and verifies the checksum when decoding.
 
-Entries of release 0.1 have no checksum, and its readers ignore the field.
+The checksum is the object's last field, and covers the record's name and all the bytes before the field. Entries of
+release 0.1 have no checksum, and that release ignores the field.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ class JournalDamaged(HardwonError):
 
     @staticmethod
     def of(owner: str, problem: str) -> JournalDamaged:
+        """Return the error for a problem in the journal of `owner`, which is a run's or an eval's id."""
         return JournalDamaged(
             f"The journal of {owner} is damaged: {problem}. "
             f"Restore it from a backup, or erase it with `hardwon forget {owner}`."
@@ -37,14 +39,14 @@ def encode(name: str, fields: dict[str, Any]) -> bytes:
 
 
 def decode(owner: str, name: str, data: bytes, parse: Callable[[bytes], T]) -> T:
-    """Verify and parse a record of a run or an eval, which is its `owner`."""
+    """Verify and parse a record. `owner` is the id of its run or eval, for error messages."""
     body, last = data[:-_LENGTH], data[-_LENGTH:]
     if last.startswith(_FIELD) and last != _checksum(name, body):
         raise JournalDamaged.of(owner, f"its entry {name!r} does not match its checksum")
     try:
         return parse(data)
     except ValidationError as error:
-        reason = error.errors()[0]["type"]  # the message may quote the entry
+        reason = error.errors()[0]["type"]  # Pydantic's message is not used, as it may quote the entry
         problem = f"its entry {name!r} cannot be read ({reason}), unless a newer hardwon wrote it"
         raise JournalDamaged.of(owner, problem) from None
 

@@ -1,8 +1,8 @@
-"""The records of a project's evals, written once as a run's entries are.
+"""Stores the records of a project's evals. Like a run's entries, each is written once.
 
-<project>/evals/<eval>/plan, end     what is compared; how it ended
+<project>/evals/<eval>/plan, end     what the eval compares, and how it ended
 <project>/evals/<eval>/trial.<n>     a finished trial's run and score
-<project>/evals/<eval>/revised.<n>   the same, once a changed scorer has judged it
+<project>/evals/<eval>/revised.<n>   the trial again, after a changed scorer has scored it
 """
 
 from __future__ import annotations
@@ -23,13 +23,15 @@ R = TypeVar("R", bound=Record)
 _TRIAL = "trial."
 _REVISED = "revised."
 _AT_ONCE = 64
-_PAUSE_PATIENCE = 30 * 86400
-"""A short retention must not take an eval that can still go on."""
+_KEEP_UNFINISHED_FOR = 30 * 86400
+"""Seconds to keep an eval that has not ended, however short the retention, because it can still be resumed."""
 
 log = logging.getLogger("hardwon")
 
 
 class EvalJournal:
+    """Reads and writes the records of one eval."""
+
     def __init__(self, journal: Journal, id: str) -> None:
         assert evals.is_id(id)
         self.id = id
@@ -43,15 +45,17 @@ class EvalJournal:
         return await self._read("end", EvalEnd)
 
     async def finished(self) -> set[int]:
+        """Return the numbers of the trials that have finished."""
         names = await self._journal.store.names(self._prefix)
         return {int(name.removeprefix(_TRIAL)) for name in names if name.startswith(_TRIAL)}
 
     async def trials(self, numbers: Iterable[int]) -> dict[int, Trial]:
+        """Return the finished trials among `numbers`, each with its latest score."""
         wanted, found = sorted(numbers), dict[int, Trial]()
         for offset in range(0, len(wanted), _AT_ONCE):
-            some = wanted[offset : offset + _AT_ONCE]
-            read = await asyncio.gather(*(self._trial(number) for number in some))
-            found |= {number: trial for number, trial in zip(some, read, strict=True) if trial}
+            chunk = wanted[offset : offset + _AT_ONCE]
+            read = await asyncio.gather(*(self._trial(number) for number in chunk))
+            found |= {number: trial for number, trial in zip(chunk, read, strict=True) if trial}
         return found
 
     async def begin(self, plan: EvalPlan) -> None:
@@ -62,7 +66,7 @@ class EvalJournal:
         await self._write(f"{_TRIAL}{number}", trial)
 
     async def revise(self, number: int, trial: Trial) -> None:
-        """The first entry stays, so a crash in between leaves the trial finished."""
+        """Store a trial's new score. Its first entry is kept, so the trial stays finished if this is interrupted."""
         await self._journal.store.delete(f"{self._prefix}/{_REVISED}{number}")
         await self._write(f"{_REVISED}{number}", trial)
 
@@ -75,7 +79,9 @@ class EvalJournal:
 
     async def _trial(self, number: int) -> Trial | None:
         first = await self._read(f"{_TRIAL}{number}", Trial)
-        return (first and await self._read(f"{_REVISED}{number}", Trial)) or first
+        if first is None:
+            return None
+        return await self._read(f"{_REVISED}{number}", Trial) or first
 
     async def _read(self, name: str, kind: type[R]) -> R | None:
         data = await self._journal.store.read(f"{self._prefix}/{name}")
@@ -86,7 +92,7 @@ class EvalJournal:
 
 
 async def listed(journal: Journal) -> list[EvalJournal]:
-    """Return the project's evals, newest first. One whose plan or end is damaged is named in the log instead."""
+    """Return the project's evals, newest first. An eval with a damaged plan or end is logged and left out."""
     readable = []
     for record in await _all(journal):
         try:
@@ -100,6 +106,7 @@ async def listed(journal: Journal) -> list[EvalJournal]:
 
 
 async def prune(journal: Journal, before: float, now: float) -> None:
+    """Delete the evals that ended before a time, and old ones that never ended."""
     for record in await _all(journal):
         if (began := ids.started_ms(record.id) / 1000) >= before:
             continue
@@ -107,7 +114,8 @@ async def prune(journal: Journal, before: float, now: float) -> None:
             ending = await record.ending()
         except JournalDamaged:
             ending = None
-        if ending.time < before if ending else began < now - _PAUSE_PATIENCE:
+        is_expired = ending.time < before if ending else began < now - _KEEP_UNFINISHED_FOR
+        if is_expired:
             await record.erase()
 
 

@@ -1,4 +1,4 @@
-"""A limit on requests a second that holds across all the workers of a store."""
+"""Limits the rate of requests across all the workers that share a store."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from hardwon.core import ids
 from hardwon.journal.stores.base import Store, StoreUnavailable
 
 _KEPT = 2.0
-"""Seconds for which a used slot stays taken, which allows for that much difference between clocks."""
+"""Seconds for which a used slot stays taken. Workers' clocks may differ by this much."""
 
 
 class Pacer:
-    """Time is cut into slots. A request goes out in the first slot whose key its worker can create."""
+    """Spaces requests out by dividing time into slots.
+
+    A worker reserves the next free slot by creating its key in the store, and sends its request when that slot begins.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -23,6 +26,7 @@ class Pacer:
         self._releases: set[asyncio.Task[None]] = set()
 
     async def wait(self, name: str, per_second: float) -> None:
+        """Wait until one more request may be sent under the limit called `name`."""
         name = ids.digest(name, per_second)[:16]
         while True:
             slot = max(self._next.get(name, 0), math.ceil(time.time() * per_second))

@@ -1,6 +1,6 @@
-"""Taking other runs' text out of the entries that a run copies from one of release 0.1.
+"""Removes other runs' text from the entries that a run copies from a run of release 0.1.
 
-That release quoted other runs even where no scope was named. A retry, a fork or a follow-up does not take that over.
+That release quoted other runs even if no scope was named. A retry, a fork or a follow-up must not inherit that text.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ _NOT_SHARED = "What other runs asked and answered is not shared with this run."
 
 
 def without_others_text(entry: Record, origin: RunStart, scope: str) -> Record:
-    """Return an entry of a step with this scope, as a run that is derived from `origin` may hold it."""
+    """Return an entry of `origin` in the form that a derived run may hold. `scope` is that of the entry's step."""
     if origin.shares_text(scope) or origin.names_default is not None:
         return entry
     match entry:

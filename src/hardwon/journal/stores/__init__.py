@@ -1,1 +1,1 @@
-"""The places where a journal can live: a folder or an S3 bucket."""
+"""The stores that can hold a journal: a folder or an S3 bucket."""

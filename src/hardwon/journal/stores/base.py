@@ -1,4 +1,4 @@
-"""What the journal needs from the place where it lives."""
+"""The interface that every journal store implements."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import Literal, Protocol
 from hardwon.errors import HardwonError
 
 Liveness = Literal["alive", "silent", "dead"]
-"""`dead` is proof. `silent` is a worker that has stopped reporting, and may be frozen or cut off."""
+"""A worker's state. A `dead` worker has certainly ended. A `silent` one stopped reporting, and may only be frozen."""
 
 BEAT = 1.0
+"""Seconds between a worker's heartbeats."""
 SILENCE = 5.0
+"""Seconds without a heartbeat after which a worker counts as silent."""
 
 
 class StoreUnavailable(HardwonError):
@@ -19,7 +21,7 @@ class StoreUnavailable(HardwonError):
 
 
 class Store(Protocol):
-    """Write-once objects under `/`-separated keys."""
+    """Stores write-once objects under keys whose parts are separated by `/`."""
 
     location: str
 
@@ -29,10 +31,10 @@ class Store(Protocol):
         """Write atomically and durably, and only if absent. Return whether this call wrote it."""
 
     async def replace(self, key: str, data: bytes) -> None:
-        """Overwrite atomically and durably. Only `forget` does, to take a quotation out of another run."""
+        """Overwrite atomically and durably. Only `forget` does this, to remove a quotation from another run."""
 
     async def names(self, prefix: str) -> list[str]:
-        """List what lies directly under a prefix."""
+        """Return the names of the objects and folders directly under a prefix."""
 
     async def delete(self, key: str) -> None: ...
 
@@ -44,4 +46,4 @@ class Store(Protocol):
     async def liveness(self, owner: str) -> Liveness: ...
 
     async def sweep(self) -> None:
-        """Remove what killed workers left behind."""
+        """Remove the temporary files and heartbeats that killed workers left behind."""

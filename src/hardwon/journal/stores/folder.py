@@ -22,7 +22,7 @@ from hardwon.util.forking import open_lock_file
 T = TypeVar("T")
 
 _ABANDONED_AFTER = 3600
-# Not the loop's default pool, which blocked tools could fill.
+# The store has threads of its own, because blocked tools could fill the event loop's default pool.
 _THREADS = ThreadPoolExecutor(8, thread_name_prefix="hardwon-journal")
 
 
@@ -45,9 +45,9 @@ class FolderStore:
         def create() -> bool:
             path = self._root / key
             self._make_folder(path.parent)
-            with self._draft(path, data) as draft:
+            with self._temporary_file(path, data) as temporary:
                 try:
-                    os.link(draft, path)
+                    os.link(temporary, path)
                 except FileExistsError:
                     return False
             _sync_folder(path.parent)
@@ -58,8 +58,8 @@ class FolderStore:
     async def replace(self, key: str, data: bytes) -> None:
         def replace() -> None:
             path = self._root / key
-            with self._draft(path, data) as draft:
-                draft.replace(path)
+            with self._temporary_file(path, data) as temporary:
+                temporary.replace(path)
             _sync_folder(path.parent)
 
         await self._run(replace)
@@ -78,13 +78,13 @@ class FolderStore:
     async def delete_under(self, prefix: str) -> None:
         def delete() -> None:
             folder = self._root / prefix
-            for draft in self._scratch.glob(f"{self._draft_prefix(folder)}*"):
-                draft.unlink(missing_ok=True)
+            for temporary in self._scratch.glob(f"{self._temporary_prefix(folder)}*"):
+                temporary.unlink(missing_ok=True)
             while folder.exists():
                 try:
                     shutil.rmtree(folder)
                 except OSError as error:
-                    # Another cleanup, or a late write, is at the same folder.
+                    # These errors mean that another cleanup or a late write is changing the folder, so try again.
                     if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
                         raise
 
@@ -92,7 +92,7 @@ class FolderStore:
 
     @asynccontextmanager
     async def presence(self, owner: str) -> AsyncIterator[None]:
-        """Hold a lock, which the kernel frees when this process dies, and touch it as a sign of life."""
+        """Lock a file, and touch it as a heartbeat. The kernel frees the lock when this process dies."""
         path, stop = self._workers / owner, threading.Event()
 
         def beat() -> None:
@@ -123,10 +123,10 @@ class FolderStore:
         await self._run(sweep)
 
     @contextmanager
-    def _draft(self, path: Path, data: bytes) -> Iterator[Path]:
-        """Yield a scratch file that durably holds what is to be written to a path."""
+    def _temporary_file(self, path: Path, data: bytes) -> Iterator[Path]:
+        """Write `data` durably to a temporary file, which the caller links or moves to `path`."""
         self._make_folder(self._scratch)
-        descriptor, name = tempfile.mkstemp(dir=self._scratch, prefix=self._draft_prefix(path.parent))
+        descriptor, name = tempfile.mkstemp(dir=self._scratch, prefix=self._temporary_prefix(path.parent))
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
@@ -136,8 +136,8 @@ class FolderStore:
         finally:
             Path(name).unlink(missing_ok=True)
 
-    def _draft_prefix(self, folder: Path) -> str:
-        """Drafts are named for their folder, so that those of a killed worker are deleted with it."""
+    def _temporary_prefix(self, folder: Path) -> str:
+        """Return the prefix of a folder's temporary files, so that deleting the folder can delete leftovers too."""
         return f"{folder.parent.name}.{folder.name}."
 
     def _make_folder(self, path: Path) -> None:

@@ -18,21 +18,20 @@ from hardwon.journal.stores.base import BEAT, SILENCE, Liveness, StoreUnavailabl
 from hardwon.util.text import shorten
 
 _ABANDONED_AFTER = timedelta(days=2)
-"""Longer than any call's timeout, since a missing sign of life is taken as proof of death."""
+"""The age at which a heartbeat is deleted. It exceeds any call's timeout, as a missing one means the worker is dead."""
 
 
 class S3Store:
     def __init__(self, url: str, env: Mapping[str, str]) -> None:
-        """The client reads the AWS_* variables itself."""
+        """Open the bucket at `url`. The client reads the AWS_* variables itself."""
         self.location = url
-        self._me: str | None = None
-        plain = (
-            env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT") or ""
-        ).startswith("http://")
+        self._own_heartbeat: str | None = None
+        endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or env.get("AWS_ENDPOINT") or ""
+        allow_http = endpoint.startswith("http://")
         try:
             self._bucket = Bucket.from_url(
                 url,
-                client_options={"allow_http": plain, "timeout": timedelta(minutes=2)},
+                client_options={"allow_http": allow_http, "timeout": timedelta(minutes=2)},
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
             )
         except (exceptions.BaseError, ValueError) as error:
@@ -50,7 +49,8 @@ class S3Store:
             try:
                 await obstore.put_async(self._bucket, key, data, mode="create", use_multipart=False)
             except exceptions.AlreadyExistsError:
-                # S3 gives the same error while another write of the key is under way, and that one may fail.
+                # S3 gives the same error while another write of the key is in progress, and that write may fail. So
+                # check that the object really exists.
                 await obstore.head_async(self._bucket, key)
                 return False
         return True
@@ -74,11 +74,11 @@ class S3Store:
         with self._errors():
             async for objects in obstore.list(self._bucket, prefix, chunk_size=1000):
                 await obstore.delete_async(self._bucket, [found["path"] for found in objects])
-        await self.delete(prefix)  # a server with real folders would go on listing the empty one
+        await self.delete(prefix)  # a server with real folders would still list the empty folder
 
     @asynccontextmanager
     async def presence(self, owner: str) -> AsyncIterator[None]:
-        """S3 has no locks, so a worker that is killed only ever falls silent."""
+        """Write a heartbeat object regularly. S3 has no locks, so a killed worker appears silent rather than dead."""
         key, stop = f"_workers/{owner}", threading.Event()
         if not await self.create(key, b"") or await self.create(key, b""):
             raise UsageError(
@@ -91,7 +91,7 @@ class S3Store:
                 with suppress(exceptions.BaseError, OSError):
                     obstore.put(self._bucket, key, uuid.uuid4().bytes)
 
-        self._me = key
+        self._own_heartbeat = key
         threading.Thread(target=beat, name="hardwon-presence", daemon=True).start()
         try:
             yield
@@ -103,7 +103,7 @@ class S3Store:
     async def liveness(self, owner: str) -> Liveness:
         with self._errors():
             # Both times are the server's, so the workers' clocks do not matter.
-            now = (await obstore.head_async(self._bucket, self._me or "store.json"))["last_modified"]
+            now = (await obstore.head_async(self._bucket, self._own_heartbeat or "store.json"))["last_modified"]
             with suppress(FileNotFoundError, exceptions.NotFoundError):
                 seen = (await obstore.head_async(self._bucket, f"_workers/{owner}"))["last_modified"]
                 return "alive" if (now - seen).total_seconds() < SILENCE else "silent"
@@ -128,5 +128,5 @@ class S3Store:
 
 
 def _brief(error: Exception) -> str:
-    """The client's messages go on with a dump of its state."""
+    """Return the first paragraph of a client error. The rest is a dump of the client's state."""
     return shorten(str(error).partition("\n\n")[0], 400)
