@@ -119,7 +119,7 @@ async def test_a_run_under_way_that_was_given_a_lesson_is_named_and_redacted_whe
 
 
 async def test_forget_is_finished_wherever_it_was_killed(project, model, monkeypatch):
-    """Each try is killed one write later than the last, until one gets through."""
+    """Each attempt to forget is killed one write later than the one before, until an attempt finishes."""
     writes_left = None
 
     def mortal(write):

@@ -1,4 +1,7 @@
-"""Carrying out a `forget`. What it is to erase is written down first, so that any process can finish it."""
+"""Erases runs for `hardwon forget`, from Temporal, the journal and the graph.
+
+The list of what to erase is stored first, so that any process can finish an erasure that was interrupted.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from temporalio.client import Client
 from hardwon.core.payloads import Pruned
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import Record, RunStart
-from hardwon.erasure.quotations import Redaction, Sources
+from hardwon.erasure.quotations import QuotationRemover, Sources
 from hardwon.graph import deletion
 from hardwon.graph.graph import Graph
 from hardwon.journal.encoding import JournalDamaged, decode, encode
@@ -22,44 +25,52 @@ from hardwon.journal.run_tree import read_starts, salvage
 from hardwon.temporal import lookup
 
 _ABANDONED_AFTER = 30
-"""Seconds for which housekeeping leaves an erasure to the command that began it."""
+"""Seconds that housekeeping waits before it takes an erasure over from the command that began it."""
 
 log = logging.getLogger("hardwon")
 
 
 @dataclass
 class Forgotten(Pruned):
+    """Counts of what `forget` deleted."""
+
     histories: int = 0
     redacted: list[str] = field(default_factory=list)
-    """The other runs from whose records a quotation was taken."""
+    """The other runs from which a quotation was removed."""
 
 
 class Erasure(Record):
+    """The stored plan of one `forget`. It stays in the journal until everything in it has been erased."""
+
     id: str
     time: float
     scope: str | None
     runs: dict[str, str]
-    """Executions, with their workflow ids where those are known."""
+    """The execution ids to erase, each with its workflow id if that is known."""
     histories: list[tuple[str, str]]
-    """Temporal's workflow ids and run ids."""
+    """The workflow id and the run id of each Temporal history to delete."""
     sources: Sources
     quoting: list[str] | None = None
-    """Once the runs themselves are gone: the others that still quote them."""
+    """The other runs that still quote the erased runs. It is None until the erased runs themselves are gone."""
 
 
 @dataclass
 class Eraser:
+    """Carries out erasures, and counts what it deleted and what it could not."""
+
     temporal: Client
     journal: Journal
     graph: Graph | None
     counts: Forgotten = field(default_factory=Forgotten)
     left: dict[str, str] = field(default_factory=dict)
-    """The runs that still hold text, each with a sentence on why and on what removes it."""
+    """The runs that still hold erased text, each with a message that says why and how to remove the text."""
 
     async def begin(self, erasure: Erasure) -> None:
+        """Store an erasure's plan. Nothing is deleted yet."""
         await self.journal.store.create(self._key(erasure.id), encode(erasure.id, erasure.model_dump()))
 
     async def unfinished(self) -> list[Erasure]:
+        """Return the erasures that were begun and not finished. A damaged plan is logged and dropped."""
         found = []
         for name in await self.journal.store.names(f"{self.journal.project}/erasing"):
             if (data := await self.journal.store.read(self._key(name))) is None:
@@ -72,15 +83,16 @@ class Eraser:
         return found
 
     async def finish_abandoned(self) -> None:
+        """Continue the erasures that no command is working on any more."""
         for erasure in await self.unfinished():
             if erasure.quoting is not None or time.time() - erasure.time > _ABANDONED_AFTER:
                 await self.finish(erasure)
 
     async def finish(self, erasure: Erasure) -> None:
-        """Erase what can be erased now. Each part can be repeated."""
+        """Erase as much of an erasure as can be erased now. It is safe to call this again."""
         if erasure.quoting is None:
             await self._erase_runs(erasure)
-        # The lessons are gone by now, so no run is given them after this search.
+        # The erased runs' lessons are gone by now, so no run can be given them after this search.
         quoting = await self._redact_all(erasure.sources, erasure.quoting)
         if not quoting:
             await self.journal.store.delete(self._key(erasure.id))
@@ -111,14 +123,17 @@ class Eraser:
                 await deletion.delete_patterns(self.graph, "patterns_of_scope", counts, scope=erasure.scope)
 
     async def _redact_all(self, sources: Sources, known: list[str] | None) -> list[str]:
-        """Return the runs that still quote the sources. With `known`, only those and their copies are searched."""
+        """Remove the quotations from other runs, and return the runs that still hold some.
+
+        With `known`, only those runs and their copies are searched.
+        """
         if not sources.executions:
             return []
         if known is None:
             suspects = [
                 execution
                 async for execution, start in read_starts(self.journal)
-                if start is None or start.redactions % 2 or sources.may_be_quoted_in(start)
+                if start is None or _was_interrupted(start) or sources.may_be_quoted_in(start)
             ]
         else:
             suspects = list(known)
@@ -133,13 +148,16 @@ class Eraser:
         return quoting
 
     async def _redact(self, execution: str, sources: Sources) -> str | None:
-        """Take the quotations out of one run, or return what stands in the way."""
+        """Remove the quotations from one run.
+
+        Return None on success, and otherwise the reason why it cannot be done.
+        """
         run = self.journal.run(execution)
         entries, damaged = await salvage(run)
-        start, redaction = entries.get(RUN_START), Redaction(run, sources, entries)
-        is_damaged = f"its journal is damaged. Erase it with `hardwon forget {execution}`."
+        start, remover = entries.get(RUN_START), QuotationRemover(run, sources, entries)
+        damage_advice = f"its journal is damaged. Erase it with `hardwon forget {execution}`."
         try:
-            found = await redaction.find() or (isinstance(start, RunStart) and start.redactions % 2 == 1)
+            found = await remover.find() or (isinstance(start, RunStart) and _was_interrupted(start))
             for position in damaged:
                 data = await run.stored(position) or b""
                 found = found or any(source.encode() in data for source in sources.executions)
@@ -148,17 +166,22 @@ class Eraser:
             if not damaged and RUN_END not in entries and execution in await self.journal.open_executions():
                 return f"has not ended. Wait for it or run `hardwon cancel {execution}`, and then this command again."
             if damaged or not isinstance(start, RunStart) or RUN_END not in entries:
-                return is_damaged
-            if await redaction.changes_result():
+                return damage_advice
+            if await remover.changes_result():
                 for history in await lookup.runs_of(self.temporal, start.workflow_id, execution):
                     self.counts.histories += await lookup.delete(self.temporal, history)
-            await redaction.apply(self.graph, start)
+            await remover.apply(self.graph, start)
         except JournalDamaged:
-            return is_damaged
-        if await self.journal.is_erased(execution):  # by another `forget`, while it was rewritten
+            return damage_advice
+        if await self.journal.is_erased(execution):  # another `forget` erased this run during the rewrite
             await self.journal.erase(execution)
         self.counts.redacted.append(execution)
         return None
 
     def _key(self, id: str) -> str:
         return f"{self.journal.project}/erasing/{id}"
+
+
+def _was_interrupted(start: RunStart) -> bool:
+    """Return whether a removal of quotations from this run began and did not finish."""
+    return start.redactions % 2 == 1

@@ -1,4 +1,4 @@
-"""Finding the runs that hold a run's or a scope's text, whatever has been pruned or damaged."""
+"""Finds the runs that hold the text of a given run or scope, even if some records were pruned or are damaged."""
 
 from __future__ import annotations
 
@@ -18,40 +18,45 @@ from hardwon.journal.run_tree import read_starts, salvage
 
 @dataclass
 class Holders:
-    """What a project's journal says of who holds whose text."""
+    """An index of a project's runs by scope, and by the runs whose text they copied."""
 
     journal: Journal
     workflow_ids: dict[str, str] = field(default_factory=dict)
-    """Of the runs whose start can be read."""
+    """The workflow id of each run whose start entry can be read."""
     by_scope: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     copies: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """For each run, those that hold a copy of its text."""
+    """For each run, the runs that hold a copy of its text."""
     unplaced: set[str] = field(default_factory=set)
-    """The damaged runs in which no scope can be read."""
+    """The damaged runs whose scope cannot be read."""
 
     @staticmethod
     async def read(journal: Journal) -> Holders:
+        """Build the index from the journal's runs, its notes on deleted runs, and its uploaded inputs."""
         holders, stored = Holders(journal), set(await journal.executions())
         async for execution, start in read_starts(journal):
             if start:
                 holders._add_start(start)
             if start is None or sets_scopes(start) or (start.derived_from and start.derived_from not in stored):
                 await holders._add_entries(execution)
-        for execution, heirs in (await journal.noted_heirs()).items():
-            holders.copies[execution].update(heirs)
+        for execution, derived in (await journal.noted_heirs()).items():
+            holders.copies[execution].update(derived)
         for execution in await journal.uploads():
             holders._add_upload(execution, await journal.uploaded(execution) or b"")
         return holders
 
     async def with_copies(self, executions: Iterable[str]) -> set[str]:
-        """Return some runs with their retries, forks and follow-ups, the runs they retried and those they detached."""
+        """Return the given runs and every run that must be erased with them.
+
+        Those are their retries, forks and follow-ups, the runs that they retried, and the runs that they detached.
+        """
         found = set(executions)
         pending = list(found)
         while pending:
             run = self.journal.run(pending.pop())
             others = {*self.copies.get(run.execution, ()), *await run.derived_runs()}
             others |= await self._detached(run.execution)
-            pending += (new := set(filter(ids.is_execution_id, others)) - found)
+            new = set(filter(ids.is_execution_id, others)) - found
+            pending += new
             found |= new
         return found
 
@@ -66,7 +71,10 @@ class Holders:
             self.copies[parent].add(start.execution)
 
     async def _add_entries(self, execution: str) -> None:
-        """Steps have scopes of their own, and a copied entry names the run that first wrote it."""
+        """Index a run by all its entries.
+
+        A step can set its own scope, and a copied entry names the run it came from.
+        """
         entries, damaged = await salvage(self.journal.run(execution))
         for entry in entries.values():
             if isinstance(entry, StepBegin):
@@ -88,7 +96,10 @@ class Holders:
             self.by_scope[given.get("scope") or DEFAULT_SCOPE].add(execution)
 
     async def _detached(self, execution: str) -> set[str]:
-        """Return the runs that one started, which may still wait for a worker and so have no start."""
+        """Return the runs that a run detached.
+
+        They are read from the parent's steps, because a detached run that still waits for a worker has no start entry.
+        """
         run, found = self.journal.run(execution), set()
         with suppress(JournalDamaged):
             start = await run.get(RUN_START, RunStart)
@@ -100,11 +111,8 @@ class Holders:
         for frame in [position.frame for position in entries if position.kind is Kind.BEGIN]:
             begin, end = entries[frame.begin], entries.get(frame.end)
             detaches = isinstance(begin, StepBegin) and begin.step.shape == "detach" and not begin.reused_from
-            if (
-                detaches
-                and isinstance(end, StepEnd)
-                and end.output
-                and (child := await run.value(end.output))["started"]
-            ):
-                found.add(child["id"])
+            if detaches and isinstance(end, StepEnd) and end.output:
+                child = await run.value(end.output)
+                if child["started"]:
+                    found.add(child["id"])
         return found

@@ -1,4 +1,4 @@
-"""Taking the text of forgotten runs out of the records of other runs, which were given it by lessons or `past_runs`."""
+"""Removes the text of erased runs from other runs, which received it in a lesson or from the `past_runs` tool."""
 
 from __future__ import annotations
 
@@ -27,43 +27,58 @@ _QUOTED_REQUEST = 300
 """How much of a request `past_runs` shows."""
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _SHORTEST_CUT = 8
-"""A quotation that was cut short is recognised from this many characters on."""
+"""The fewest characters by which a truncated quotation is recognised."""
 _SHORTEST_HEAD = 500
-"""No text is cut without an ellipsis at fewer characters than this."""
+"""Text that is truncated without an ellipsis is always at least this long."""
 
 
 class Sources(Record):
-    """What tells a quotation of some runs. It holds digests of their text, as it outlives them."""
+    """Identifies quotations of the runs being erased.
+
+    It outlives those runs, so it holds only digests of their text.
+    """
 
     executions: frozenset[str]
     scopes: frozenset[str] | None
-    """None if any of them has an unknown scope."""
+    """The scopes of the runs, or None if they are not known."""
     may_have_taught: bool
+    """Whether any of the runs had a failure, or is too damaged to tell."""
     worded: frozenset[str]
-    """The lessons that a model wrote from them, which are given under the id of any failure of the cluster."""
+    """Digests of the lessons that a model wrote from the runs.
+
+    Such a lesson may be given under the id of any failure in its cluster, so the id does not identify it.
+    """
     shown: frozenset[str]
-    """Their requests and lessons, as `past_runs` shows them."""
+    """Digests of the runs' requests and lessons, in the form that `past_runs` shows."""
     unknown_since: float | None = None
-    """The start of the first whose request or lessons are gone. Any later result of `past_runs` may quote those."""
+    """The start time of the earliest run whose request or lessons can no longer be read.
+
+    Any later result of `past_runs` may quote that run.
+    """
 
     def gave(self, lesson: Lesson) -> bool:
-        """Return whether a lesson quotes the sources. One without values holds nothing of theirs."""
-        theirs = lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
-        return theirs and lesson.has_values
+        """Return whether a lesson quotes the erased runs. A lesson without values never does."""
+        from_sources = lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
+        return from_sources and lesson.has_values
 
     def may_be_quoted_in(self, start: RunStart) -> bool:
+        """Return whether a run could have received a quotation, judging by its start entry alone."""
         in_scope = self.scopes is None or start.scope in self.scopes or sets_scopes(start)
         return in_scope and (self.may_have_taught or PAST_RUNS in start.tools)
 
 
 def sets_scopes(start: RunStart) -> bool:
+    """Return whether any step of a run sets a scope of its own."""
     return any(step.scope for chain in (start.chain, *start.chains.values()) for step in chain.steps)
 
 
 async def describe(
     journal: Journal, graph: Graph | None, executions: Collection[str], once_ran: Collection[str]
 ) -> Sources:
-    """Read what some runs can have told others. `once_ran` are known to have run, even if nothing of them is left."""
+    """Collect what other runs may have been shown of these executions.
+
+    `once_ran` lists those that are known to have run, even if no record of them is left.
+    """
     scopes: set[str] = set()
     requests: dict[str, set[str]] = {}
     lessons: dict[str, set[str]] = {}
@@ -103,49 +118,53 @@ async def describe(
 
 
 @dataclass
-class Redaction:
-    """The quotations in one run, and their removal."""
+class QuotationRemover:
+    """Finds and removes the quotations of erased runs in one other run."""
 
     run: RunJournal
     sources: Sources
     entries: Mapping[Position, Record]
     _quotations: set[str] = field(default_factory=set)
     _given_at: set[str] = field(default_factory=set)
-    """The positions at which the run was given them. It may have passed them on to others."""
+    """The positions at which the run received a quotation. The run may have copied it to other positions."""
     _blobs: set[str] = field(default_factory=set)
 
     async def find(self) -> bool:
-        """Return whether the run holds any."""
+        """Collect the run's quotations, and return whether there are any."""
         for position, entry in self.entries.items():
-            if found := await self._given(entry):
+            if found := await self._quotations_in(entry):
                 self._given_at.add(position)
                 self._quotations.update(found)
         if self._given_at:
-            self._quotations.update(self._copied())
+            self._quotations.update(self._copied_values())
         self._quotations |= {json.dumps(text, ensure_ascii=False)[1:-1] for text in self._quotations}
         self._quotations.discard("")
         return bool(self._given_at)
 
     async def changes_result(self) -> bool:
+        """Return whether the run's result holds a quotation. If so, its Temporal history holds one too."""
         end = self.entries[RUN_END]
         return isinstance(end, RunEnd) and await self._cleaned(end) != end
 
     async def apply(self, graph: Graph | None, start: RunStart) -> None:
-        """Rewrite the run. It can be repeated: the entries by which quotations are found go last."""
-        begun = start.redactions | 1  # odd until all is done
+        """Rewrite the run without the quotations.
+
+        An interrupted rewrite can be repeated, because the entries that identify the quotations are rewritten last.
+        """
+        begun = start.redactions | 1  # the count is odd while a rewrite is unfinished
         await self.run.replace(RUN_START, start.model_copy(update={"redactions": begun}))
         if graph:
             await deletion.redact(graph, self.run.execution, self._clean)
         for position in sorted(self.entries, key=self._given_at.__contains__):
-            if (
-                position != RUN_START
-                and (cleaned := await self._cleaned(self.entries[position])) != self.entries[position]
-            ):
+            if position == RUN_START:
+                continue
+            cleaned = await self._cleaned(self.entries[position])
+            if cleaned != self.entries[position]:
                 await self.run.replace(position, cleaned)
         await self.run.discard_blobs(but=self._blobs | {start.request.blob or "", start.inputs.blob or ""})
         await self.run.replace(RUN_START, start.model_copy(update={"redactions": begun + 1}))
 
-    async def _given(self, entry: Record) -> list[str]:
+    async def _quotations_in(self, entry: Record) -> list[str]:
         if isinstance(entry, StepBegin):
             return [lesson.lesson for lesson in entry.lessons if self.sources.gave(lesson)]
         if not isinstance(entry, ToolCall):
@@ -162,13 +181,17 @@ class Redaction:
             if ids.digest(quoted[0]) in self.sources.shown or (since is not None and entry.ended > since)
         ]
 
-    def _copied(self) -> Iterator[str]:
-        """A reply that was dropped for repeating a lesson's values holds them too."""
+    def _copied_values(self) -> Iterator[str]:
+        """Yield the messages about replies that were dropped for copying a lesson.
+
+        Those messages quote the values too.
+        """
         for entry in self.entries.values():
             if isinstance(entry, ModelCall) and entry.failure and entry.failure.type == FailureKind.COPIED_FROM_LESSON:
                 yield entry.failure.message
 
     async def _cleaned(self, value: Any) -> Any:
+        """Return a copy of an entry, or of any value within one, with the quotations removed."""
         match value:
             case str():
                 return self._clean(value)
@@ -198,17 +221,17 @@ class Redaction:
         for quotation in longest_first:
             text = text.replace(quotation, ERASED)
         for quotation in longest_first:
-            text = _without_cut(text, quotation)
+            text = _erase_truncated(text, quotation)
         return text
 
 
-def _without_cut(text: str, quotation: str) -> str:
-    """Replace each start of a quotation that ends in an ellipsis, or with a text that may have been cut."""
-    at = -1
-    while (at := text.find(quotation[:_SHORTEST_CUT], at + 1)) >= 0:
-        end = at + sum(takewhile(bool, map(eq, text[at : at + len(quotation)], quotation)))
+def _erase_truncated(text: str, quotation: str) -> str:
+    """Erase truncated copies of a quotation: those followed by an ellipsis, and those at the end of a long text."""
+    start = -1
+    while (start := text.find(quotation[:_SHORTEST_CUT], start + 1)) >= 0:
+        end = start + sum(takewhile(bool, map(eq, text[start : start + len(quotation)], quotation)))
         if text[end : end + 1] == "…" or end == len(text) >= _SHORTEST_HEAD:
-            text = text[:at] + ERASED + text[end:]
+            text = text[:start] + ERASED + text[end:]
     return text
 
 

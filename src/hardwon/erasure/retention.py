@@ -1,4 +1,4 @@
-"""Removing what retention no longer keeps, one bounded batch at a time."""
+"""Deletes the runs and lessons that are past their retention period, in batches of limited duration."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.util.text import iso
 
 _SECONDS_A_BATCH = 10
-_UPLOAD_PATIENCE = 30 * 86400
-"""An upload is the input of a run that waits for a worker, so a short retention must not take it."""
-_TOMBSTONE_PATIENCE = 30 * 86400
-"""How long after `forget` a frozen worker may wake and still have its writes refused."""
+_KEEP_UPLOADS_FOR = 30 * 86400
+"""Seconds to keep an upload, however short the retention. It is the input of a run that still waits for a worker."""
+_KEEP_TOMBSTONES_FOR = 30 * 86400
+"""Seconds to keep an erased run's tombstone. Until then, a frozen worker that wakes cannot write to the run."""
 
 
 async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pruning:
@@ -39,73 +39,76 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
 
     began = time.monotonic()
     journals = await _old_journals(journal, graph, before, progress.last_journal)
-    # Every batch lists the runs again, so it works for several times as long as that takes.
+    # Every batch lists the runs again. Working five times as long as the listing took keeps that overhead small.
     deadline = time.monotonic() + max(_SECONDS_A_BATCH, 5 * (time.monotonic() - began))
     while time.monotonic() < deadline:
-        # Journals go first, or a late sync could write a deleted run into the graph again.
+        # Journals are deleted first. Otherwise a late sync could write a deleted run into the graph again.
         if journals:
-            some, journals = journals[:EXECUTIONS_AT_ONCE], journals[EXECUTIONS_AT_ONCE:]
-            await asyncio.gather(*map(journal.note_heirs, some))
-            await asyncio.gather(*map(journal.erase, some))
-            counts.journals += len(some)
-            progress = replace(progress, last_journal=some[-1])
+            chunk, journals = journals[:EXECUTIONS_AT_ONCE], journals[EXECUTIONS_AT_ONCE:]
+            await asyncio.gather(*map(journal.note_heirs, chunk))
+            await asyncio.gather(*map(journal.erase, chunk))
+            counts.journals += len(chunk)
+            progress = replace(progress, last_journal=chunk[-1])
         elif graph and (old := await graph.run("old_executions", before=iso(before), limit=EXECUTIONS_AT_ONCE)):
             await deletion.delete_executions(graph, [row["id"] for row in old], counts)
         elif graph and await deletion.delete_some_patterns(graph, "old_patterns", counts, before=failures_before):
             continue
         else:
             for execution in await journal.uploads():
-                if ids.started_ms(execution) / 1000 < min(before, progress.now - _UPLOAD_PATIENCE):
+                if ids.started_ms(execution) / 1000 < min(before, progress.now - _KEEP_UPLOADS_FOR):
                     await journal.discard_upload(execution)
             await evals.prune(journal, before, progress.now)
             await prune_families(journal)
             await _sweep_erased(journal, graph, progress.now)
-            await _prune_heirs(journal)
+            await _prune_derived_run_notes(journal)
             await journal.store.sweep()
             return replace(progress, counts=counts, done=True)
     return replace(progress, counts=counts)
 
 
 async def _old_journals(journal: Journal, graph: Graph | None, before: float, after: str = "") -> list[str]:
-    """Return the runs that ended before a time, in the order of their ids from `after` on."""
-    # A run that the graph still has as running needs its journal, to be synced.
+    """Return the runs that ended before a time, sorted by id and starting after the id `after`."""
+    # A run that the graph still shows as running keeps its journal, which is needed to sync its end.
     unsynced = {row["id"] for row in await graph.run("old_running", before=iso(before))} if graph else set()
     begun = sorted(
         execution
         for execution in await journal.executions()
         if execution > after and ids.started_ms(execution) < int(before * 1000) and execution not in unsynced
     )
-    unsettled = set(await journal.open_executions())
+    still_open = set(await journal.open_executions())
 
     async def is_old(execution: str) -> bool:
         with suppress(JournalDamaged):
             if end := await journal.run(execution).get(RUN_END, RunEnd, fresh=True):
                 return end.time < before
-        return execution not in unsettled
+        return execution not in still_open
 
     old: list[str] = []
     for offset in range(0, len(begun), EXECUTIONS_AT_ONCE):
-        some = begun[offset : offset + EXECUTIONS_AT_ONCE]
-        old += compress(some, await asyncio.gather(*map(is_old, some)))
+        chunk = begun[offset : offset + EXECUTIONS_AT_ONCE]
+        old += compress(chunk, await asyncio.gather(*map(is_old, chunk)))
     return old
 
 
 async def _sweep_erased(journal: Journal, graph: Graph | None, now: float) -> None:
-    """Delete what a worker wrote to a forgotten run and died before taking back, and then the old tombstones."""
+    """Delete late writes to erased runs, and then the old tombstones.
+
+    A worker undoes such a write itself, unless it dies first.
+    """
     tombstones = await journal.tombstones()
     for execution in tombstones.keys() & set(await journal.executions()):
         await journal.erase(execution)
     if graph:
         await deletion.erase_executions(graph, list(tombstones), Pruned())
     for execution, erased in tombstones.items():
-        if erased < now - _TOMBSTONE_PATIENCE:
+        if erased < now - _KEEP_TOMBSTONES_FOR:
             await journal.remove_tombstone(execution)
 
 
-async def _prune_heirs(journal: Journal) -> None:
-    """A deleted run's list of heirs is needed while it leads to a run that is still stored."""
+async def _prune_derived_run_notes(journal: Journal) -> None:
+    """Delete the notes on a deleted run's derived runs, once they no longer lead to any stored run."""
     noted, needed = await journal.noted_heirs(), set(await journal.executions())
-    while more := {run for run, heirs in noted.items() if run not in needed and needed.intersection(heirs)}:
+    while more := {run for run, derived in noted.items() if run not in needed and needed.intersection(derived)}:
         needed |= more
     for execution in noted.keys() - needed:
         await journal.discard_heirs(execution)

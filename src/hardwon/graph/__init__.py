@@ -1,1 +1,1 @@
-"""The record of runs in Neo4j."""
+"""Stores and queries the record of runs in Neo4j. The Cypher queries are in `queries/`."""

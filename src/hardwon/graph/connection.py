@@ -1,4 +1,4 @@
-"""Talking to Neo4j without ever hanging on it."""
+"""Connects to Neo4j and runs queries. A server that hangs causes an error, and never blocks the caller."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ Row = dict[str, Any]
 FORMAT = 1
 """The version of the labels, properties and indexes."""
 
-_PATIENCE = 0.5
+_PING_AFTER = 0.5
+"""Seconds that a query may take before the server is pinged."""
 _PING_TIMEOUT = 2.0
 _QUERY_TIMEOUT = 60.0
 _QUERIES_AT_ONCE = 8
@@ -46,23 +47,28 @@ class GraphAddress:
 
 @cache
 def queries() -> dict[str, str]:
+    """Return the queries in `queries/` by name. Each starts at a `// name:` line."""
     text = "\n".join(path.read_text() for path in files("hardwon.graph").joinpath("queries").iterdir())
     parts = re.split(r"^// name: (\w+)\n", text, flags=re.MULTILINE)
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
 class Connection:
-    """A slow query is waited for as long as the server answers pings. A hung server is noticed in under
-    three seconds, and from then on every query fails at once until a ping gets through."""
+    """A connection to Neo4j that detects a hung server.
+
+    A slow query is waited for as long as the server answers pings. A hung server is detected within three seconds.
+    After that, every query fails at once until a ping succeeds.
+    """
 
     def __init__(self, locate: Callable[[], GraphAddress]) -> None:
-        """`locate` is asked again until it gives an address, as a local Neo4j may be installed later."""
+        """Prepare to connect. `locate` is called until it gives an address, as a local Neo4j may be installed later."""
         self._locate = locate
         self._address = locate()
         self._driver: AsyncDriver | None = None
         self._slots = asyncio.Semaphore(_QUERIES_AT_ONCE)
         self._ping: asyncio.Task[bool] | None = None
-        self._hung: asyncio.Task[None] | None = None
+        self._recovery: asyncio.Task[None] | None = None
+        """While the server is hung, the task that pings it until it answers."""
         self._preparing = asyncio.Lock()
         self._prepared = False
 
@@ -74,14 +80,14 @@ class Connection:
             async with self._slots:
                 return await self._execute([query], parameters)
 
-        return await self._watched(work())
+        return await self._unless_server_hangs(work())
 
     async def prepare(self) -> None:
         """Check the graph's format, and create its constraints and indexes if they are missing."""
-        await self._watched(self._prepare())
+        await self._unless_server_hangs(self._prepare())
 
     async def close(self) -> None:
-        for task in (self._ping, self._hung):
+        for task in (self._ping, self._recovery):
             if task:
                 task.cancel()
         if self._driver:
@@ -97,7 +103,7 @@ class Connection:
                 await self._execute([queries()["mark_version"]], {"version": FORMAT})
             elif version > FORMAT:
                 raise GraphTooNew(
-                    f"{self._where} has format {version}, and this hardwon reads up to {FORMAT}. Upgrade hardwon."
+                    f"{self._server_name} has format {version}, and this hardwon reads up to {FORMAT}. Upgrade hardwon."
                 )
             self._prepared = True
 
@@ -108,7 +114,7 @@ class Connection:
         try:
             bookmarks = driver.execute_query_bookmark_manager
             async with driver.session(database=self._address.database, bookmark_manager=bookmarks) as session:
-                if len(statements) == 1:  # one round trip, where an explicit transaction takes three
+                if len(statements) == 1:  # this takes one round trip, and an explicit transaction takes three
                     return await (await session.run(Query(statements[0], timeout=_QUERY_TIMEOUT), parameters)).data()
                 async with await session.begin_transaction(timeout=_QUERY_TIMEOUT) as transaction:
                     for statement in statements:
@@ -116,17 +122,17 @@ class Connection:
                 return []
         except exceptions.AuthError as error:
             raise GraphUnavailable(
-                f"{self._where} refused the login. Check NEO4J_USERNAME and NEO4J_PASSWORD."
+                f"{self._server_name} refused the login. Check NEO4J_USERNAME and NEO4J_PASSWORD."
             ) from error
         except (exceptions.DriverError, exceptions.Neo4jError, OSError, ValueError) as error:
-            # A connection that went stale, or a deadlock with another writer, is not an outage.
+            # A stale connection or a deadlock with another writer is not an outage, so the query is tried again.
             if tries > 1 and isinstance(error, exceptions.GqlError) and error.is_retryable():
                 return await self._execute(statements, parameters, tries - 1)
-            self._prepared = False  # it may come back as an empty database
+            self._prepared = False  # the server may come back with an empty database
             if isinstance(error, exceptions.Neo4jError):
                 advice = "Check NEO4J_DATABASE, and that Neo4j is 5.26 or later."
-                raise GraphUnavailable(f"{self._where} refused a query: {error.message} ({advice})") from error
-            raise self._silent() from error
+                raise GraphUnavailable(f"{self._server_name} refused a query: {error.message} ({advice})") from error
+            raise self._no_answer() from error
 
     def _connect(self) -> AsyncDriver:
         from neo4j import AsyncGraphDatabase
@@ -147,24 +153,27 @@ class Connection:
                 raise UsageError("NEO4J_URI is not valid. Write one such as bolt://127.0.0.1:7687.") from error
         return self._driver
 
-    async def _watched(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._hung and not self._hung.done():
+    async def _unless_server_hangs(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, and raise GraphUnavailable if the server stops answering pings in the meantime."""
+        if self._recovery and not self._recovery.done():
             work.close()
-            raise self._silent()
+            raise self._no_answer()
         task = asyncio.create_task(work)
         try:
-            while not (await asyncio.wait([task], timeout=_PATIENCE))[0]:
+            while not (await asyncio.wait([task], timeout=_PING_AFTER))[0]:
                 ping = self._shared_ping()
                 await asyncio.wait([task, ping], return_when=asyncio.FIRST_COMPLETED)
                 if not task.done() and not ping.result():
-                    if self._hung is None or self._hung.done():
-                        self._hung = asyncio.create_task(self._await_return())
-                    raise self._silent()
+                    if self._recovery is None or self._recovery.done():
+                        self._recovery = asyncio.create_task(self._wait_for_recovery())
+                    raise self._no_answer()
             return task.result()
         finally:
             task.cancel()
 
     def _shared_ping(self) -> asyncio.Task[bool]:
+        """Return the ping in progress, or start one. Its result says whether the server answered in time."""
+
         async def answers() -> bool:
             try:
                 async with asyncio.timeout(_PING_TIMEOUT):
@@ -172,20 +181,20 @@ class Connection:
             except TimeoutError:
                 return False
             except Exception:
-                return True  # a refusal is an answer, and the query itself will meet it
+                return True  # an error shows that the server is not hung, and the query will report it
             return True
 
         if self._ping is None or self._ping.done():
             self._ping = asyncio.create_task(answers())
         return self._ping
 
-    async def _await_return(self) -> None:
+    async def _wait_for_recovery(self) -> None:
         while not await self._shared_ping():
             pass
 
     @property
-    def _where(self) -> str:
+    def _server_name(self) -> str:
         return f"Neo4j at {without_login(self._address.uri)}"
 
-    def _silent(self) -> GraphUnavailable:
-        return GraphUnavailable(f"{self._where} does not answer. Start it with `hardwon up`, or check NEO4J_URI.")
+    def _no_answer(self) -> GraphUnavailable:
+        return GraphUnavailable(f"{self._server_name} does not answer. Start it with `hardwon up`, or check NEO4J_URI.")

@@ -1,4 +1,4 @@
-"""Deleting from the graph, in transactions that fit a small heap."""
+"""Deletes from the graph, in transactions small enough for a Neo4j with little memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _PATTERNS_AT_ONCE = 2000
 
 
 async def delete_executions(graph: Graph, executions: list[str], counts: Pruned) -> None:
-    """Delete from the leaves up, so that an interruption leaves no orphan. What the runs taught stays."""
+    """Delete runs from the graph, but keep their lessons and approaches.
+
+    Calls go first, then steps, then executions, so that an interruption leaves no orphaned node.
+    """
     for name in ("calls", "steps", "executions"):
         deleted = NODES_AT_ONCE
         while deleted == NODES_AT_ONCE:
@@ -25,15 +28,19 @@ async def delete_executions(graph: Graph, executions: list[str], counts: Pruned)
 
 
 async def erase_executions(graph: Graph, executions: list[str], counts: Pruned) -> None:
-    """Delete runs with what they taught."""
+    """Delete runs from the graph, together with their lessons and approaches."""
     for offset in range(0, len(executions), EXECUTIONS_AT_ONCE):
-        some = executions[offset : offset + EXECUTIONS_AT_ONCE]
-        await delete_patterns(graph, "patterns_of_runs", counts, ids=some)
-        await delete_executions(graph, some, counts)
+        chunk = executions[offset : offset + EXECUTIONS_AT_ONCE]
+        await delete_patterns(graph, "patterns_of_runs", counts, ids=chunk)
+        await delete_executions(graph, chunk, counts)
 
 
 async def redact(graph: Graph, execution: str, clean: Callable[[str], str]) -> None:
-    """Apply `clean` to the text of a run's nodes. A pattern that it changes is deleted, as more is made from it."""
+    """Apply `clean` to the text of a run's nodes.
+
+    A failure or success pattern whose text would change is deleted instead, because other data is derived from its
+    text.
+    """
     after = ""
     while nodes := await graph.run("texts_of_run", id=execution, after=after, limit=_TEXTS_AT_ONCE):
         rows, patterns = [], []
@@ -50,26 +57,25 @@ async def redact(graph: Graph, execution: str, clean: Callable[[str], str]) -> N
         after = nodes[-1]["id"]
 
 
-async def delete_some_patterns(graph: Graph, which: str, counts: Pruned, **parameters: Any) -> bool:
+async def delete_some_patterns(graph: Graph, query_name: str, counts: Pruned, **parameters: Any) -> bool:
     """Delete a batch of the failures and successes that a query finds. Return whether there were any."""
     before = counts.failures + counts.successes
     for kind, name in KINDS.items():
-        rows = await graph.run_parts([which, "delete_patterns"], kind, limit=_PATTERNS_AT_ONCE, **parameters)
+        rows = await graph.run_parts([query_name, "delete_patterns"], kind, limit=_PATTERNS_AT_ONCE, **parameters)
         setattr(counts, name, getattr(counts, name) + rows[0]["deleted"])
     return counts.failures + counts.successes > before
 
 
-async def delete_patterns(graph: Graph, which: str, counts: Pruned, **parameters: Any) -> None:
-    while await delete_some_patterns(graph, which, counts, **parameters):
+async def delete_patterns(graph: Graph, query_name: str, counts: Pruned, **parameters: Any) -> None:
+    """Delete all the failures and successes that a query finds."""
+    while await delete_some_patterns(graph, query_name, counts, **parameters):
         pass
 
 
 async def count_old(graph: Graph, executions_before: str, patterns_before: str) -> Pruned:
+    """Count what retention would delete, without deleting it."""
     counts = Pruned(**(await graph.run("count_old", before=executions_before))[0])
     for kind, name in KINDS.items():
-        setattr(
-            counts,
-            name,
-            (await graph.run_parts(["old_patterns", "count_patterns"], kind, before=patterns_before))[0]["count"],
-        )
+        rows = await graph.run_parts(["old_patterns", "count_patterns"], kind, before=patterns_before)
+        setattr(counts, name, rows[0]["count"])
     return counts

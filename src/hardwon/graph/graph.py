@@ -1,4 +1,4 @@
-"""Reading a project's part of the graph."""
+"""Runs queries on one project's part of the graph."""
 
 from __future__ import annotations
 
@@ -25,11 +25,12 @@ _ORDER = {
 }
 _INTERNAL = ("terms", "metadataIndex", "embedding", "space")
 KINDS = {"failure": "failures", "success": "successes"}
+"""The two kinds of pattern node, each with the plural that names it in queries and counts."""
 
 
 @dataclass(frozen=True)
 class Node(Mapping[str, Any]):
-    """A node. `node["status"]` is short for `node.properties["status"]`."""
+    """A node of the graph. `node["status"]` is short for `node.properties["status"]`."""
 
     id: str
     label: str
@@ -46,6 +47,8 @@ class Node(Mapping[str, Any]):
 
 
 class Graph:
+    """One project's view of the graph. Every query gets the project's name as `$project`."""
+
     def __init__(self, connection: Connection, project: str) -> None:
         self.connection = connection
         self.project = project
@@ -68,7 +71,7 @@ class Graph:
     async def query_nodes(
         self, label: str, filters: Mapping[str, Any] | None = None, *, limit: int = 100
     ) -> list[Node]:
-        """Return this project's nodes whose properties equal the filters: the newest runs first."""
+        """Return this project's nodes whose properties equal the filters, with the newest runs first."""
         if label not in _ORDER:
             raise UsageError(f"Unknown label {label!r}. {suggest(label, _ORDER)}")
         if not isinstance(limit, int) or not 0 <= limit < 2**31:
@@ -76,7 +79,8 @@ class Graph:
         conditions = ["n.project = $project"]
         values: list[Any] = []
         for key, value in (filters or {}).items():
-            # Cypher takes no parameter for a name if it is to use an index, so names are checked instead.
+            # A property name cannot be a query parameter if an index is to be used. So the name is validated and then
+            # written into the query.
             if not re.fullmatch(r"[A-Za-z]\w{0,63}", key, re.ASCII):
                 raise UsageError(f"{key!r} is not the name of a property. docs/graph.md lists them.")
             conditions.append(f"n.{key} IS NULL" if value is None else f"n.{key} = $values[{len(values)}]")
@@ -91,18 +95,24 @@ class Graph:
         return [_node(label, row["properties"]) for row in rows]
 
     async def run_parts(self, names: list[str], kind: str, /, **parameters: Any) -> list[Row]:
-        """Run named queries as one, for failure patterns or for success patterns."""
+        """Join named queries into one and run it, with `KIND` in the text replaced by `kind`.
+
+        A name that belongs to no query is inserted as Cypher.
+        """
         text = "\n".join(queries().get(name, name) for name in names).replace("KIND", kind)
         return await self.connection.run(text, project=self.project, **parameters)
 
     async def similar(self, kind: str, source: str, /, **parameters: Any) -> list[Row]:
-        """Return the patterns that are near a request by their words and, unless `source` is that, by their vectors."""
+        """Return the failure or success patterns that are similar to a request.
+
+        The full-text index is always searched. If `source` is "scan" or "index", the vectors are searched too.
+        """
         sources = ["from_words"] if source == "words" else [f"from_{source}", "UNION", "from_words"]
         return await self.run_parts(["CALL () {", *sources, "}", "candidates", f"as_{KINDS[kind]}"], kind, **parameters)
 
 
 def metadata_index(metadata: Mapping[str, Any]) -> list[str]:
-    """Return what `--meta K=V` matches on. The number 7 and the text "7" match each other."""
+    """Return the digests that `--meta K=V` is matched against. The number 7 and the text "7" get the same digest."""
     return [ids.digest(k, v if isinstance(v, str) else json.dumps(v, sort_keys=True)) for k, v in metadata.items()]
 
 

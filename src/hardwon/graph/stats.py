@@ -1,4 +1,4 @@
-"""Rates and trends of a project's ended runs."""
+"""Computes the success rates, latencies and daily trends of a project's ended runs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from hardwon.graph.graph import Graph
 
 
 async def stats(graph: Graph, scope: str | None, since: str) -> dict[str, Any]:
-    """Cancelled work is neither a success nor a failure, and calls that a retry reused are not counted twice."""
+    """Return statistics by run, agent, tool and day.
+
+    Cancelled work counts as neither a success nor a failure, and calls that a retry reused are not counted twice.
+    """
     parts = {
         name: await graph.run(f"stats_{name}", scope=scope, since=since) for name in ("runs", "agents", "tools", "days")
     }

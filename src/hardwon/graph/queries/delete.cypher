@@ -17,7 +17,7 @@ RETURN count(e) AS executions,
 MATCH (e:chain_execution) WHERE e.project = $project AND e.scope = $scope RETURN e.id AS id
 
 // name: quotable
-// What other runs can have been told of these, by a lesson or by `past_runs`.
+// Returns the text of these runs that other runs may have been shown, in a lesson or by `past_runs`.
 CALL () {
   MATCH (n:chain_execution) WHERE n.id IN $ids AND n.project = $project
   RETURN n.id AS execution, n.scope AS scope, n.userRequest AS request, null AS lesson, null AS worded
@@ -33,7 +33,8 @@ CALL () {
 RETURN execution, scope, request, lesson, worded
 
 // name: texts_of_run
-// A failure's lesson is made from its other properties, and may equal a quotation without being one.
+// Returns one page of a run's nodes with their text. A failure's lesson is left out. It is built from the failure's
+// other properties, so it may equal a quotation without being one.
 CALL () {
   MATCH (n:chain_execution {id: $id}) RETURN n
   UNION ALL MATCH (n:agent_step {executionId: $id}) RETURN n
@@ -93,7 +94,8 @@ MATCH (n:KIND_pattern) WHERE n.id IN $ids AND n.project = $project
 MATCH (n:KIND_pattern) WHERE n.project = $project AND n.scope = $scope
 
 // name: patterns_of_lesson
-// Every failure of a cluster teaches its lesson, so erasing just one would change nothing.
+// Finds a pattern and all the others in its cluster. Every failure in a cluster teaches the same lesson, so erasing
+// only one would change nothing.
 CALL () {
   MATCH (n:KIND_pattern {id: $id}) RETURN n
   UNION
@@ -107,7 +109,8 @@ WITH n ORDER BY n.id = $id
 RETURN count(n) AS count
 
 // name: delete_patterns
-// Follows one of the queries above. A cluster goes with its last failure, and a model's wording with its source.
+// Continues one of the queries above. A cluster is deleted with its last failure, and a model's wording of a lesson is
+// deleted with the failure that it was written from.
 WITH n LIMIT $limit
 WITH n, n.clusterId AS cluster
 DETACH DELETE n

@@ -1,11 +1,11 @@
 // name: learn
-// What only the end of a run shows. Like `record`, it locks the execution and can be repeated.
+// Stores what is known only once a run has ended. Like `record`, it locks the execution and can be repeated.
 MATCH (e:chain_execution {id: $execution}) SET e.project = $project
 WITH e
 CALL () {
   UNWIND $failures AS row
   MATCH (f:failure_pattern {id: row.id})-[:instance_of]->(c:failure_cluster)
-  // A cluster's first cure makes its lesson a new one, to be judged afresh.
+  // A cluster's first cure changes its lesson, so the counts of how well the lesson works are reset.
   CALL (row, c) {
     WITH c WHERE row.solves IS NOT NULL AND c.lesson IS NULL AND
       NOT EXISTS { MATCH (other:failure_pattern {solves: c.id}) WHERE other.timestamp IS NOT NULL }
@@ -37,7 +37,8 @@ CALL () {
 }
 
 // name: unembedded
-// Two ranges can use the index, and `<>` would read all of it.
+// Finds the patterns that have no vector from the current model. It uses `<` and `>` because two ranges can seek in the
+// index, while `<>` would read all of it.
 CALL () {
   MATCH (n:failure_pattern) WHERE n.project = $project AND n.embeddingModel < $model RETURN n LIMIT $limit
   UNION ALL MATCH (n:failure_pattern) WHERE n.project = $project AND n.embeddingModel > $model RETURN n LIMIT $limit
@@ -56,6 +57,7 @@ SET n.embeddingModel = row.model, n.space = row.space
 WITH n, row WHERE row.vector IS NOT NULL CALL db.create.setNodeVectorProperty(n, 'embedding', row.vector)
 
 // name: memory_size
+// Says whether a scope has any patterns, and counts those with vectors up to $limit.
 CALL () { MATCH (n:failure_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_failures }
 CALL () { MATCH (n:success_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_successes }
 RETURN embedded_failures, embedded_successes,
@@ -66,7 +68,8 @@ RETURN embedded_failures, embedded_successes,
 MATCH (n:KIND_pattern {space: $space}) RETURN n
 
 // name: from_index
-// Where a few frequent faults fill the nearest places, it looks much further.
+// Finds the 40 nearest patterns in the vector index. If they belong to fewer than 8 clusters, it takes the nearest
+// 2000, so that a few frequent errors do not hide all the others.
 CALL db.index.vector.queryNodes('KIND_embedding', 40, $vector) YIELD node
 WITH collect(node) AS near, count(DISTINCT coalesce(node.clusterId, node.id)) AS clusters
 CALL (near, clusters) {
@@ -81,7 +84,8 @@ RETURN n
 CALL db.index.fulltext.queryNodes('KIND_terms', $search, {limit: 40}) YIELD node AS n RETURN n
 
 // name: candidates
-// Follows a union of the `from_` queries, and keeps the nearest of each cluster. Neo4j's score is (1 + cosine) / 2.
+// Continues a union of the `from_` queries, and keeps the nearest pattern of each cluster. Neo4j's similarity is (1 +
+// cosine) / 2, which is converted back to a cosine here.
 WITH n, CASE WHEN n.space = $space THEN 2 * vector.similarity.cosine(n.embedding, $vector) - 1 END AS cosine
 WHERE (cosine IS NULL OR cosine >= $floor) AND n.project = $project AND n.scope = $scope
   AND ($not_from = '' OR n.executionId <> $not_from)
@@ -99,7 +103,8 @@ RETURN n.id AS id, n.executionId AS executionId, n.sequence AS sequence, n.times
        n.taskDescription AS request, CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
 
 // name: as_failures
-// The lesson is a person's, a model's, or else that of a failure which was solved: this one, or its cluster's latest.
+// Returns, for each candidate, the failure whose lesson would be given. That is the candidate itself if it was cured,
+// or else the latest cured failure of its cluster if there is one.
 MATCH (n)-[:instance_of]->(c:failure_cluster)
 CALL (n, c) {
   WITH c WHERE n.solves IS NULL
@@ -115,7 +120,7 @@ RETURN f.id AS id, c.id AS cluster, c.tested AS tested, c.recurred AS recurred, 
 ORDER BY cosine DESC
 
 // name: lessons
-// All that is known of the failures that were chosen. `quoting.py` decides what a run may be told of it.
+// Returns everything that is stored about the chosen failures. `quoting.py` decides how much of it a run may see.
 UNWIND $ids AS id
 MATCH (f:failure_pattern {id: id})-[:instance_of]->(c:failure_cluster) WHERE f.project = $project
 RETURN f {.id, .executionId, .errorType, .errorMessage, .errorStack, .tool, .failingCall, .workingCalls, .triedCalls,
@@ -123,6 +128,7 @@ RETURN f {.id, .executionId, .errorType, .errorMessage, .errorStack, .tool, .fai
        c {.id, .lesson, .written, .writtenRedacted, .tested, .recurred, .withdrawn} AS cluster
 
 // name: cure
+// Finds a cluster's latest cured failure, or else any of its failures if a person edited its lesson.
 MATCH (c:failure_cluster {id: $cluster}) WHERE c.project = $project
 CALL (c) {
   MATCH (f:failure_pattern {solves: c.id}) WHERE f.timestamp IS NOT NULL
@@ -168,8 +174,8 @@ SET c.withdrawn = true
 RETURN c.id AS id
 
 // name: unwritten
-// A run's failures whose cluster has no written lesson, or one that was written before a cure was known, or one
-// that runs with no scope cannot be given.
+// Finds the failures of a run whose lessons a model should reword. A cluster needs that if it has no model's wording
+// yet, if the wording is older than its cure, or if the wording cannot be given to runs with no scope.
 MATCH (f:failure_pattern {executionId: $execution})-[:instance_of]->(c:failure_cluster)
 WHERE f.project = $project AND f.teaches AND c.lesson IS NULL
   AND (f.private IS NULL OR f.redactedLesson IS NOT NULL)

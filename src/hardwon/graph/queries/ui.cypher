@@ -1,9 +1,10 @@
 // name: runs_by_time
-// A page of runs is one `runs_by_` part, `runs_matching`, an ordering, and `runs_as_rows`.
+// The query for a page of runs is joined from one `runs_by_` part, `runs_matching`, one `runs_in_` ordering, and
+// `runs_as_rows`.
 MATCH (e:chain_execution) WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
 
 // name: runs_by_field
-// KIND is status, scope or chain, each of which has an index in the order of time.
+// KIND is status, scope or chain. Each of those has an index that is ordered by start time.
 MATCH (e:chain_execution) USING INDEX e:chain_execution(project, KIND, startTime)
 WHERE e.project = $project AND e.KIND = $KIND AND e.startTime >= $since AND e.startTime <= $until
 
@@ -12,7 +13,7 @@ CALL db.index.fulltext.queryNodes('execution_text', $search) YIELD node AS e
 WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
 
 // name: runs_matching
-  // With an OR here, Neo4j would make two searches and sort every run.
+  // This is a CASE because, with an OR, Neo4j would make two searches and sort every run.
   AND CASE WHEN e.startTime = $until THEN e.id < $until_id ELSE true END
   AND ($status IS NULL OR e.status = $status)
   AND ($scope IS NULL OR e.scope = $scope)
@@ -21,7 +22,7 @@ WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
           toLower(e.userRequest + ' ' + coalesce(e.errorMessage, '') + ' ' + coalesce(e.metadata, '')) CONTAINS word)
 
 // name: runs_in_time_order
-// Naming every key of an index lets Neo4j read it backwards and stop at the limit.
+// Ordering by every key of an index lets Neo4j read the index backwards and stop at the limit.
 WITH e ORDER BY e.project DESC, e.startTime DESC, e.id DESC LIMIT $limit
 
 // name: runs_in_field_order

@@ -1,6 +1,7 @@
 // name: record
-// Writes may be repeated, and may arrive late: `fields` are set once, and `ending` never goes back.
-// The first SET locks the execution, so that two writers of one run take turns.
+// Writes a run's steps, calls and failures. A write may be repeated or arrive late, so `fields` are set only when a
+// node is created, and a step's `ending` is never undone. The first SET locks the execution, so that two writers of one
+// run take turns.
 MERGE (e:chain_execution {id: $execution.id}) ON CREATE SET e += $execution.fields
 SET e.project = $project
 WITH e
