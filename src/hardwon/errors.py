@@ -17,6 +17,8 @@ class UsageError(HardwonError):
 
 
 class RunNotFound(HardwonError):
+    """The project has no run with the given id."""
+
     def __init__(self, id: str) -> None:
         super().__init__(f"This project has no run {id[: limits.NAME]!r}. `hardwon list` shows its runs.")
 

@@ -1,4 +1,4 @@
-"""An eval's names and records. A trial is one case under one variant. None of this holds a case's text."""
+"""Defines the ids and the records of evals. None of these records holds a case's text."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def is_id(text: str) -> bool:
 
 @dataclass
 class Cursor:
-    """All that the workflow remembers."""
+    """The whole state of an eval's workflow, which is carried across continue-as-new."""
 
     trials: int
     concurrency: int
@@ -37,10 +37,12 @@ class Cursor:
 
 
 class EvalPlan(Record):
+    """What an eval compares. Each case is tried under each variant, and each such pair is a trial."""
+
     id: str
     time: float
     digest: str
-    """Equal for two evals that do the same thing."""
+    """A digest that is equal for two evals that do the same work."""
     source: str
     cases: int
     variants: list[str]
@@ -52,7 +54,10 @@ class EvalPlan(Record):
         return self.cases * len(self.variants)
 
     def place(self, trial: int) -> tuple[int, int]:
-        """Return a trial's case and variant. Variants take turns, so a slow hour falls on all of them."""
+        """Return the indexes of a trial's case and variant.
+
+        Consecutive trials alternate between the variants, so that a slow hour affects all variants equally.
+        """
         return divmod(trial, len(self.variants))
 
     def workflow_id(self, trial: int) -> str:
@@ -61,12 +66,14 @@ class EvalPlan(Record):
 
 
 class Trial(Record):
+    """The result of one case under one variant."""
+
     execution: str
     passed: bool
     scorer: str = ""
-    """The digest of the code that gave the verdict, if that was the user's."""
+    """The digest of the scorer's code, if the user wrote the scorer."""
     error: str | None
-    """The type of failure of a run that did not complete."""
+    """The failure type, if the run did not complete."""
     usage: Usage
     duration_ms: int
 

@@ -1,4 +1,4 @@
-"""Execution ids, and stable digests."""
+"""Makes execution ids and stable digests."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ def digest(*parts: object) -> str:
 
 
 def execution_id(started: float, seed: str) -> str:
+    """Return an execution id, made of the start time in milliseconds and six characters derived from `seed`."""
     number = int(digest(seed), 16)
-    return f"exec-{int(started * 1000)}-" + "".join(_BASE36[number // 36**place % 36] for place in range(6))
+    return f"exec-{int(started * 1000)}-" + "".join(_BASE36[number // 36**power % 36] for power in range(6))
 
 
 def is_execution_id(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""The inputs of ChainWorkflow. They name things; only a worker's settings define them."""
+"""The inputs of ChainWorkflow. They refer to models and tools by name, and the worker's settings define those."""
 
 from __future__ import annotations
 
@@ -18,13 +18,18 @@ from hardwon.errors import UsageError
 from hardwon.util.text import map_strings, shorten, well_formed
 
 UPLOADED = "uploaded"
-"""The only key of an input that was too large for Temporal, and lies in the journal."""
+"""The only key of an input that was too large for Temporal, and was uploaded to the journal instead."""
 VERBATIM = "verbatim"
-"""The only key of an input that travels as JSON text. Temporal sorts keys, and a model writes in a schema's order."""
+"""The only key of an input that is sent as JSON text to keep its key order.
+
+Temporal sorts keys, but a model writes its answer in the order of the schema's keys.
+"""
 DEFAULT_CHAIN = "agent"
 
 
 class RunInput(Strict):
+    """The input of a new run, or of a follow-up to an earlier run."""
+
     request: Annotated[str, Field(max_length=limits.REQUEST)]
     chain: Name | dict[str, Any] | None = None
     model: Name | None = None
@@ -37,7 +42,7 @@ class RunInput(Strict):
     learn: bool = True
     budget: Budget = Budget.model_construct()
     continues: Name | None = None
-    """The execution that this request follows up, whose chain, scope and inputs are then the defaults."""
+    """The execution that this request follows up. That run's chain, scope and inputs become the defaults."""
 
     @field_validator("request")
     @classmethod
@@ -55,21 +60,21 @@ class RunInput(Strict):
         return value
 
     def digest(self) -> str:
-        """What must be equal for two starts to be the same request. Metadata only describes a request."""
-        spelt_out = {} if self.continues else {"chain": DEFAULT_CHAIN, "scope": DEFAULT_SCOPE}
+        """Return a digest that is equal for two starts of the same request. Metadata is not part of it."""
+        defaults = {} if self.continues else {"chain": DEFAULT_CHAIN, "scope": DEFAULT_SCOPE}
         given = self.model_dump(exclude={"metadata"}, exclude_defaults=True)
-        return ids.digest(json.dumps(spelt_out | given, sort_keys=True))
+        return ids.digest(json.dumps(defaults | given, sort_keys=True))
 
 
 class RetryInput(Strict):
-    """A run that goes on from the last good turns of a failed one."""
+    """The input of a retry: a run that continues from the last good turns of a failed run."""
 
     retry: str
     model: Name | None = None
 
 
 class ForkInput(Strict):
-    """A run that is another one up to some step or turn, and from there on has something changed."""
+    """The input of a fork: a run that copies another up to a step or a turn, and continues with a change."""
 
     fork: str
     step: Name
@@ -80,8 +85,9 @@ class ForkInput(Strict):
     model: Name | None = None
     chain: Name | dict[str, Any] | None = None
     result: Annotated[str, Field(max_length=limits.REQUEST)] | None = None
-    """What a tool call of that turn returns instead. The turn's reply is then reused."""
+    """A replacement result for a tool call of that turn. If it is given, the turn's model reply is reused."""
     call: Annotated[int, Field(ge=1)] | None = None
+    """The number of the tool call whose result is replaced, counted from 1."""
     repeat: bool = False
     """Whether calls with side effects are made again without approval."""
 
@@ -90,6 +96,7 @@ AnyInput = RunInput | RetryInput | ForkInput
 
 
 def read_input(value: Any) -> AnyInput:
+    """Parse and validate a workflow's input. A plain string is taken as the request."""
     if isinstance(value, dict) and list(value) == [VERBATIM]:
         with suppress(ValueError, TypeError, RecursionError):
             value = map_strings(json.loads(value[VERBATIM]), well_formed)
@@ -101,5 +108,8 @@ def read_input(value: Any) -> AnyInput:
             f"string, but it is {'missing' if value is None else shorten(repr(value), 60)}."
         )
     refuse_deep(value)
-    model = RetryInput if "retry" in value else ForkInput if "fork" in value else RunInput
-    return validate(model, value, lambda _: "input")  # type: ignore[return-value]
+    if "retry" in value:
+        return validate(RetryInput, value, lambda _: "input")
+    if "fork" in value:
+        return validate(ForkInput, value, lambda _: "input")
+    return validate(RunInput, value, lambda _: "input")

@@ -1,4 +1,4 @@
-"""The names that hardwon takes in Temporal: task queues, and the workflows and the schedule of housekeeping."""
+"""Builds the names that hardwon uses in Temporal for task queues, sync workflows and the cleanup schedule."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from hardwon.core import evals, ids
 
 
 def foreground(project: str, id: str) -> str:
-    """Of one run, or of one eval's workflow."""
+    """Return the task queue of one foreground run, or of one eval's workflow."""
     return f"{project}-{id}"
 
 
 def eval_runs(project: str, id: str) -> str:
-    """The trials wait for their runs, so those have another queue, whose slots the trials cannot take up."""
+    """Return the task queue of an eval's runs.
+
+    Trials wait for their runs, so on a shared queue the trials could take every slot and block the runs.
+    """
     return f"{project}-{id}-runs"
 
 
@@ -21,12 +24,13 @@ def is_eval_runs(project: str, queue: str) -> bool:
 
 
 def housekeeping_prefix(store: str) -> str:
-    """`store` is a journal's identity: the store's id and the project."""
+    """Return the start of a store's housekeeping queue names. `store` is the result of `Journal.identity`."""
     identifier, _, project = store.partition("/")
     return f"{project}-housekeeping-{identifier}-"
 
 
 def housekeeping(store: str, sink_address: str) -> str:
+    """Return the housekeeping task queue for one store and one sink."""
     return housekeeping_prefix(store) + ids.digest(sink_address)[:8]
 
 

@@ -1,4 +1,4 @@
-"""Turning what people wrote into values, or into a message that says where the mistake is."""
+"""Validates what people wrote, and turns each mistake into a message that says where it is."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from hardwon.util.text import shorten
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
 Locate = Callable[[Location], str]
-"""Says where a value was written, such as `triage.yaml:4`."""
+"""Returns where a value was written, such as `triage.yaml:4`."""
 
 SHOWN = 10
 
@@ -28,6 +28,7 @@ class Problem:
 
 
 def validate(model: type[M], data: Any, locate: Locate) -> M:
+    """Return `data` as an instance of `model`, or raise a UsageError that lists its problems."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -36,11 +37,13 @@ def validate(model: type[M], data: Any, locate: Locate) -> M:
 
 
 def refusal(problems: Iterable[Problem], locate: Locate) -> UsageError:
+    """Return a UsageError that lists the first problems, one on each line with its location."""
     lines = [f"{locate(problem.location)}: {problem.message}" for problem in problems]
     return UsageError("\n".join(lines if len(lines) <= SHOWN else [*lines[:SHOWN], "… and more."]))
 
 
 def dotted(location: Location) -> str:
+    """Format a location as a path, such as `steps[0].name`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
 
 
@@ -75,6 +78,7 @@ def _brief(value: object) -> str:
 
 
 def _keys_at(model: type[BaseModel], location: Location) -> Iterable[str]:
+    """Return the keys that are valid at a location within a model."""
     for part in location:
         if isinstance(part, str) and part in model.model_fields:
             model = _model_in(model.model_fields[part].annotation) or model
@@ -88,7 +92,10 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
 
 
 def pasting_fault(text: str, line: int) -> str | None:
-    """Explain a syntax error that comes of copying from a page. A parser may notice it a line late."""
+    """Explain a syntax error that was caused by pasting from a web page, or return None.
+
+    The line before `line` is checked too, because a parser may notice the error one line late.
+    """
     for number, written in list(enumerate(text.split("\n")[:line], 1))[-2:]:
         if written.lstrip("\ufeff ").startswith("```"):
             return f"{number}: this is a Markdown fence. Remove the lines that start with ```."

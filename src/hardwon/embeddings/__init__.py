@@ -9,23 +9,28 @@ from hardwon.errors import HardwonError
 
 
 class EmbedderUnavailable(HardwonError):
-    """There are no vectors for now. Recall goes by words, and what is stored is embedded later."""
+    """Text cannot be embedded for now. Recall then compares words, and stored requests are embedded later."""
 
 
 class TextRefused(EmbedderUnavailable):
-    """The server works, but does not take these texts."""
+    """The embedding server works, but it rejects these texts."""
 
 
 class Embedder(Protocol):
+    """An embedding model, which runs in this process or on a server."""
+
     name: str
-    """Vectors can be compared only if they were made under the same name."""
+    """The model's name. Only vectors that were made under the same name can be compared."""
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
     async def understands(self, texts: Sequence[str]) -> list[bool]:
-        """Say of each text whether the model knows its language. To a model, texts that it cannot read look alike."""
+        """Return, for each text, whether the model knows its language.
+
+        This matters because a model gives similar vectors to all the texts that it cannot read.
+        """
 
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
-        """Take a closer look at a few candidates. The scores are on the scale of their cosines."""
+        """Compare a few candidates with the query more precisely. The scores are on the same scale as the cosines."""
 
     async def close(self) -> None: ...

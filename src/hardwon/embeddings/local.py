@@ -1,4 +1,4 @@
-"""MiniLM, run in this process. Nothing leaves the machine."""
+"""Embeds text with the MiniLM model in this process, so that no text leaves the machine."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _MOST_TOKENS = 128
 _RESCORED_TOKENS = 64
-"""Longer texts keep their cosine: comparing them token by token would cost more than a recall may."""
+"""The longest text that is rescored. Comparing longer texts token by token would make recall too slow."""
 _THREADS = ThreadPoolExecutor(2, thread_name_prefix="hardwon-embeddings")
 
 
@@ -25,11 +25,11 @@ class LocalEmbedder:
     name = "all-MiniLM-L6-v2"
 
     def __init__(self, locate: Callable[[], Path | None]) -> None:
-        """The model is loaded on first use, so a run with nothing to recall or to teach does not wait for it."""
+        """Create the embedder. The model loads on first use, so a run that needs no vectors does not wait for it."""
         self._locate = locate
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        return await self._run(lambda model: [model.read(text)[0].tolist() for text in texts])
+        return await self._run(lambda model: [model.vectors(text)[0].tolist() for text in texts])
 
     async def understands(self, texts: Sequence[str]) -> list[bool]:
         return await self._run(lambda model: [model.understands(text) for text in texts])
@@ -65,45 +65,50 @@ class _Model:
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=_MOST_TOKENS)
         self._tokenizer = tokenizer.compile()
-        self.read = lru_cache(maxsize=256)(self._read)
+        self.vectors = lru_cache(maxsize=256)(self._vectors)
         self._is_known = lru_cache(maxsize=20_000)(self._has_word)
         english, others = stopwordsiso.stopwords("en"), stopwordsiso.stopwords(stopwordsiso.langs() - {"en"})
         self._english_words = {word for word in english - others if len(word) > 2} | {"my", "the"}
         self._foreign_words = others - english
 
     def understands(self, text: str) -> bool:
-        """Whether a text is English, by its script, its function words and how much of it is in the vocabulary."""
+        """Return whether a text is English, judging by its script, its stop words and the model's vocabulary."""
         words = [word for word in re.findall(r"[^\W_]+", text) if word.isalpha()]
         if _is_mostly([word for word in words if not word.isascii()], words):
             return False
-        # Names say nothing about the language.
-        telling = [word.casefold() for at, word in enumerate(words) if at == 0 or not word[0].isupper()]
-        foreign = [word for word in telling if word in self._foreign_words or not self._is_known(word)]
-        return len(foreign) < 2 or not self._english_words.isdisjoint(telling) or not _is_mostly(foreign, telling)
+        # Capitalised words after the first are left out, because names say nothing about the language.
+        ordinary = [word.casefold() for index, word in enumerate(words) if index == 0 or not word[0].isupper()]
+        foreign = [word for word in ordinary if word in self._foreign_words or not self._is_known(word)]
+        return len(foreign) < 2 or not self._english_words.isdisjoint(ordinary) or not _is_mostly(foreign, ordinary)
 
     def _has_word(self, word: str) -> bool:
-        return word.isascii() and len(self._tokenizer.encode(word).ids) <= 3  # with the two that mark start and end
+        # one token for the word, and the start and end tokens
+        return word.isascii() and len(self._tokenizer.encode(word).ids) <= 3
 
     def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
-        """A text's vector is the mean of its tokens', which blurs the one word that tells two requests apart.
-        So each token is also matched with its nearest in the other text, and the query's tokens count double."""
+        """Return scores that combine each candidate's cosine with a comparison token by token.
+
+        A text's vector is the mean of its tokens' vectors, which blurs the one word that may tell two requests apart.
+        So each token is also matched with its nearest token in the other text. The query's tokens count double.
+        """
         scores = list(cosines)
         if not self._is_short(query):
             return scores
-        tokens = self.read(query)[1]
+        tokens = self.vectors(query)[1]
         for index, text in enumerate(candidates):
             if self._is_short(text):
-                pairs = tokens @ self.read(text)[1].T
+                pairs = tokens @ self.vectors(text)[1].T
                 scores[index] = float(cosines[index] + 2 * pairs.max(axis=1).mean() + pairs.max(axis=0).mean()) / 4
         return scores
 
     def _is_short(self, text: str) -> bool:
         return 2 < len(self._tokenizer.encode(text).ids) <= _RESCORED_TOKENS
 
-    def _read(self, text: str) -> tuple[Any, Any]:
-        """Return the text's vector and its tokens' vectors, all of length one.
+    def _vectors(self, text: str) -> tuple[Any, Any]:
+        """Return the text's vector and its tokens' vectors, all normalised to length one.
 
-        Texts are not batched: the model is quantised, so a text's vector would depend on its neighbours.
+        Texts are embedded one at a time. The model is quantised, so in a batch each text would affect the others'
+        vectors.
         """
         import numpy as np
 
@@ -115,6 +120,7 @@ class _Model:
 
 
 def _is_mostly(some: Sequence[str], words: Sequence[str]) -> bool:
+    """Return whether `some` of the words make up more than half of all their letters."""
     return 2 * len("".join(some)) > len("".join(words))
 
 

@@ -1,1 +1,1 @@
-"""Helper processes for work whose cost a user, a model or a tool controls."""
+"""Runs work in helper processes when a user, a model or a tool controls how much it costs."""

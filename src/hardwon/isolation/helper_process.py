@@ -1,4 +1,4 @@
-"""The program that a helper process runs: it takes one job at a time, under limits on CPU time and memory."""
+"""The main program of a helper process. It runs one job at a time, with limits on CPU time and memory."""
 
 from __future__ import annotations
 
@@ -18,32 +18,34 @@ import psutil
 
 from hardwon import limits
 
-Outcome = Literal["returned", "raised", "out of time", "out of memory"]
+JobStatus = Literal["returned", "raised", "out of time", "out of memory"]
 
 _TICK = 0.05
 _GRACE = 1.0
 
 
 class Job(NamedTuple):
+    """A function call that is sent to a helper process."""
+
     function: str
-    """As `module:name`, so that the sender need not import it."""
+    """The function as `module:name`, so that the sender need not import it."""
     arguments: tuple[Any, ...]
     seconds: float
     shared: dict[Hashable, int] | None
-    """The ids of the values that make up the function's last argument."""
+    """The function's last argument, a mapping, with the id of each value in place of the value."""
     new: dict[int, bytes]
-    """Those of them that the helper does not hold yet, pickled."""
+    """The shared values that the helper does not have yet, pickled and keyed by id."""
     dropped: list[int]
-    """The values that it lets go after this job."""
+    """The ids of the values that the helper discards after this job."""
 
 
 class OutOfTime(BaseException):
-    """This is no Exception, so that the interrupted code does not handle it."""
+    """A job used up its CPU time. This is not an Exception, so that the interrupted code does not catch it."""
 
 
 @contextmanager
 def limited(seconds: float, parent: int, memory_in_use: int) -> Iterator[None]:
-    """Raise OutOfTime or MemoryError past the limits, and exit if the parent dies. This needs the main thread."""
+    """Raise OutOfTime or MemoryError past the limits, and exit if the parent dies. Use this in the main thread only."""
     deadline = time.process_time() + seconds
 
     def tick(*_: object) -> None:
@@ -68,9 +70,10 @@ def limited(seconds: float, parent: int, memory_in_use: int) -> Iterator[None]:
 
 
 def serve(descriptor: int, parent: int) -> None:
+    """Run the jobs that arrive on a connection until the parent process ends."""
     connection, process = Connection(descriptor), psutil.Process()
     held: dict[int, Any] = {}
-    # A fork of the parent may hold its end of the connection open, so the end of input is not the only sign.
+    # The parent's id is checked because a fork of the parent may keep the connection open after the parent dies.
     while os.getppid() == parent:
         try:
             if connection.poll(1):
@@ -79,7 +82,7 @@ def serve(descriptor: int, parent: int) -> None:
             sys.exit()
 
 
-def _run(job: Job, held: dict[int, Any], process: psutil.Process, parent: int) -> tuple[Outcome, Any, float]:
+def _run(job: Job, held: dict[int, Any], process: psutil.Process, parent: int) -> tuple[JobStatus, Any, float]:
     function, arguments = pkgutil.resolve_name(job.function), job.arguments
     held.update((key, pickle.loads(data)) for key, data in job.new.items())
     if job.shared is not None:
@@ -87,7 +90,7 @@ def _run(job: Job, held: dict[int, Any], process: psutil.Process, parent: int) -
     for key in job.dropped:
         del held[key]
     began = time.process_time()
-    result: tuple[Outcome, Any]
+    result: tuple[JobStatus, Any]
     try:
         with limited(job.seconds, parent, process.memory_info().vms):
             result = "returned", function(*arguments)
@@ -97,5 +100,5 @@ def _run(job: Job, held: dict[int, Any], process: psutil.Process, parent: int) -
         result = "out of memory", None
     except Exception as error:
         result = "raised", str(error)[: limits.REASON] or type(error).__name__
-        held.clear()  # the function may have left them changed
+        held.clear()  # the function may have changed the shared values
     return result[0], result[1], time.process_time() - began

@@ -1,6 +1,7 @@
-"""Running work whose cost others control in a helper process, where it can be limited and stopped.
+"""Runs functions in a pool of helper processes, where their CPU time and memory can be limited.
 
-A thread would not do: a regular expression or a filter holds the GIL, and its memory is the worker's.
+A thread cannot be limited that way. A regular expression or a template filter holds the GIL, and shares the worker's
+memory.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from hardwon import limits
-from hardwon.isolation.helper_process import Job, Outcome
+from hardwon.isolation.helper_process import Job, JobStatus
 from hardwon.util.threads import in_thread
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ _HELPERS_PER_LANE = 2
 _QUICK_SECONDS = 0.1
 _POLL = 0.05
 _HELD_BYTES = 64 * 1024 * 1024
-_WORTH_HOLDING = 4096
+_SMALLEST_HELD_BYTES = 4096
 _PROGRAM = (
     "import sys; sys.path += sys.argv[3:]; from hardwon.isolation.helper_process import serve; "
     "serve(int(sys.argv[1]), int(sys.argv[2]))"
@@ -51,7 +52,7 @@ class OverLimit(Failed):
 
 @dataclass
 class _Task:
-    """One piece of a run's work. The calls that it makes share one limit on time."""
+    """One piece of a run's work. All the calls that it makes share one limit on CPU time."""
 
     owner_lock: threading.Lock = field(default_factory=threading.Lock)
     seconds_left: float = field(default_factory=lambda: limits.CPU_SECONDS)
@@ -59,43 +60,60 @@ class _Task:
 
 
 class _Helper:
+    """One helper process, and the connection to it."""
+
     def __init__(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
+        self._connection, child_end = Pipe()
+        with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), str(os.getpid()), *filter(None, sys.path)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    _PROGRAM,
+                    str(child_end.fileno()),
+                    str(os.getpid()),
+                    *filter(None, sys.path),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the worker, which may still finish its calls
+                pass_fds=[child_end.fileno()],
+                start_new_session=True,  # Ctrl-C must reach only the worker, which may still finish its calls
             )
         self._held: OrderedDict[int, tuple[Any, int]] = OrderedDict()
-        """By id, the values that the process has a copy of, and their sizes. While one is here, its id is its own."""
+        """The values that the process has a copy of, with their sizes, by id.
 
-    def run(self, job: Job, shared: Mapping[Any, Any] | None, task: _Task) -> tuple[Outcome, Any, float]:
-        """Raises EOFError or ConnectionError if the process has died."""
+        Keeping a reference here stops Python from reusing the id for another value.
+        """
+
+    def run(self, job: Job, shared: Mapping[Any, Any] | None, task: _Task) -> tuple[JobStatus, Any, float]:
+        """Run a job and return its status, value and CPU time.
+
+        Raises EOFError or ConnectionError if the process died.
+        """
         self._connection.send(job if shared is None else self._with_values(job, shared))
         while not self._connection.poll(_POLL):
             if task.cancelled:
                 raise CancelledError
-        result: tuple[Outcome, Any, float] = self._connection.recv()
+        result: tuple[JobStatus, Any, float] = self._connection.recv()
         if result[0] == "raised":
-            self._held.clear()  # as the process has done
+            self._held.clear()  # the process discards its values after an exception too
         return result
 
     def stop(self) -> int:
-        """Return the exit status."""
+        """Kill the process and return its exit status."""
         self._process.kill()
         self._connection.close()
         return self._process.wait()
 
     def _with_values(self, job: Job, shared: Mapping[Any, Any]) -> Job:
+        """Add to a job the shared values that the process lacks, and the ids of those that it should discard."""
         new = {id(value): pickle.dumps(value) for value in shared.values() if id(value) not in self._held}
         for value in shared.values():
             self._held.setdefault(id(value), (value, len(new.get(id(value), b""))))
             self._held.move_to_end(id(value))
         used = {name: id(value) for name, value in shared.items()}
-        dropped = [key for key, data in new.items() if len(data) < _WORTH_HOLDING]
+        dropped = [key for key, data in new.items() if len(data) < _SMALLEST_HELD_BYTES]
         for key in dropped:
             del self._held[key]
         if len(dropped) < len(new):
@@ -107,7 +125,10 @@ class _Helper:
 
 
 class _Pool:
-    """Every job is first tried briefly. One that needs longer starts again in a lane where it delays no quick one."""
+    """Runs jobs in a quick lane and a slow lane, so that slow jobs do not delay quick ones.
+
+    Every job first gets a brief try in the quick lane. A job that needs longer starts again in the slow lane.
+    """
 
     def __init__(self) -> None:
         self.reset()
@@ -118,7 +139,7 @@ class _Pool:
         self._quick = threading.Semaphore(_HELPERS_PER_LANE)
         self._slow = threading.Semaphore(_HELPERS_PER_LANE)
 
-    def run(self, job: Job, shared: Mapping[Any, Any] | None, task: _Task) -> tuple[Outcome, Any, float]:
+    def run(self, job: Job, shared: Mapping[Any, Any] | None, task: _Task) -> tuple[JobStatus, Any, float]:
         with self._quick:
             result = self._try(job._replace(seconds=_QUICK_SECONDS), shared, task)
         if result[0] != "out of time":
@@ -126,8 +147,8 @@ class _Pool:
         with self._slow:
             return self._try(job, shared, task)
 
-    def _try(self, job: Job, shared: Mapping[Any, Any] | None, task: _Task) -> tuple[Outcome, Any, float]:
-        """A helper that was killed from outside says nothing about the job, which then gets a new one."""
+    def _try(self, job: Job, shared: Mapping[Any, Any] | None, task: _Task) -> tuple[JobStatus, Any, float]:
+        """Run a job on a helper. If the helper was killed from outside, run the job once more on a new helper."""
         if task.cancelled:
             raise CancelledError
         for get_helper in (self._take, _Helper):
@@ -161,10 +182,11 @@ _OWNER_LOCKS: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
 
 def call(function: str, *arguments: Any, shared: Mapping[Hashable, Any] | None = None) -> Any:
-    """Call `module:name` in a helper process, and block until it ends. Raises Failed.
+    """Call `module:name` in a helper process, and block until it returns. Raises Failed.
 
-    The function must have no side effects, as it may be started twice. It gets `shared` as its last argument. A helper
-    keeps large values of that mapping for later calls, and knows them by identity, so they must never be changed.
+    The function must have no side effects, because it may be started twice. It gets `shared` as its last
+    argument. A helper keeps the large values of `shared` for later calls and recognises them by identity, so they must
+    never be changed.
     """
     task = _TASK.get(None) or _Task()
     if task.seconds_left <= 0:
@@ -180,8 +202,8 @@ def call(function: str, *arguments: Any, shared: Mapping[Hashable, Any] | None =
 
 
 @contextmanager
-def owners_turn() -> Iterator[None]:
-    """Wait until no other work of the same run uses a process. This is for work that starts its own."""
+def owner_lock() -> Iterator[None]:
+    """Hold the lock that limits a run to one process at a time. This is for work that starts its own process."""
     task = _TASK.get(None) or _Task()
     with task.owner_lock:
         if task.cancelled:
@@ -190,9 +212,10 @@ def owners_turn() -> Iterator[None]:
 
 
 async def off_loop(work: Callable[[], T], owner: str | None = None) -> T:
-    """Run work that may use `call` in a thread. Cancelling this stops its helper.
+    """Run `work`, which may use `call`, in a thread.
 
-    Work with the same `owner`, a run, uses one helper at a time, so that a fan-out cannot take them all.
+    Cancelling this coroutine stops the helper that it is using. `owner` is a run's id. Work with the same owner uses
+    one helper at a time, so that a fan-out cannot take them all.
     """
     task = _Task(_OWNER_LOCKS.setdefault(owner, threading.Lock())) if owner else _Task()
 

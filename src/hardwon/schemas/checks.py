@@ -1,4 +1,4 @@
-"""The work on JSON Schemas whose cost a schema or a value controls. `schemas` runs it in a helper process."""
+"""The JSON Schema checks that a schema or a value can make slow. `json_schema` runs them in a helper process."""
 
 from __future__ import annotations
 
@@ -13,23 +13,25 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from hardwon.schemas.subschemas import parts
+from hardwon.schemas import subschemas
 from hardwon.util.text import shorten
 
 _KEYWORDS = {"type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "not", "$ref"}
 
 
 def defects(schema: Mapping[str, Any]) -> list[str]:
+    """Return a message for each problem in a schema itself."""
     try:
-        _kind(schema).check_schema(schema)
+        _validator_class(schema).check_schema(schema)
     except SchemaError as error:
         return [f"this is not a JSON Schema: {error.json_path}: {shorten(error.message, 200)}."]
     found = []
     if not _KEYWORDS & schema.keys():
         found.append("this schema would take any value. Write it as a JSON Schema, with `type` and `properties`.")
     resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
+    # For each subschema, this lists the subschemas that apply to the same value. A cycle among them would never end.
     same_value: dict[int, list[int]] = {}
-    for part in parts(schema):
+    for part in subschemas(schema):
         applied = [other for key in ("allOf", "anyOf", "oneOf") for other in part.get(key, ())]
         applied += [part[key] for key in ("not", "if") if key in part]
         try:
@@ -47,23 +49,24 @@ def defects(schema: Mapping[str, Any]) -> list[str]:
 
 
 def misfits(schema: Mapping[str, Any], value: Any, most: int) -> list[tuple[str, str]]:
-    """Return the path and the message of the first errors."""
-    kind = _with_quick_uniqueness(_kind(schema))
-    # Where it meets `$schema` again, as through a $ref to the root, jsonschema goes back to its own class.
+    """Return the path and the message of each of a value's first `most` validation errors."""
+    validator_class = _with_quick_uniqueness(_validator_class(schema))
+    # `$schema` is removed because jsonschema switches back to its own validator class wherever it meets that key, for
+    # example through a $ref to the root.
     rules = {key: rule for key, rule in schema.items() if key != "$schema"}
-    # With a registry of our own, no $ref is fetched from the network.
-    validator = kind(rules, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+    # An empty registry keeps jsonschema from fetching a $ref from the network.
+    validator = validator_class(rules, registry=Registry(), format_checker=validator_class.FORMAT_CHECKER)
     return [(error.json_path, error.message) for error in islice(validator.iter_errors(value), most)]
 
 
-def _kind(schema: Mapping[str, Any]) -> Any:
+def _validator_class(schema: Mapping[str, Any]) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
 @cache
-def _with_quick_uniqueness(kind: Any) -> Any:
-    """jsonschema compares every object of a list with every other."""
-    return validators.extend(kind, {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
+def _with_quick_uniqueness(validator_class: Any) -> Any:
+    """Return a validator class with a linear `uniqueItems` check. jsonschema's own compares every pair of objects."""
+    return validators.extend(validator_class, {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
 
 
 def _unique_items(validator: Any, wanted: bool, value: Any, schema: Any) -> Iterator[ValidationError]:
@@ -72,7 +75,7 @@ def _unique_items(validator: Any, wanted: bool, value: Any, schema: Any) -> Iter
 
 
 def _hashable(value: Any) -> Hashable:
-    """In JSON Schema 1 equals 1.0, and does not equal true."""
+    """Return a hashable form of a value that follows JSON Schema's equality: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, _hashable(item)) for key, item in value.items())
     if isinstance(value, list):

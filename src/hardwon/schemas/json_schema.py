@@ -1,4 +1,4 @@
-"""JSON Schemas: whether one is usable, and whether a value fits it."""
+"""Checks that a JSON Schema is usable, and that a value matches one."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
-from hardwon.schemas import validators
-from hardwon.schemas.subschemas import parts
+from hardwon.schemas import subschemas, validators
 from hardwon.util.text import shorten
 
 Schema = Mapping[str, Any]
@@ -22,12 +21,15 @@ _CHECKS = "hardwon.schemas.checks"
 _STRICT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum", "anyOf", "$ref", "$defs"}
 _VALIDATED = "Validated further by "
 _MODELS: dict[str, type[BaseModel]] = {}
-"""The Pydantic models that this process made schemas of. Their validators say more than a schema can.
+"""The Pydantic models that this process made schemas from, keyed by schema.
 
-Those with validators of their own are also here by name, so that a run outlives a change to a description."""
+Their validators check more than a schema can. A model with custom validators is also keyed by its name, so that a run
+still finds it after one of its descriptions has changed.
+"""
 
 
 def of_model(model: type[BaseModel]) -> dict[str, Any]:
+    """Return a Pydantic model's JSON Schema, and register the model so that its validators are run too."""
     schema = model.model_json_schema()
     if _has_own_validator(model.__pydantic_core_schema__):
         schema["$comment"] = _VALIDATED + model.__name__
@@ -37,7 +39,7 @@ def of_model(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def require_validators(given: Iterable[Schema | None]) -> None:
-    """Raise UsageError for the schema of a model with validators that this process does not have."""
+    """Raise UsageError if a schema came from a model with custom validators, and this process lacks that model."""
     for comment in (str(schema.get("$comment")) for schema in given if schema):
         if comment.startswith(_VALIDATED) and comment not in _MODELS:
             raise UsageError(
@@ -46,18 +48,19 @@ def require_validators(given: Iterable[Schema | None]) -> None:
             )
 
 
-def _has_own_validator(node: Any) -> bool:
-    if not isinstance(node, dict):
-        return isinstance(node, list | tuple) and any(map(_has_own_validator, node))
-    if str(node.get("type")).startswith("function-") and isinstance(node.get("function"), dict):
-        function = getattr(wrapped := node["function"]["function"], "func", wrapped)
+def _has_own_validator(core_schema: Any) -> bool:
+    if not isinstance(core_schema, dict):
+        return isinstance(core_schema, list | tuple) and any(map(_has_own_validator, core_schema))
+    if str(core_schema.get("type")).startswith("function-") and isinstance(core_schema.get("function"), dict):
+        wrapped = core_schema["function"]["function"]
+        function = getattr(wrapped, "func", wrapped)
         if not str(getattr(function, "__module__", None)).startswith("pydantic"):
             return True
-    return any(map(_has_own_validator, node.values()))
+    return any(map(_has_own_validator, core_schema.values()))
 
 
 def defects(schema: Schema) -> Iterator[str]:
-    """Find what is wrong in a schema itself. This blocks, within the limits of `isolation`."""
+    """Yield a message for each problem in a schema itself. This blocks while a helper process does the work."""
     try:
         yield from _defects(json.dumps(schema))
     except (pool.Failed, TypeError, RecursionError) as error:
@@ -70,15 +73,18 @@ def _defects(schema: str) -> tuple[str, ...]:
 
 
 def misfits(schema: Schema, value: Any) -> list[str]:
-    """Say in what ways a value does not fit. This blocks, and a value that takes too long to check does not fit."""
+    """Return a message for each way in which a value fails to match a schema.
+
+    This blocks while a helper process does the work. A value that takes too long to check counts as not matching.
+    """
     try:
         errors = pool.call(f"{_CHECKS}:misfits", dict(schema), value, _SHOWN) or _model_errors(schema, value)
     except pool.OverLimit as error:
         advice = "Text that misses a `pattern` can cause this, as can a very large value."
         return [f"$: the value could not be checked, as {error}. {advice}"]
     except (pool.Failed, RecursionError) as error:
-        return [f"$: the value could not be checked: {_ends(str(error))}"]
-    return [f"{_ends(path)}: {_ends(message)}" for path, message in errors]
+        return [f"$: the value could not be checked: {_shorten_middle(str(error))}"]
+    return [f"{_shorten_middle(path)}: {_shorten_middle(message)}" for path, message in errors]
 
 
 def _model_errors(schema: Schema, value: Any) -> list[tuple[str, str]]:
@@ -101,21 +107,24 @@ def _model_errors(schema: Schema, value: Any) -> list[tuple[str, str]]:
 
 
 def is_strict(schema: Schema) -> bool:
-    """Whether OpenAI can enforce it: it takes few keywords, and only objects with every property required."""
-    return all(
-        part.keys() - {"title", "description"} <= _STRICT_KEYWORDS
-        and ("$ref" not in part or len(part) == 1)
-        and (
-            "object" not in part.get("type", "")
-            or (
-                part.get("additionalProperties") is False
-                and set(part.get("required", ())) == set(part.get("properties", ()))
-            )
-        )
-        for part in parts(schema)
-    )
+    """Return whether OpenAI's strict mode can enforce a schema.
+
+    That mode supports few keywords, and only objects that require all their properties and allow no others.
+    """
+    return all(map(_is_strict_part, subschemas(schema)))
 
 
-def _ends(message: str) -> str:
-    """A message starts with the value, which may be long, and ends with the rule."""
+def _is_strict_part(part: Schema) -> bool:
+    if part.keys() - {"title", "description"} - _STRICT_KEYWORDS:
+        return False
+    if "$ref" in part and len(part) > 1:
+        return False
+    if "object" not in part.get("type", ""):
+        return True
+    requires_all = set(part.get("required", ())) == set(part.get("properties", ()))
+    return requires_all and part.get("additionalProperties") is False
+
+
+def _shorten_middle(message: str) -> str:
+    """Cut out the middle of a long message. A message starts with the value and ends with the rule that it broke."""
     return message if len(message) <= 300 else f"{message[:100]} … {message[-200:]}"

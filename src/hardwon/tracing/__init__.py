@@ -1,1 +1,1 @@
-"""Run trees and metrics, and the backends that take them."""
+"""Exports runs as traces, and workers' metrics, to OpenTelemetry and LangSmith."""

@@ -1,4 +1,4 @@
-"""The services that take spans. A send returns only once the backend has them."""
+"""Sends spans to tracing backends. A send returns only once the backend has accepted the spans."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from hardwon.util.threads import in_thread
 from hardwon.util.urls import may_use_proxy, without_login
 
 _SENDS_AT_ONCE = 4
-_REST = 1.0
-"""Seconds after a failure in which sends fail at once, so that a hung backend builds no queue."""
+_PAUSE_AFTER_FAILURE = 1.0
+"""Seconds for which sends fail at once after a failure, so that they do not queue up behind a hung backend."""
 _LANGSMITH_AGE = 23 * 3600
 """LangSmith refuses a run that started more than a day ago."""
 
@@ -38,40 +38,51 @@ class BackendUnavailable(HardwonError):
 
 @dataclass
 class Backend:
+    """A service that receives spans. `inputs` and `outputs` say whether the spans include that content."""
+
     name: str
     address: str
     deliver: Callable[[Sequence[ReadableSpan]], str | None]
-    """Blocks, and returns what went wrong."""
+    """Sends spans and blocks until done. It returns None on success, and otherwise what went wrong."""
     inputs: bool
     outputs: bool
     oldest: float | None = None
-    """The age past which a span is refused. Such a backend gets each tree whole, parents first, when its run ends."""
+    """The age in seconds past which the backend refuses a span.
+
+    If this is set, a run's spans are sent together when the run ends, parents first.
+    """
     sampled: Callable[[str], bool] = lambda execution: True
     _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_SENDS_AT_ONCE))
-    _failed: tuple[float, str] = (0, "")
+    _paused_until: float = 0
+    _last_problem: str = ""
 
     async def send(self, spans: Sequence[ReadableSpan]) -> None:
+        """Send spans, or raise BackendUnavailable."""
         async with self._slots:
-            if time.monotonic() >= self._failed[0]:
-                fault, error = await in_thread(lambda: self.deliver(spans))
-                if not fault and not error:
+            if time.monotonic() >= self._paused_until:
+                problem, error = await in_thread(lambda: self.deliver(spans))
+                if not problem and not error:
                     return
-                self._failed = (time.monotonic() + _REST, fault or f"{type(error).__name__}: {error}")
-        raise BackendUnavailable(f"{without_login(self.address)} did not take the spans: {self._failed[1]}.")
+                self._paused_until = time.monotonic() + _PAUSE_AFTER_FAILURE
+                self._last_problem = problem or f"{type(error).__name__}: {error}"
+        raise BackendUnavailable(f"{without_login(self.address)} did not take the spans: {self._last_problem}.")
 
 
 class _WithoutErrorText(BatchSpanProcessor):
-    """OpenTelemetry records the message and stack of any exception that passes through a tool's own span."""
+    """Removes error text from the spans that tools create.
+
+    OpenTelemetry records the message and the stack of any exception that passes through a span.
+    """
 
     def on_end(self, span: ReadableSpan) -> None:
         super().on_end(otel.without_error_text(span))
 
 
 def otlp_backend(settings: telemetry.Otlp) -> Backend:
-    """The exporter reads the rest of the OTEL_* variables itself."""
+    """Return the backend for an OTLP collector. The exporter reads the remaining OTEL_* variables itself."""
     exporter, provider = _exporter(settings), TracerProvider(resource=otel.resource(), shutdown_on_exit=False)
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        # No one has set up tracing, so the spans that tools make would be lost.
+        # The application has not set up tracing. Without a provider, the spans that tools create would be lost.
         processor = BatchSpanProcessor if settings.content else _WithoutErrorText
         provider.add_span_processor(processor(_exporter(settings), schedule_delay_millis=200))
         trace.set_tracer_provider(provider)
@@ -81,7 +92,7 @@ def otlp_backend(settings: telemetry.Otlp) -> Backend:
         return None if sent else "check the collector and the OTEL_EXPORTER_OTLP_* variables"
 
     def sampled(execution: str) -> bool:
-        """With no context given, the sampler would follow whichever span is current."""
+        """Return whether a run is sampled. The empty context keeps the sampler from following the current span."""
         return (
             provider.sampler.should_sample(Context(), trace_id(execution), "chain").decision
             is Decision.RECORD_AND_SAMPLE
@@ -92,14 +103,18 @@ def otlp_backend(settings: telemetry.Otlp) -> Backend:
 
 
 def langsmith_backend(settings: telemetry.LangSmith) -> Backend:
-    """Not the OTLP exporter, which would add OTEL_EXPORTER_OTLP_HEADERS: those are another backend's keys."""
+    """Return the backend for LangSmith.
+
+    It posts the spans itself. The OTLP exporter would add OTEL_EXPORTER_OTLP_HEADERS, which holds another backend's
+    keys.
+    """
     headers = httpx2.Headers(settings.headers, encoding="utf-8")
     client = httpx2.Client(headers=headers, timeout=30, trust_env=may_use_proxy(settings.url))
 
     def deliver(spans: Sequence[ReadableSpan]) -> str | None:
         body = encode_spans(spans).SerializeToString()
         reply = client.post(settings.url, content=body, headers={"content-type": "application/x-protobuf"})
-        if reply.is_success or reply.status_code == httpx2.codes.CONFLICT:  # it has these runs already
+        if reply.is_success or reply.status_code == httpx2.codes.CONFLICT:  # a conflict means LangSmith has these runs
             return None
         return f"it answered {reply.status_code} {shorten(reply.text, 200)}; check the LANGSMITH_* variables"
 
@@ -109,7 +124,10 @@ def langsmith_backend(settings: telemetry.LangSmith) -> Backend:
 
 
 async def flush_tool_spans() -> None:
-    """Give the spans that tools made a moment to leave. `force_flush` itself ignores its timeout."""
+    """Wait briefly for the spans that tools created to be exported.
+
+    A thread is used because `force_flush` ignores its own timeout.
+    """
     if isinstance(provider := trace.get_tracer_provider(), TracerProvider):
         with suppress(TimeoutError):
             await asyncio.wait_for(in_thread(provider.force_flush), 0.5)
@@ -128,6 +146,9 @@ def _exporter(settings: telemetry.Otlp) -> SpanExporter:
 
 
 def _refuse_redirect(reply: requests.Response, **options: object) -> None:
-    """The exporter neither follows one nor reports it, and the spans would be marked as sent."""
+    """Raise if the collector redirects.
+
+    The exporter would neither follow the redirect nor report it, and the spans would be marked as sent.
+    """
     if httpx2.codes.is_redirect(reply.status_code):
         raise BackendUnavailable("the collector redirects to another address")

@@ -1,4 +1,4 @@
-"""Joining a run's trace to the spans that other code makes."""
+"""Connects a run's trace to the spans that tools and callers create."""
 
 from __future__ import annotations
 
@@ -18,11 +18,15 @@ def span_context(execution: str, position: Position, *, sampled: bool = True) ->
 
 
 def inside(execution: str, position: Position, *, sampled: bool) -> AbstractContextManager[object]:
-    """Make a call's span the current one. The span itself is exported later, from the journal."""
+    """Make a call's span the current span, so that a tool's own spans become its children.
+
+    The call's span itself is exported later, from the journal.
+    """
     return trace.use_span(NonRecordingSpan(span_context(execution, position, sampled=sampled)))
 
 
 def current_traceparent() -> str | None:
+    """Return the W3C `traceparent` header of the current span, if there is one."""
     carrier: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(carrier)
     return carrier.get("traceparent")

@@ -1,4 +1,4 @@
-"""A worker's metrics. They count the journal's entries, so a replay or a retried activity counts nothing twice."""
+"""Collects a worker's metrics. They count journal entries, so a replay or a retried activity counts nothing twice."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from hardwon.settings import telemetry
 from hardwon.tracing import otel
 
 Readings = Callable[[], Iterable[tuple[int, Mapping[str, str]]]]
+"""Returns a gauge's current values, each with its labels."""
 
 _SECONDS = [0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900, 3600]
 
@@ -44,21 +45,24 @@ class Metrics:
             meter.create_observable_gauge(name, [self._observer(readings)], description=description)
 
     def count(self, execution: str, position: Position, entry: Record) -> None:
+        """Update the metrics for a journal entry that has just been written."""
         labels = self._labels
         match entry:
             case RunStart():
                 self._started.add(1, labels)
             case RunEnd():
-                self._ended.add(1, labels := labels | {"status": entry.status})
+                labels = labels | {"status": entry.status}
+                self._ended.add(1, labels)
                 self._durations["run"].record(max(0, entry.time - ids.started_ms(execution) / 1000), labels)
             case ModelCall() if not entry.reused_from:
                 labels = labels | {"model": entry.model}
                 self._tokens.add(entry.usage.input_tokens, labels | {"type": "input"})
                 self._tokens.add(entry.usage.output_tokens, labels | {"type": "output"})
-                self._turns.add(1, labels := labels | _status(entry))
+                labels = labels | _status(entry)
+                self._turns.add(1, labels)
                 self._durations["model"].record(max(0, entry.ended - entry.time), labels)
             case ToolCall() if not entry.reused_from:
-                # A model can invent any number of names, and each would be a series of its own.
+                # A model can invent any number of tool names, and each name would create a new time series.
                 name = "(unknown)" if entry.failure and entry.failure.type == FailureKind.UNKNOWN_TOOL else entry.name
                 self._durations["tool"].record(
                     max(0, entry.ended - entry.time), labels | {"tool": name} | _status(entry)
@@ -67,7 +71,7 @@ class Metrics:
                 self._retries.add(1, labels | {"error": entry.failure.type})
 
     def serve(self) -> None:
-        """Open the Prometheus port, if one is asked for."""
+        """Serve the metrics to Prometheus, if the environment asks for that exporter."""
         if "prometheus" not in telemetry.exporters(self._env, "METRICS"):
             return
         from prometheus_client import start_http_server
@@ -82,7 +86,7 @@ class Metrics:
             ) from None
 
     def close(self) -> None:
-        """Blocks while the last readings are sent."""
+        """Stop serving metrics. This blocks while the last values are sent."""
         self._stop_serving()
         self._provider.shutdown()
 

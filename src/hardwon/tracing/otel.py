@@ -1,4 +1,4 @@
-"""Spans as OpenTelemetry has them."""
+"""Converts hardwon's spans to OpenTelemetry spans."""
 
 from __future__ import annotations
 
@@ -18,16 +18,18 @@ from hardwon.tracing.span import Attributes, Span
 
 _SCOPE = InstrumentationScope("hardwon")
 _MOST_METADATA = 80
-"""Collectors commonly keep 128 attributes of a span."""
+"""The most metadata keys in a span. Collectors commonly keep only 128 attributes of a span."""
 
 
 def resource() -> Resource:
+    """Return the OpenTelemetry resource. The service is named "hardwon" unless the environment names it."""
     detected = Resource.create()
     named = not str(detected.attributes["service.name"]).startswith("unknown_service")
     return detected if named else detected.merge(Resource({"service.name": "hardwon"}))
 
 
 def readable(span: Span, resource: Resource) -> ReadableSpan:
+    """Convert a span to the form that OpenTelemetry's exporters take."""
     end = span.end or span.start
     events = [Event(event.name, event.attributes, _nanoseconds(event.time)) for event in span.events]
     status, attributes = Status(StatusCode.OK), _attributes(span)
@@ -54,7 +56,7 @@ def readable(span: Span, resource: Resource) -> ReadableSpan:
 
 
 def without_error_text(span: ReadableSpan) -> ReadableSpan:
-    """Return a span that other code made, with only the type of any error in it."""
+    """Return a copy of a tool's own span that keeps each error's type, but not its message or stack."""
     events = [
         Event(event.name, {"exception.type": (event.attributes or {}).get("exception.type", "")}, event.timestamp)
         if event.name == "exception"
@@ -95,19 +97,21 @@ def _attributes(span: Span) -> Attributes:
         if value is not None:
             attributes[f"{side}.value"] = _json(value)
             if span.kind == "llm":
-                attributes[f"gen_ai.{side}.messages"] = _json([_in_parts(message) for message in value["messages"]])
+                attributes[f"gen_ai.{side}.messages"] = _json(
+                    [_genai_message(message) for message in value["messages"]]
+                )
     return attributes
 
 
-def _in_parts(message: dict[str, Any]) -> dict[str, Any]:
-    """Return a chat message in the form of the GenAI conventions."""
+def _genai_message(message: dict[str, Any]) -> dict[str, Any]:
+    """Convert a chat message to the form of OpenTelemetry's GenAI conventions."""
     if message["role"] == "tool":
         parts = [{"type": "tool_call_response", "id": message["tool_call_id"], "response": message["content"]}]
     else:
         parts = [{"type": "text", "content": message["content"]}] if message["content"] else []
         parts += [{"type": "tool_call", "id": call["id"], **call["function"]} for call in message.get("tool_calls", ())]
-    ending = {"finish_reason": message["finish_reason"]} if "finish_reason" in message else {}
-    return {"role": message["role"], "parts": parts, **ending}
+    finish_reason = {"finish_reason": message["finish_reason"]} if "finish_reason" in message else {}
+    return {"role": message["role"], "parts": parts, **finish_reason}
 
 
 def _json(value: object) -> str:
@@ -115,6 +119,6 @@ def _json(value: object) -> str:
 
 
 def _nanoseconds(seconds: float) -> int:
-    """Whole microseconds, as in a dotted order."""
+    """Convert a time to nanoseconds, rounded to microseconds so that it matches LangSmith's `dotted_order`."""
     whole = int(seconds)
     return (whole * 1_000_000 + round((seconds - whole) * 1_000_000)) * 1000

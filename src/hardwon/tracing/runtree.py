@@ -1,4 +1,4 @@
-"""Spans as LangSmith's run objects."""
+"""Converts hardwon's spans to LangSmith's run objects."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from hardwon.tracing.span import Span
 
 
 def run_id(span: Span) -> str:
-    """A span's id padded with zeros, which is how LangSmith itself turns one into a run's."""
+    """Return a span's LangSmith run id. LangSmith derives it the same way, by padding the span's id with zeros."""
     return str(UUID(int=span.id))
 
 
 def dotted_order(span: Span) -> str:
-    return ".".join(f"{datetime.fromtimestamp(node.start, UTC):%Y%m%dT%H%M%S%fZ}{run_id(node)}" for node in span.path)
+    """Return LangSmith's sort key for a span: the start time and the id of each span from the root down to it."""
+    return ".".join(
+        f"{datetime.fromtimestamp(ancestor.start, UTC):%Y%m%dT%H%M%S%fZ}{run_id(ancestor)}" for ancestor in span.path
+    )
 
 
 def run_object(span: Span) -> dict[str, Any]:
@@ -29,7 +32,7 @@ def run_object(span: Span) -> dict[str, Any]:
         "run_type": span.kind,
         "start_time": _time(span.start),
         "end_time": span.end and _time(span.end),
-        "status": "error" if span.failure else "success" if span.end else "pending",
+        "status": _status(span),
         "error": span.failure and f"{span.failure.type}: {span.failure.message}",
         "inputs": span.inputs or {},
         "outputs": span.outputs,
@@ -40,6 +43,12 @@ def run_object(span: Span) -> dict[str, Any]:
         "extra": {"metadata": span.metadata},
         **dict(zip(("prompt_tokens", "completion_tokens", "total_tokens"), tokens, strict=True)),
     }
+
+
+def _status(span: Span) -> str:
+    if span.failure:
+        return "error"
+    return "success" if span.end else "pending"
 
 
 def _time(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""A node of a run tree, and its ids. They come from its position, so every export of it is the same."""
+"""Defines a span of a run's trace. Its ids are derived from its position, so every export gives the same ids."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Event:
 
 @dataclass
 class Span:
+    """A run, step or call with its timing and content, in a form that does not depend on the tracing backend."""
+
     execution: str
     position: Position
     parent: Span | None
@@ -45,10 +47,10 @@ class Span:
     failure: Failure | None = None
     events: list[Event] = field(default_factory=list)
     link: str | None = None
-    """The W3C traceparent of whoever started the run."""
+    """The W3C `traceparent` of the code that started the run."""
 
     def __post_init__(self) -> None:
-        # Workers' clocks differ a little, and a child that starts before its parent is refused.
+        # Workers' clocks differ a little, and a backend may refuse a span that starts before its parent.
         self.start = max(self.start, self.parent.start if self.parent else 0)
         self.end = self.end and max(self.end, self.start)
 
@@ -58,5 +60,5 @@ class Span:
 
     @property
     def path(self) -> list[Span]:
-        """The root first, and this span last."""
+        """Return the spans from the root of the trace down to this one."""
         return [*(self.parent.path if self.parent else ()), self]
