@@ -202,7 +202,7 @@ def call(function: str, *arguments: Any, shared: Mapping[Hashable, Any] | None =
 
 
 @contextmanager
-def owner_lock() -> Iterator[None]:
+def owners_turn() -> Iterator[None]:
     """Hold the lock that limits a run to one process at a time. This is for work that starts its own process."""
     task = _TASK.get(None) or _Task()
     with task.owner_lock:

@@ -1,7 +1,7 @@
-"""Runs the validators of a user's Pydantic model, which may hang on a model's answer.
+"""Running the validators of a user's Pydantic model, which may hang on what a model wrote.
 
-The validators cannot run in a helper process, because they may use the worker's connections and memory. So they first
-get a dry run in a fork that can open no file or socket. They run in the worker only if that stays within the limits.
+They cannot move to a helper process, since they may use the worker's connections and memory. So they first have a dry
+run in a fork that can open no file or socket. Only if that stays within the limits do they run in the worker.
 """
 
 from __future__ import annotations
@@ -31,25 +31,24 @@ _OVER_LIMIT = {
 
 
 def run(validate: Callable[[], object]) -> None:
-    """Call `validate` within the limits. Raise whatever it raises, or OverLimit."""
-    with pool.owner_lock(), _FORKS:
+    """Raise what `validate` raises, or OverLimit."""
+    with pool.owners_turn(), _FORKS:
         status = _dry_run(validate)
     if reason := _OVER_LIMIT.get(status):
         raise pool.OverLimit(reason)
-    running = start_thread(validate)
-    if not wait([running], limits.VALIDATOR_SECONDS).done:
+    if not wait([running := start_thread(validate)], limits.VALIDATOR_SECONDS).done:
         raise pool.OverLimit(f"its validators take over the limit of {limits.VALIDATOR_SECONDS} s")
     if error := running.result()[1]:
         raise error
 
 
 def _dry_run(validate: Callable[[], object]) -> int:
-    """Call `validate` in a forked process, and return that process's exit status."""
+    """Return the fork's exit status."""
     parent, memory = os.getpid(), psutil.Process().memory_info().vms
     if (pid := os.fork()) == 0:
         status = 0
         try:
-            _isolate_fork()
+            _cut_off()
             with limited(limits.CPU_SECONDS, parent, memory):
                 validate()
         except OutOfTime:
@@ -60,7 +59,7 @@ def _dry_run(validate: Callable[[], object]) -> int:
             os._exit(status)
     fork, pause = psutil.Process(pid), 0.002
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        # A sleeping fork is using no CPU, and may be waiting forever for a thread that exists only in the parent.
+        # One that waits is not computing, and may be waiting for a thread that the fork does not have.
         if pause > 0.05 and fork.status() == psutil.STATUS_SLEEPING:
             fork.kill()
         time.sleep(pause)
@@ -68,8 +67,8 @@ def _dry_run(validate: Callable[[], object]) -> int:
     return os.waitstatus_to_exitcode(ended[1])
 
 
-def _isolate_fork() -> None:
-    """Close the fork's files and sockets, forbid new ones, and set an alarm so that it cannot run for long."""
+def _cut_off() -> None:
+    """Leave this process no way to use the worker's files and sockets, or to outlive it for long."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(limits.CPU_SECONDS * 60)
