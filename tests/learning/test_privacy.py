@@ -8,6 +8,7 @@ import hardwon
 from hardwon import ToolContext, ToolError, tool
 from hardwon.core.records import RunStart
 from hardwon.testing import ScriptedModel, call, calls, say
+from support.chains import chain
 from support.served import finish, served, soon
 
 MARKER = "zq"
@@ -200,3 +201,24 @@ async def test_neither_a_placeholder_nor_a_value_of_a_reworded_lesson_is_acted_o
             (lesson,) = [x for x in (await client.memory.recall(SIMILAR, scope=scope)).lessons if x.tool == "ship"]
             await client.memory.edit(lesson.id, "Write an id as A-77123.")
             assert await shipped("A-77123", scope=scope) == ["A-55001"]
+
+
+async def test_a_reviewing_tools_rule_is_shared_and_a_reviewing_models_words_are_not(project, model):
+    @tool(idempotent=True)
+    def signed(text: str):
+        return True if "Regards" in text else "A letter must end with Regards."
+
+    by_tool, by_model = chain(("write", {"check": {"tool": "signed"}})), chain(("write", {"check": "Is it right?"}))
+    rejected, passed = '{"passed": false, "reasons": "Greta is owed more."}', '{"passed": true, "reasons": ""}'
+    async with served(project, signed) as client:
+        model.script(["Dear Greta", "Dear Greta. Regards", "Dear Bob. Regards"])
+        await finish(client, "Write a thank-you letter to Greta", chain=by_tool)
+        await finish(client, "Write a thank-you letter to Bob", chain=by_tool)
+        assert "> Failed when: A letter must end with Regards" in model.requests[-1].last
+        assert "Greta" not in model.requests[-1].text
+
+        model.script(["40", rejected, "50", passed, "60", passed])
+        await finish(client, "Work out the refund", chain=by_model)
+        await finish(client, "Work out the refund", chain=by_model)
+    assert len(project.nodes("failure_pattern")) == 2
+    assert "Failed when" not in model.requests[-2].text

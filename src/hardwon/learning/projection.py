@@ -55,7 +55,7 @@ async def learn(index: Index, tree: RunTree, timeout: float) -> None:
 async def _learn_from_request(
     index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float
 ) -> None:
-    found = [failure for step in steps for failure in relevant_failures(failures_in(start, step))]
+    found = [(step, failure) for step in steps for failure in relevant_failures(failures_in(start, step))]
     # A node enters the search indexes, and so can be recalled, only once it has these properties.
     indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
     successes = [
@@ -84,8 +84,8 @@ async def _learn_from_request(
             timeout,
             execution=start.execution,
             failures=[
-                _lesson_fields(start, failure) | await _without_values(index, start, failure) | indexed
-                for failure in found
+                _lesson_fields(start, failure) | await _without_values(index, start, step, failure) | indexed
+                for step, failure in found
             ],
             successes=successes,
             verdicts=verdict_rows,
@@ -93,13 +93,14 @@ async def _learn_from_request(
         )
 
 
-async def _without_values(index: Index, start: RunStart, found: Occurrence) -> Row:
+async def _without_values(index: Index, start: RunStart, step: StepTree, found: Occurrence) -> Row:
     """Return the lesson without values, for a run that has no scope.
 
     It is worded now, while the run's calls and the source of its tools are available.
     """
     if start.shares_text(start.scope):
         return {}
+    check = step.begin.step.check
     incident = Incident(
         found.failure,
         start.request.head,
@@ -108,6 +109,7 @@ async def _without_values(index: Index, start: RunStart, found: Occurrence) -> R
         found.working_arguments,
         cure=[tool_of(call) for call in found.cure],
         tried=list(dict.fromkeys(map(tool_of, found.tried))),
+        reviewer=check.tool if check else None,
     )
     redacted = await index.redactor.redact(incident, start.tools)
     return {"redactedError": redacted.error, "redactedLesson": redacted.lesson}

@@ -7,16 +7,16 @@ import re
 from hardwon.core.records import Failure, Lesson
 from hardwon.graph.connection import Row
 from hardwon.learning.lessons import arguments_of, mask, tool_of
-from hardwon.learning.redaction import Incident, Redacted, Redactor
+from hardwon.learning.redaction import Incident, Redacted, Redactor, blank_error
 
 _NUMBER = re.compile(r"\d(?:[.,/-]?\d)+")
 
 
-async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor: Redactor) -> Lesson:
+async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor: Redactor) -> Lesson | None:
     """Build the lesson that a run is given for a stored failure.
 
     The lesson includes values only if the receiving run named its scope (`named`) and the failure is not marked
-    private.
+    private. The result is None if nothing is left of the lesson without its values.
     """
     common = {
         "id": failure["id"],
@@ -37,6 +37,9 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
             working_calls=failure["workingCalls"] or [],
         )
     redacted, edited = await _redacted(failure, redactor), cluster["lesson"] or ""
+    is_blank = redacted.error == blank_error(failure["errorType"])
+    if is_blank and not (edited or failure["tool"] or failure["workingCalls"]):
+        return None
     # Values that a person leaves in an edited lesson are shared on purpose. The copy guard still needs to know them.
     quoted = set(_NUMBER.findall(edited))
     return Lesson(

@@ -103,7 +103,7 @@ class Memory:
     async def lessons(self, scores: Mapping[str, float], named: bool) -> list[Lesson]:
         """Return the lessons of the failures whose ids are the keys of `scores`, in that order.
 
-        Lessons that were erased or retired are left out.
+        Lessons that were erased or retired are left out, and so are those that say nothing without their values.
         """
         rows = await self.index.graph.run("lessons", ids=list(scores)) if scores else []
         by_id = {row["failure"]["id"]: row for row in rows if not evidence_of(row["cluster"]).retired}
@@ -115,7 +115,7 @@ class Memory:
         # Errors that differ only in a name are in different clusters, but their lessons are equal once values are
         # removed. Only the first of those is kept.
         distinct: dict[str, Lesson] = {}
-        for lesson in quoted:
+        for lesson in filter(None, quoted):
             was_redacted = not lesson.has_values and lesson.execution_id
             distinct.setdefault(lesson.lesson if was_redacted else lesson.id, lesson)
         return list(distinct.values())

@@ -6,20 +6,25 @@ that programmers wrote: the message templates in the code that failed, and the t
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import inspect
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
+from hardwon.core.failures import FailureKind
 from hardwon.core.records import Failure, ToolSpec
 from hardwon.learning import message_templates
 from hardwon.learning.argument_changes import changes
 from hardwon.learning.lessons import LONGEST, mask
+from hardwon.learning.schema_rules import VALIDATOR_PHRASES, broken_rules
 from hardwon.tools.definition import AnyTool
 from hardwon.util.text import leaves, shorten
 
@@ -34,6 +39,7 @@ Fewer could match by chance, as the name Mark does in "Mark an order as paid".
 """
 _INNERMOST_FILES = 10
 _MOST_CHANGES = 4
+_MOST_RULES = 4
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Incident:
     cure: Sequence[str] = ()
     """The tools whose calls then worked."""
     tried: Sequence[str] = ()
+    reviewer: str | None = None
+    """The tool that checks the step's answers, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,11 @@ class Redacted:
 
     error: str
     lesson: str
+
+
+def blank_error(failure_type: str) -> str:
+    """Return what is left of an error whose message has no words that may be shared."""
+    return f"{failure_type}: {LEFT_OUT}"
 
 
 @dataclass(frozen=True)
@@ -78,15 +91,24 @@ class Redactor:
         descriptions = " \n".join([spec.description, *_descriptions(spec.parameters)] if spec else [])
         parameters = set(_parameter_names(spec.parameters)) if spec else set()
         run_text = " ".join([incident.request, *map(str, leaves(dict(incident.arguments or {})))])
-        templates = [template for path in self._files(incident) for template in message_templates.templates_in(path)]
-        message_filter = _MessageFilter(templates, descriptions, parameters, specs.keys(), run_text)
-        words = message_filter.apply(incident.failure.message)
+        failure = incident.failure
+        has_bad_arguments = failure.type == FailureKind.BAD_ARGUMENTS
+        # Nothing of an output schema is kept. A caller may build one for a single run, with that run's values in it.
+        from_validator = has_bad_arguments or failure.type == FailureKind.INVALID_OUTPUT
+        phrases = " ".join([descriptions, *VALIDATOR_PHRASES]) if from_validator else descriptions
+        message_filter = _MessageFilter(self._templates(incident), phrases, parameters, specs.keys(), run_text)
+        if failure.type == FailureKind.REVIEW_REJECTED:  # a list of reasons has one on each line
+            words = " ".join(map(message_filter.apply, failure.message.split("\n")))
+        else:
+            words = message_filter.apply(_message_of(failure))
         has_words = any(map(str.isalpha, words))
-        error = mask(words, 300) if has_words else f"{incident.failure.type}: {LEFT_OUT}"
+        error = mask(words, 300) if has_words else blank_error(failure.type)
 
         sentences = [f"Failed when: {error.rstrip('.')}"]
         if incident.tool:
             sentences.append(f"Context: Calling {incident.tool}")
+        if spec and has_bad_arguments and (rules := broken_rules(spec.parameters, failure.message)):
+            sentences.append(f"Rules: {'; '.join(rules[:_MOST_RULES])}")
         if incident.cure:
             others = [name for name in incident.cure if name != incident.tool]
             steps = [f"calling {', then '.join(others)}{' first' if incident.tool else ''}"] if others else []
@@ -97,6 +119,19 @@ class Redactor:
         elif tried := [name for name in incident.tried if name in specs]:
             sentences.append(f"Tried: {', '.join(tried)}")
         return Redacted(error, shorten(". ".join(sentences), LONGEST))
+
+    def _templates(self, incident: Incident) -> list[message_templates.Template]:
+        """Return the templates that an incident's message may have been built from."""
+        templates = message_templates.templates_in(self._files(incident))
+        if incident.failure.type == FailureKind.BAD_ARGUMENTS and incident.tool:
+            templates.append((incident.tool,))  # the message names the tool
+        if incident.failure.type == FailureKind.REVIEW_REJECTED and (code := self._code(incident.reviewer)):
+            templates += message_templates.returned_by(Path(code.co_filename), code.co_name)
+        return templates
+
+    def _code(self, tool_name: str | None) -> CodeType | None:
+        tool = self.tools.get(tool_name or "")
+        return getattr(inspect.unwrap(tool.function), "__code__", None) if tool else None
 
     def _files(self, incident: Incident) -> set[Path]:
         """Return the source files that may hold the template of an error's message.
@@ -113,9 +148,8 @@ class Redactor:
         paths = [path for path in re.findall(r'File "([^"\n]+)", line', stack) if path in known][-_INNERMOST_FILES:]
         # The exception's class may build the message. The last lines of the stack trace name the class's module.
         paths += [loaded.get(name) for name in re.findall(r"^([\w.]+)\.\w+: ", stack, re.MULTILINE)[:_INNERMOST_FILES]]
-        if tool := self.tools.get(incident.tool or ""):
-            code = getattr(inspect.unwrap(tool.function), "__code__", None)
-            paths.append(code and code.co_filename)
+        if code := self._code(incident.tool):
+            paths.append(code.co_filename)
         return {Path(path) for path in paths if path and path.endswith(".py")}
 
 
@@ -164,6 +198,14 @@ class _MessageFilter:
         runs = groupby(range(len(words)), kept.__contains__)
         shown = [" ".join(words[index] for index in run) if is_kept else LEFT_OUT for is_kept, run in runs]
         return " ".join(shown) or (LEFT_OUT if text else "")
+
+
+def _message_of(failure: Failure) -> str:
+    """Return an error's message. KeyError's is the `repr` of the text that was raised, so its quotes are removed."""
+    if failure.type == KeyError.__name__ and failure.message.startswith(("'", '"')):
+        with suppress(ValueError, SyntaxError):
+            return str(ast.literal_eval(failure.message[:_LONGEST_READ]))
+    return failure.message
 
 
 def _is_module(module: object) -> bool:
