@@ -48,11 +48,12 @@ async def teach(client, model, **options):
 
 async def test_nothing_of_an_unscoped_run_is_left(project, model):
     markers = ["Qrequest", "Qinputs", "Qarguments", "Qresult", "Qerror", "Qanswer"]
+    owners = {"Qarguments": "Qerror"}
 
     @tool(idempotent=True)
     def look(name: str) -> str:
         if name == "Qarguments":
-            raise ToolError("The card of Qerror was declined.")
+            raise ToolError(f"The card of {owners[name]} was declined.")
         return "Qresult " * 3000
 
     async with served(project, look, book) as client:
@@ -90,6 +91,28 @@ async def test_other_runs_lose_what_they_were_given_and_keep_the_rest(project, m
         assert "Bobby" in model.requests[-1].text and not any("Zelda" in sent.text for sent in model.requests)
         assert holding(project, "Zelda") == []
     assert "x" * 17_000 in json.dumps(project.json("show", searched.id, "--call", "2"))
+
+
+@pytest.mark.parametrize(("text", "options"), [("Call Zelda first.", {"scope": "acme"}), ("Zelda", {})])
+async def test_an_erased_lesson_is_taken_out_of_the_runs_that_were_given_it(project, model, text, options):
+    scope = [f"--{name}={value}" for name, value in options.items()]
+    lesson = project.json("teach", text, "--for", BOOKING, *scope)["id"]
+    gate = Gate()
+    async with served(project, gate.tool) as client:
+        model.script([call("past_runs", query=BOOKING), "fine", call("gate", value=1), "fine", "fine"])
+        ended = await finish(client, BOOKING, chain=chain(("a", {"tools": ["past_runs"]})), **options)
+        running = await client.start(BOOKING, **options)
+        await soon(lambda: gate.calls)
+        assert all("Zelda" in sent.text for sent in model.requests)
+
+        with pytest.raises(erasing.NotAllErased, match=f"hardwon cancel {running.id}"):
+            await erasing.forget(client, lesson)
+        gate.opened.set()
+        await running.result()
+        assert (await erasing.forget(client, lesson)).redacted == [running.id]
+        assert holding(project, "Zelda") == []
+        await (await client.fork(ended.id, "a")).result()
+    assert "Zelda" not in model.requests[-1].text
 
 
 async def test_a_lesson_that_was_erased_first_is_still_taken_out_of_past_runs(project, model):

@@ -1,4 +1,4 @@
-"""Erases runs for `hardwon forget`, from Temporal, the journal and the graph.
+"""Erases runs and lessons for `hardwon forget`, from Temporal, the journal and the graph.
 
 The list of what to erase is stored first, so that any process can finish an erasure that was interrupted.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import time
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,7 +16,7 @@ from temporalio.client import Client
 from hardwon.core.payloads import Pruned
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import Record, RunStart
-from hardwon.erasure.quotations import QuotationRemover, Sources
+from hardwon.erasure.quotations import QuotationRemover, Sources, describe_lesson
 from hardwon.graph import deletion
 from hardwon.graph.graph import Graph
 from hardwon.journal.encoding import JournalDamaged, decode, encode
@@ -50,6 +51,8 @@ class Erasure(Record):
     histories: list[tuple[str, str]]
     """The workflow id and the run id of each Temporal history to delete."""
     sources: Sources
+    lesson: str | None = None
+    """The id of the lesson to erase, if this erasure is of a lesson and not of runs."""
     quoting: list[str] | None = None
     """The other runs that still quote the erased runs. It is None until the erased runs themselves are gone."""
 
@@ -68,6 +71,19 @@ class Eraser:
     async def begin(self, erasure: Erasure) -> None:
         """Store an erasure's plan. Nothing is deleted yet."""
         await self.journal.store.create(self._key(erasure.id), encode(erasure.id, erasure.model_dump()))
+
+    async def erase_lesson(self, id: str) -> bool:
+        """Erase a lesson from the graph and from the runs that were given it. Return whether the id was known."""
+        erasures = [earlier for earlier in await self.unfinished() if earlier.lesson == id]
+        if self.graph and (sources := await describe_lesson(self.graph, id)):
+            erasure = Erasure(
+                id=uuid.uuid4().hex, time=time.time(), scope=None, runs={}, histories=[], sources=sources, lesson=id
+            )
+            await self.begin(erasure)
+            erasures.insert(0, erasure)
+        for erasure in erasures:
+            await self.finish(erasure)
+        return bool(erasures)
 
     async def unfinished(self) -> list[Erasure]:
         """Return the erasures that were begun and not finished. A damaged plan is logged and dropped."""
@@ -119,6 +135,8 @@ class Eraser:
         await prune_families(journal)
         if self.graph:
             await deletion.erase_executions(self.graph, list(erasure.runs), counts)
+            if erasure.lesson:
+                await deletion.delete_patterns(self.graph, "patterns_of_lesson", counts, id=erasure.lesson)
             if erasure.scope:
                 await deletion.delete_patterns(self.graph, "patterns_of_scope", counts, scope=erasure.scope)
 
@@ -127,7 +145,7 @@ class Eraser:
 
         With `known`, only those runs and their copies are searched.
         """
-        if not sources.executions:
+        if not sources.executions and not sources.clusters:
             return []
         if known is None:
             suspects = [
@@ -160,7 +178,7 @@ class Eraser:
             found = await remover.find() or (isinstance(start, RunStart) and _was_interrupted(start))
             for position in damaged:
                 data = await run.stored(position) or b""
-                found = found or any(source.encode() in data for source in sources.executions)
+                found = found or any(source.encode() in data for source in sources.executions | sources.clusters)
             if not found:
                 return None
             if not damaged and RUN_END not in entries and execution in await self.journal.open_executions():

@@ -15,7 +15,7 @@ from hardwon.core.failures import FailureKind
 from hardwon.core.position import RUN_END, RUN_START, Position
 from hardwon.core.records import Lesson, ModelCall, Record, RunEnd, RunStart, StepBegin, Text, ToolCall, WrittenLesson
 from hardwon.graph import deletion
-from hardwon.graph.graph import Graph
+from hardwon.graph.graph import KINDS, Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.run_tree import salvage
 from hardwon.journal.sharing import PAST_RUNS
@@ -55,9 +55,13 @@ class Sources(Record):
 
     Any later result of `past_runs` may quote that run.
     """
+    clusters: frozenset[str] = frozenset()
+    """The clusters whose lessons are being erased themselves, in every wording."""
 
     def gave(self, lesson: Lesson) -> bool:
-        """Return whether a lesson quotes the erased runs. A lesson without values never does."""
+        """Return whether a lesson is being erased, or quotes an erased run. One without values quotes no run."""
+        if lesson.cluster in self.clusters:
+            return True
         from_sources = lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
         return from_sources and lesson.has_values
 
@@ -117,6 +121,22 @@ async def describe(
     )
 
 
+async def describe_lesson(graph: Graph, id: str) -> Sources | None:
+    """Collect what runs may have been shown of a lesson or an approach. Return None if the graph has no such id."""
+    query = ["patterns_of_lesson", "quotable_lesson"]
+    rows = [row for kind in KINDS for row in await graph.run_parts(query, kind, id=id)]
+    if not rows:
+        return None
+    return Sources(
+        executions=frozenset(),
+        clusters=frozenset(row["cluster"] for row in rows if row["cluster"]),
+        scopes=frozenset(row["scope"] for row in rows),
+        may_have_taught=True,
+        worded=frozenset(),
+        shown=frozenset(_digest(wording) for row in rows for wording in row["wordings"] if wording),
+    )
+
+
 @dataclass
 class QuotationRemover:
     """Finds and removes the quotations of erased runs in one other run."""
@@ -166,11 +186,11 @@ class QuotationRemover:
 
     async def _quotations_in(self, entry: Record) -> list[str]:
         if isinstance(entry, StepBegin):
-            return [lesson.lesson for lesson in entry.lessons if self.sources.gave(lesson)]
+            return [_quotation(lesson) for lesson in entry.lessons if self.sources.gave(lesson)]
         if not isinstance(entry, ToolCall):
             return []
         if entry.lesson and self.sources.gave(entry.lesson):
-            return [entry.lesson.lesson]
+            return [_quotation(entry.lesson)]
         if entry.name != PAST_RUNS or entry.failure:
             return []
         since = self.sources.unknown_since
@@ -223,6 +243,16 @@ class QuotationRemover:
         for quotation in longest_first:
             text = _erase_truncated(text, quotation)
         return text
+
+
+def _quotation(lesson: Lesson) -> str:
+    """Return the text to remove for a lesson.
+
+    A person's lesson may be a single word, which could also be part of an id or a status. Such a word is removed only
+    after the "> " that quotes it in a prompt.
+    """
+    is_one_word = re.fullmatch(r"[\w.-]+", lesson.lesson, re.ASCII)
+    return f"> {lesson.lesson}" if is_one_word else lesson.lesson
 
 
 def _erase_truncated(text: str, quotation: str) -> str:

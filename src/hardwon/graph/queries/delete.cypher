@@ -32,6 +32,11 @@ CALL () {
 }
 RETURN execution, scope, request, lesson, worded
 
+// name: quotable_lesson
+// Continues `patterns_of_lesson`, and returns each wording in which runs may have been given the lesson.
+OPTIONAL MATCH (n)-[:instance_of]->(c:failure_cluster)
+RETURN DISTINCT n.scope AS scope, c.id AS cluster, [n.lessons, n.redactedLesson, c.lesson, c.written] AS wordings
+
 // name: texts_of_run
 // Returns one page of a run's nodes with their text. A failure's lesson is left out. It is built from the failure's
 // other properties, so it may equal a quotation without being one.
