@@ -17,7 +17,6 @@ from hardwon.erasure import quotations, retention
 from hardwon.erasure.eraser import Eraser, Erasure, Forgotten as Forgotten
 from hardwon.erasure.holders import Holders
 from hardwon.errors import HardwonError, RunNotFound
-from hardwon.graph import deletion
 from hardwon.journal.journal import JournalDamaged
 from hardwon.journal.locks import RunLocks
 from hardwon.temporal import lookup
@@ -49,9 +48,9 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
 async def forget(client: Client, id: str) -> Forgotten:
     """Erase a lesson, or a run. A run goes with the runs that hold copies of its text."""
     if id.startswith(("failure-", "cluster-", "success-")) and client.keeps_graph:
-        await deletion.delete_patterns(client.graph, "patterns_of_lesson", counts := Forgotten(), id=id)
-        if counts.failures or counts.successes:
-            return counts
+        eraser = _eraser(client)
+        if await eraser.erase_lesson(id):
+            return _counts_or_raise(eraser)
     holders = await Holders.read(client.journal)
     return await _forget(client, holders, await _named(client, holders, id))
 
@@ -123,6 +122,11 @@ async def _forget(
         await eraser.finish(one)
     for run in holders.unplaced - runs.keys() if scope else ():
         eraser.left[run] = f"{run} is too damaged to tell its scope. Erase it with `hardwon forget {run}`."
+    return _counts_or_raise(eraser)
+
+
+def _counts_or_raise(eraser: Eraser) -> Forgotten:
+    """Return what was erased, or raise NotAllErased if some runs still hold text."""
     if eraser.left:
         lines = [f"- {eraser.left[run]}" for run in sorted(eraser.left)]
         raise NotAllErased("\n".join(["Not everything is erased. These runs are left:", *lines]))
