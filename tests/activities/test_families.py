@@ -191,13 +191,13 @@ async def test_sibling_forks_give_a_new_call_one_key_and_a_follow_up_another(pro
 
 
 async def test_a_copy_whose_origin_is_erased_meanwhile_is_refused(project, monkeypatch):
-    gate, copy = Gate(open=True), copying.Copier.good_work
+    gate, copy = Gate(open=True), copying.Copier.copy_steps
 
     async def erase_then_copy(copier, *arguments):
         await copier.origin.journal.erase(copier.origin.execution)
         await copy(copier, *arguments)
 
-    monkeypatch.setattr(copying.Copier, "good_work", erase_then_copy)
+    monkeypatch.setattr(copying.Copier, "copy_steps", erase_then_copy)
     steps = chain(("act", {"tool": "gate", "args": {"value": 1}}), ("ready", {"tool": "ready"}))
     async with served(project, failing_once(), gate.tool) as client:
         result = await (await retry(client, await finish(client, chain=steps))).outcome()

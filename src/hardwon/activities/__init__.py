@@ -1,1 +1,1 @@
-"""Retryable Temporal activities: they do the work and write it in the journal."""
+"""The Temporal activities. They do a run's work and record it in the journal, and each is safe to retry."""

@@ -1,4 +1,4 @@
-"""The activities as Temporal sees them: each heartbeats, checks its store, and classifies its errors."""
+"""The activities as they are registered with Temporal. Each heartbeats, checks its journal, and classifies errors."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from hardwon.journal.journal import JournalDamaged, RunErased, RunJournal
 from hardwon.journal.stores.base import StoreUnavailable
 
 HEARTBEAT = 1.0
-"""Seconds. Each is a write to Temporal's database, and the way in which a call hears of a cancellation."""
+"""Seconds between heartbeats. Each heartbeat is a write to Temporal's database, and may bring back a cancellation."""
 
 log = logging.getLogger("hardwon")
 
@@ -34,13 +34,14 @@ class Activities:
     runtime: Runtime
 
     def __init__(self, runtime: Runtime | None = None) -> None:
-        """The plugin sets the runtime later, as its activities are registered before anything is opened."""
+        """The plugin passes no runtime and sets one later, as it registers activities before anything is opened."""
         if runtime:
             self.runtime = runtime
         self.flights = InFlightCalls()
-        self._complaints: dict[str, str] = {}
+        self._logged_sink_errors: dict[str, str] = {}
 
     def for_chains(self) -> list[Callable[..., Any]]:
+        """Return the activities that ChainWorkflow uses."""
         return [
             self.start_run,
             self.begin_step,
@@ -54,6 +55,7 @@ class Activities:
         ]
 
     def for_housekeeping(self) -> list[Callable[..., Any]]:
+        """Return the activities that SyncWorkflow and CleanupWorkflow use."""
         return [self.sync, self.prune]
 
     @activity.defn(name=payloads.START_RUN)
@@ -62,47 +64,48 @@ class Activities:
             return await runs.start(self.runtime, request)
 
     @activity.defn(name=payloads.BEGIN_STEP)
-    async def begin_step(self, at: payloads.PositionRef) -> payloads.StepPlan:
-        async with self._working_on(at.run) as run:
-            return await steps.begin(self.runtime, run, at.position)
+    async def begin_step(self, request: payloads.PositionRef) -> payloads.StepPlan:
+        async with self._open_run(request.run) as run:
+            return await steps.begin(self.runtime, run, request.position)
 
     @activity.defn(name=payloads.CALL_MODEL)
-    async def call_model(self, at: payloads.CallModel) -> payloads.Turn:
-        async with self._working_on(at.run, calling=True) as run:
-            key = at.frame.model_call(at.turn).node_id(run.execution)
-            return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, at))
+    async def call_model(self, request: payloads.CallModel) -> payloads.Turn:
+        async with self._open_run(request.run, calling=True) as run:
+            key = request.frame.model_call(request.turn).node_id(run.execution)
+            return await self.flights.join(key, lambda: model_calls.call(self.runtime, run, request))
 
     @activity.defn(name=payloads.CALL_TOOL)
-    async def call_tool(self, at: payloads.PositionRef) -> payloads.ToolCallResult:
-        async with self._working_on(at.run, calling=True) as run:
-            key = at.position.node_id(run.execution)
-            return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, at.position))
+    async def call_tool(self, request: payloads.PositionRef) -> payloads.ToolCallResult:
+        async with self._open_run(request.run, calling=True) as run:
+            key = request.position.node_id(run.execution)
+            return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, request.position))
 
     @activity.defn(name=payloads.JUDGE)
-    async def judge(self, at: payloads.PositionRef) -> payloads.ReviewResult:
-        async with self._working_on(at.run) as run:
-            return await reviews.judge(run, at.position)
+    async def judge(self, request: payloads.PositionRef) -> payloads.ReviewResult:
+        async with self._open_run(request.run) as run:
+            return await reviews.judge(run, request.position)
 
     @activity.defn(name=payloads.DECIDE)
     async def decide(self, request: payloads.Decide) -> bool:
-        async with self._working_on(request.run) as run:
+        async with self._open_run(request.run) as run:
             return await approvals.decide(run, request)
 
     @activity.defn(name=payloads.END_STEP)
     async def end_step(self, request: payloads.EndStep) -> bool:
-        async with self._working_on(request.run) as run:
+        async with self._open_run(request.run) as run:
             return await steps.end(run, request)
 
     @activity.defn(name=payloads.END_RUN)
     async def end_run(self, request: payloads.EndRun) -> dict[str, Any]:
-        async with self._working_on(request.run) as run:
+        async with self._open_run(request.run) as run:
             return await runs.end(run, request)
 
     @activity.defn(name=payloads.SYNC)
     async def sync(self, request: payloads.Sync) -> bool:
-        """Return whether the sink took the positions. A sink that is away is no reason to retry at once."""
-        async with self._working_on(request.run) as run:
-            if (projection := self.runtime.projections.get(request.sink)) is None:
+        """Write positions to a sink, and return False if the sink is down. The workflow decides when to try again."""
+        async with self._open_run(request.run) as run:
+            projection = self.runtime.projections.get(request.sink)
+            if projection is None:
                 return False
             try:
                 positions = None if request.positions is None else [*map(Position, request.positions)]
@@ -110,16 +113,19 @@ class Activities:
             except (JournalDamaged, RunErased) as error:
                 log.warning("%s", error)  # trying again would not help
             except HardwonError as error:
-                if self._complaints.get(request.sink) != str(error):
+                if self._logged_sink_errors.get(request.sink) != str(error):
                     log.warning("%s Runs go on, and are recorded there later.", error)
-                self._complaints[request.sink] = str(error)
+                self._logged_sink_errors[request.sink] = str(error)
                 return False
-            self._complaints.pop(request.sink, None)
+            self._logged_sink_errors.pop(request.sink, None)
             return True
 
     @activity.defn(name=payloads.PRUNE)
     async def prune(self, progress: payloads.Pruning) -> payloads.Pruning:
-        """The schedule may be older than this process's settings, so the longer retention holds."""
+        """Delete one batch of old records.
+
+        The schedule that started the cleanup may be older than this worker's settings, so the longer retention holds.
+        """
         scheduled, own = progress.retention, self.runtime.settings.file.retention
         scheduled.executions = max(scheduled.executions, own.executions)
         scheduled.failures = max(scheduled.failures, own.failures)
@@ -127,7 +133,8 @@ class Activities:
             return await retention.batch(self.runtime.journal, self.runtime.graph, progress)
 
     @asynccontextmanager
-    async def _working_on(self, run: payloads.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:
+    async def _open_run(self, run: payloads.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:
+        """Yield a run's journal within the activity scope. `calling` marks a model call or a tool call."""
         CURRENT_RUN.set(run.execution)
         async with self._activity_scope():
             journal = self.runtime.journal
@@ -139,7 +146,8 @@ class Activities:
 
     @asynccontextmanager
     async def _activity_scope(self) -> AsyncIterator[None]:
-        heart = asyncio.create_task(_beat())
+        """Send heartbeats, and turn each error into an ApplicationError that says whether a retry can help."""
+        heartbeats = asyncio.create_task(_send_heartbeats())
         try:
             yield
         except ApplicationError:
@@ -147,17 +155,17 @@ class Activities:
         except Exception as error:
             if not isinstance(error, HardwonError | RPCError):
                 log.exception("An activity met an error that hardwon does not expect.")
-            # The message enters Temporal's history. Its cause does not, as that is not scrubbed.
+            # The message enters Temporal's history. The error's cause is left out, as it may hold secrets.
             raise ApplicationError(
                 self.runtime.journal.scrub.error(str(error)[:4000]),
                 type=FailureKind.BAD_INPUT if isinstance(error, UsageError) else type(error).__name__,
                 non_retryable=not isinstance(error, StoreUnavailable | GraphUnavailable | RPCError | MemoryError),
             ) from None
         finally:
-            heart.cancel()
+            heartbeats.cancel()
 
 
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
         await asyncio.sleep(HEARTBEAT)
         activity.heartbeat()

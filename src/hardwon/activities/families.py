@@ -1,7 +1,8 @@
-"""Joining a run to its family's record, and entering there what a run has done.
+"""Adding a run to its family, and recording the run's side effects in the family's record.
 
-A run that has no relatives records only its unknown outcomes. The rest is entered from its journal when the first
-retry, fork or follow-up is derived from it. Runs of release 0.1 have no lineage, and are entered in the same way.
+A family is a run with its retries, forks and follow-ups. A run that has no relatives records only its unknown outcomes.
+Its other side effects are read from its journal when another run is first derived from it. Runs of release 0.1 have no
+lineage, and are recorded in the same way.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ Tools = Mapping[str, AnyTool]
 
 
 async def family_of(run: RunJournal, start: RunStart, tools: Tools) -> Family:
-    """Return a run's family. For a run of release 0.1, first enter what it and its relatives have done."""
+    """Return a run's family. For a run of release 0.1, first record what the run and its relatives have done."""
     if start.lineage:
         return Family(run.journal, start.lineage)
 
@@ -46,7 +47,7 @@ async def family_of(run: RunJournal, start: RunStart, tools: Tools) -> Family:
 async def join_family(
     origin: RunJournal, tree: RunTree, execution: str, derivation: Derivation, tools: Tools, *, repeat: bool = False
 ) -> Lineage:
-    """Return the lineage of a run that is derived from another. `repeat` is a fork's `--yes`."""
+    """Add a derived run to its origin's family, and return the new run's lineage. `repeat` is a fork's `--yes`."""
     family = await family_of(origin, tree.start, tools)
     await _record_run(family, origin, tree, tools)
     await family.add_member(execution)
@@ -72,7 +73,10 @@ async def identify(
 
 
 async def trusted_inputs(run: RunJournal, position: Position) -> Text:
-    """Return the inputs of the nearest chain that a step started. Those of a called chain are a model's choice."""
+    """Return the inputs of the nearest chain that a step started, or else the run's inputs.
+
+    A chain that a model called as a tool does not count, because the model chose its inputs.
+    """
     for above in position.before_calls.ancestors:
         if inputs := (await run.need(above.begin, StepBegin)).inputs:
             return inputs
@@ -80,13 +84,13 @@ async def trusted_inputs(run: RunJournal, position: Position) -> Text:
 
 
 def own_key(start: RunStart, author: str | None, position: Position, call: CallIdentity) -> str:
-    """Return a call's idempotency key within its branch. `author` is the run that asked for it, if that was another."""
+    """Return a call's idempotency key within its branch. `author` is the run that asked for a copied call."""
     inherited = start.keys.get(ids.digest(position.frame, call.tool, json.dumps(call.sent, sort_keys=True)))
     return inherited or ids.digest(author or start.execution, position)
 
 
 def detach_name(step: str) -> str:
-    """Return the name under which a step that detaches a chain is recorded, as a tool is under its own."""
+    """Return the name under which the family records the start of a detach step, as it does a tool's."""
     return f"step {step}"
 
 
@@ -97,6 +101,7 @@ def guarded_names(start: RunStart, tools: Tools) -> set[str]:
 
 
 async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Tools) -> None:
+    """Record in the family every side effect that a run's journal shows."""
     await family.add_member(run.execution)
     for name in tree.start.guarded:
         await family.record_start(name, tree.start.derived_from)
@@ -114,8 +119,9 @@ async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Too
 async def _record_call(
     family: Family, run: RunJournal, start: RunStart, step: StepTree, position: Position, call: ToolCall, tools: Tools
 ) -> None:
+    """Record that a tool with side effects was started, or else the idempotency key that the call used."""
     if call.reused_from and start.lineage:
-        return  # entered when it was copied
+        return  # the call was recorded when it was copied
     spec, tool = start.tools[call.name], tools.get(call.name)
     if not spec.idempotent or (tool and not tool.spec.idempotent):
         if call.reused_from or await run.get(position.attempt(0), Attempt):
@@ -127,17 +133,23 @@ async def _record_call(
 
 
 async def _record_old_unknown(family: Family, run: RunJournal, position: Position, tools: Tools) -> None:
-    """Release 0.1 kept an unknown outcome in the run. A retry copied that note, and not always the call."""
+    """Record an unknown outcome that release 0.1 kept in the run's own journal.
+
+    A retry copied that note but not always the call, so the call is also looked for in the run's ancestors.
+    """
     source: RunJournal | None = run
     while source and (start := await source.get(RUN_START, RunStart)):
-        if (call := await source.get(position, ToolCall)) and (spec := start.tools.get(call.name)):
-            sent = await source.value(call.arguments)
-            await family.record_unknown(await identify(source, position, call.name, sent, tools.get(call.name)), spec)
+        call = await source.get(position, ToolCall)
+        if call and call.name in start.tools:
+            identity = await identify(
+                source, position, call.name, await source.value(call.arguments), tools.get(call.name)
+            )
+            await family.record_unknown(identity, start.tools[call.name])
         source = run.journal.run(start.derived_from) if start.derived_from else None
 
 
 async def _record_relatives(run: RunJournal, tools: Tools) -> None:
-    """Enter every run of release 0.1 that is linked to this one."""
+    """Record the side effects of every run of release 0.1 that is linked to this run."""
     pending, seen = [run.execution], {run.execution}
     while pending:
         relative = run.journal.run(pending.pop())

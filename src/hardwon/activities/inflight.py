@@ -1,7 +1,7 @@
-"""Calls that outlive the activity attempt that started them.
+"""Keeping a model call or a tool call going after the activity attempt that started it has ended.
 
-An attempt ends when Temporal misses its heartbeats, which a few seconds without Temporal are enough for.
-The call goes on as a task of the worker, and the next attempt attaches to it.
+Temporal ends an attempt when it misses the attempt's heartbeats, and a few seconds of outage are enough for that. The
+call goes on as a task of the worker, and the next attempt attaches to that task.
 """
 
 from __future__ import annotations
@@ -18,14 +18,21 @@ T = TypeVar("T")
 
 
 class InFlightCalls:
+    """The calls that one worker has in flight, each under a key that names its run and position."""
+
     def __init__(self) -> None:
         self._calls: dict[str, asyncio.Task[Any]] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
 
     async def join(self, key: str, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if (task := self._calls.get(key)) is None:
+        """Await the call with this key, and start it first if it is not in flight.
+
+        The call is cancelled only if the workflow asks for that or has ended, and not when this attempt times out.
+        """
+        task = self._calls.get(key)
+        if task is None:
             task = self._calls[key] = asyncio.create_task(call())
-            task.add_done_callback(lambda _: self._landed(key))
+            task.add_done_callback(lambda _: self._forget(key))
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
@@ -40,22 +47,22 @@ class InFlightCalls:
         return result
 
     async def drain(self, timeout: float) -> None:
-        """Give the calls under way time to reach the journal, then drop them."""
+        """Give the calls in flight `timeout` seconds to reach the journal, and then cancel them."""
         if self._calls and timeout > 0:
             await asyncio.wait(self._calls.values(), timeout=timeout)
         for task in self._calls.values():
             task.cancel()
 
-    def _landed(self, key: str) -> None:
+    def _forget(self, key: str) -> None:
         task = self._calls.pop(key)
         if not task.cancelled():
-            task.exception()  # with no attempt attached, the next one meets the error afresh
+            task.exception()  # marks an error as seen. If no attempt is attached, the next one makes the call again
         if watcher := self._watchers.pop(key, None):
             watcher.cancel()
 
 
 async def _stop_with_workflow(call: asyncio.Task[Any]) -> None:
-    """A terminated workflow sends no cancellation. Its activities only find that they are gone."""
+    """Cancel a call once its workflow has ended. This polls, as a terminated workflow sends no cancellation."""
     info = activity.info()
     workflow = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
     while True:

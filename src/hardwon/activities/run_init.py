@@ -1,226 +1,217 @@
-"""What a new run starts from: its input alone, or another run that it retries, forks or follows up."""
+"""Preparing a new run: from its input alone, or from another run that it retries, forks or follows up."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from hardwon.activities import families, snapshot
+from pydantic import JsonValue
+
+from hardwon.activities import families, forks, snapshot
 from hardwon.activities.snapshot import Snapshot
-from hardwon.chains import lint
-from hardwon.core.chain import Chain
+from hardwon.activities.steps import shape_of
+from hardwon.core.chain import Protocol
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput
-from hardwon.core.position import RETRIED, ROOT, RUN_END, RUN_START, Kind, Position
-from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retried, RunEnd, RunStart, ToolCall
-from hardwon.core.validation import refusal
-from hardwon.errors import UsageError, suggest
+from hardwon.core.position import RETRIED, RUN_END, RUN_START, Position
+from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retried, RunEnd, RunStart, Text, ToolCall
+from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal.copying import Copier
 from hardwon.journal.finalize import DAMAGED
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
-from hardwon.journal.run_tree import StepTree, read_tree
+from hardwon.journal.run_tree import RunTree, read_tree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
-from hardwon.util.text import shorten
 
-_INHERITED = {"scope", "names_default", "metadata", "lessons", "learn", "protocol", "model"}
+
+@dataclass(frozen=True)
+class RunSetup:
+    """The fields of a `RunStart` that come from the run's input or its origin. `RunStart` describes each of them."""
+
+    request: Text
+    inputs: Text
+    scope: str
+    names_default: bool | None
+    metadata: dict[str, JsonValue]
+    lessons: bool
+    learn: bool
+    protocol: Protocol | None
+    model: str | None
+    lineage: Lineage
+    digest: str = ""
+    derived_from: str | None = None
+    derivation: Derivation | None = None
+    keys: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class RunInitializer:
+    """Checks a run's input (`resolve`), and then writes what the run starts with (`prepare`)."""
+
     journal: Journal
     settings: Settings
     tools: Mapping[str, AnyTool]
 
     async def resolve(self, given: AnyInput) -> Snapshot:
-        """Find every mistake in an input, and write nothing. Raises UsageError."""
+        """Return the chains, models and tools that an input names, and write nothing. Raises UsageError."""
         if isinstance(given, ForkInput):
-            return (await self._fork_point(given)).resolved
+            return (await self._plan_fork(given)).resolved
         if isinstance(given, RetryInput):
-            return self._again(await self._ended(given.retry, "retried", "failed"), given.model)
+            return self._snapshot_from(await self._require_ended(given.retry, "retried", "failed"), given.model)
         if given.continues is None:
             resolved = await pool.off_loop(lambda: snapshot.of_input(given, self.settings, self.tools))
             snapshot.with_defaults(resolved.chain, given.inputs)
             return resolved
-        began = await self._ended(given.continues, "followed up", "completed")
-        if given.scope not in (None, began.scope):
-            raise UsageError(f"{began.execution} is not a run of the scope {given.scope!r}. Follow up one that is.")
-        if given.chain not in (None, began.chain.name) or given.max_turns:
-            raise UsageError(f"A follow-up keeps the steps of {began.execution}. Leave out the chain and max_turns.")
-        return self._again(began.model_copy(update={"budget": given.budget.over(began.budget)}), given.model)
+        origin = await self._require_ended(given.continues, "followed up", "completed")
+        if given.scope not in (None, origin.scope):
+            raise UsageError(f"{origin.execution} is not a run of the scope {given.scope!r}. Follow up one that is.")
+        if given.chain not in (None, origin.chain.name) or given.max_turns:
+            raise UsageError(f"A follow-up keeps the steps of {origin.execution}. Leave out the chain and max_turns.")
+        return self._snapshot_from(origin.model_copy(update={"budget": given.budget.over(origin.budget)}), given.model)
 
-    async def prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
-        """Copy what the run reuses, and return the fields of its start. A copy that is refused is removed."""
+    async def prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> RunSetup:
+        """Store the run's request and copy what the run reuses. If the run is refused, erase what was written."""
         try:
-            return await self._prepare(given, resolved, run)
+            if isinstance(given, RetryInput):
+                return await self._retry(given, run)
+            if isinstance(given, ForkInput):
+                return await self._fork(given, run)
+            if given.continues:
+                return await self._follow_up(given, given.continues, resolved, run)
+            return await self._new_request(given, given.inputs, resolved, run)
         except (UsageError, JournalDamaged):
             await self.journal.erase(run.execution)
             raise
 
-    async def _prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
-        if isinstance(given, RunInput):
-            return vars(resolved) | await self._request(given, resolved, run)
-        copier = await self._copier(given.retry if isinstance(given, RetryInput) else given.fork, run)
-        began = copier.tree.start
-        fields = vars(resolved) | began.model_dump(include=_INHERITED)
-        fields |= {name: await copier.text(getattr(began, name)) for name in ("request", "inputs")}
-        fields["model"] = given.model or began.model
-        return fields | await (
-            self._retry(given, copier) if isinstance(given, RetryInput) else self._fork(given, copier)
+    async def _new_request(
+        self, given: RunInput, inputs: Mapping[str, JsonValue], resolved: Snapshot, run: RunJournal
+    ) -> RunSetup:
+        named_scope = given.scope or self.settings.file.scope
+        inputs = snapshot.with_defaults(resolved.chain, inputs)
+        return RunSetup(
+            request=await run.keep(given.request),
+            inputs=await run.keep_value(inputs),
+            scope=named_scope or DEFAULT_SCOPE,
+            names_default=named_scope == DEFAULT_SCOPE,
+            metadata=given.metadata,
+            lessons=given.lessons,
+            learn=given.learn,
+            protocol=given.protocol,
+            model=given.model,
+            lineage=Lineage.first(run.execution),
+            digest=given.digest(),
         )
 
-    async def _request(self, given: RunInput, resolved: Snapshot, run: RunJournal) -> dict[str, Any]:
-        fields = given.model_dump(include=_INHERITED) | {
-            "scope": given.scope or self.settings.file.scope or DEFAULT_SCOPE,
-            "names_default": (given.scope or self.settings.file.scope) == DEFAULT_SCOPE,
-            "digest": given.digest(),
-            "lineage": Lineage.first(run.execution),
-        }
-        inputs = given.inputs
-        if given.continues:
-            copier = await self._copier(given.continues, run)
-            await copier.conversations()
-            began = copier.tree.start
-            inputs = await copier.origin.value(began.inputs) | inputs
-            fields |= {"scope": began.scope, "names_default": bool(began.names_default)}
-            fields |= await self._finish_copy(copier, "follow-up")
-            fields |= {"protocol": given.protocol or began.protocol, "model": given.model or began.model}
-            fields |= {"lessons": given.lessons and began.lessons, "learn": given.learn and began.learn}
-        inputs = snapshot.with_defaults(resolved.chain, inputs)
-        return fields | {"request": await run.keep(given.request), "inputs": await run.keep_value(inputs)}
+    async def _follow_up(self, given: RunInput, execution: str, resolved: Snapshot, run: RunJournal) -> RunSetup:
+        copier = await self._copier(execution, run)
+        await copier.copy_conversations()
+        origin = copier.tree.start
+        inputs = await copier.origin.value(origin.inputs) | given.inputs
+        lineage = await self._join_family(copier, "follow-up")
+        return replace(
+            await self._new_request(given, inputs, resolved, run),
+            scope=origin.scope,
+            names_default=bool(origin.names_default),
+            lessons=given.lessons and origin.lessons,
+            learn=given.learn and origin.learn,
+            protocol=given.protocol or origin.protocol,
+            model=given.model or origin.model,
+            lineage=lineage,
+            derived_from=execution,
+            derivation="follow-up",
+        )
 
-    async def _retry(self, given: RetryInput, copier: Copier) -> dict[str, Any]:
-        steps = range(len(copier.tree.start.chain.steps))
-        await copier.good_work(steps, lambda step: snapshot.with_model(step, given.model))
-        fields = await self._finish_copy(copier, "retry")
-        # Two retries of one run would each make the calls that it had not reached. The claim comes after the
-        # copying, so that a retry which is stopped during that does not use it up.
-        heir = await copier.origin.put(RETRIED, Retried(execution=copier.target.execution))
-        if heir.execution != copier.target.execution:
-            raise UsageError(f"{given.retry} was already retried, as {heir.execution}. Resume that run.")
-        return fields | {"digest": copier.tree.start.digest, "keys": copier.tree.start.keys}
+    async def _retry(self, given: RetryInput, run: RunJournal) -> RunSetup:
+        copier = await self._copier(given.retry, run)
+        origin = copier.tree.start
+        await copier.copy_steps(range(len(origin.chain.steps)), lambda step: snapshot.with_model(step, given.model))
+        setup = await self._same_request(copier, "retry", given.model, await copier.copy_text(origin.inputs))
+        # A failed run can be retried only once, because two retries would each make the calls that it had not reached.
+        # The claim comes after the copying, so that a retry which is stopped while it copies does not use the claim up.
+        retried = await copier.origin.put(RETRIED, Retried(execution=run.execution))
+        if retried.execution != run.execution:
+            raise UsageError(f"{given.retry} was already retried, as {retried.execution}. Resume that run.")
+        return replace(setup, digest=origin.digest, keys=origin.keys)
 
-    async def _fork(self, given: ForkInput, copier: Copier) -> dict[str, Any]:
-        point = await self._fork_point(given)
-        await copier.good_work(point.reused)
-        if point.step and point.edited:
-            call = point.step.calls[point.edited]
+    async def _fork(self, given: ForkInput, run: RunJournal) -> RunSetup:
+        copier = await self._copier(given.fork, run)
+        plan = await self._plan_fork(given)
+        await copier.copy_steps(plan.reused_steps)
+        if plan.step and plan.edited_call:
+            call = plan.step.calls[plan.edited_call]
             assert isinstance(call, ToolCall)
-            await copier.edit_result(point.edited, call, given.result or "")
-            if point.step.begin.step.shape == "tool":
-                await copier.beginning(point.step)
-        if point.step and point.turns:
-            await copier.first_turns(point.step, point.turns)
-        inputs = snapshot.with_defaults(point.resolved.chain, await copier.origin.value(copier.tree.start.inputs))
-        fields = {"inputs": await copier.target.keep_value(inputs)}
-        return fields | await self._finish_copy(copier, "fork", repeat=given.repeat)
+            await copier.copy_with_result(plan.edited_call, call, given.result or "")
+            if shape_of(plan.step.begin.step).is_single_call:
+                await copier.copy_beginning(plan.step)
+        if plan.step and plan.reused_turns:
+            await copier.copy_first_turns(plan.step, plan.reused_turns)
+        inputs = snapshot.with_defaults(plan.resolved.chain, await copier.origin.value(copier.tree.start.inputs))
+        return await self._same_request(copier, "fork", given.model, await run.keep_value(inputs), repeat=given.repeat)
 
-    async def _finish_copy(self, copier: Copier, derivation: Derivation, *, repeat: bool = False) -> dict[str, Any]:
-        """Join the origin's family, and return the fields that link the new run to it. Refuse a partial copy."""
+    async def _same_request(
+        self, copier: Copier, derivation: Derivation, model: str | None, inputs: Text, *, repeat: bool = False
+    ) -> RunSetup:
+        """Return the setup of a retry or a fork, which has its origin's request and options."""
+        origin = copier.tree.start
+        request = await copier.copy_text(origin.request)
+        return RunSetup(
+            request=request,
+            inputs=inputs,
+            scope=origin.scope,
+            names_default=origin.names_default,
+            metadata=origin.metadata,
+            lessons=origin.lessons,
+            learn=origin.learn,
+            protocol=origin.protocol,
+            model=model or origin.model,
+            lineage=await self._join_family(copier, derivation, repeat=repeat),
+            derived_from=copier.origin.execution,
+            derivation=derivation,
+        )
+
+    async def _join_family(self, copier: Copier, derivation: Derivation, *, repeat: bool = False) -> Lineage:
+        """Add the new run to its origin's family, once all is copied. Refuse the run if its copy may be partial."""
         origin, execution = copier.origin, copier.target.execution
         lineage = await families.join_family(origin, copier.tree, execution, derivation, self.tools, repeat=repeat)
-        # Erasing a run removes its start first. While the start is there, nothing was missing from the copy.
+        # Erasing a run removes its start first. So if the start is still there, nothing was missing from the copy.
         if await origin.get(RUN_START, RunStart, fresh=True) is None:
             raise UsageError(f"{origin.execution} was erased while it was being copied. Start a new run.")
-        return {"derived_from": origin.execution, "derivation": derivation, "lineage": lineage}
+        return lineage
 
-    async def _fork_point(self, given: ForkInput) -> _ForkPoint:
-        began = await self._ended(given.fork, "forked", "completed", "failed", "cancelled")
-        tree = await read_tree(self.journal.run(given.fork))
-        assert tree
-        chain, chains = began.chain, began.chains
-        if given.chain is not None:
-            model = began.model or next((step.model for step in chain.steps if step.model), None)
-            alone = RunInput(request="-", chain=given.chain, model=model)
-            other = await pool.off_loop(lambda: snapshot.of_input(alone, self.settings, self.tools))
-            chain, chains = other.chain, chains | other.chains
-        names = [step.name for step in chain.steps]
-        if given.step not in names:
-            raise UsageError(f"The chain has no step {given.step!r}. {suggest(given.step, names)}")
-        index, earlier = names.index(given.step), chain.earlier()
-        redone = {other for other, before in enumerate(earlier) if index in before} | {index}
-        same = {n for n, (old, new) in enumerate(zip(began.chain.steps, names, strict=False)) if old.name == new}
-        if moved := sorted(earlier[index] - same):
-            raise UsageError(f"{given.fork} has no step {names[moved[0]]!r} in that place to reuse. Fork at that step.")
-        reused = {other for other in same - redone if earlier[other] <= same}
-        chain = await pool.off_loop(lambda: _changed(chain, given, index, redone))
-        chains = {name: _with_model(other, given.model) for name, other in chains.items()}
-        resolved = snapshot.of_chains(chain, chains, began.budget, self.settings, self.tools)
-        step = next((step for step in tree.steps if step.frame == ROOT.step(index) and index in same), None)
-        return _ForkPoint(resolved, reused, step, *_cut(step, given))
+    async def _plan_fork(self, given: ForkInput) -> forks.ForkPlan:
+        await self._require_ended(given.fork, "forked", "completed", "failed", "cancelled")
+        return await forks.plan_fork(given, await self._tree(given.fork), self.settings, self.tools)
 
-    def _again(self, began: RunStart, model: str | None) -> Snapshot:
-        chains = {name: _with_model(chain, model) for name, chain in began.chains.items()}
-        return snapshot.of_chains(_with_model(began.chain, model), chains, began.budget, self.settings, self.tools)
+    def _snapshot_from(self, origin: RunStart, model: str | None) -> Snapshot:
+        """Resolve an earlier run's chains against today's settings and tools, with another model if one is given."""
+        chain = snapshot.chain_with_model(origin.chain, model)
+        chains = {name: snapshot.chain_with_model(other, model) for name, other in origin.chains.items()}
+        return snapshot.of_chains(chain, chains, origin.budget, self.settings, self.tools)
 
-    async def _ended(self, execution: str, done: str, *statuses: str) -> RunStart:
+    async def _require_ended(self, execution: str, done: str, *statuses: str) -> RunStart:
+        """Return the start of a run that ended with one of the statuses. `done` words the error, as in "retried"."""
         run = self.journal.run(execution)
-        if (began := await run.get(RUN_START, RunStart, fresh=True)) is None:
+        start = await run.get(RUN_START, RunStart, fresh=True)
+        if start is None:
             raise UsageError(f"{execution} is not in this project's journal, so it cannot be {done}. Run it anew.")
-        if (ended := await run.get(RUN_END, RunEnd)) is None:
+        end = await run.get(RUN_END, RunEnd)
+        if end is None:
             raise UsageError(f"{execution} has not ended, so it cannot be {done}. Wait for it, or resume or cancel it.")
-        if ended.failure and ended.failure.type == DAMAGED:
+        if end.failure and end.failure.type == DAMAGED:
             raise UsageError(f"The journal of {execution} is damaged, so it cannot be {done}. Start a new run.")
-        if ended.status not in statuses:
-            hint = " Resume it first." if ended.status == "failed" else " Start a new run."
+        if end.status not in statuses:
+            hint = " Resume it first." if end.status == "failed" else " Start a new run."
             raise UsageError(f"{execution} is not a {statuses[0]} run, so it cannot be {done}.{hint}")
-        return began
+        return start
+
+    async def _tree(self, execution: str) -> RunTree:
+        tree = await read_tree(self.journal.run(execution))
+        if tree is None:
+            raise UsageError(f"{execution} has just been erased. Start a new run.")
+        return tree
 
     async def _copier(self, execution: str, target: RunJournal) -> Copier:
-        origin = self.journal.run(execution)
-        if (tree := await read_tree(origin)) is None:
-            raise UsageError(f"{execution} has just been erased. Start a new run.")
+        """Return a copier from an earlier run, and note in that run that `target` holds a copy, for `forget`."""
+        origin, tree = self.journal.run(execution), await self._tree(execution)
         await origin.claim(Position.derived(target.execution), Mark())
-        return Copier(origin, target, tree)
-
-
-@dataclass(frozen=True)
-class _ForkPoint:
-    resolved: Snapshot
-    reused: set[int]
-    step: StepTree | None
-    turns: int
-    edited: Position | None
-
-
-def _with_model(chain: Chain, model: str | None) -> Chain:
-    return chain.model_copy(update={"steps": [snapshot.with_model(step, model) for step in chain.steps]})
-
-
-def _changed(chain: Chain, given: ForkInput, index: int, redone: set[int]) -> Chain:
-    steps = [snapshot.with_model(step, given.model if n in redone else None) for n, step in enumerate(chain.steps)]
-    texts = given.model_dump(include={"prompt", "system"}, exclude_none=True)
-    if texts and (steps[index].tool or (steps[index].chain and "system" in texts)):
-        raise UsageError(f"Step {given.step} is not an agent, so it has no such prompt. Fork with another chain file.")
-    steps[index] = steps[index].model_copy(update=texts)
-    chain = chain.model_copy(update={"steps": steps})
-    if problems := list(lint.problems(chain, None)):
-        raise refusal(problems, lambda location: f"The new {location[-1]}")
-    return chain
-
-
-def _cut(step: StepTree | None, given: ForkInput) -> tuple[int, Position | None]:
-    """Return how many of the step's turns are reused, and the call whose result is replaced."""
-    handed = step.begin.asked_at if step else 0
-    if given.turn is None and given.result is None:
-        return handed, None
-    shape = step.begin.step.shape if step else None
-    turns = step.end.turns - handed if step and step.end and shape == "agent" else int(shape == "tool")
-    if step is None or not (given.turn or 1) <= turns:
-        had = f"had {turns} turn{'s' * (turns != 1)}, counted from 1" if turns else "had no turns of its own"
-        raise UsageError(f"Step {given.step} {had}. `hardwon show {given.fork}` lists them.")
-    if given.result is None:
-        return handed + (given.turn or 1) - 1, None
-    made = [
-        (at, at.turn - handed + 1, at.number + 1)  # the turn and the call, as --turn and --call count them
-        for at in step.calls
-        if at.kind is Kind.TOOL_CALL and at.turn >= handed
-    ]
-    fitting = [(at, turn) for at, turn, call in made if given.turn in (None, turn) and given.call in (None, call)]
-    if len(fitting) != 1:
-        named = ", ".join(f"--turn {turn} --call {call}" for _, turn, call in made)
-        choices = f"Name one of: {shorten(named, 200)}" if made else "It made none, so leave out --result."
-        raise UsageError(f"{len(fitting)} tool calls of step {given.step} fit. {choices}")
-    [(edited, turn)] = fitting
-    return handed + turn if shape == "agent" else 0, edited
+        return Copier(origin, target, tree, shape_of)

@@ -1,4 +1,4 @@
-"""Starting and ending a run."""
+"""The activities `start_run` and `end_run`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hardwon import limits
 from hardwon.activities.run_init import RunInitializer
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
-from hardwon.activities.steps import chain_plan
+from hardwon.activities.steps.chain import plan_chain
 from hardwon.chains.yaml_loader import TOO_DEEP
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
@@ -36,36 +36,22 @@ log = logging.getLogger("hardwon")
 
 
 async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunState:
+    """Check a run's input and write the run's start unless the journal has it. Return the workflow's first state."""
     journal = runtime.journal
     store, run = await journal.identity(), journal.run(request.execution)
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
-    if (entry := await run.get(RUN_START, RunStart)) is None:
-        given = await _read(journal, run, request.input, uploaded)
-        origins = RunInitializer(journal, runtime.settings, runtime.tools)
-        resolved = await _resolve(origins, given, run.execution)
-        await journal.mark_open(run.execution)
-        fields = await origins.prepare(given, resolved, run)
-        if request.digest:  # the client's, which saw the input before it was scrubbed
-            fields["digest"] = request.digest
-        entry = RunStart(
-            execution=run.execution,
-            workflow_id=activity.info().workflow_id or "",
-            temporal=runtime.temporal,
-            time=request.time,
-            project=journal.project,
-            caller=request.caller,
-            approval_timeout=runtime.settings.file.approval_timeout,
-            **fields,
-        )
-        entry = await run.put(RUN_START, entry)
+    entry = await run.get(RUN_START, RunStart)
+    if entry is None:
+        entry = await _write_start(runtime, run, request, await _read_input(journal, run, request.input, uploaded))
     elif entry.workflow_id != journal.scrub(activity.info().workflow_id or ""):
         raise UsageError(f"The execution id {run.execution} belongs to another workflow. Leave it out of the memo.")
     await journal.note_id(entry)
     if uploaded:
         await journal.discard_upload(run.execution)
+    plan = payloads.StepPlan.of(entry.chain.name, plan_chain(entry.chain, entry.budget, entry.time))
     return payloads.RunState(
         run=payloads.RunRef(run.execution, store),
-        root=payloads.Frame(ROOT, chain_plan(entry.chain.name, entry.chain, entry.budget, entry.time)),
+        root=payloads.Frame(ROOT, plan),
         project=entry.project,
         scope=entry.scope,
         sinks=[payloads.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
@@ -74,6 +60,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
 
 
 async def end(run: RunJournal, request: payloads.EndRun) -> dict[str, Any]:
+    """Write a run's end, and return the workflow's result. A large answer is replaced by a reference to its blob."""
     failure = Failure(**vars(request.fault)) if request.fault else None
     ended = await close_run(run, cancelled=request.cancelled, failure=failure)
     answer = await run.text(ended.answer) if ended.answer and ended.answer.size <= limits.INLINE_ANSWER else None
@@ -84,6 +71,7 @@ async def end(run: RunJournal, request: payloads.EndRun) -> dict[str, Any]:
 
 
 def wrong_store(journal: Journal, execution: str) -> ApplicationError:
+    """Log and return the error with which a worker hands back a task of a run that is in another journal."""
     message = (
         f"Run {execution} is not in this worker's journal ({journal.store.location}, project {journal.project}), "
         "so the worker leaves it alone. Give all of a project's workers and clients the same HARDWON_STORE."
@@ -92,7 +80,44 @@ def wrong_store(journal: Journal, execution: str) -> ApplicationError:
     return ApplicationError(message, type=FailureKind.WRONG_STORE)
 
 
-async def _read(journal: Journal, run: RunJournal, payload: Any, uploaded: bool) -> AnyInput:
+async def _write_start(runtime: Runtime, run: RunJournal, request: payloads.StartRun, given: AnyInput) -> RunStart:
+    journal = runtime.journal
+    initializer = RunInitializer(journal, runtime.settings, runtime.tools)
+    resolved = await _resolve(initializer, given, run.execution)
+    await journal.mark_open(run.execution)
+    setup = await initializer.prepare(given, resolved, run)
+    entry = RunStart(
+        execution=run.execution,
+        workflow_id=activity.info().workflow_id or "",
+        digest=request.digest or setup.digest,  # the client made its digest before secrets were taken out of the input
+        temporal=runtime.temporal,
+        time=request.time,
+        project=journal.project,
+        caller=request.caller,
+        approval_timeout=runtime.settings.file.approval_timeout,
+        chain=resolved.chain,
+        chains=resolved.chains,
+        models=resolved.models,
+        tools=resolved.tools,
+        budget=resolved.budget,
+        request=setup.request,
+        inputs=setup.inputs,
+        scope=setup.scope,
+        names_default=setup.names_default,
+        metadata=setup.metadata,
+        lessons=setup.lessons,
+        learn=setup.learn,
+        protocol=setup.protocol,
+        model=setup.model,
+        lineage=setup.lineage,
+        derived_from=setup.derived_from,
+        derivation=setup.derivation,
+        keys=setup.keys,
+    )
+    return await run.put(RUN_START, entry)
+
+
+async def _read_input(journal: Journal, run: RunJournal, payload: Any, uploaded: bool) -> AnyInput:
     try:
         value = await _download(journal, run) if uploaded else payload
         refuse_deep(value)
@@ -101,12 +126,12 @@ async def _read(journal: Journal, run: RunJournal, payload: Any, uploaded: bool)
         raise UsageError(f"input: {TOO_DEEP}") from None
 
 
-async def _resolve(origins: RunInitializer, given: AnyInput, execution: str) -> Snapshot:
-    """A run that is refused leaves no record, so the worker says why."""
+async def _resolve(initializer: RunInitializer, given: AnyInput, execution: str) -> Snapshot:
+    """Resolve an input. A run that is refused leaves no record, so the reason is also logged."""
     try:
-        resolved = await origins.resolve(given)
+        resolved = await initializer.resolve(given)
         for alias in resolved.models:
-            models.address(origins.settings, alias)
+            models.address(initializer.settings, alias)
     except UsageError as error:
         log.warning("Refused %s: %s", execution, error)
         raise UsageError(f"{error}\n(If tools or settings have changed since the worker began, restart it.)") from None
@@ -114,7 +139,9 @@ async def _resolve(origins: RunInitializer, given: AnyInput, execution: str) -> 
 
 
 async def _download(journal: Journal, run: RunJournal) -> Any:
-    if (data := await journal.uploaded(run.execution)) is not None:
+    """Return an input that the client put in the journal because it was too large for Temporal."""
+    data = await journal.uploaded(run.execution)
+    if data is not None:
         try:
             return json.loads(data)
         except ValueError:

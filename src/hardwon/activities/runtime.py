@@ -1,4 +1,4 @@
-"""What a worker's activities work with."""
+"""Runtime: the settings, journal, tools and connections that a worker's activities share."""
 
 from __future__ import annotations
 
@@ -24,18 +24,20 @@ from hardwon.tools.definition import AnyTool
 T = TypeVar("T")
 
 RECALL_DEADLINE = 20.0
-"""A Neo4j that has just started takes seconds to plan the queries. One that hangs is noticed much sooner."""
+"""Seconds. A Neo4j that has just started is slow to plan queries. A Neo4j that hangs is noticed much sooner."""
 CURRENT_RUN: ContextVar[str | None] = ContextVar("hardwon_run", default=None)
-"""The execution that this task works for, which marks its log lines."""
+"""The id of the run that the current asyncio task works for. Log lines are marked with it."""
 
 log = logging.getLogger("hardwon")
 
 
 @dataclass(frozen=True)
 class Projection:
+    """How a worker writes runs to one sink. `payloads.Sink` describes `queue`, `live` and `awaited`."""
+
     queue: str
     project: Callable[[RunJournal, Sequence[Position] | None], Awaitable[None]]
-    """Raises HardwonError while its sink is away."""
+    """Writes some positions of a run, or with None the whole run. Raises HardwonError while the sink is down."""
     live: bool = True
     awaited: bool = True
 
@@ -57,19 +59,23 @@ class Runtime:
     around_tool: Callable[[str, Position], AbstractContextManager[object]] = lambda execution, position: nullcontext()
     deps: Any = None
     closing: bool = False
-    """Set while a cancelled run is served only so that it can end: no call may start."""
+    """Whether the worker serves a cancelled run only so that the run can end. No call may start then."""
 
-    async def remembered(self, start: RunStart, ask: Callable[[Memory], Awaitable[T]]) -> T | None:
-        """Ask the memory, if this run may. A run never fails, or waits long, for want of a lesson."""
+    async def ask_memory(self, start: RunStart, ask: Callable[[Memory], Awaitable[T]]) -> T | None:
+        """Query the memory of lessons. Return None if the run uses no lessons, or the graph is down or slow.
+
+        A run never fails, or waits long, because it cannot get a lesson.
+        """
         if start.lessons and self.memory:
             try:
-                with suppress(GraphUnavailable):  # the sink says so, once
+                with suppress(GraphUnavailable):  # the graph's sink logs the outage, once
                     return await asyncio.wait_for(ask(self.memory), RECALL_DEADLINE)
             except TimeoutError:
                 log.warning("Recall took over %g s, so a step goes on without lessons.", RECALL_DEADLINE)
         return None
 
     def scrubbed(self, failure: Failure) -> Failure:
+        """Return a failure without secrets, and with its message cut to a length that is fit to store."""
         scrub = self.journal.scrub.error
         message = scrub(failure.message[:100_000])[:10_000]
         return failure.model_copy(update={"message": message, "stack": scrub(failure.stack)})

@@ -1,4 +1,4 @@
-"""Resolving the names in a run's input, once, so that later edits cannot change the run."""
+"""Resolving the names in a run's input to chains, models and tools. It happens once, so later edits change no run."""
 
 from __future__ import annotations
 
@@ -24,11 +24,13 @@ from hardwon.settings.loading import Settings
 from hardwon.tools.builtin import ONLY_BY_NAME
 from hardwon.tools.definition import TOOL_NAME, AnyTool
 
-W = TypeVar("W", bound=AgentOrToolSpec)
+SpecT = TypeVar("SpecT", bound=AgentOrToolSpec)
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A run's chain, with every chain, model and tool that the run can reach, and its budget."""
+
     chain: Chain
     chains: dict[str, Chain]
     models: dict[str, ModelSpec]
@@ -37,50 +39,60 @@ class Snapshot:
 
 
 def known(settings: Settings, tools: Mapping[str, AnyTool]) -> Known:
+    """Return the tools and chain files that a chain may name."""
     return Known({name: tool.spec for name, tool in tools.items()}, files.available(settings.chains))
 
 
 def of_input(given: RunInput, settings: Settings, tools: Mapping[str, AnyTool]) -> Snapshot:
+    """Resolve the input of a new run. Raises UsageError for a mistake in the input or its chains."""
     files.require_bounded(given.chain)
-    completion = _Completion(settings, known(settings, tools), given.model or settings.model, given.max_turns)
-    chain = completion.chain(given.chain or DEFAULT_CHAIN)
+    resolver = _ChainResolver(settings, known(settings, tools), given.model or settings.model, given.max_turns)
+    chain = resolver.chain(given.chain or DEFAULT_CHAIN)
     budget = given.budget.over(chain.budget.over(settings.file.budget))
-    return of_chains(chain, completion.chains, budget, settings, tools)
+    return of_chains(chain, resolver.chains, budget, settings, tools)
 
 
 def of_chains(
     chain: Chain, chains: Mapping[str, Chain], budget: Budget, settings: Settings, tools: Mapping[str, AnyTool]
 ) -> Snapshot:
     """Resolve chains whose steps name their models and tools in full."""
-    workers = [worker for each in (chain, *chains.values()) for worker in _workers(each)]
-    names = dict.fromkeys(name for worker in workers for name in (*worker.tools, worker.tool) if name)
+    specs = [spec for each in (chain, *chains.values()) for spec in _steps_and_checks(each)]
+    names = dict.fromkeys(name for spec in specs for name in (*spec.tools, spec.tool) if name)
     if missing := sorted(names.keys() - tools.keys() - chains.keys()):
         raise UsageError(f"The run needs tools that are not defined here: {', '.join(missing)}. Add them.")
     json_schema.require_validators(step.output_schema for each in (chain, *chains.values()) for step in each.steps)
-    specs = {alias: models.resolve(settings, alias) for alias in {worker.model for worker in workers} if alias}
+    model_specs = {alias: models.resolve(settings, alias) for alias in {spec.model for spec in specs} if alias}
     if budget.cost or any(each.budget.cost for each in chains.values()):
-        for spec in models.with_fallbacks(specs.values()):
+        for spec in models.with_fallbacks(model_specs.values()):
             prices.require(spec)
     described = {name: tools[name].spec if name in tools else _as_tool(name, chains[name]) for name in names}
-    return Snapshot(chain, dict(chains), specs, described, budget)
+    return Snapshot(chain, dict(chains), model_specs, described, budget)
 
 
-def with_model(worker: W, model: str | None) -> W:
-    """Put another model in the place of a step's own and its check's."""
-    check = getattr(worker, "check", None)
-    changes = {"model": model, **({"check": with_model(check, model)} if check else {})}
-    return worker.model_copy(update=changes) if model and worker.model else worker
+def with_model(spec: SpecT, model: str | None) -> SpecT:
+    """Return an agent step, and its check, with another model. Other steps are returned as they are."""
+    if not (model and spec.model):
+        return spec
+    changes: dict[str, Any] = {"model": model}
+    if isinstance(spec, Step) and spec.check:
+        changes["check"] = with_model(spec.check, model)
+    return spec.model_copy(update=changes)
+
+
+def chain_with_model(chain: Chain, model: str | None) -> Chain:
+    return chain.model_copy(update={"steps": [with_model(step, model) for step in chain.steps]})
 
 
 def with_defaults(chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the inputs with the chain's defaults added. Raises UsageError if a required input is missing."""
     if missing := [name for name, default in chain.inputs.items() if default is None and name not in inputs]:
         raise UsageError(f"The chain {chain.name} needs the input {missing[0]!r}. Give it with --input or `inputs`.")
     return {**chain.inputs, **inputs}
 
 
 @dataclass
-class _Completion:
-    """Fills in what steps leave open, and gathers the chains that they can reach."""
+class _ChainResolver:
+    """Fills in the models and tools that steps leave open, and gathers the chains that the steps can reach."""
 
     settings: Settings
     known: Known
@@ -96,6 +108,7 @@ class _Completion:
         return chain.model_copy(update={"steps": [self._step(step) for step in chain.steps]})
 
     def _checked(self, given: str | Mapping[str, Any]) -> Chain:
+        """Load and check a chain once, and count it against the limits on the size of a run's chains."""
         key = json.dumps(given)
         if key not in self._as_written:
             self._as_written[key] = chain = files.find(given, self.settings.chains).checked(self.known)
@@ -113,43 +126,48 @@ class _Completion:
             with_defaults(self._checked(step.chain), step.inputs)
             return step
         if step.chain:
-            with_defaults(self.chains[name := self._reach(step.chain)], step.inputs)
+            name = self._add_chain(step.chain)
+            with_defaults(self.chains[name], step.inputs)
             return step.model_copy(update={"chain": name})
-        step = self._worker(step, self.model)
-        if (check := step.check) and check.tool and not check.args:
+        step = self._with_tools_and_model(step, self.model)
+        check = step.check
+        if check and check.tool and not check.args:
             parameter = bare_parameter(self.known.tools[check.tool])
             check = check.model_copy(update={"args": {parameter: "{{ output }}"} if parameter else {}})
-        return step.model_copy(update={"check": self._worker(check, step.model)}) if check else step
+        return step.model_copy(update={"check": self._with_tools_and_model(check, step.model)}) if check else step
 
-    def _worker(self, worker: W, model: str | None) -> W:
-        if worker.tool:
-            return worker
+    def _with_tools_and_model(self, spec: SpecT, model: str | None) -> SpecT:
+        if spec.tool:
+            return spec
         everything = [name for name in self.known.tools if name not in ONLY_BY_NAME]
-        listed = dict.fromkeys(worker.tools)
+        listed = dict.fromkeys(spec.tools)
         names = [name for each in listed for name in (everything if each == ALL_TOOLS else [each])]
         for name in names:
             if name not in self.known.tools:
-                self._reach(name)
+                self._add_chain(name)
         choices = {
             "tools": list(dict.fromkeys(names)),
-            "model": worker.model or model,
-            "max_turns": self.max_turns or worker.max_turns,
+            "model": spec.model or model,
+            "max_turns": self.max_turns or spec.max_turns,
         }
-        return worker.model_copy(update=choices)
+        return spec.model_copy(update=choices)
 
-    def _reach(self, given: str | Mapping[str, Any]) -> str:
+    def _add_chain(self, given: str | Mapping[str, Any]) -> str:
+        """Resolve a chain that a step can reach, and return the name under which the snapshot holds it."""
         name = given if isinstance(given, str) else f"inline-{ids.digest(json.dumps(given))[:12]}"
         if name not in self.chains:
-            self.chains[name] = self._checked(given)  # first as it is, since it may reach itself
+            # The chain is entered as written first, so that a chain which reaches itself does not recurse for ever.
+            self.chains[name] = self._checked(given)
             self.chains[name] = self.chain(given)
         return name
 
 
-def _workers(chain: Chain) -> Iterator[AgentOrToolSpec]:
-    return (worker for step in chain.steps for worker in (step, step.check) if worker)
+def _steps_and_checks(chain: Chain) -> Iterator[AgentOrToolSpec]:
+    return (spec for step in chain.steps for spec in (step, step.check) if spec)
 
 
 def _as_tool(name: str, chain: Chain) -> ToolSpec:
+    """Describe a chain as a tool, whose arguments are the chain's request and inputs."""
     if not re.fullmatch(TOOL_NAME, name):
         raise UsageError(f"The chain {name!r} cannot be a tool. Name its file with letters, digits, _ and -.")
     inputs = {key: {} if default is None else {"default": default} for key, default in chain.inputs.items()}

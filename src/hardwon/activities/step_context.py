@@ -1,4 +1,4 @@
-"""Where a frame stands in its run: which step it is, and what its templates can read."""
+"""Finding which step of which chain a frame runs, and rendering that step's templates."""
 
 from __future__ import annotations
 
@@ -26,155 +26,189 @@ REVIEW_SCHEMA = {
 
 @dataclass
 class StepContext:
+    """A frame with its step, its chain, and the variables that its templates can read."""
+
     run: RunJournal
     start: RunStart
     frame: Position
-    within: Position
-    """The frame of the nearest chain around it."""
-    outer: StepBegin | None
-    """That frame's beginning, unless it is the run's own chain."""
+    chain_frame: Position
+    """The frame of the nearest chain around the step."""
+    chain_begin: StepBegin | None
+    """The beginning of that chain's frame, or None for the run's own chain."""
     chain: Chain
     index: int
-    """Which of that chain's steps this frame is, or lies under."""
+    """The index of the step in that chain that this frame is, or lies under."""
     step: Step
+    """The step that this frame runs. For an item, a review or a called chain it is derived from the written step."""
     label: str
     extras: dict[str, Any] = field(default_factory=dict)
+    """Further template variables, such as `item` in a fan-out or `output` in a review."""
 
     @property
     def kind(self) -> Kind:
         return self.frame.kind
 
     @property
-    def written(self) -> Step:
+    def written_step(self) -> Step:
+        """The step as it is written in the chain."""
         return self.chain.steps[self.index]
 
     @property
     def scope(self) -> str:
-        return self.outer.scope if self.outer else self.start.scope
+        return self.chain_begin.scope if self.chain_begin else self.start.scope
+
+    @property
+    def topic(self) -> str | None:
+        """The start of the request of the sub-chain around the step, or None in the run's own chain."""
+        return self.chain_begin.topic if self.chain_begin else None
 
     @property
     def follows(self) -> list[str]:
-        return [self.within.step(index) for index in self.chain.needs()[self.index]] if self.kind is Kind.STEP else []
+        """The frames of the steps that this step waits for."""
+        if self.kind is not Kind.STEP:
+            return []
+        return [self.chain_frame.step(index) for index in self.chain.needs()[self.index]]
 
     @property
     def final(self) -> bool:
+        """Whether the step's output will be the run's answer."""
         last = self.kind is Kind.STEP and self.index == len(self.chain.steps) - 1
-        return last and (self.outer is None or self.outer.final)
+        return last and (self.chain_begin is None or self.chain_begin.final)
 
     async def prompt(self) -> str:
+        """Render the step's prompt, or the default prompt for its place in the chain."""
         if self.step.prompt is not None:
             return await self.render(self.step.prompt)
         if self.kind is Kind.ITEM:
             return await self.render(prompts.ITEM_PROMPT)
-        return await self.render(prompts.LATER_PROMPT if await self._previous(self.index) else prompts.FIRST_PROMPT)
+        return await self.render(
+            prompts.LATER_PROMPT if await self._previous_outputs(self.index) else prompts.FIRST_PROMPT
+        )
 
     async def render(self, source: str) -> str:
-        return await self._with([source], lambda variables: templates.render(source, variables)) if source else ""
+        return (
+            await self._with_variables([source], lambda variables: templates.render(source, variables))
+            if source
+            else ""
+        )
 
     async def fill(self, value: Any) -> Any:
-        return await self._with(templates.texts_in(value), lambda variables: templates.fill(value, variables))
+        """Render each template within a JSON value."""
+        return await self._with_variables(templates.texts_in(value), lambda variables: templates.fill(value, variables))
 
-    async def compute(self, expression: str, how: Callable[[str, templates.Variables], T]) -> T:
-        return await self._with([templates.as_template(expression)], lambda variables: how(expression, variables))
+    async def evaluate(self, expression: str, evaluator: Callable[[str, templates.Variables], T]) -> T:
+        """Evaluate an expression, such as a `when` or a `for_each`, with the step's variables."""
+        return await self._with_variables(
+            [templates.as_template(expression)], lambda variables: evaluator(expression, variables)
+        )
 
-    async def _with(self, sources: Iterable[str], work: Callable[[templates.Variables], T]) -> T:
-        """Read only what the templates use."""
+    async def _with_variables(self, sources: Iterable[str], work: Callable[[templates.Variables], T]) -> T:
+        """Run `work` off the event loop with the variables that the sources use. No other variable is read."""
         run, uses = self.run, [templates.uses(source) for source in sources]
         names = {name for used in uses for name in used.names}
         variables: dict[str, Any] = {"scope": self.scope, **self.extras}
         if "request" in names:
-            variables["request"] = await run.text(self.outer.task if self.outer else self.start.request)
+            variables["request"] = await run.text(self.chain_begin.task if self.chain_begin else self.start.request)
         if "inputs" in names:
-            variables["inputs"] = await run.value((self.outer and self.outer.inputs) or self.start.inputs)
+            variables["inputs"] = await run.value((self.chain_begin and self.chain_begin.inputs) or self.start.inputs)
         if "previous" in names:
-            outputs = await self._previous(self.index)
+            outputs = await self._previous_outputs(self.index)
             variables["previous"] = outputs if len(outputs) > 1 else next(iter(outputs.values()), None)
         if "steps" in names:
-            variables["steps"] = {
-                name: await self._step(index)
-                for index in sorted(self.chain.earlier()[self.index])
-                if (name := self.chain.steps[index].name)
-                and any(used.steps is None or name in used.steps for used in uses)
-            }
+            variables["steps"] = {}
+            for index in sorted(self.chain.earlier()[self.index]):
+                name = self.chain.steps[index].name
+                if any(used.steps is None or name in used.steps for used in uses):
+                    variables["steps"][name] = await self._step_result(index)
         if "earlier" in names:
-            fan_out = self.within.step(self.index)
+            fan_out = self.chain_frame.step(self.index)
             ends = [await run.need(fan_out.item(n).end, StepEnd) for n in range(self.extras["index"])]
             variables["earlier"] = [await item_result(run, end) for end in ends]
         return await templates.off_loop(lambda: work(variables), uses, run.execution)
 
-    async def _step(self, index: int) -> dict[str, Any]:
-        end = await self.run.need(self.within.step(index).end, StepEnd)
+    async def _step_result(self, index: int) -> dict[str, Any]:
+        end = await self.run.need(self.chain_frame.step(index).end, StepEnd)
         return {"status": end.status, "output": await output_of(self.run, end)}
 
-    async def _previous(self, index: int) -> dict[str, Any]:
-        """Return the outputs of the steps that one waits for. A skipped step hands on what came before it."""
+    async def _previous_outputs(self, index: int) -> dict[str, Any]:
+        """Return the outputs of the steps that a step waits for. A skipped step hands on the outputs before it."""
         outputs, needs = {}, self.chain.needs()
         pending, seen = list(needs[index]), set(needs[index])
         for other in pending:
-            if (step := await self._step(other))["status"] == "skipped":
+            step = await self._step_result(other)
+            if step["status"] == "skipped":
                 pending += [before for before in needs[other] if before not in seen]
                 seen.update(needs[other])
             else:
                 outputs[other] = step["output"]
-        earlier = self.chain.earlier() if len(outputs) > 1 else []
-        passed_by = {old for new in outputs if earlier for old in earlier[new]} - set(needs[index])
-        return {self.chain.steps[other].name: output for other, output in outputs.items() if other not in passed_by}
+        superseded: set[int] = set()
+        if len(outputs) > 1:
+            # An output that a skipped step handed on is dropped if a later step's output is here too.
+            earlier = self.chain.earlier()
+            superseded = {old for new in outputs for old in earlier[new]} - set(needs[index])
+        return {self.chain.steps[other].name: output for other, output in outputs.items() if other not in superseded}
 
 
 async def locate(run: RunJournal, start: RunStart, frame: Position) -> StepContext:
+    """Return the context of a frame: a step of a chain, an item, a review, or a chain that a model called."""
     parent, kind, number = frame.parent_frame, frame.kind, frame.number
-    above = await run.need(parent.begin, StepBegin) if parent else None
+    parent_begin = await run.need(parent.begin, StepBegin) if parent else None
     if kind is Kind.STEP:
-        chain = start.chains[str(above.step.chain)] if above else start.chain
+        chain = start.chains[str(parent_begin.step.chain)] if parent_begin else start.chain
         step = chain.steps[number]
         if step.when and step.shape == "each" and lint.is_for_items(step.when):
             step = step.model_copy(update={"when": None})
-        return StepContext(run, start, frame, parent, above, chain, number, step, step.name)
+        return StepContext(run, start, frame, parent, parent_begin, chain, number, step, step.name)
 
-    assert above
-    place = await locate(run, start, parent)
-    place.frame = frame
+    assert parent_begin
+    context = await locate(run, start, parent)
+    context.frame = frame
     if kind is Kind.ITEM:
-        when = place.written.when
-        alone = {"for_each": None, "concurrency": None, "on_error": "fail"}
-        place.step = above.step.model_copy(update=alone | {"when": when if when and not above.step.when else None})
-        place.label = f"{above.label}[{number}]"
-        place.extras = {"item": (await run.value(above.task))[number], "index": number}
+        # A `when` that the fan-out did not evaluate for itself applies to each item.
+        when = None if parent_begin.step.when else context.written_step.when or None
+        update = {"for_each": None, "concurrency": None, "on_error": "fail", "when": when}
+        context.step = parent_begin.step.model_copy(update=update)
+        context.label = f"{parent_begin.label}[{number}]"
+        context.extras = {"item": (await run.value(parent_begin.task))[number], "index": number}
     elif kind is Kind.REVIEW:
-        place.step, place.label = _reviewer(above.step), f"{above.label} check"
-        place.extras |= await _under_review(run, parent, above, number)
+        context.step, context.label = _reviewer(parent_begin.step), f"{parent_begin.label} check"
+        context.extras |= await _under_review(run, parent, parent_begin, number)
     else:
         call = (await run.need(parent.model_call(frame.turn), ModelCall)).calls[number]
         inputs = {name: f"{{{{ given[{json.dumps(name)}] }}}}" for name in call.arguments if name != "request"}
         chain_name = start.tools[call.name].chain
-        place.step = Step(name=call.name, chain=chain_name, prompt="{{ given.request }}", inputs={**inputs})
-        place.label, place.extras = call.name, {"given": call.arguments}
-    return place
+        context.step = Step(name=call.name, chain=chain_name, prompt="{{ given.request }}", inputs={**inputs})
+        context.label, context.extras = call.name, {"given": call.arguments}
+    return context
 
 
 async def output_of(run: RunJournal, end: StepEnd) -> Any:
+    """Return a step's output: a JSON value if it is structured, and otherwise text."""
     if end.output is None:
         return None
     return await (run.value(end.output) if end.structured else run.text(end.output))
 
 
 async def item_result(run: RunJournal, end: StepEnd) -> Any:
+    """Return what an item contributes to its fan-out's list: its output, or its error."""
     if end.failure:
         return {"error": end.failure.model_dump(include={"type", "message"})}
     return await output_of(run, end)
 
 
 def _reviewer(step: Step) -> Step:
+    """Return the step that runs an agent's `check`."""
     assert step.check
     keys = step.check.model_dump(exclude={"max_rounds"}, exclude_defaults=True)
     if not step.check.tool:
-        asks_for_it = "output" in templates.uses(keys["prompt"]).names
-        keys["prompt"] += "" if asks_for_it else prompts.REVIEW_PROMPT
+        if "output" not in templates.uses(keys["prompt"]).names:
+            keys["prompt"] += prompts.REVIEW_PROMPT
         keys = {"system": prompts.REVIEWER, "output_schema": REVIEW_SCHEMA} | keys
     return Step(name=f"{step.name[:190]} check", **keys)
 
 
 async def _under_review(run: RunJournal, frame: Position, begin: StepBegin, turn: int) -> Mapping[str, Any]:
+    """Return the template variables of a review: the agent's task and its answer."""
     answer = (await run.need(frame.model_call(turn), ModelCall)).answer
     assert answer
     read = run.text if begin.step.output_schema is None else run.value

@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from hardwon.core import ids
 
 Values = Mapping[str, str]
-"""A call's arguments, flattened: for the digest of each path, the value there. It holds no keys of the caller's."""
+"""A call's flattened arguments: each value under the digest of its path, so that no key of the caller's is stored."""
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,40})(\.\d{1,40})?([eE][-+]?\d{1,3})?")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -27,6 +27,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 @dataclass(frozen=True)
 class CallIdentity:
+    """The parts of a tool call by which it is compared with earlier calls."""
+
     tool: str
     sent: Mapping[str, Any]
     """The arguments as the model or the step wrote them."""
@@ -45,7 +47,7 @@ class CallIdentity:
         return forms
 
     def all_values(self) -> list[Values]:
-        """Return the values among which an earlier call's are looked for: as written, and with the defaults."""
+        """Return the values in which to look for an earlier call's: as written, and with the tool's defaults."""
         forms = [flatten(self.sent)]
         if self.validated is not None:
             forms.append(flatten(as_json(self.validated)))

@@ -1,4 +1,4 @@
-"""A chain as users write it."""
+"""A chain and its steps, as users write them in YAML or Python."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ _GOES_WITH = {
 
 
 class Strict(BaseModel):
-    """A value that people write: a key that we do not know is a mistake.
+    """The base of values that people write, in which an unknown key is a mistake.
 
-    The journal ignores such a key in its stored copies, because there a newer hardwon wrote it.
+    The journal ignores an unknown key in its stored copies, because there a newer hardwon wrote it.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
@@ -51,7 +51,7 @@ class Budget(Strict):
     time: LongWait | None = None
 
     def over(self, other: Budget) -> Budget:
-        """Return these limits, and the other's where these set none."""
+        """Return this budget, with the other budget's limit wherever this one sets none."""
         return other.model_copy(update=self.model_dump(exclude_none=True))
 
 
@@ -73,7 +73,7 @@ class AgentOrToolSpec(Strict):
     @field_validator("tools", "needs", mode="before", check_fields=False)
     @classmethod
     def _names(cls, value: Any, info: Any) -> Any:
-        """Take an empty `tools:`, a single name, and in Python the things themselves."""
+        """Accept an empty `tools:`, a single name, and in Python the tools or steps in place of their names."""
         if value is None:
             return [] if info.field_name == "tools" else None
         if isinstance(value, str):
@@ -87,12 +87,14 @@ class AgentOrToolSpec(Strict):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
+        """Refuse keys that belong to different shapes of step."""
         given = {key for key, field in type(self).model_fields.items() if getattr(self, key) != field.default}
         for key, partner in _GOES_WITH.items():
             if key in given and partner not in given:
                 raise ValueError(f"`{key}` goes with `{partner}`. Add that, or remove `{key}`")
         for kind, unused in (("tool", ("chain", "prompt", *_AGENT_KEYS)), ("chain", _AGENT_KEYS)):
-            if kind in given and (other := next((key for key in unused if key in given), None)):
+            other = next((key for key in unused if key in given), None)
+            if kind in given and other:
                 hint = " To give an agent a tool, write `tools`" if kind == "tool" else ""
                 raise ValueError(f"`{other}` has no meaning beside `{kind}`. Remove one of them.{hint}".rstrip("."))
         return self
@@ -132,6 +134,7 @@ class Step(AgentOrToolSpec):
     @field_validator("when", "for_each", mode="before")
     @classmethod
     def _literal(cls, value: Any) -> Any:
+        """Accept a YAML boolean or list in place of an expression."""
         if isinstance(value, dict):
             raise ValueError("it is an expression, so leave out the braces or put quotes around them")
         return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | tuple) else value
@@ -144,7 +147,10 @@ class Step(AgentOrToolSpec):
     @field_validator("check", mode="before")
     @classmethod
     def _short_form(cls, value: Any) -> Any:
-        return {"prompt": value} if isinstance(value, str) else {"tool": value} if callable(value) else value
+        """Accept a prompt or a tool in place of a whole check."""
+        if isinstance(value, str):
+            return {"prompt": value}
+        return {"tool": value} if callable(value) else value
 
     @field_validator("chain", mode="before")
     @classmethod
@@ -153,28 +159,36 @@ class Step(AgentOrToolSpec):
 
     @property
     def shape(self) -> Shape:
+        """The kind of work that the step does. `activities/steps/` has a module for each shape."""
         if self.for_each is not None:
             return "each"
-        return "tool" if self.tool else "detach" if self.detach else "chain" if self.chain else "agent"
+        if self.tool:
+            return "tool"
+        if self.detach:
+            return "detach"
+        return "chain" if self.chain else "agent"
 
 
 class Chain(Strict):
-    """Steps, each of which waits for the one above or for those that it `needs`. The last gives the answer."""
+    """A list of steps. Each waits for the step above it, or for those that it `needs`. The last gives the answer."""
 
     name: Name = "chain"
     description: str = ""
     inputs: dict[str, JsonValue] = {}
-    """Defaults. An input whose default is null must be given."""
+    """The inputs with their defaults. An input whose default is null must be given."""
     budget: Budget = Budget.model_construct()
     steps: Annotated[list[Step], Field(min_length=1, max_length=limits.STEPS)]
 
     def needs(self) -> list[list[int]]:
         """Return, for each step, the steps that it waits for."""
-        places = {step.name: index for index, step in enumerate(self.steps)}
-        return [
-            [index - 1][:index] if step.needs is None else [places[name] for name in dict.fromkeys(step.needs)]
-            for index, step in enumerate(self.steps)
-        ]
+        indexes = {step.name: index for index, step in enumerate(self.steps)}
+        needs: list[list[int]] = []
+        for index, step in enumerate(self.steps):
+            if step.needs is None:
+                needs.append([index - 1] if index else [])
+            else:
+                needs.append([indexes[name] for name in dict.fromkeys(step.needs)])
+        return needs
 
     def earlier(self) -> list[set[int]]:
         """Return, for each step, all the steps that have ended when it begins. Raises graphlib.CycleError."""

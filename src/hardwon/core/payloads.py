@@ -1,21 +1,25 @@
-"""What workflows and activities say to each other, and what a workflow remembers.
+"""The payloads that pass between workflows and activities, and the state that a workflow keeps.
 
-All of it enters Temporal's history, so it is small. Its only text is the run's input, errors and what people say with
-an approval. These are plain dataclasses, which every Temporal data converter can carry. A field added later needs a
-default.
+Payloads enter Temporal's history, so they are small. Their only text is the run's input, errors, and what people write
+with an approval. They are plain dataclasses, which every Temporal data converter can carry. A field that is added later
+needs a default.
+
+A converter cannot decode a union of dataclasses, so StepPlan, Turn and ToolCallResult are flat, and each has a property
+that gives a typed view. The views are frozen dataclasses and enums, and are never sent to Temporal.
 """
 
 # Annotations are not postponed here: Temporal's converter would evaluate them again for every payload.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Final, assert_never
 
 from hardwon.core.position import Position
 
 if TYPE_CHECKING:
     PositionField = Position
 else:
-    PositionField = str  # what a data converter reads. Each payload then makes a Position of it
+    PositionField = str  # a data converter decodes plain text, and `__post_init__` turns it into a Position
 
 CHAIN_WORKFLOW: Final = "ChainWorkflow"
 SYNC_WORKFLOW: Final = "HardwonSyncWorkflow"
@@ -40,12 +44,16 @@ ITS_TIME: Final = "its time"
 
 @dataclass
 class RunRef:
+    """Names a run and the journal that holds it, so that a worker with another journal can refuse its tasks."""
+
     execution: str
     store: str
 
 
 @dataclass
 class Fault:
+    """A failure that the workflow found. An activity records it as a `Failure`."""
+
     type: str
     message: str
     teaches: bool = True
@@ -53,11 +61,13 @@ class Fault:
 
 @dataclass
 class Wait:
+    """What a frame waits for until a deadline: a person's approval, or the next try of a model call."""
+
     reason: str
     until: float
     approval: bool = False
     over: bool = False
-    """The answer has come or the time is up, and the frame waits only for a place in its fan-out."""
+    """Whether the request was answered or timed out, so that the frame waits only for a slot in its fan-out."""
     number: int = 0
     """How many requests for approval of the same call came before this one."""
 
@@ -70,12 +80,12 @@ class Answer:
     by: str
     reason: str = ""
     request: str = ""
-    """The request that it answers."""
+    """The position of the request for approval that this answers."""
 
 
 @dataclass
 class Allowance:
-    """A chain's budget, and what it has spent with all that lies under it."""
+    """A chain's budget, and how much the chain has spent, its sub-chains included."""
 
     tokens: int | None = None
     cost: float | None = None
@@ -84,43 +94,126 @@ class Allowance:
     spent_cost: float = 0
 
 
+@dataclass(frozen=True)
+class AgentPlan:
+    start_turn: int
+    """The turn at which the loop starts."""
+    reused_turns: int
+    """How many turns were copied from another run. They do not count against `max_turns`."""
+    max_turns: int
+    max_rounds: int
+    """How many answers the step's check may review, or 0 if the step has no check."""
+
+
+@dataclass(frozen=True)
+class ToolPlan:
+    """The step makes one tool call."""
+
+
+@dataclass(frozen=True)
+class FanOutPlan:
+    items: int
+    concurrency: int
+    serial: bool
+    """Whether an item that waits for approval keeps the next item from starting."""
+    collects_errors: bool
+    """Whether the other items go on when one fails."""
+
+
+@dataclass(frozen=True)
+class ChainPlan:
+    needs: list[list[int]]
+    """For each step, the indexes of the steps that it waits for."""
+    allowance: Allowance | None
+
+
+@dataclass(frozen=True)
+class DetachPlan:
+    """The step starts a chain as a separate run."""
+
+
+WorkPlan = AgentPlan | ToolPlan | FanOutPlan | ChainPlan | DetachPlan
+"""What the workflow needs to know to run a step, for each shape of step."""
+
+
 @dataclass
 class StepPlan:
-    """What a frame is to do, as its beginning found it."""
+    """The result of the activity `begin_step`. Build it with `of`, and read the fields of its shape through `work`."""
 
     shape: str
     name: str
     ended: str = ""
-    """The status of a frame that has nothing left to do."""
+    """The status of a step that has already ended, for instance because it was skipped or copied whole."""
     reused: bool = False
-    """Whether entries under it were copied from another run."""
+    """Whether any of the step's entries were copied from another run."""
     ask_until: float | None = None
-    """Set if it needs approval."""
+    """If the step needs approval, the time at which the request times out."""
     turn: int = 0
     turns: int = 0
     first_turn: int = 0
     rounds: int = 0
-    """How many answers its check may see."""
     needs: list[list[int]] = field(default_factory=list)
     allowance: Allowance | None = None
     items: int = 0
     concurrency: int = 0
     serial: bool = False
-    """Whether an item that waits keeps the next one from starting."""
     collect: bool = False
+
+    @staticmethod
+    def of(name: str, work: WorkPlan) -> "StepPlan":
+        match work:
+            case AgentPlan(start_turn, reused_turns, max_turns, rounds):
+                return StepPlan("agent", name, turn=start_turn, first_turn=reused_turns, turns=max_turns, rounds=rounds)
+            case ToolPlan():
+                return StepPlan("tool", name)
+            case FanOutPlan(items, concurrency, serial, collect):
+                return StepPlan("each", name, items=items, concurrency=concurrency, serial=serial, collect=collect)
+            case ChainPlan(needs, allowance):
+                return StepPlan("chain", name, needs=needs, allowance=allowance)
+            case DetachPlan():
+                return StepPlan("detach", name)
+        assert_never(work)
+
+    @property
+    def work(self) -> WorkPlan:
+        match self.shape:
+            case "agent":
+                return AgentPlan(self.turn, self.first_turn, self.turns, self.rounds)
+            case "tool":
+                return ToolPlan()
+            case "each":
+                return FanOutPlan(self.items, self.concurrency, self.serial, self.collect)
+            case "chain":
+                return ChainPlan(self.needs, self.allowance)
+            case "detach":
+                return DetachPlan()
+        raise KeyError(self.shape)
+
+
+class TurnKind(Enum):
+    """How a model call came out."""
+
+    POSTPONED = auto()
+    """The provider is in trouble, so the call is tried again after a delay."""
+    ANSWER = auto()
+    TOOL_CALLS = auto()
+    UNUSABLE = auto()
+    """The reply was faulty, so the model is told why and asked again."""
+    FAILURE = auto()
+    """The call failed in a way that ends the step."""
 
 
 @dataclass
 class Turn:
-    """What a model call came to: calls, an end, a wait, or else a reply that must be asked for again."""
+    """The result of the activity `call_model`. Read how the call came out through `kind`."""
 
     calls: int = 0
     last: bool = False
     answered: bool = False
     closed: bool = False
-    """Whether the step's end is written too, as it is for an answer with no check."""
+    """Whether the activity also wrote the step's end, which it does for an answer that needs no check."""
     wait: str = ""
-    """Why the call is put off, for `delay` seconds."""
+    """The reason why the call is postponed for `delay` seconds."""
     delay: float = 0
     spent: float = 0
     """Seconds that a failed attempt took."""
@@ -130,12 +223,51 @@ class Turn:
     """The tokens that count against a budget: an estimate, if the provider reports none."""
     cost: float = 0
     void: bool = False
-    """Whether a lesson spoilt the reply, so that it does not count as one of the step's turns."""
+    """Whether the reply copied values from a lesson. Such a reply does not count as one of the step's turns."""
+
+    @property
+    def kind(self) -> TurnKind:
+        if self.wait:
+            return TurnKind.POSTPONED
+        if self.answered:
+            return TurnKind.ANSWER
+        if self.calls:
+            return TurnKind.TOOL_CALLS
+        return TurnKind.FAILURE if self.last else TurnKind.UNUSABLE
+
+
+@dataclass(frozen=True)
+class CallFinished:
+    """The tool call has a result in the journal."""
+
+    digest: int
+    """A digest of the call and its result, by which the workflow notices an agent that is stuck."""
+    may_change: bool
+    """Whether the same call may give another result later, so that repeating it may be polling."""
+    acts: bool
+    """Whether the tool is not idempotent, so that each repeat may be one more side effect."""
+
+
+@dataclass(frozen=True)
+class NeedsApproval:
+    """The tool call cannot be made until a person has answered a request for approval."""
+
+    until: float
+    number: int
+    """How many requests for approval of the same call came before this one."""
+
+
+@dataclass(frozen=True)
+class NeedsChain:
+    """The tool is a chain, which the workflow must run before the call has a result."""
+
+
+CallOutcome = CallFinished | NeedsApproval | NeedsChain
 
 
 @dataclass
 class Loop:
-    """Where an agent is in its loop."""
+    """The state of an agent's loop: its turn, its limit on turns, and what shows that the agent is stuck."""
 
     turn: int
     limit: int
@@ -153,8 +285,15 @@ class Loop:
     """Whether any call of this turn is to a tool that is not idempotent."""
     tries: int = 0
     waited: float = 0
-    """How often, and for how many seconds, this turn's model call has been put off."""
+    """This turn's model call has been postponed `tries` times, for this many seconds in all."""
     rejections: int = 0
+    """How many answers the step's check has reviewed in this run."""
+
+    def add_result(self, call: CallFinished) -> None:
+        """Take a finished tool call into this turn's summary. Digests are summed, as calls end in any order."""
+        self.digest += call.digest
+        self.may_change |= call.may_change
+        self.acts |= call.acts
 
 
 @dataclass(eq=False)
@@ -168,17 +307,18 @@ class Frame:
     answer: Answer | None = None
     children: list["Frame"] = field(default_factory=list)
     started: int = 0
-    """How many children it has started, or in an agent how many in this turn."""
+    """How many children the frame has started. An agent counts only those of its current turn."""
     done: list[int] = field(default_factory=list)
     """The steps of a chain that have ended."""
     failing: bool = False
-    """A child has failed, so the others stop at their next turn."""
+    """Whether a child has failed. The other children then stop before their next call."""
 
     def __post_init__(self) -> None:
         self.path = Position(self.path)
 
     @property
     def is_asking(self) -> bool:
+        """Whether this frame's own request for approval is open and has no answer."""
         return self.wait is not None and self.wait.approval and not (self.answer or self.wait.over)
 
     @property
@@ -186,36 +326,44 @@ class Frame:
         """The name of the request for approval that the frame waits for."""
         return self.path.approval_request(self.wait.number if self.wait else 0)
 
-    def is_idle(self, *, queued: bool) -> bool:
-        """Whether all of it waits for people or, with `queued`, has been answered and not yet gone on."""
+    @property
+    def awaits_answer(self) -> bool:
+        """Whether all the work in this frame waits for people to answer requests for approval."""
         if self.children:
-            return all(child.is_idle(queued=queued) for child in self.children)
-        return self.wait is not None and self.wait.approval if queued else self.is_asking
+            return all(child.awaits_answer for child in self.children)
+        return self.is_asking
 
-    def and_all_below(self) -> Iterator["Frame"]:
+    @property
+    def is_held_for_approval(self) -> bool:
+        """Whether all the work in this frame waits for an answer, or has its answer and has not yet gone on."""
+        if self.children:
+            return all(child.is_held_for_approval for child in self.children)
+        return self.wait is not None and self.wait.approval
+
+    def self_and_descendants(self) -> Iterator["Frame"]:
         yield self
         for child in self.children:
-            yield from child.and_all_below()
+            yield from child.self_and_descendants()
 
 
 @dataclass
 class Sink:
-    """A projection of the journal, and how far behind it is."""
+    """A system that receives a copy of the run, such as the graph, and how far behind the journal it is."""
 
     name: str
     queue: str
-    """Where it is brought up to date if the run ends first."""
+    """The task queue of the SyncWorkflow that completes the sink's record if the run ends first."""
     live: bool = True
-    """Whether it is written to while the run goes on."""
+    """Whether the sink is written to while the run goes on."""
     awaited: bool = True
-    """Whether the run's result waits for it to be whole."""
+    """Whether the run's result waits until the sink has the whole run."""
     pending: list[str] | None = None
-    """The positions that it lacks. None stands for the whole run."""
+    """The positions that the sink lacks. None stands for the whole run."""
 
 
 @dataclass
 class RunState:
-    """All that crosses continue-as-new."""
+    """The state that a run keeps across continue-as-new."""
 
     run: RunRef
     root: Frame
@@ -226,6 +374,7 @@ class RunState:
     input_tokens: int = 0
     output_tokens: int = 0
     parked_by: str = ""
+    """The id of the Temporal run that handed this state over."""
 
 
 @dataclass
@@ -262,28 +411,44 @@ class CallModel:
 
 @dataclass
 class ToolCallResult:
-    """What a tool call came to: a result, or something that must happen before it is tried again."""
+    """The result of the activity `call_tool`. Build it with `of`, and read it through `outcome`."""
 
     digest: int = 0
-    """Of the call and its result, by which the workflow notices an agent that is stuck."""
     ask_until: float | None = None
     ask_number: int = 0
     chain: bool = False
     may_change: bool = False
-    """Whether the same call may give another result later, so that repeating it may be polling."""
     acts: bool = False
-    """Whether its tool is not idempotent, so that each repeat may be one more side effect."""
+
+    @staticmethod
+    def of(outcome: CallOutcome) -> "ToolCallResult":
+        match outcome:
+            case CallFinished(digest, may_change, acts):
+                return ToolCallResult(digest, may_change=may_change, acts=acts)
+            case NeedsApproval(until, number):
+                return ToolCallResult(ask_until=until, ask_number=number)
+            case NeedsChain():
+                return ToolCallResult(chain=True)
+        assert_never(outcome)
+
+    @property
+    def outcome(self) -> CallOutcome:
+        if self.ask_until:
+            return NeedsApproval(self.ask_until, self.ask_number)
+        return NeedsChain() if self.chain else CallFinished(self.digest, self.may_change, self.acts)
 
 
 @dataclass
 class ReviewResult:
+    """The result of the activity `judge`: whether the answer goes back, and whether the verdict was copied."""
+
     sent_back: bool = False
     reused: bool = False
 
 
 @dataclass
 class Decide:
-    """Without an answer, the time ran out or the request was withdrawn."""
+    """A decision on a request for approval. If it has no answer, the request timed out or was withdrawn."""
 
     run: RunRef
     position: PositionField
@@ -296,7 +461,7 @@ class Decide:
 
 @dataclass
 class EndStep:
-    """Unless it is cancelled or has a fault, the step ends as its entries say."""
+    """A request to end a step. Unless the step is cancelled or has a fault, its entries say how it ends."""
 
     run: RunRef
     frame: PositionField
@@ -325,7 +490,7 @@ class Sync:
 
 @dataclass
 class Retention:
-    """Seconds for which finished executions and failures are kept."""
+    """How many seconds finished executions and failures are kept."""
 
     executions: float
     failures: float
@@ -344,11 +509,11 @@ class Pruned:
 
 @dataclass
 class Pruning:
-    """A cleanup in progress. Each batch takes one and returns the next."""
+    """The progress of a cleanup. Each batch takes this payload and returns it updated."""
 
     retention: Retention
     now: float
     counts: Pruned = field(default_factory=Pruned)
     last_journal: str = ""
-    """Journals are erased in the order of their ids, and this one was the latest."""
+    """Journals are erased in the order of their ids, and this is the last id that was handled."""
     done: bool = False

@@ -1,4 +1,8 @@
-"""Deciding who may make a call, so that two workers never make it at once."""
+"""The attempt protocol, which keeps two workers from making the same call at once.
+
+Before it makes a call, a worker writes an `Attempt` at the call's next free attempt position, and only one worker can
+write there. Other workers wait until the call has a result, the attempt records an error, or its worker is gone.
+"""
 
 from __future__ import annotations
 
@@ -20,50 +24,56 @@ _GRACE = 5.0
 
 @dataclass
 class NextAttempt:
-    """No one is making the call. `number` is the attempt that comes next."""
+    """A free slot: the call has no result and no worker is making it. `number` is the next attempt's number."""
 
     number: int = 0
     errors: int = 0
+    """How many earlier attempts met a transient error."""
     interrupted: Attempt | None = None
-    """The last attempt that began and never reported back."""
+    """The latest attempt that began and recorded neither a result nor an error."""
 
 
 async def wait_for_result_or_slot(
-    run: RunJournal, position: Position, kind: type[R], me: str, *, repeatable: bool
+    run: RunJournal, position: Position, kind: type[R], owner: str, *, repeatable: bool
 ) -> R | NextAttempt:
-    """Wait for any attempt under way. Return the call's entry, or the opening for a new attempt.
+    """Wait until no attempt is under way. Return the call's entry if it has one, and otherwise the free slot.
 
-    The caller holds the position within its own process, so an attempt of `me` is over.
+    `owner` is the calling worker. A worker runs one task for each position, so any earlier attempt of its own is over.
     """
-    opening = NextAttempt()
+    slot = NextAttempt()
     while True:
-        attempt = await run.get(position.attempt(opening.number), Attempt)
+        attempt = await run.get(position.attempt(slot.number), Attempt)
         if attempt is None:
-            return await run.get(position, kind) or opening
+            return await run.get(position, kind) or slot
         if entry := await run.get(position, kind):
             return entry
-        if await run.get(position.attempt(opening.number).error, AttemptError):
-            opening.errors += 1
-        elif await _under_way(run, attempt, me, repeatable):
+        if await run.get(position.attempt(slot.number).error, AttemptError):
+            slot.errors += 1
+        elif await _is_under_way(run, attempt, owner, repeatable):
             await asyncio.sleep(_POLL)
             continue
         else:
-            opening.interrupted = attempt
-        opening.number += 1
+            slot.interrupted = attempt
+        slot.number += 1
 
 
-async def begin(run: RunJournal, position: Position, opening: NextAttempt, me: str, timeout: float) -> Attempt | None:
-    """Take an opening. Return None if another worker was first."""
-    attempt = Attempt(time=time.time(), owner=me, timeout=timeout)
-    return attempt if await run.claim(position.attempt(opening.number), attempt) else None
+async def begin(run: RunJournal, position: Position, slot: NextAttempt, owner: str, timeout: float) -> Attempt | None:
+    """Claim a free slot. Return None if another worker claimed it first."""
+    attempt = Attempt(time=time.time(), owner=owner, timeout=timeout)
+    return attempt if await run.claim(position.attempt(slot.number), attempt) else None
 
 
-async def fail(run: RunJournal, position: Position, opening: NextAttempt, failure: Failure) -> None:
-    await run.claim(position.attempt(opening.number).error, AttemptError(time=time.time(), failure=failure))
+async def fail(run: RunJournal, position: Position, slot: NextAttempt, failure: Failure) -> None:
+    """Record that the attempt in a slot met a transient error, which lets the next attempt begin."""
+    await run.claim(position.attempt(slot.number).error, AttemptError(time=time.time(), failure=failure))
 
 
-async def _under_way(run: RunJournal, attempt: Attempt, me: str, repeatable: bool) -> bool:
-    if attempt.owner == me or time.time() > attempt.time + attempt.timeout + _GRACE:
+async def _is_under_way(run: RunJournal, attempt: Attempt, owner: str, repeatable: bool) -> bool:
+    """Return whether another worker may still be making an attempt.
+
+    A silent worker may only be frozen. A call that is not safe to repeat is therefore left to it until the timeout.
+    """
+    if attempt.owner == owner or time.time() > attempt.time + attempt.timeout + _GRACE:
         return False
     liveness = await run.journal.store.liveness(attempt.owner)
     return liveness == "alive" or (liveness == "silent" and not repeatable)

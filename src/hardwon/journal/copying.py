@@ -1,11 +1,11 @@
-"""Starting a run from a copy of part of another's journal: a retry, a fork or a follow-up."""
+"""Copying part of one run's journal into a new run, which is how a retry, a fork or a follow-up starts."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from hardwon.core.chain import Step
 from hardwon.core.failures import FailureKind
@@ -16,105 +16,125 @@ from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import without_others_text
 
 
+class CopyRules(Protocol):
+    """What the copier needs to know about a shape of step. `activities/steps/shape.py` describes each member."""
+
+    has_turns: bool
+    is_single_call: bool
+
+    def has_work_to_keep(self, step: StepTree, usable_turns: int, has_children: bool) -> bool: ...
+
+
 @dataclass
 class Copier:
+    """Copies entries from the `origin` run, whose steps are in `tree`, to the `target` run.
+
+    A copied entry names the run that first wrote it in `reused_from`, and a copied step has no usage.
+    """
+
     origin: RunJournal
     target: RunJournal
     tree: RunTree
+    rules_of: Callable[[Step], CopyRules]
 
     def __post_init__(self) -> None:
-        self._below = self.tree.children()
+        self._children = self.tree.children()
         self._scopes = {step.frame: step.begin.scope for step in self.tree.steps}
 
-    async def good_work(self, steps: Collection[int], change: Callable[[Step], Step] = lambda step: step) -> None:
-        """Copy what some of the chain's steps finished. `change` applies to the frames that will go on."""
+    async def copy_steps(self, indexes: Collection[int], change: Callable[[Step], Step] = lambda step: step) -> None:
+        """Copy the usable work of some of the chain's steps. `change` edits each unfinished step that will go on."""
         for position in await self.origin.positions():
-            if position.kind is Kind.PRIOR and position.top_step.number in steps:
-                await self._prior(position)
-        for step in self._below.get(ROOT, ()):
-            if step.frame.top_step.number in steps:
-                await self._good_part(step, change)
+            if position.kind is Kind.PRIOR and position.top_step.number in indexes:
+                await self._copy_prior_turns(position)
+        for step in self._children.get(ROOT, ()):
+            if step.frame.top_step.number in indexes:
+                await self._copy_usable_part(step, change)
 
-    async def conversations(self) -> None:
-        """Hand each agent of the chain and its sub-chains the turns that it has had, with their tasks."""
+    async def copy_conversations(self) -> None:
+        """For a follow-up, copy the turns and tasks of each agent step in the chain and its sub-chains."""
         for step in self.tree.steps:
-            if step.begin.step.shape == "agent" and set(step.frame.kinds) == {Kind.STEP} and step.end:
+            if self.rules_of(step.begin.step).has_turns and set(step.frame.kinds) == {Kind.STEP} and step.end:
                 begin, turns = step.begin, step.end.turns
-                tasks = begin.asked_before | ({begin.asked_at: begin.task} if turns > begin.asked_at else {})
-                await self._calls(step, turns)
+                tasks = dict(begin.asked_before)
+                if turns > begin.asked_at:
+                    tasks[begin.asked_at] = begin.task
+                await self._copy_calls(step, turns)
                 await self._write(step.frame.prior, Prior(turns=turns, asked_at=turns, asked_before=tasks))
+        # An agent whose chain was skipped in the origin still has the turns of the messages before that.
         ended = {step.frame for step in self.tree.steps if step.end}
         for position in await self.origin.positions():
-            if position.kind is Kind.PRIOR and position.frame not in ended:  # its chain was skipped this time
-                await self._prior(position)
+            if position.kind is Kind.PRIOR and position.frame not in ended:
+                await self._copy_prior_turns(position)
 
-    async def first_turns(self, step: StepTree, turns: int) -> None:
-        """Copy a step's first turns, and leave it to begin afresh."""
-        await self._calls(step, turns)
-        for child in self._children(step, turns):
-            await self._whole(child)
+    async def copy_first_turns(self, step: StepTree, turns: int) -> None:
+        """Copy a step's first turns without its beginning, so that the step's prompts are rendered again."""
+        await self._copy_calls(step, turns)
+        for child in self._children_within(step, turns):
+            await self._copy_whole(child)
         prior = Prior(turns=turns, asked_at=step.begin.asked_at, asked_before=step.begin.asked_before)
         await self._write(step.frame.prior, prior)
 
-    async def beginning(self, step: StepTree) -> None:
+    async def copy_beginning(self, step: StepTree) -> None:
         await self._write(step.frame.begin, step.begin)
 
-    async def edit_result(self, position: Position, call: ToolCall, result: str) -> None:
+    async def copy_with_result(self, position: Position, call: ToolCall, result: str) -> None:
+        """Copy a tool call with another result in the place of its own result or error."""
         changes = {"failure": None, "lesson": None, "cure": "", "page": None, "structured": False, "edited": True}
-        await self._write(
-            position, call.model_copy(update=changes | {"output": await self.target.keep(result)}), "output"
-        )
+        edited = call.model_copy(update=changes | {"output": await self.target.keep(result)})
+        await self._write(position, edited, already_stored="output")
 
-    async def text(self, text: Text) -> Text:
+    async def copy_text(self, text: Text) -> Text:
+        """Return a text that the target run can read. A long text lies in a blob, which is copied."""
         return await self.target.keep(await self.origin.text(text)) if text.blob else text
 
-    async def _good_part(self, step: StepTree, change: Callable[[Step], Step]) -> None:
+    async def _copy_usable_part(self, step: StepTree, change: Callable[[Step], Step]) -> None:
+        """Copy a step that succeeded whole, and any other step up to its last usable reply, without its end."""
         if step.end and step.end.status in ("completed", "skipped"):
-            return await self._whole(step)
+            await self._copy_whole(step)
+            return
         replies = [call for call in step.calls.values() if isinstance(call, ModelCall)]
         turns = max((turn + 1 for turn, reply in enumerate(replies) if not reply.failure), default=0)
-        match step.begin.step.shape:
-            case "agent":
-                worth_keeping = turns > step.begin.asked_at
-            case "tool":  # however a call failed, it may have had its effect, and must keep its idempotency key
-                worth_keeping = bool(step.calls)
-            case "detach":  # its run may have been started, and must keep its workflow id
-                worth_keeping = step.begin.inputs is not None
-            case _:
-                worth_keeping = step.frame in self._below
-        if not worth_keeping:
-            return None
+        if not self.rules_of(step.begin.step).has_work_to_keep(step, turns, step.frame in self._children):
+            return
         begin = step.begin.model_copy(update={"first_turn": turns, "step": change(step.begin.step)})
         await self._write(step.frame.begin, begin)
-        if isinstance(given := step.notes.get(step.frame.decision), Decision) and not given.failure:
-            await self._write(step.frame.decision, given)
-        await self._calls(step, turns)
-        for child in self._children(step, turns):
-            await (self._whole(child) if self._was_used(child, step) else self._good_part(child, change))
-        return None
+        decision = step.notes.get(step.frame.decision)
+        if isinstance(decision, Decision) and not decision.failure:
+            await self._write(step.frame.decision, decision)
+        await self._copy_calls(step, turns)
+        for child in self._children_within(step, turns):
+            if _agent_has_seen(child, step):
+                await self._copy_whole(child)
+            else:
+                await self._copy_usable_part(child, change)
 
-    async def _whole(self, step: StepTree) -> None:
+    async def _copy_whole(self, step: StepTree) -> None:
         turns = step.end.turns if step.end else 0
         await self._write(step.frame.begin, step.begin.model_copy(update={"first_turn": turns}))
         for position, entry in (step.calls | step.notes).items():
             await self._write(position, entry)
-        for child in self._below.get(step.frame, ()):
-            await self._whole(child)
+        for child in self._children.get(step.frame, ()):
+            await self._copy_whole(child)
         if step.end:
             await self._write(step.frame.end, step.end)
 
-    async def _calls(self, step: StepTree, turns: int) -> None:
+    async def _copy_calls(self, step: StepTree, turns: int) -> None:
+        """Copy the calls and verdicts of a step's first turns, or a tool step's call unless that call failed."""
+        is_single_call = self.rules_of(step.begin.step).is_single_call
         for position, entry in (step.calls | step.notes).items():
+            if not (isinstance(entry, ModelCall | ToolCall) or _is_verdict_on_answer(entry)):
+                continue
+            is_reused_turn = position.turn < turns
             if isinstance(entry, ToolCall) and entry.failure and entry.failure.type == FailureKind.CANCELLED:
-                if step.begin.step.shape == "tool" or position.turn < turns:
-                    await self._as_is(position.attempt(0))  # it has no result, but it must not look unstarted
-            elif (isinstance(entry, ToolCall) and step.begin.step.shape == "tool" and not entry.failure) or (
-                (isinstance(entry, ModelCall | ToolCall) or _is_final(entry)) and position.turn < turns
-            ):
+                if is_reused_turn or is_single_call:
+                    # The call began and has no result. Its attempt is copied, so that it does not look unstarted.
+                    attempt = position.attempt(0)
+                    await self.target.claim(attempt, await self.origin.need(attempt, Record))
+            elif is_reused_turn or (is_single_call and isinstance(entry, ToolCall) and not entry.failure):
                 await self._write(position, entry)
 
-    async def _prior(self, position: Position) -> None:
-        """A step that had not begun, or had not got far, still has the turns that it was handed."""
+    async def _copy_prior_turns(self, position: Position) -> None:
+        """Copy the turns that a step took over from an earlier run. The step has those even if it never began."""
         frame, prior = position.frame, await self.origin.need(position, Prior)
         for turn in range(prior.turns):
             reply = await self.origin.need(frame.model_call(turn), ModelCall)
@@ -124,35 +144,39 @@ class Copier:
                     await self._write(other, entry)
         await self._write(position, prior)
 
-    def _children(self, step: StepTree, turns: int) -> list[StepTree]:
-        below = self._below.get(step.frame, [])
-        return [child for child in below if step.begin.step.shape != "agent" or child.frame.turn < turns]
+    def _children_within(self, step: StepTree, turns: int) -> list[StepTree]:
+        """Return the frames under a step. For an agent, return only those of its first turns."""
+        children = self._children.get(step.frame, [])
+        if self.rules_of(step.begin.step).has_turns:
+            return [child for child in children if child.frame.turn < turns]
+        return children
 
-    def _was_used(self, child: StepTree, parent: StepTree) -> bool:
-        """Whether an agent has been told how a chain that it called, or its review, came out."""
-        if child.frame.kind is Kind.CALLED_CHAIN:
-            return child.frame.calling_tool in parent.calls
-        return child.frame.kind is Kind.REVIEW and _is_final(parent.notes.get(parent.frame.verdict(child.frame.turn)))
-
-    async def _write(self, position: Position, entry: Record, *fresh: str) -> None:
+    async def _write(self, position: Position, entry: Record, already_stored: str = "") -> None:
+        """Write an entry and its long texts to the target. `already_stored` names a text that the target has."""
         start = self.tree.start
         entry = without_others_text(entry, start, self._scopes.get(position.frame, start.scope))
         changes: dict[str, Any] = {name: time.time() for name in ("time", "ended") if hasattr(entry, name)}
         for name, value in entry:
-            if isinstance(value, Text) and name not in fresh:
-                changes[name] = await self.text(value)
+            if isinstance(value, Text) and name != already_stored:
+                changes[name] = await self.copy_text(value)
             elif name == "asked_before":
-                changes[name] = {turn: await self.text(text) for turn, text in value.items()}
+                changes[name] = {turn: await self.copy_text(text) for turn, text in value.items()}
         if isinstance(entry, Work):
             changes["reused_from"] = entry.reused_from or self.origin.execution
         if isinstance(entry, StepEnd):
             changes["usage"] = Usage()
         await self.target.claim(position, entry.model_copy(update=changes))
 
-    async def _as_is(self, position: Position) -> None:
-        await self.target.claim(position, await self.origin.need(position, Record))
+
+def _agent_has_seen(child: StepTree, agent: StepTree) -> bool:
+    """Return whether an agent was told the outcome of a chain that it called, or of the review of its answer."""
+    if child.frame.kind is Kind.CALLED_CHAIN:
+        return child.frame.calling_tool in agent.calls
+    if child.frame.kind is Kind.REVIEW:
+        return _is_verdict_on_answer(agent.notes.get(agent.frame.verdict(child.frame.turn)))
+    return False
 
 
-def _is_final(entry: Record | None) -> bool:
-    """Whether this is a verdict on an answer, and not a reviewer's own failure."""
+def _is_verdict_on_answer(entry: Record | None) -> bool:
+    """Return whether an entry is a verdict that passes or rejects an answer, and not a reviewer's own failure."""
     return isinstance(entry, Verdict) and (entry.failure is None or entry.feedback is not None)

@@ -38,14 +38,17 @@ class Family:
         return sorted(await self._started.names())
 
     async def record_start(self, tool: str, branch: str | None = None) -> None:
-        """Note that a branch, by default this run's, starts a tool that is not idempotent."""
+        """Record that a branch, by default this run's branch, starts a tool that is not idempotent."""
         started = Started(tool=tool, branch=branch or self.lineage.branch)
         name = ids.digest(started.branch, tool)
         if await self._started.get(name, Started) is None:
             await self._started.claim(name, started)
 
     async def started_elsewhere(self, tool: str, known: Collection[str] | None = None) -> bool:
-        """Return whether another branch has started a tool. One that is no longer `known` may have been renamed."""
+        """Return whether another branch has started a tool.
+
+        If `known` names are given, the start of any tool outside them counts too, as that tool may have been renamed.
+        """
         for name in set(await self.starts()) - set(self.lineage.may_repeat):
             started = await self._started.need(name, Started)
             renamed = known is not None and started.tool not in known
@@ -54,9 +57,9 @@ class Family:
         return False
 
     async def claim_start(self, tool: str, known: Collection[str]) -> bool:
-        """Record a start, and return False if another branch has started the tool too.
+        """Record this branch's start of a tool, and return False if another branch has started the tool too.
 
-        Of two branches that claim at the same moment, at least one sees the other in the second look.
+        The check is made again after the write, so of two branches that claim at once, at least one sees the other.
         """
         if await self.started_elsewhere(tool, known):
             return False
@@ -74,14 +77,20 @@ class Family:
             await self._unknown.claim(_name_of(call, values, shape), UnknownCall(request=self.lineage.request))
 
     async def find_unknown(self, call: CallIdentity, tools: Mapping[str, ToolSpec]) -> UnknownCall | None:
-        """Return the call with an unknown outcome that this one repeats, by having every value that it was given."""
+        """Return the earlier call with an unknown outcome that this call repeats, if there is one.
+
+        A call repeats an earlier call if it has every value that the earlier call was given. An earlier call to a tool
+        that is no longer in `tools` is compared too, as the tool may have been renamed.
+        """
         for name in await self._shapes.names():
             shape = await self._shapes.need(name, CallShape)
             if shape.tool != call.tool and shape.tool in tools:
                 continue
             renamed = set(shape.parameters) - tools[call.tool].parameters.get("properties", {}).keys()
             if shape.tool == call.tool and renamed:
-                return UnknownCall()  # the two calls cannot be compared
+                return (
+                    UnknownCall()
+                )  # the tool has lost a parameter, so the calls cannot be compared and may be the same
             for values in call.all_values():
                 if found := await self._unknown.get(_name_of(call, values, shape), UnknownCall):
                     return found
@@ -102,7 +111,8 @@ class Family:
 async def prune_families(journal: Journal) -> None:
     """Delete the records of families whose runs are all erased."""
     folder = f"{journal.project}/families"
-    families = await journal.store.names(folder)  # before the runs, so that no family is newer than that listing
+    # Families are listed before runs. Otherwise a new family could seem to have no stored run.
+    families = await journal.store.names(folder)
     stored = set(await journal.executions()) if families else set()
     for family in set(families) - stored:
         if stored.isdisjoint(await journal.store.names(f"{folder}/{family}/members")):
@@ -110,4 +120,5 @@ async def prune_families(journal: Journal) -> None:
 
 
 def _name_of(call: CallIdentity, values: Mapping[str, str], shape: CallShape) -> str:
+    """Return the name under which the record holds an unknown call of this shape with these values."""
     return ids.digest(shape.tool, digest_of(values, shape.paths), call.context if shape.reads_context else "")

@@ -1,4 +1,4 @@
-"""The entries that end a step and a run. Totals are summed from the calls, so they always add up."""
+"""Writing the entries that end a step and a run. Their totals are summed from the calls, so they always add up."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ DAMAGED = JournalDamaged.__name__
 
 @dataclass(frozen=True)
 class StepOutcome:
+    """How a step ends. `StepEnd` describes each field."""
+
     status: Status
     output: Text | None = None
     structured: bool = False
@@ -39,6 +41,7 @@ class StepOutcome:
 
 
 async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> StepEnd:
+    """Write a step's end with its totals unless the journal has one, and return the end that the journal holds."""
     if ended := await run.get(frame.end, StepEnd):
         return ended
     replies: list[ModelCall] = []
@@ -57,7 +60,10 @@ async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> 
 
 
 async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failure | None = None) -> RunEnd:
-    """End a run as its steps did, unless it was cancelled or something outside them failed."""
+    """Write a run's end, after ending each step that is still open.
+
+    The run ends as its steps did, unless it was cancelled or `failure` names a failure outside its steps.
+    """
     if ended := await run.get(RUN_END, RunEnd):
         return ended
     unfinished: Status = "cancelled" if cancelled else "failed"
@@ -73,26 +79,29 @@ async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failur
         except JournalDamaged as error:
             damage = error
     steps = [ends.get(ROOT.step(index)) for index in range(len((await run.start()).chain.steps))]
-    whole = of_chain(steps)
-    if whole.status == "failed" and not (cancelled or failure or whole.failure):
+    outcome = chain_outcome(steps)
+    if outcome.status == "failed" and not (cancelled or failure or outcome.failure):
         damage = damage or JournalDamaged.of(run.execution, "it lacks the record of a step that had ended")
     if damage:
-        whole = StepOutcome("failed", failure=Failure(type=DAMAGED, message=str(damage), teaches=False))
-    completed = whole.status == "completed" and not cancelled
+        outcome = StepOutcome("failed", failure=Failure(type=DAMAGED, message=str(damage), teaches=False))
+    completed = outcome.status == "completed" and not cancelled
     end = RunEnd(
         time=time.time(),
         status="completed" if completed else unfinished,
-        answer=whole.output if completed else None,
-        structured=whole.structured and completed,
-        failure=None if completed or cancelled else whole.failure or failure,
+        answer=outcome.output if completed else None,
+        structured=outcome.structured and completed,
+        failure=None if completed or cancelled else outcome.failure or failure,
         usage=Usage.sum(step.usage for step in ends.values()),
         steps=len(frames),
     )
     return await run.put(RUN_END, end)
 
 
-def of_chain(steps: Sequence[StepEnd | None]) -> StepOutcome:
-    """A chain fails as its first step to fail did. Its output is that of the last step that was not skipped."""
+def chain_outcome(steps: Sequence[StepEnd | None]) -> StepOutcome:
+    """Return a chain's outcome from the ends of its steps, where None is a step that never ended.
+
+    A chain fails with the earliest failure of its steps. Its output is that of the last step that was not skipped.
+    """
     if any(step is None or step.status in ("failed", "cancelled") for step in steps):
         return StepOutcome("failed", failure=first_failure(steps), inherited=True)
     last = next((step for step in reversed(steps) if step and step.output), None)
@@ -100,12 +109,13 @@ def of_chain(steps: Sequence[StepEnd | None]) -> StepOutcome:
 
 
 def first_failure(ends: Sequence[StepEnd | None]) -> Failure | None:
+    """Return the failure of the step that failed earliest."""
     failed = [end for end in ends if end and end.failure]
     return min(failed, key=lambda end: end.time).failure if failed else None
 
 
 async def _is_part_of_completed(run: RunJournal, frame: Position) -> bool:
-    """Whether a frame is an item or a step of one that completed, and so has ended before."""
+    """Return whether a frame is an item or a step of a completed frame, and so must already have an end."""
     parent = frame.parent_frame
     end = await run.get(parent.end, StepEnd) if parent and frame.kind in (Kind.ITEM, Kind.STEP) else None
     return end is not None and end.status == "completed"

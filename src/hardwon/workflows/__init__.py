@@ -1,1 +1,1 @@
-"""Deterministic Temporal workflows. They hold positions in the journal, never text."""
+"""The Temporal workflows. They are deterministic, and hold positions in the journal instead of text."""

@@ -1,4 +1,4 @@
-"""How workflows call activities."""
+"""The timeouts and retry policy with which workflows start activities, and how workflows wait."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ from hardwon.core.payloads import Fault
 T = TypeVar("T")
 
 UNDECODABLE = (RuntimeError, TypeError, ValueError, KeyError)
-"""What input that cannot be decoded raises. Unless these fail a workflow, it would run for ever."""
+"""The errors that undecodable input raises. Unless they fail the workflow, Temporal retries its task for ever."""
 
-# A crash or a pause spends an attempt, so attempts are not counted here. Each activity bounds its own work.
+# Attempts are unlimited here, since a crash or a pause uses one up. Each activity limits its own retries.
 _RETRY = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), backoff_coefficient=1.5, maximum_interval=timedelta(seconds=3)
 )
 
 
 def start(name: str, argument: Any, result: type[T], *, summary: str | None = None) -> workflow.ActivityHandle[T]:
-    """Heartbeats, not the long timeout, tell a dead worker from a slow call."""
+    """Start an activity. Its timeout is long, because missed heartbeats are what reveal a dead worker."""
     return workflow.start_activity(
         name,
         argument,
@@ -41,6 +41,7 @@ def start(name: str, argument: Any, result: type[T], *, summary: str | None = No
 
 
 def fault_of(error: ActivityError) -> Fault:
+    """Return the fault that ends a run whose activity failed for good."""
     cause = error.cause
     if isinstance(cause, ApplicationError):
         return Fault(cause.type or FailureKind.ACTIVITY_ERROR, cause.message, teaches=False)
@@ -48,9 +49,10 @@ def fault_of(error: ActivityError) -> Fault:
 
 
 async def wait(condition: Callable[[], bool], timeout: float | None = None) -> bool:
-    """Wait for a condition, and return False if the time ran out.
+    """Wait for a condition, and return False if the timeout passed first.
 
-    The SDK may wake it early with the run's cancellation, which only the run itself acts on.
+    The SDK may end the wait early when the workflow is cancelled. That is ignored here, because ChainWorkflow alone
+    handles cancellation, so a caller must check its condition again.
     """
     try:
         with suppress(asyncio.CancelledError):

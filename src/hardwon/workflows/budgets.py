@@ -1,4 +1,4 @@
-"""Keeping a run, and each chain within it, to its budget."""
+"""Keeping a run, and each chain within it, to its budget of tokens, cost and time."""
 
 from __future__ import annotations
 
@@ -13,43 +13,52 @@ from hardwon.workflows.run_context import RunContext
 from hardwon.workflows.scheduler import FrameContext
 
 
-def charge(node: FrameContext, turn: Turn) -> None:
-    run = node.walk.state
-    run.input_tokens += turn.input_tokens
-    run.output_tokens += turn.output_tokens
-    for _, allowance in _allowances(node):
+def charge(context: FrameContext, turn: Turn) -> None:
+    """Add a model call's usage to the run's totals, and to the budget of every chain around the agent."""
+    state = context.run.state
+    state.input_tokens += turn.input_tokens
+    state.output_tokens += turn.output_tokens
+    for _, allowance in _allowances(context):
         allowance.spent_tokens += turn.charged
         allowance.spent_cost += turn.cost
 
 
-def exceeded(node: FrameContext) -> Fault | None:
-    """Return the fault with which a step of a sub-chain ends. The run's own budget stops the whole run."""
-    for owner, allowance in reversed(list(_allowances(node))):
+def check(context: FrameContext) -> Fault | None:
+    """Check the budgets around an agent before its next model call, the outermost first.
+
+    If a sub-chain's budget is used up, return the fault that ends the agent's step. If the run's own budget is used up,
+    fail the whole run and return None.
+    """
+    for owner, allowance in reversed(list(_allowances(context))):
         if what := _used_up(allowance):
             if owner.parent:
                 return _fault(f"The chain of step {owner.plan.name}", what)
-            node.walk.fail(_fault("The run", what))
+            context.run.fail(_fault("The run", what))
             break
     return None
 
 
-async def keep_time(walk: RunContext) -> None:
-    """When the run's time is up, stop whatever it is doing or waiting for."""
-    allowance = walk.state.root.plan and walk.state.root.plan.allowance
+async def enforce_deadline(run: RunContext) -> None:
+    """Sleep until the run's time budget is used up, and then fail the run and interrupt its calls and waits."""
+    allowance = run.state.root.plan and run.state.root.plan.allowance
     if allowance and allowance.until:
-        while not walk.cancelled and (left := allowance.until - workflow.time()) > 0:
-            if not await activity_options.wait(lambda: walk.cancelled, left):
+        while not run.cancelled:
+            seconds_left = allowance.until - workflow.time()
+            if seconds_left <= 0 or not await activity_options.wait(lambda: run.cancelled, seconds_left):
                 break
-        if not walk.cancelled:
-            walk.fail(_fault("The run", ITS_TIME))
-            walk.interrupt()
+        if not run.cancelled:
+            run.fail(_fault("The run", ITS_TIME))
+            run.interrupt()
 
 
-def _allowances(node: FrameContext) -> Iterator[tuple[FrameContext, Allowance]]:
-    return ((above, plan.allowance) for above in node.lineage() if (plan := above.frame.plan) and plan.allowance)
+def _allowances(context: FrameContext) -> Iterator[tuple[FrameContext, Allowance]]:
+    for owner in context.self_and_ancestors():
+        if owner.frame.plan and owner.frame.plan.allowance:
+            yield owner, owner.frame.plan.allowance
 
 
 def _used_up(allowance: Allowance) -> str | None:
+    """Describe the part of a budget that is used up, or return None if no part is."""
     if allowance.tokens and allowance.spent_tokens >= allowance.tokens:
         return f"{allowance.spent_tokens:,} of its {allowance.tokens:,} tokens"
     if allowance.cost and allowance.spent_cost >= allowance.cost:

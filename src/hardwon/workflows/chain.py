@@ -1,4 +1,4 @@
-"""ChainWorkflow: a scheduler over the frames of one run."""
+"""ChainWorkflow: the Temporal workflow of one run, with its signals and its `progress` query."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault, RunState
-from hardwon.workflows import activity_options, approvals, budgets
+from hardwon.workflows import activity_options, approvals, budgets, continue_as_new
 from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
 from hardwon.workflows.scheduler import FrameContext
-from hardwon.workflows.steps import run_chain, run_step
+from hardwon.workflows.steps import run_root
 
 
 @workflow.defn(name=payloads.CHAIN_WORKFLOW, failure_exception_types=activity_options.UNDECODABLE)
@@ -26,28 +26,27 @@ class ChainWorkflow:
     @workflow.init
     def __init__(self, input: Any = None, carried: RunState | None = None) -> None:
         self._execution = ""
-        # Signals can come before `run` does.
-        self._walk = RunContext(carried) if carried else None
+        # The context is built here, because Temporal can deliver a signal before it calls `run`.
+        self._context = RunContext(carried) if carried else None
         self._cancelled = False
         self._status = "running"
 
     @workflow.run
     async def run(self, input: Any = None, carried: RunState | None = None) -> dict[str, Any]:
-        if carried and carried.parked_by != workflow.info().continued_run_id:
-            message = 'ChainWorkflow takes one input. Give it an object such as {"request": "What is 17*23?"}.'
-            raise ApplicationError(message, type=FailureKind.BAD_INPUT, non_retryable=True)
+        if carried:
+            continue_as_new.check_carried_state(carried)
         self._execution = carried.run.execution if carried else _execution_id()
         try:
-            result = await self._through_cancellation(self._run(input))
+            result = await self._shield_from_cancellation(self._run_chain(input))
         except ActivityError as error:
             if self._cancelled:
                 raise asyncio.CancelledError from None
             fault = activity_options.fault_of(error)
             raise ApplicationError(
-                fault.message, self._unrecorded(fault), type=fault.type, non_retryable=True
+                fault.message, self._unrecorded_result(fault), type=fault.type, non_retryable=True
             ) from None
         if isinstance(result, RunState):
-            workflow.continue_as_new(args=[None, result])
+            continue_as_new.hand_over(result)
         self._status = result["status"]
         if self._status == "cancelled" and self._cancelled:
             raise asyncio.CancelledError
@@ -58,14 +57,15 @@ class ChainWorkflow:
 
     @workflow.query
     def progress(self) -> dict[str, Any]:
-        walk = self._walk
-        frames = [frame for frame in walk.frames.values() if frame.path and frame.plan] if walk else []
+        """Return the run's status, its steps under way, its token counts, and what it waits for."""
+        run = self._context
+        frames = [frame for frame in run.frames.values() if frame.path and frame.plan] if run else []
         steps = [
             {"name": frame.plan.name, "position": frame.path, "turn": frame.loop and frame.loop.turn}
             for frame in frames
             if frame.plan and self._status == "running"
         ]
-        tokens = (walk.state.input_tokens, walk.state.output_tokens) if walk else (0, 0)
+        tokens = (run.state.input_tokens, run.state.output_tokens) if run else (0, 0)
         return {
             "id": self._execution,
             "status": self._status,
@@ -73,61 +73,60 @@ class ChainWorkflow:
             "turn": steps[0]["turn"] if steps else None,
             "steps": steps,
             "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)},
-            "waiting": walk.waiting() if walk else [],
-            "approvals": [frame.request for frame in walk.asking()] if walk and not walk.halted else [],
+            "waiting": run.waiting() if run else [],
+            "approvals": [frame.request for frame in run.asking()] if run and not run.halted else [],
         }
 
     @workflow.signal
     def approve(self, answer: Any = None) -> None:
-        approvals.handle_signal(self._walk, True, answer)
+        approvals.handle_signal(self._context, True, answer)
 
     @workflow.signal
     def reject(self, answer: Any = None) -> None:
-        approvals.handle_signal(self._walk, False, answer)
+        approvals.handle_signal(self._context, False, answer)
 
-    async def _run(self, input: Any) -> dict[str, Any] | RunState:
-        """Return the result, or the state with which to continue as new."""
-        if self._walk is None:
+    async def _run_chain(self, input: Any) -> dict[str, Any] | RunState:
+        """Run the chain. Return the run's result, or the state with which to continue as new."""
+        if self._context is None:
             upsert_memo(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
             request = payloads.StartRun(input, self._execution, started, _caller(), _from_memo("digest"))
             begun = await activity_options.start(payloads.START_RUN, request, RunState)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
-            self._walk = RunContext(begun)
-        walk = self._walk
-        walk.cancelled = self._cancelled
-        walk.start_syncing()
-        self._clock = asyncio.create_task(budgets.keep_time(walk))
-        finished = await run_chain(FrameContext(walk, walk.state.root, None, run_step)) is not None
-        if not finished and not walk.halted:
-            await asyncio.gather(*(projector.stop() for projector in walk.projectors))
-            if not walk.halted:
-                walk.state.parked_by = workflow.info().run_id
-                return walk.state
+            self._context = RunContext(begun)
+        run = self._context
+        run.cancelled = self._cancelled
+        run.start_syncing()
+        self._deadline_task = asyncio.create_task(budgets.enforce_deadline(run))
+        finished = await run_root(FrameContext(run, run.state.root))
+        if not finished and not run.halted:
+            await continue_as_new.prepare(run.projectors)
+            if not run.halted:
+                return run.state
 
-        walk.publish()
-        cancelled = walk.cancelled and not finished
-        ending = payloads.EndRun(walk.state.run, cancelled, None if cancelled or finished else walk.fault)
+        run.publish_waits()
+        cancelled = run.cancelled and not finished
+        ending = payloads.EndRun(run.state.run, cancelled, None if cancelled or finished else run.fault)
         result: dict[str, Any] = await activity_options.start(payloads.END_RUN, ending, dict)
         if not finished:
-            walk.wrote(None)
-        await asyncio.gather(*(projector.finish() for projector in walk.projectors))
+            run.notify_sinks(None)
+        await asyncio.gather(*(projector.finish() for projector in run.projectors))
         return result
 
-    async def _through_cancellation(self, work: Coroutine[Any, Any, Any]) -> dict[str, Any] | RunState:
-        """A cancellation stops the calls under way, but not the writing of the record."""
+    async def _shield_from_cancellation(self, work: Coroutine[Any, Any, Any]) -> dict[str, Any] | RunState:
+        """Await the work. A cancellation interrupts the calls in flight, but the run's end is still recorded."""
         task: asyncio.Task[dict[str, Any] | RunState] = asyncio.create_task(work)
         while not task.done():
             try:
                 await workflow.wait_condition(task.done)
             except asyncio.CancelledError:
                 self._cancelled = True
-                if self._walk:
-                    self._walk.cancel()
+                if self._context:
+                    self._context.cancel()
         return task.result()
 
-    def _unrecorded(self, fault: Fault) -> dict[str, Any]:
-        """The result of a run that has no record: its input was bad, or its journal is gone."""
+    def _unrecorded_result(self, fault: Fault) -> dict[str, Any]:
+        """Return the result of a run that has no record, because its input was bad or its journal is gone."""
         self._status = "failed"
         return {
             "id": self._execution,
@@ -141,7 +140,10 @@ class ChainWorkflow:
 
 
 def _execution_id() -> str:
-    """Our client chooses the id, so that it knows it at once. For any other client it is made here."""
+    """Return the execution id that hardwon's client put in the memo, or make one if another client started the run.
+
+    hardwon's client chooses the id so that it knows the id without waiting for a worker.
+    """
     info = workflow.info()
     chosen = None if info.continued_run_id else _from_memo("execution")
     if chosen and ids.is_execution_id(chosen):
@@ -155,7 +157,7 @@ def _from_memo(name: str) -> str | None:
 
 
 def _caller() -> str | None:
-    """Return the trace context that our client put in the memo, or Temporal's tracing interceptor in a header."""
+    """Return the caller's trace context: from the memo, or from the header of Temporal's tracing interceptor."""
     found = _from_memo("traceparent")
     if header := workflow.info().headers.get("_tracer-data"):
         with suppress(Exception):

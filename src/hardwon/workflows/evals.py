@@ -1,4 +1,4 @@
-"""EvalWorkflow: runs the trials of an eval in order, a few at a time. It knows them only by their numbers."""
+"""EvalWorkflow: runs the trials of an eval in order, a few at a time. It holds only the trials' numbers."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class EvalWorkflow:
             for trial in [trial for trial, handle in running.items() if handle.done()]:
                 await running.pop(trial)
             if upcoming < cursor.trials and workflow.info().get_current_history_length() >= cursor.history_events:
-                # This only stops waiting for the trials under way. The next history joins them, so a slow one
-                # does not hold up the rest.
+                # Cancelling only stops the waiting, and the trials go on. The next history waits for them again,
+                # so a slow trial does not delay continue-as-new.
                 for handle in running.values():
                     handle.cancel()
                 await asyncio.gather(*running.values(), return_exceptions=True)

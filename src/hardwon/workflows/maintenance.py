@@ -10,6 +10,8 @@ from hardwon.workflows import activity_options
 
 @workflow.defn(name=payloads.CLEANUP_WORKFLOW, failure_exception_types=activity_options.UNDECODABLE)
 class CleanupWorkflow:
+    """Deletes the runs and failures that are past their retention, one batch for each activity."""
+
     @workflow.run
     async def run(self, retention: payloads.Retention, carried: payloads.Pruning | None) -> payloads.Pruned:
         progress = carried or payloads.Pruning(retention, workflow.time())
@@ -24,4 +26,4 @@ class CleanupWorkflow:
 class PingWorkflow:
     @workflow.run
     async def run(self) -> None:
-        """Temporal's list of pollers would not do: a worker stays on it for minutes after it dies."""
+        """Return at once. Temporal's list of pollers cannot replace this, as it lists a dead worker for minutes."""

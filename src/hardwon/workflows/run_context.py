@@ -1,4 +1,4 @@
-"""What the frames of one run share: its state, its calls under way, and the reasons to stop."""
+"""RunContext: the state that all frames of one run share, with the run's activities in flight."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunState
+from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunRef, RunState
 from hardwon.core.position import Position
-from hardwon.workflows import activity_options
+from hardwon.workflows import activity_options, continue_as_new
 from hardwon.workflows.sync import Projector
 
 T = TypeVar("T")
@@ -17,55 +17,60 @@ T = TypeVar("T")
 _REASONS_IN_MEMO = 20
 
 
-class Stopped(Exception):
-    """A call ended in the same instant as the run was stopped."""
+class CallInterrupted(Exception):
+    """An activity ended at the same moment as the run was stopped, so its result is not used."""
 
 
 class RunContext:
+    """One run inside its workflow. `state` survives continue-as-new, and the other fields are built again."""
+
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.cancelled = False
         self.fault: Fault | None = None
-        self.moved = False
+        self.made_progress = False
         """Whether anything has happened since the last continue-as-new."""
-        self.frames = {frame.path: frame for frame in state.root.and_all_below()}
+        self.frames = {frame.path: frame for frame in state.root.self_and_descendants()}
         self.projectors: list[Projector] = []
         self._calls: list[workflow.ActivityHandle[Any]] = []
         self._beginnings: list[workflow.ActivityHandle[Any]] = []
         self._published: list[str] | None = None
 
     @property
+    def ref(self) -> RunRef:
+        return self.state.run
+
+    @property
     def halted(self) -> bool:
+        """Whether the run was cancelled or has failed, so that it starts no more work."""
         return self.cancelled or self.fault is not None
 
     @property
     def should_stop(self) -> bool:
-        """Whether frames should stop at their next turn: for good, or to continue as new."""
-        info = workflow.info()
-        full = info.get_current_history_length() > self.state.history_events or info.is_continue_as_new_suggested()
-        return self.halted or (full and self.moved)
+        """Whether frames should stop before their next call, because the run has halted or will continue as new."""
+        return self.halted or continue_as_new.is_due(self.state, made_progress=self.made_progress)
 
     def start_syncing(self) -> None:
         self.projectors = [Projector(self.state.run, sink) for sink in self.state.sinks]
 
     async def call(self, name: str, argument: Any, result: type[T], position: Position) -> T:
-        """Make a call that an interruption stops."""
+        """Run an activity that `interrupt` may cancel. The position labels the activity in Temporal's UI."""
         handle = activity_options.start(name, argument, result, summary=position)
         under_way = self._beginnings if name == BEGIN_STEP else self._calls
         under_way.append(handle)
         try:
             return await handle
         except asyncio.CancelledError:
-            raise Stopped from None
+            raise CallInterrupted from None
         finally:
             under_way.remove(handle)
-            self.moved = True
+            self.made_progress = True
 
     async def record(self, name: str, argument: Any, result: type[T], position: Position) -> T:
-        """Write an entry, which an interruption waits for."""
+        """Run an activity that writes the entry at a position, and notify the sinks. `interrupt` lets it finish."""
         written = await activity_options.start(name, argument, result, summary=position)
-        self.moved = True
-        self.wrote(position)
+        self.made_progress = True
+        self.notify_sinks(position)
         return written
 
     def cancel(self) -> None:
@@ -73,30 +78,35 @@ class RunContext:
         self.interrupt()
 
     def fail(self, fault: Fault) -> None:
-        """Start nothing new. Calls under way are paid for, so they may finish."""
+        """Halt the run with its first fault. Calls in flight are already paid for, so they may finish."""
         self.fault = self.fault or fault
 
     def interrupt(self) -> None:
+        """Cancel the activities that were started with `call`."""
         for handle in self._calls:
             handle.cancel()
-        if self._beginnings and workflow.patched("interrupt-beginnings"):  # their templates may be slow
+        # Beginning a step renders its templates, which may be slow.
+        if self._beginnings and workflow.patched("interrupt-beginnings"):
             for handle in self._beginnings:
                 handle.cancel()
 
-    def wrote(self, position: Position | None) -> None:
-        """Tell the sinks of a new entry, or with None of entries that no frame knows, such as copied ones."""
+    def notify_sinks(self, position: Position | None) -> None:
+        """Tell the sinks that an entry was written. None stands for many entries, such as those of a copied step."""
         for projector in self.projectors:
             projector.note(position)
 
     def asking(self) -> list[Frame]:
+        """Return the frames whose requests for approval have no answer yet."""
         return [frame for frame in self.frames.values() if frame.is_asking]
 
     def waiting(self) -> list[str]:
+        """Return the reason for each wait, such as an approval or a provider's outage."""
         return [] if self.halted else [frame.wait.reason for frame in self.frames.values() if frame.wait]
 
-    def publish(self) -> None:
-        """Put what the run waits for in its memo, which can be read with no worker running."""
-        if (reasons := list(dict.fromkeys(self.waiting()))[:_REASONS_IN_MEMO]) != self._published:
+    def publish_waits(self) -> None:
+        """Put the reasons for the run's waits in its memo, which clients can read with no worker running."""
+        reasons = list(dict.fromkeys(self.waiting()))[:_REASONS_IN_MEMO]
+        if reasons != self._published:
             upsert_memo(waiting=reasons)
             self._published = reasons
 

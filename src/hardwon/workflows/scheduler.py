@@ -1,7 +1,10 @@
-"""A frame in its place in the tree, and the scheduling of its children.
+"""The scheduler: it runs the children of a frame concurrently, within the run's limits.
 
-Everything that runs a frame can be entered again from the frame alone. It returns None when the frame has parked,
-and after continue-as-new it is simply called once more.
+A frame is a unit of work in progress: a chain, a step, an item, a review or a tool call. All of a frame's progress is
+kept in its `Frame` payload. So a function that runs a frame can return SUSPENDED before any call, and is simply called
+again after continue-as-new.
+
+The scheduler does not know what a child does. The caller of `run_children` passes the function that runs one.
 """
 
 from __future__ import annotations
@@ -9,35 +12,47 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
 from hardwon import limits
-from hardwon.core.payloads import Fault, Frame, RunRef, StepPlan
+from hardwon.core.payloads import Fault, Frame, StepPlan
 from hardwon.core.position import Position
 from hardwon.workflows import activity_options
-from hardwon.workflows.run_context import RunContext, Stopped
+from hardwon.workflows.run_context import CallInterrupted, RunContext
+
+
+class FrameResult(Enum):
+    """How running a frame came out."""
+
+    SUCCEEDED = auto()
+    """The frame completed or was skipped."""
+    FAILED = auto()
+    """The frame failed, or was cancelled because another frame failed."""
+    SUSPENDED = auto()
+    """The frame has not ended. It stopped because the run is ending early or is about to continue as new."""
 
 
 @dataclass
 class Ending:
-    """A frame's work is over. Without a fault, its entries say how it went."""
+    """The work of a step is over. Without a fault, the step's journal entries say whether it succeeded."""
 
     fault: Fault | None = None
 
 
+FrameRunner = Callable[["FrameContext"], Awaitable[FrameResult]]
+"""A function that runs one frame: `steps.run_step` for a step, or the one in `tool_calls` for a tool call."""
+
+
 @dataclass
 class FrameContext:
-    walk: RunContext
-    frame: Frame
-    parent: FrameContext | None
-    run_step: Callable[[FrameContext], Awaitable[bool | None]]
-    """Runs any step, which is how an agent reaches its reviewer and the chains that it calls."""
+    """A frame, with the run that it belongs to and the frame above it."""
 
-    @property
-    def run(self) -> RunRef:
-        return self.walk.state.run
+    run: RunContext
+    frame: Frame
+    parent: FrameContext | None = None
 
     @property
     def plan(self) -> StepPlan:
@@ -46,73 +61,85 @@ class FrameContext:
 
     @property
     def abandoned(self) -> bool:
-        """Whether a failure elsewhere has made this frame's work useless."""
+        """Whether another frame's failure has made this frame's work useless."""
         return self.parent is not None and (self.parent.frame.failing or self.parent.abandoned)
 
     @property
     def should_stop(self) -> bool:
-        return self.abandoned or self.walk.should_stop
+        """Whether this frame should stop before its next call."""
+        return self.abandoned or self.run.should_stop
 
-    def lineage(self) -> Iterator[FrameContext]:
-        """Yield this node and those above it."""
-        node: FrameContext | None = self
-        while node:
-            yield node
-            node = node.parent
+    def self_and_ancestors(self) -> Iterator[FrameContext]:
+        """Yield this frame's context, and then each one above it."""
+        context: FrameContext | None = self
+        while context:
+            yield context
+            context = context.parent
+
+    def add_child(self, path: Position) -> Frame:
+        child = self.run.frames[path] = Frame(path)
+        self.frame.children.append(child)
+        return child
 
     async def run_children(
         self,
-        upcoming: Callable[[], Position | None],
-        run: Callable[[FrameContext], Awaitable[bool | None]],
-        ended: Callable[[Frame, bool], None] = lambda child, completed: None,
+        next_child: Callable[[], Position | None],
+        run_child: FrameRunner,
+        on_end: Callable[[Frame, FrameResult], None] = lambda child, result: None,
     ) -> bool:
-        """Start each child that `upcoming` names. Return whether all have ended, and none was kept from starting."""
-        frame, walk, running = self.frame, self.walk, 0
+        """Run the frame's suspended children and each new one that `next_child` names, until none is running.
 
-        async def attend(child: Frame) -> None:
+        `next_child` returns None while no further child is ready. `on_end` is called for each child that ends.
+        Return True if no work is left: no child is suspended, and none is ready unless a child has failed.
+        """
+        frame, running = self.frame, 0
+
+        async def run_and_remove(child: Frame) -> None:
             nonlocal running
             try:
-                if (completed := await run(FrameContext(walk, child, self, self.run_step))) is not None:
+                result = await run_child(FrameContext(self.run, child, self))
+                if result is not FrameResult.SUSPENDED:
                     frame.children.remove(child)
-                    del walk.frames[child.path]
-                    ended(child, completed)
+                    del self.run.frames[child.path]
+                    on_end(child, result)
             except ActivityError as error:
-                walk.fail(activity_options.fault_of(error))
-            except Stopped:
+                self.run.fail(activity_options.fault_of(error))
+            except CallInterrupted:
                 pass
             finally:
                 running -= 1
 
-        def startable() -> Position | None:
-            # A frame may always have one child, or a full run could not go on at all.
-            crowded = frame.children and len(walk.frames) >= limits.FRAMES
-            crowded = crowded or len(frame.children) >= limits.CONCURRENCY
-            return None if crowded or frame.failing or self.should_stop else upcoming()
+        def startable_child() -> Position | None:
+            return next_child() if self._may_start_child() else None
 
-        def has_news() -> bool:
-            return not running or startable() is not None
-
-        tasks = {child.path: asyncio.create_task(attend(child)) for child in frame.children}
+        tasks = {child.path: asyncio.create_task(run_and_remove(child)) for child in frame.children}
         running = len(tasks)
         while True:
-            while path := startable():
-                frame.children.append(child := Frame(path))
-                walk.frames[path] = child
-                frame.started, running = frame.started + 1, running + 1
-                tasks[path] = asyncio.create_task(attend(child))
+            while path := startable_child():
+                frame.started += 1
+                running += 1
+                tasks[path] = asyncio.create_task(run_and_remove(self.add_child(path)))
             if not running:
-                return not frame.children and (frame.failing or upcoming() is None)
-            await activity_options.wait(has_news)
+                return not frame.children and (frame.failing or next_child() is None)
+            await activity_options.wait(lambda: not running or startable_child() is not None)  # noqa: B023
             for path in [path for path, task in tasks.items() if task.done()]:
                 tasks.pop(path).result()
 
     async def wait_for_deadline(self) -> None:
-        """Sleep until the frame's wait is over or answered, or it should stop."""
+        """Sleep until the frame's wait times out, its request for approval is answered, or the frame should stop."""
         frame = self.frame
 
         def is_cut_short() -> bool:
             return bool(frame.wait and frame.wait.approval and frame.answer) or self.should_stop
 
-        while frame.wait and not is_cut_short() and (left := frame.wait.until - workflow.time()) > 0:
-            if not await activity_options.wait(is_cut_short, left):
+        while frame.wait and not is_cut_short():
+            seconds_left = frame.wait.until - workflow.time()
+            if seconds_left <= 0 or not await activity_options.wait(is_cut_short, seconds_left):
                 return
+
+    def _may_start_child(self) -> bool:
+        children = self.frame.children
+        # A frame may always have one child. Otherwise a run at its limit of frames could never go on.
+        if children and len(self.run.frames) >= limits.FRAMES:
+            return False
+        return len(children) < limits.CONCURRENCY and not self.frame.failing and not self.should_stop

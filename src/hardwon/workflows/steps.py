@@ -1,88 +1,126 @@
-"""Running a step of any shape, from its beginning to its end."""
+"""The workflow's side of a step: begin it, wait for approval, run the work of its shape, and end it.
+
+`_run_work` is the table of shapes. What each shape writes to the journal is in `activities/steps/`.
+
+Steps nest: a chain runs steps, and an agent runs its reviewer and the chains that it calls as tools. The modules
+`agent` and `tool_calls` cannot import this one, so they are given `run_step` as an argument.
+"""
 
 from __future__ import annotations
 
 from hardwon.core import payloads
-from hardwon.core.payloads import Frame
+from hardwon.core.payloads import AgentPlan, ChainPlan, DetachPlan, FanOutPlan, Frame, ToolPlan
 from hardwon.core.position import Position
 from hardwon.workflows import agent, approvals, tool_calls
-from hardwon.workflows.scheduler import Ending, FrameContext
+from hardwon.workflows.approvals import Approval
+from hardwon.workflows.scheduler import Ending, FrameContext, FrameResult
 
 
-async def run_step(node: FrameContext) -> bool | None:
-    """Return whether the step went well, or None if it has parked."""
-    frame, walk = node.frame, node.walk
-    if frame.plan is None:
-        if node.should_stop:
-            return False if node.abandoned else None
-        frame.plan = await walk.call(
-            payloads.BEGIN_STEP, payloads.PositionRef(node.run, frame.path), payloads.StepPlan, frame.path.begin
-        )
-        walk.wrote(frame.path.begin)
-        if frame.plan.reused:
-            walk.wrote(None)
-        if frame.plan.ended:
-            walk.wrote(frame.path.end)
-            return frame.plan.ended in ("completed", "skipped")
-        approvals.ask(node, frame.plan.ask_until)
+async def run_step(context: FrameContext) -> FrameResult:
+    """Run a step of any shape, from its beginning or from where it was suspended."""
+    if context.frame.plan is None:
+        if context.should_stop:
+            return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
+        if result := await _begin(context):
+            return result
+    match await approvals.wait_for_decision(context):
+        case Approval.GRANTED:
+            ending = await _run_work(context)
+        case Approval.REFUSED:
+            ending = Ending()
+        case Approval.INTERRUPTED:
+            ending = None
+    return await _end(context, ending)
 
-    approved = await approvals.outcome(node)
-    ending = await _WORK[node.plan.shape](node) if approved else None if approved is None else Ending()
-    if frame.loop and frame.loop.reply and frame.loop.reply.closed:
-        walk.wrote(frame.path.end)
-        return True
-    if ending is None and (walk.halted or frame.children or not node.abandoned):
-        return None
+
+async def run_root(context: FrameContext) -> bool:
+    """Run the steps of the run's own chain, and return whether the chain is over."""
+    return await _run_work(context) is not None
+
+
+async def _run_work(context: FrameContext) -> Ending | None:
+    """Run the work of a step's shape. Return None if the work stopped before it was over."""
+    match context.plan.work:
+        case AgentPlan() as plan:
+            return await agent.run_loop(context, plan, run_step)
+        case ToolPlan():
+            is_over = await tool_calls.run_calls(context, 0, 1, run_step)
+        case FanOutPlan() as plan:
+            is_over = await _run_items(context, plan)
+        case ChainPlan() as plan:
+            is_over = await _run_chain(context, plan)
+        case DetachPlan():
+            is_over = not context.run.halted  # the activity `end_step` launches the detached run
+    # An abandoned step is cancelled, unless the failure was in one of its own children.
+    return Ending() if is_over and (context.frame.failing or not context.abandoned) else None
+
+
+async def _begin(context: FrameContext) -> FrameResult | None:
+    """Write the step's beginning and get its plan. Return a result if the step has already ended."""
+    frame, run = context.frame, context.run
+    request = payloads.PositionRef(run.ref, frame.path)
+    plan = frame.plan = await run.call(payloads.BEGIN_STEP, request, payloads.StepPlan, frame.path.begin)
+    run.notify_sinks(frame.path.begin)
+    if plan.reused:
+        run.notify_sinks(None)
+    if plan.ended:
+        run.notify_sinks(frame.path.end)
+        return FrameResult.SUCCEEDED if plan.ended in ("completed", "skipped") else FrameResult.FAILED
+    if plan.ask_until:
+        approvals.ask(context, plan.ask_until)
+    return None
+
+
+async def _end(context: FrameContext, ending: Ending | None) -> FrameResult:
+    """Write the step's end. A step whose work is not over is cancelled if it is abandoned, and else suspended."""
+    frame, run = context.frame, context.run
+    if frame.loop and frame.loop.reply and frame.loop.reply.closed:  # the model call has written the end
+        run.notify_sinks(frame.path.end)
+        return FrameResult.SUCCEEDED
+    if ending is None and (run.halted or frame.children or not context.abandoned):
+        return FrameResult.SUSPENDED
     request = payloads.EndStep(
-        node.run,
+        run.ref,
         frame.path,
-        frame.loop.turn if frame.loop else 0,
-        ending.fault if ending else None,
+        turn=frame.loop.turn if frame.loop else 0,
+        fault=ending.fault if ending else None,
         cancelled=ending is None,
     )
-    return await walk.record(payloads.END_STEP, request, bool, frame.path.end)
+    completed = await run.record(payloads.END_STEP, request, bool, frame.path.end)
+    return FrameResult.SUCCEEDED if completed else FrameResult.FAILED
 
 
-async def run_chain(node: FrameContext) -> Ending | None:
-    frame, paths = node.frame, [node.frame.path.step(index) for index in range(len(node.plan.needs))]
+async def _run_chain(context: FrameContext, plan: ChainPlan) -> bool:
+    """Run each step of a chain as soon as the steps that it needs have ended."""
+    frame = context.frame
+    paths = [frame.path.step(index) for index in range(len(plan.needs))]
 
-    def upcoming() -> Position | None:
+    def next_step() -> Position | None:
         done = set(frame.done)
-        ready = (index for index, needs in enumerate(node.plan.needs) if index not in done and done.issuperset(needs))
-        return next((paths[index] for index in ready if paths[index] not in node.walk.frames), None)
+        for index, needs in enumerate(plan.needs):
+            if index not in done and done.issuperset(needs) and paths[index] not in context.run.frames:
+                return paths[index]
+        return None
 
-    def ended(child: Frame, completed: bool) -> None:
-        frame.done.append(paths.index(child.path))
-        frame.failing |= not (completed or node.abandoned)
+    def on_end(step: Frame, result: FrameResult) -> None:
+        frame.done.append(step.path.number)
+        if result is FrameResult.FAILED and not context.abandoned:
+            frame.failing = True
 
-    return _unless_abandoned(node, await node.run_children(upcoming, run_step, ended))
+    return await context.run_children(next_step, run_step, on_end)
 
 
-async def _run_items(node: FrameContext) -> Ending | None:
-    frame, plan = node.frame, node.plan
+async def _run_items(context: FrameContext, plan: FanOutPlan) -> bool:
+    """Run the items of a fan-out in order, at most `concurrency` at a time."""
+    frame = context.frame
 
-    def upcoming() -> Position | None:
-        # Those that have been answered count, so that they get their turn before any new item.
-        busy = sum(plan.serial or not child.is_idle(queued=False) for child in frame.children)
+    def next_item() -> Position | None:
+        # An item that waits for a person frees its slot. Once answered it counts again, so it goes before new items.
+        busy = sum(plan.serial or not item.awaits_answer for item in frame.children)
         return frame.path.item(frame.started) if frame.started < plan.items and busy < plan.concurrency else None
 
-    def ended(child: Frame, completed: bool) -> None:
-        frame.failing |= not (completed or plan.collect or node.abandoned)
+    def on_end(item: Frame, result: FrameResult) -> None:
+        if result is FrameResult.FAILED and not plan.collects_errors and not context.abandoned:
+            frame.failing = True
 
-    return _unless_abandoned(node, await node.run_children(upcoming, run_step, ended))
-
-
-async def _run_tool(node: FrameContext) -> Ending | None:
-    return _unless_abandoned(node, await tool_calls.run_calls(node, 0, 1))
-
-
-async def _detach(node: FrameContext) -> Ending | None:
-    """Its ending starts the other run."""
-    return _unless_abandoned(node, not node.walk.halted)
-
-
-def _unless_abandoned(node: FrameContext, over: bool) -> Ending | None:
-    return Ending() if over and (node.frame.failing or not node.abandoned) else None
-
-
-_WORK = {"agent": agent.work, "chain": run_chain, "each": _run_items, "tool": _run_tool, "detach": _detach}
+    return await context.run_children(next_item, run_step, on_end)

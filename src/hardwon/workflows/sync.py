@@ -1,4 +1,4 @@
-"""Keeping each sink up to date with the journal, without ever holding up a chain."""
+"""Keeping each sink, such as the graph, up to date with the journal without holding up the chain."""
 
 from __future__ import annotations
 
@@ -15,24 +15,25 @@ from hardwon.workflows import activity_options
 _PAUSE = 1.0
 _LONGEST_PAUSE_BUSY = 30.0
 _PAUSE_PER_WRITE = 15
-"""A write is slow when the worker or the sink is busy. Pausing in proportion leaves their time to the chains."""
+"""The pause after a write, as a multiple of its duration. This leaves a busy worker or sink time for the chains."""
 _SHORTEST_PAUSE_AWAY = 10.0
 _LONGEST_PAUSE = 300.0
 _MOST_PENDING = 2000
 
 
 class Projector:
-    """Sends one sink the positions that are new, in the background of a run."""
+    """Sends a run's new journal entries to one sink, in the background of the run."""
 
     def __init__(self, run: payloads.RunRef, sink: payloads.Sink) -> None:
         self._run = run
         self._sink = sink
         self._stopping = False
-        self._taken = True
+        self._last_write_succeeded = True
         self._sending: list[str] | None = []
-        self._pump = asyncio.create_task(self._keep_up())
+        self._task = asyncio.create_task(self._write_in_background())
 
     def note(self, position: str | None) -> None:
+        """Queue a position for the next write. With None, or too many positions, the whole run is written."""
         pending = self._sink.pending
         if position is None or pending is None or len(pending) >= _MOST_PENDING:
             self._sink.pending = None
@@ -40,19 +41,23 @@ class Projector:
             pending.append(position)
 
     async def stop(self) -> None:
+        """Stop the background writes. What the sink still lacks stays in its `pending` list."""
         self._stopping = True
         if self._sink.awaited:
-            await self._pump
+            await self._task
         else:
-            # What is on its way may never arrive, and is not waited for.
-            for position in [None] if self._sending is None else self._sending:
-                self.note(position)
+            # The write in flight is not awaited and may never arrive, so its positions are pending again.
+            if self._sending is None:
+                self.note(None)
+            else:
+                for position in self._sending:
+                    self.note(position)
 
     async def finish(self) -> None:
-        """Make the record whole now or, if the sink is away or not awaited, leave that to a workflow of its own."""
+        """Write the rest of the run, or leave that to a SyncWorkflow if the sink is down or is not awaited."""
         under_way = self._sending != []
         await self.stop()
-        just_failed = under_way and not self._taken
+        just_failed = under_way and not self._last_write_succeeded
         self.note(RUN_END)
         if just_failed or not (self._sink.awaited and await self._flush()):
             with suppress(WorkflowAlreadyStartedError):
@@ -64,7 +69,7 @@ class Projector:
                     parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 )
 
-    async def _keep_up(self) -> None:
+    async def _write_in_background(self) -> None:
         pause = _PAUSE
         while self._sink.live:
             await activity_options.wait(lambda: self._stopping or self._sink.pending != [])
@@ -78,23 +83,25 @@ class Projector:
             await activity_options.wait(lambda: self._stopping, pause)
 
     async def _flush(self) -> bool:
+        """Write the pending positions, and return whether the sink took them. If not, the whole run is pending."""
         self._sending, self._sink.pending = self._sink.pending, []
-        self._taken = await _sync(payloads.Sync(self._run, self._sink.name, self._sending))
-        if not self._taken:
+        self._last_write_succeeded = await _sync(payloads.Sync(self._run, self._sink.name, self._sending))
+        if not self._last_write_succeeded:
             self._sink.pending = None
         self._sending = []
-        return self._taken
+        return self._last_write_succeeded
 
 
 @workflow.defn(name=payloads.SYNC_WORKFLOW)
 class SyncWorkflow:
-    """Writes a whole run to a sink that did not have it when the run ended."""
+    """Writes a whole run to a sink that did not have all of the run when the run ended."""
 
     @workflow.run
     async def run(self, request: payloads.Sync) -> None:
         while not await _sync(request):
             # The pause grows with the outage, from 2 seconds to 5 minutes.
-            request.waited += (pause := min(_LONGEST_PAUSE, max(2.0, request.waited / 10)))
+            pause = min(_LONGEST_PAUSE, max(2.0, request.waited / 10))
+            request.waited += pause
             await workflow.sleep(pause)
             if workflow.info().get_current_history_length() > 1000:
                 workflow.continue_as_new(request)

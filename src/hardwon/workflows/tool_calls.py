@@ -1,43 +1,47 @@
-"""Tool calls. Each is a frame of its own, as it may wait for approval or for a chain."""
+"""The workflow's side of tool calls. Each call is a frame of its own, as it may wait for approval or for a chain."""
 
 from __future__ import annotations
 
+from functools import partial
+
 from hardwon.core import payloads
+from hardwon.core.payloads import CallFinished, NeedsApproval, NeedsChain
 from hardwon.core.position import Position
 from hardwon.workflows import approvals
-from hardwon.workflows.scheduler import FrameContext
+from hardwon.workflows.approvals import Approval
+from hardwon.workflows.scheduler import FrameContext, FrameResult, FrameRunner
 
 
-async def run_calls(node: FrameContext, turn: int, count: int) -> bool:
-    """Make the calls of one turn, all at once. Return whether all have a result."""
-    frame = node.frame
+async def run_calls(context: FrameContext, turn: int, count: int, run_step: FrameRunner) -> bool:
+    """Make the calls of one turn concurrently. Return whether every call has a result."""
+    frame = context.frame
 
-    def upcoming() -> Position | None:
+    def next_call() -> Position | None:
         return frame.path.tool_call(turn, frame.started) if frame.started < count else None
 
-    return await node.run_children(upcoming, _run_call) and not node.abandoned
+    return await context.run_children(next_call, partial(_run_call, run_step=run_step)) and not context.abandoned
 
 
-async def _run_call(node: FrameContext) -> bool | None:
-    frame, walk = node.frame, node.walk
+async def _run_call(context: FrameContext, run_step: FrameRunner) -> FrameResult:
+    """Run the activity `call_tool` until the call has a result, and in between do what the activity asks for."""
+    frame, run = context.frame, context.run
     while True:
-        if await approvals.outcome(node) is not None and frame.children:
-            await node.run_children(lambda: None, node.run_step)
-        if frame.children or frame.wait or node.should_stop:
-            return False if node.abandoned and not (frame.children or frame.wait) else None
-        called = await walk.call(
-            payloads.CALL_TOOL, payloads.PositionRef(node.run, frame.path), payloads.ToolCallResult, frame.path
-        )
-        if called.ask_until:
-            approvals.ask(node, called.ask_until, called.ask_number)
-        elif called.chain:
-            frame.children.append(child := payloads.Frame(frame.path.called_chain))
-            walk.frames[child.path] = child
-        else:
-            break
-    walk.wrote(frame.path)
-    if node.parent and (loop := node.parent.frame.loop):
-        loop.digest += called.digest  # a sum, as the calls end in any order
-        loop.may_change |= called.may_change
-        loop.acts |= called.acts
-    return True
+        # After a refusal the activity runs again too, and records the refusal as the call's result.
+        if await approvals.wait_for_decision(context) is not Approval.INTERRUPTED and frame.children:
+            await context.run_children(lambda: None, run_step)
+        if frame.children or frame.wait:
+            return FrameResult.SUSPENDED
+        if context.should_stop:
+            return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
+        request = payloads.PositionRef(run.ref, frame.path)
+        result = await run.call(payloads.CALL_TOOL, request, payloads.ToolCallResult, frame.path)
+        match result.outcome:
+            case NeedsApproval(until, number):
+                approvals.ask(context, until, number)
+            case NeedsChain():
+                context.add_child(frame.path.called_chain)
+            case CallFinished() as finished:
+                run.notify_sinks(frame.path)
+                if context.parent and context.parent.frame.loop:
+                    context.parent.frame.loop.add_result(finished)
+                return FrameResult.SUCCEEDED

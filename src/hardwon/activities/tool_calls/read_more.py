@@ -1,4 +1,4 @@
-"""The pager: the tool by which a model reads the rest of what was cut short."""
+"""The built-in tool `read_more`, with which a model reads the rest of a text that was cut short."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from hardwon.util.text import shorten
 
 
 async def read_page(run: RunJournal, frame: Position, turn: int, arguments: Mapping[str, Any]) -> tuple[str, Page]:
+    """Return one page of the text that the argument `ref` names, from the argument `offset` on."""
     ref, offset = str(arguments.get("ref")), str(arguments.get("offset", 0))
     text = await _text(run, frame, turn, ref)
     if not re.fullmatch(r"\d{1,12}", offset) or int(offset) >= len(text):
@@ -25,6 +26,7 @@ async def read_page(run: RunJournal, frame: Position, turn: int, arguments: Mapp
 
 
 async def _text(run: RunJournal, frame: Position, turn: int, ref: str) -> str:
+    """Return the text that a ref names: a task, the list of the step's earlier calls, or one call's result."""
     begin = await run.need(frame.begin, StepBegin)
     tasks = {TASK_REF: begin.task} | {f"{TASK_REF}{at}": task for at, task in begin.asked_before.items()}
     if ref in tasks:

@@ -1,0 +1,117 @@
+"""An agent step: a conversation in which a model calls tools until it has an answer.
+
+The step's lessons are recalled here, when it begins. The loop itself is in `workflows/agent.py`.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from hardwon.activities.runtime import Runtime
+from hardwon.activities.step_context import StepContext
+from hardwon.activities.steps.shape import StepInput, StepShape
+from hardwon.agent import prompts
+from hardwon.core.payloads import AgentPlan
+from hardwon.core.position import Kind, Position
+from hardwon.core.records import Lesson, ModelCall, Prior, StepBegin, Verdict
+from hardwon.journal.finalize import StepOutcome
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.run_tree import StepTree
+from hardwon.learning.recall import MOST, Memory, Recalled
+
+
+class AgentShape(StepShape):
+    has_turns = True
+
+    async def render_input(self, runtime: Runtime, context: StepContext, prior: Prior) -> StepInput:
+        start, step = context.start, context.step
+        system, task = await context.render(step.system), await context.prompt()
+        recall_began = time.time()
+        original = await _same_step_in_fork_origin(runtime, context)
+        # A reviewer gets no lessons: what earlier reviewers found is meant for the agent, and would bias the review.
+        recalls = context.kind is not Kind.REVIEW and original is None
+        recalled: Recalled | None = None
+        if recalls:
+            is_follow_up = prior.asked_at > 0
+            earlier = await _beginning_in_origin(runtime, context) if is_follow_up else None
+            recalled = await runtime.ask_memory(start, lambda memory: _recall(memory, context, earlier))
+        elif original:
+            recalled = Recalled(await _inherited_lessons(runtime, context, original.lessons), original.approach)
+        lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
+        return StepInput(
+            task=await context.run.keep(task),
+            opening=prompts.opening(system, [start.tools[name] for name in step.tools], step.output_schema),
+            lessons=lessons,
+            approach=approach,
+            advice=prompts.render("lessons", lessons=lessons, approach=approach) if lessons or approach else "",
+            recalled=(recall_began, time.time()) if recalls and start.lessons and runtime.memory else None,
+        )
+
+    async def plan(self, run: RunJournal, frame: Position, begin: StepBegin) -> AgentPlan:
+        step = begin.step
+        return AgentPlan(
+            # The loop goes through the last reused turn again, at no cost, in case some of its calls were not made.
+            start_turn=max(begin.asked_at, begin.first_turn - 1),
+            reused_turns=begin.first_turn,
+            max_turns=step.max_turns,
+            max_rounds=step.check.max_rounds if step.check else 0,
+        )
+
+    async def outcome(self, run: RunJournal, frame: Position, begin: StepBegin, turn: int) -> StepOutcome:
+        reply = await run.need(frame.model_call(turn), ModelCall)
+        verdict = await run.need(frame.verdict(turn), Verdict) if begin.step.check and reply.answer else None
+        if verdict and verdict.failure:
+            return StepOutcome("failed", failure=verdict.failure, inherited=verdict.feedback is None)
+        if reply.answer is None:
+            return StepOutcome("failed", failure=reply.failure)
+        return StepOutcome("completed", reply.answer, structured=begin.step.output_schema is not None)
+
+    def has_work_to_keep(self, step: StepTree, usable_turns: int, has_children: bool) -> bool:
+        """An agent goes on if the model has given a usable reply since the agent got its latest task."""
+        return usable_turns > step.begin.asked_at
+
+
+async def _recall(memory: Memory, context: StepContext, earlier: StepBegin | None) -> Recalled:
+    """Recall the lessons for a step. In a follow-up, `earlier` is how the step began for the previous message.
+
+    A follow-up such as "Yes, go ahead" resembles no past request, so the step also keeps its earlier lessons.
+    """
+    start, step = context.start, context.step
+    topic, named = context.topic or start.request.head, start.shares_text(context.scope)
+    found = await memory.recall(topic, context.scope, step.tools, start.execution, step.name, named=named)
+    if earlier is None or earlier.scope != context.scope:
+        return found
+    clusters = {lesson.cluster for lesson in found.lessons}
+    kept = {lesson.id: lesson.score for lesson in earlier.lessons if lesson.cluster not in clusters}
+    return replace(found, lessons=[*found.lessons, *await memory.lessons(kept, named)][: 2 * MOST])
+
+
+async def _inherited_lessons(runtime: Runtime, context: StepContext, lessons: list[Lesson]) -> list[Lesson]:
+    """Return the lessons that a fork takes over from its origin.
+
+    Release 0.1 gave lessons with other runs' values even where no scope was named. Those are read again without values.
+    """
+    if context.start.shares_text(context.scope) or not any(lesson.has_values for lesson in lessons):
+        return lessons
+    scores = {lesson.id: lesson.score for lesson in lessons}
+    return await runtime.ask_memory(context.start, lambda memory: memory.lessons(scores, named=False)) or []
+
+
+async def _beginning_in_origin(runtime: Runtime, context: StepContext) -> StepBegin | None:
+    """Return the beginning at this step's position in the run that this run was derived from."""
+    origin = context.start.derived_from
+    return await runtime.journal.run(origin).get(context.frame.begin, StepBegin, fresh=True) if origin else None
+
+
+async def _same_step_in_fork_origin(runtime: Runtime, context: StepContext) -> StepBegin | None:
+    """In a fork, return how the same step began in the origin, if it had the same name, tools, scope and topic.
+
+    The fork then uses the origin's lessons. With other lessons, the fork would not show what its own change did.
+    """
+    start, step = context.start, context.step
+    began = await _beginning_in_origin(runtime, context) if start.derivation == "fork" else None
+    if began is None or not began.opening:
+        return None
+    here = (step.name, step.tools, context.scope, context.topic)
+    return began if (began.step.name, began.step.tools, began.scope, began.topic) == here else None

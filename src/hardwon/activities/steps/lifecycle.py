@@ -1,0 +1,124 @@
+"""The activities `begin_step` and `end_step`, and the table of the shapes that they hand the details to."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from hardwon.activities import approvals, step_context
+from hardwon.activities.runtime import Runtime
+from hardwon.activities.step_context import StepContext
+from hardwon.activities.steps.agent import AgentShape
+from hardwon.activities.steps.chain import ChainShape
+from hardwon.activities.steps.detach import DetachShape
+from hardwon.activities.steps.fan_out import FanOutShape
+from hardwon.activities.steps.shape import StepInput, StepShape
+from hardwon.activities.steps.tool import ToolShape
+from hardwon.chains import templates
+from hardwon.core import payloads
+from hardwon.core.chain import Shape, Step
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import Position
+from hardwon.core.records import Decision, Failure, Prior, StepBegin, StepEnd
+from hardwon.errors import UsageError
+from hardwon.journal.finalize import StepOutcome, close_step
+from hardwon.journal.journal import RunJournal
+
+SHAPES: dict[Shape, StepShape] = {
+    "agent": AgentShape(),
+    "tool": ToolShape(),
+    "each": FanOutShape(),
+    "chain": ChainShape(),
+    "detach": DetachShape(),
+}
+
+
+def shape_of(step: Step) -> StepShape:
+    return SHAPES[step.shape]
+
+
+async def begin(runtime: Runtime, run: RunJournal, frame: Position) -> payloads.StepPlan:
+    """Write a step's beginning unless the journal has it, ask for approval if needed, and return the step's plan."""
+    start = await run.start()
+    entry = await run.get(frame.begin, StepBegin)
+    if entry is None:
+        entry = await _write_beginning(runtime, await step_context.locate(run, start, frame))
+    reused = bool(entry.reused_from or entry.first_turn)
+    if ended := await run.get(frame.end, StepEnd):
+        return payloads.StepPlan(entry.step.shape, entry.label, ended=ended.status, reused=reused)
+    plan = payloads.StepPlan.of(entry.label, await shape_of(entry.step).plan(run, frame, entry))
+    return replace(plan, reused=reused, ask_until=await _ask_for_approval(runtime, run, frame, entry))
+
+
+async def end(run: RunJournal, request: payloads.EndStep) -> bool:
+    """Write a step's end unless the journal has it, and return whether the step completed."""
+    ended = await run.get(request.frame.end, StepEnd)
+    if ended is None:
+        ended = await close_step(run, request.frame, await _outcome(run, request))
+    return ended.status == "completed"
+
+
+async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
+    """Render a step's input and record it. A step that is skipped, or whose templates fail, also gets its end."""
+    run, frame, step = context.run, context.frame, context.step
+    prior = await run.get(frame.prior, Prior) or Prior(turns=0)
+    began, rendered = time.time(), StepInput()
+    # Such an end is written before the beginning. After a crash between the two, the step must not be run.
+    try:
+        if step.when and not await context.evaluate(step.when, templates.holds):
+            await close_step(run, frame, StepOutcome("skipped"))
+        else:
+            rendered = await shape_of(step).render_input(runtime, context, prior)
+    except UsageError as error:
+        failure = Failure(type=FailureKind.PROMPT_ERROR, message=f"Step {context.label}: {error}", teaches=False)
+        await close_step(run, frame, StepOutcome("failed", failure=failure))
+    entry = StepBegin(
+        time=began,
+        step=step,
+        label=context.label,
+        scope=rendered.scope or context.scope,
+        topic=context.topic if rendered.topic is None else rendered.topic,
+        final=context.final,
+        follows=context.follows,
+        task=rendered.task,
+        inputs=rendered.inputs,
+        workflow_id=rendered.workflow_id,
+        items=rendered.items,
+        opening=rendered.opening,
+        lessons=rendered.lessons,
+        approach=rendered.approach,
+        advice=rendered.advice,
+        recalled=rendered.recalled,
+        first_turn=prior.turns,
+        asked_at=prior.asked_at,
+        asked_before=prior.asked_before,
+    )
+    return await run.put(frame.begin, entry)
+
+
+async def _ask_for_approval(runtime: Runtime, run: RunJournal, frame: Position, entry: StepBegin) -> float | None:
+    """Record a request for approval if the step needs one, and return the time at which the request times out."""
+    shape = shape_of(entry.step)
+    warning = await shape.repeat_warning(runtime, run, entry)
+    if not (shape.asks_before_starting and (entry.step.approval or warning)):
+        return None
+    decision = await run.get(frame.decision, Decision)
+    if decision and not decision.failure:
+        return None
+    arguments = {"prompt": await run.text(entry.task)}
+    if entry.inputs:
+        arguments |= {"inputs": await run.value(entry.inputs), "scope": entry.scope}
+    return await approvals.ask(run, await run.start(), frame, entry, None, arguments, warning)
+
+
+async def _outcome(run: RunJournal, request: payloads.EndStep) -> StepOutcome:
+    frame = request.frame
+    entry = await run.need(frame.begin, StepBegin)
+    if request.cancelled:
+        return StepOutcome("cancelled")
+    if request.fault:
+        return StepOutcome("failed", failure=Failure(**vars(request.fault)))
+    decision = await run.get(frame.decision, Decision)
+    if decision and decision.failure:
+        return StepOutcome("failed", failure=decision.failure)
+    return await shape_of(entry.step).outcome(run, frame, entry, request.turn)

@@ -1,0 +1,233 @@
+"""Making one tool call. Whatever goes wrong is recorded as the call's result, with advice on what to do next."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from hardwon import limits
+from hardwon.activities import families, steps
+from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
+from hardwon.activities.runtime import Runtime
+from hardwon.activities.tool_calls import approval, decisions, repeated_calls
+from hardwon.activities.tool_calls.decisions import UNKNOWN_ADVICE, AttemptKind, ReportError, ReportUnknown, TryAgain
+from hardwon.activities.tool_calls.pending_call import PendingCall
+from hardwon.activities.tool_calls.read_more import read_page
+from hardwon.agent import prompts
+from hardwon.agent.conversation import PAGER
+from hardwon.core import ids, payloads
+from hardwon.core.call_identity import CallIdentity
+from hardwon.core.failures import FailureKind
+from hardwon.core.payloads import CallFinished, NeedsApproval, NeedsChain
+from hardwon.core.position import RUN_END, Position
+from hardwon.core.records import Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, ToolSpec
+from hardwon.errors import TransientToolError, suggest
+from hardwon.isolation import pool
+from hardwon.journal import attempts
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.run_tree import step_call
+from hardwon.schemas import json_schema
+from hardwon.tools import builtin, executor
+from hardwon.tools.definition import AnyTool, BadArguments
+
+_VALIDATION_TIMEOUT = 60.0
+_INTERRUPTED = Failure(type=FailureKind.OUTCOME_UNKNOWN, message="The worker stopped during this call.", teaches=False)
+
+
+async def call(runtime: Runtime, run: RunJournal, position: Position) -> payloads.ToolCallResult:
+    """Make the tool call at a position unless the journal has its result, or say what must happen first."""
+    pending = await _load(runtime, run, position)
+    result = await run.get(position, ToolCall) or await _make(pending)
+    return payloads.ToolCallResult.of(_summarize(pending, result) if isinstance(result, ToolCall) else result)
+
+
+async def _load(runtime: Runtime, run: RunJournal, position: Position) -> PendingCall:
+    begin = await run.need(position.frame.begin, StepBegin)
+    is_step = steps.shape_of(begin.step).is_single_call
+    if is_step:
+        request, asked_by = await step_call(run, begin), begin.reused_from
+    else:
+        reply = await run.need(position.parent, ModelCall)
+        request, asked_by = reply.calls[position.number], reply.reused_from
+    start = await run.start()
+    family = await families.family_of(run, start, runtime.tools)
+    return PendingCall(runtime, run, family, start, begin, position, request, is_step, asked_by)
+
+
+def _summarize(call: PendingCall, entry: ToolCall) -> CallFinished:
+    """Return what the workflow needs to know about a finished call to tell whether the agent is stuck."""
+    result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
+    digest = int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16)
+    spec = call.start.tools.get(entry.name)
+    acts = spec is not None and (not spec.idempotent or spec.chain is not None)
+    return CallFinished(digest, may_change=_may_change(entry, call.runtime.tools.get(entry.name)), acts=acts)
+
+
+def _may_change(entry: ToolCall, tool: AnyTool | None) -> bool:
+    """Return whether the same call may give another result later, so that repeating it may be polling.
+
+    The text of a result cannot show this, so only the kind of tool and the kind of failure count.
+    """
+    if entry.name == PAGER.name or (tool and getattr(tool.function, "__module__", None) == builtin.__name__):
+        return False
+    return entry.failure is None or entry.failure.type == TransientToolError.__name__
+
+
+async def _make(call: PendingCall) -> ToolCall | NeedsApproval | NeedsChain:
+    """Find the tool, validate the arguments, and make attempts until the call has a result or must wait."""
+    name, offered = call.request.name, call.begin.step.tools
+    if name not in offered and name != PAGER.name and not call.is_step:
+        hint = f"The tools are: {', '.join(offered)}." if offered else "There are no tools. Give your answer."
+        nearest = suggest(name, offered)
+        message = f"Unknown tool {name!r}. {nearest + ' ' if nearest.endswith('?') else ''}{hint}"
+        return await call.record_failure(Failure(type=FailureKind.UNKNOWN_TOOL, message=message), advice="")
+    spec, tool = call.start.tools.get(name, PAGER), call.runtime.tools.get(name)
+    try:
+        if call.request.problem:
+            raise BadArguments(call.request.problem)
+        if spec is PAGER:
+            text, page = await read_page(call.run, call.position.frame, call.position.turn, call.request.arguments)
+            return await call.record(text, page=page)
+        if spec.chain:
+            return await _call_chain(call, spec)
+        if tool is None:
+            return await _tool_missing(call, spec)
+        arguments = await _validate(call.run, tool, call.request.arguments)
+    except BadArguments as error:
+        failure = Failure(type=FailureKind.BAD_ARGUMENTS, message=f"Bad arguments for {name}. {error}")
+        return await _record_not_made(call, spec, failure, prompts.usage(spec))
+    while True:
+        if result := await _attempt(call, tool, spec, arguments):
+            return result
+
+
+async def _attempt(
+    call: PendingCall, tool: AnyTool, spec: ToolSpec, arguments: dict[str, Any]
+) -> ToolCall | NeedsApproval | None:
+    """Make one attempt at the call, if it is allowed. Return None if another worker claimed the attempt first."""
+    run, owner = call.run, call.runtime.owner
+    repeatable = spec.idempotent and tool.spec.idempotent
+    slot = await attempts.wait_for_result_or_slot(run, call.position, ToolCall, owner, repeatable=repeatable)
+    if isinstance(slot, ToolCall):
+        return slot
+    identity = await call.identity(arguments)
+    is_copied_step = call.is_step and bool(call.begin.reused_from)
+    kind = decisions.next_attempt(slot, repeatable=repeatable, is_copied_step=is_copied_step, run_began=call.start.time)
+    if kind is AttemptKind.NONE:
+        assert slot.interrupted
+        call.began = slot.interrupted.time
+        return await call.record_unknown(identity, spec, _INTERRUPTED, UNKNOWN_ADVICE)
+    if kind is AttemptKind.INHERITED and not repeatable:
+        await call.family.record_unknown(identity, spec)  # the guard against repeated calls then asks a person
+
+    context: dict[str, Any] = {}
+    if tool.context_parameters:
+        context = dict.fromkeys(tool.context_parameters, await call.tool_context(identity, repeatable))
+    if request := await approval.latest_request(call):
+        approved = await approval.approved_arguments(call, request, arguments, partial(_validate, run, tool))
+        if not isinstance(approved, dict):
+            return approved
+        arguments = approved
+    elif kind is not AttemptKind.REPEAT:
+        if held := await repeated_calls.refuse_or_ask(call, tool, identity, repeatable):
+            return held
+        if await approval.is_needed(call, tool, arguments | context):
+            return await approval.ask(call, arguments)
+    return await _run_tool(call, tool, spec, arguments | context, identity, slot, repeatable)
+
+
+async def _run_tool(
+    call: PendingCall,
+    tool: AnyTool,
+    spec: ToolSpec,
+    keywords: dict[str, Any],
+    identity: CallIdentity,
+    slot: attempts.NextAttempt,
+    repeatable: bool,
+) -> ToolCall | None:
+    """Claim the attempt, run the tool and record what came of it. Return None if another worker claimed it first."""
+    run = call.run
+    if not repeatable and call.start.derived_from:
+        await call.family.record_start(tool.name)
+    call.began = time.time()
+    if not await attempts.begin(run, call.position, slot, call.runtime.owner, spec.timeout):
+        return None
+    # A worker that was frozen may get here after the run has ended and a retry has taken over the run's calls.
+    if not repeatable and await run.get(RUN_END, RunEnd):
+        raise ApplicationError("The run has ended.", type=FailureKind.CANCELLED, non_retryable=True)
+    with call.runtime.around_tool(run.execution, call.position):
+        outcome = await executor.call(tool, keywords, spec.timeout)
+    if outcome.failure is None:
+        if call.is_step and outcome.value is not None:
+            return await call.record(outcome.value, structured=True)
+        return await call.record(outcome.output)
+    offered = call.begin.step.tools
+    match decisions.after_failure(outcome, spec.name, offered, repeatable=repeatable, earlier_errors=slot.errors):
+        case ReportUnknown(advice):
+            return await call.record_unknown(identity, spec, outcome.failure, advice)
+        case ReportError(advice):
+            return await call.record_failure(outcome.failure, advice)
+        case TryAgain(seconds):
+            await attempts.fail(run, call.position, slot, call.runtime.scrubbed(outcome.failure))
+            delay = timedelta(seconds=seconds)
+            raise ApplicationError(
+                f"Tool {spec.name} failed for now.", type=outcome.failure.type, next_retry_delay=delay
+            )
+
+
+async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsChain:
+    """Ask the workflow to run a chain that is offered as a tool or, once the chain has ended, record its output."""
+    frame = call.position.called_chain
+    if end := await call.run.get(frame.end, StepEnd):
+        call.began = (await call.run.need(frame.begin, StepBegin)).time
+        if end.output:
+            return await call.record(await call.run.text(end.output))
+        failure = end.failure or Failure(type=FailureKind.CANCELLED, message="The chain was stopped.")
+        # The chain's failed step already gives a lesson, so the call does not give the same lesson again.
+        return await call.record_failure(failure.model_copy(update={"teaches": False}), "Try another way.")
+    if faults := await pool.off_loop(lambda: json_schema.misfits(spec.parameters, call.request.arguments)):
+        raise BadArguments("; ".join(faults) + ".")
+    if frame.chain_depth >= limits.DEPTH:
+        failure = Failure(type=FailureKind.TOO_DEEP, message=f"Chains nest at most {limits.DEPTH} deep.")
+        return await call.record_failure(failure, "Do the work yourself.")
+    return NeedsChain()
+
+
+async def _tool_missing(call: PendingCall, spec: ToolSpec) -> ToolCall:
+    """Hand the task back to Temporal a few times, as another worker may have the tool, and then record an error."""
+    message = f"This worker has no tool {spec.name!r}."
+    if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER:
+        raise ApplicationError(message, type=FailureKind.TOOL_MISSING)
+    failure = Failure(type=FailureKind.TOOL_MISSING, message=message, teaches=False)
+    return await _record_not_made(call, spec, failure, "Try another way.")
+
+
+async def _record_not_made(call: PendingCall, spec: ToolSpec, failure: Failure, advice: str) -> ToolCall:
+    """Record that this worker cannot make the call, unless a worker with other tools has already begun the call."""
+    found = await attempts.wait_for_result_or_slot(
+        call.run, call.position, ToolCall, call.runtime.owner, repeatable=spec.idempotent
+    )
+    if isinstance(found, ToolCall):
+        return found
+    if found.interrupted and not spec.idempotent:
+        return await call.record_unknown(await call.identity(None), spec, _INTERRUPTED, UNKNOWN_ADVICE)
+    return await call.record_failure(failure, advice)
+
+
+async def _validate(run: RunJournal, tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Validate a call's arguments off the event loop, since validators are the user's code. Raises BadArguments."""
+    try:
+        async with asyncio.timeout(max(tool.spec.timeout, _VALIDATION_TIMEOUT)):
+            return await pool.off_loop(lambda: tool.check(arguments), run.execution)
+    except BadArguments:
+        raise
+    except TimeoutError:
+        raise BadArguments("Their validation did not end in time.") from None
+    except Exception as error:
+        raise BadArguments(f"{type(error).__name__}: {error}") from None
