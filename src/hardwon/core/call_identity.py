@@ -7,9 +7,9 @@ because they change with a deploy or, for a `default_factory`, with every call.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import cache
 from typing import Any
 
@@ -21,7 +21,7 @@ from hardwon.core import ids
 Values = Mapping[str, str]
 """A call's flattened arguments: each value under the digest of its path, so that no key of the caller's is stored."""
 
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,40})(\.\d{1,40})?([eE][-+]?\d{1,3})?")
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -43,14 +43,14 @@ class CallIdentity:
         forms = [flatten(self.sent)]
         if self.validated is not None:
             given = {name: value for name, value in self.validated.items() if name in self.sent}
-            forms.append(flatten(as_json(given, exclude_unset=True)))
+            forms.append(flatten(_comparable(given, exclude_unset=True)))
         return forms
 
     def all_values(self) -> list[Values]:
         """Return the values in which to look for an earlier call's: as written, and with the tool's defaults."""
         forms = [flatten(self.sent)]
         if self.validated is not None:
-            forms.append(flatten(as_json(self.validated)))
+            forms.append(flatten(_comparable(self.validated)))
         return forms
 
 
@@ -75,10 +75,15 @@ def flatten(arguments: Mapping[str, Any]) -> Values:
     return values
 
 
-def as_json(arguments: Mapping[str, Any], *, exclude_unset: bool = False) -> dict[str, Any]:
+def as_json(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return validated arguments as JSON values that are the same in every process."""
+    return dict(_plain(_any_value().dump_python(dict(arguments), by_alias=True), str))
+
+
+def _comparable(arguments: Mapping[str, Any], *, exclude_unset: bool = False) -> dict[str, Any]:
+    """Return validated arguments as `as_json` does, except that equal decimals such as 5.0 and 5.00 get one form."""
     dumped = _any_value().dump_python(dict(arguments), by_alias=True, exclude_unset=exclude_unset)
-    return dict(_plain(dumped))
+    return dict(_plain(dumped, lambda number: str(number.normalize(_EXACT))))
 
 
 @cache
@@ -86,18 +91,20 @@ def _any_value() -> TypeAdapter[Any]:
     return TypeAdapter(Any)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, write_decimal: Callable[[Decimal], str]) -> Any:
     if isinstance(value, Mapping):
-        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+        return {str(_plain(key, write_decimal)): _plain(item, write_decimal) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(_plain, value), key=repr)
+        return sorted((_plain(item, write_decimal) for item in value), key=repr)
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, write_decimal) for item in value]
+    if isinstance(value, Decimal):
+        return write_decimal(value)
     return to_jsonable_python(value, inf_nan_mode="strings", fallback=lambda other: _ADDRESS.sub("", repr(other)))
 
 
 def _canonical(value: object) -> str:
-    text = str(value).strip()
-    if _NUMBER.fullmatch(text):
-        return str(Decimal(text).as_integer_ratio())
-    return text.lower() if isinstance(value, bool) else text
+    """Return a value as text. Text stays as it was typed, since the version "1.10" is not the version "1.1"."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
