@@ -51,7 +51,7 @@ async def test_a_repeat_is_refused_whatever_the_tool_fills_in_and_a_later_messag
         paid.append(payment.cents)
         raise ConnectionResetError("lost")
 
-    same = [{"payment": {"cents": 5}}, {"payment": {"cents": "5"}}, {"payment": {"cents": 5.0}, "memo": "again"}]
+    same = [{"payment": {"cents": 5}}, {"payment": {"cents": "5"}}, {"payment": {"cents": 5.0}, "memo": ""}]
     model.script([*(call("pay", **given) for given in same), call("pay", payment={"cents": 6}), "Unsure."])
     async with served(project, pay) as client:
         first = await finish(client)

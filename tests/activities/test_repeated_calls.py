@@ -66,3 +66,39 @@ def second_call(offline, model, monkeypatch):
 )
 async def test_numbers_are_compared_by_value_and_text_as_typed(second_call, function, first, second, expected):
     assert await second_call(function, first, second) == expected
+
+
+TRANSFER = {"cents": 5, "iban": "DE99"}
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second", "expected"),
+    [
+        (refund, {"order": 7}, {"order": 7, "reason": "none"}, "refused"),
+        (refund, {"order": 7, "reason": "none"}, {"order": 7}, "refused"),
+        (refund, {"order": 7, "reason": "broken"}, {"order": 7}, "asks"),
+        (refund, {"order": 7}, {"order": 7, "reason": "again"}, "asks"),
+        (refund, {"order": 7, "reason": "broken"}, {"order": 8, "reason": "broken"}, "made"),
+        (report, {}, {"to": "bob"}, "asks"),
+        (send, {"transfer": TRANSFER | {"memo": "rent"}}, {"transfer": TRANSFER}, "asks"),
+    ],
+)
+async def test_the_same_call_is_refused_and_a_similar_one_asks(second_call, function, first, second, expected):
+    assert await second_call(function, first, second) == expected
+
+
+async def test_other_inputs_make_another_call_only_within_one_request(offline, monkeypatch):
+    made = []
+
+    @tool
+    def charge(ctx: ToolContext):
+        made.append(ctx.inputs["id"])
+        raise ConnectionResetError("lost")
+
+    each = {"for_each": "inputs.ids", "concurrency": 1, "on_error": "collect", "inputs": {"id": "{{ item }}"}}
+    steps = chain(("each", each | {"chain": chain(("charge", {"tool": "charge"}))}))
+    worker = ServerlessWorker(offline, monkeypatch, charge)
+    first = await worker.run(chain=steps, inputs={"ids": [1, 2]})
+    (request,) = await worker.asked(await worker.run(continues=first["id"], inputs={"ids": [3]}))
+    assert "similar call" in request.warning
+    assert made == [1, 2]

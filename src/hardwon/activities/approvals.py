@@ -17,6 +17,7 @@ STARTED_ELSEWHERE = (
     "The run that this one was forked from, or another run of its family, has already done this or something like it."
 )
 UNKNOWN = "The identical call was made before and gave no result, so it may have taken effect."
+SIMILAR_UNKNOWN = "A similar call was made before and gave no result, so it may have taken effect."
 TOOL_CHANGED = "The tool has changed since this call was approved, and would now run with these arguments."
 
 

@@ -69,7 +69,9 @@ async def identify(
     begin = await run.need(position.frame.begin, StepBegin)
     inputs = await trusted_inputs(run, position)
     context = ids.digest(begin.scope, inputs.blob or inputs.head)
-    return CallIdentity(name, sent, validated, context, reads_context=bool(tool and tool.context_parameters))
+    return CallIdentity(
+        name, sent, validated, context, reads_context=bool(tool and tool.context_parameters), scope=begin.scope
+    )
 
 
 async def trusted_inputs(run: RunJournal, position: Position) -> Text:

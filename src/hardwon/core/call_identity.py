@@ -37,21 +37,46 @@ class CallIdentity:
     context: str = ""
     """A digest of the scope and the inputs, which are part of a call whose tool reads its ToolContext."""
     reads_context: bool = False
+    scope: str = ""
 
     def given_values(self) -> list[Values]:
         """Return the values that the caller gave: as written, and as the tool understood them."""
-        forms = [flatten(self.sent)]
-        if self.validated is not None:
-            given = {name: value for name, value in self.validated.items() if name in self.sent}
-            forms.append(flatten(_comparable(given, exclude_unset=True)))
-        return forms
+        return [flatten(form) for form in self._given_forms()]
+
+    def required_values(self, parameters: Mapping[str, Any]) -> list[Values]:
+        """Return those of the given values that the tool's JSON Schema of its parameters requires."""
+        return [flatten(_required_part(form, parameters, parameters)) for form in self._given_forms()]
 
     def all_values(self) -> list[Values]:
         """Return the values in which to look for an earlier call's: as written, and with the tool's defaults."""
-        forms = [flatten(self.sent)]
-        if self.validated is not None:
-            forms.append(flatten(_comparable(self.validated)))
-        return forms
+        forms = [self.sent] if self.validated is None else [self.sent, _comparable(self.validated)]
+        return [flatten(form) for form in forms]
+
+    def default_values(self) -> Values:
+        """Return the values that the tool filled in."""
+        given = self.given_values()[-1]
+        return {path: value for path, value in self.all_values()[-1].items() if path not in given}
+
+    def _given_forms(self) -> list[Mapping[str, Any]]:
+        if self.validated is None:
+            return [self.sent]
+        given = {name: value for name, value in self.validated.items() if name in self.sent}
+        return [self.sent, _comparable(given, exclude_unset=True)]
+
+
+def _required_part(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
+    """Return a JSON value without the properties that its schema declares and does not require, at any depth."""
+    if isinstance(schema, Mapping) and isinstance(schema.get("$ref"), str):
+        schema = root.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
+    if not isinstance(schema, Mapping):
+        return value
+    if isinstance(value, list):
+        return [_required_part(item, schema.get("items"), root) for item in value]
+    if isinstance(value, Mapping):
+        declared, required = schema.get("properties", {}), schema.get("required", [])
+        kept = [key for key in value if key in required or key not in declared]
+        return {key: _required_part(value[key], declared.get(key), root) for key in kept}
+    return value
 
 
 def digest_of(values: Values, paths: Iterable[str]) -> str:

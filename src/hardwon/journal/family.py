@@ -5,18 +5,30 @@ The record holds the names of tools and digests, and no text of any run. It stay
 <project>/families/<family>/members/<execution>
 <project>/families/<family>/started/<digest>          a branch has started a tool that is not idempotent
 <project>/families/<family>/unknown-shapes/<digest>   which arguments some calls with an unknown outcome were given
-<project>/families/<family>/unknown/<digest>          one such call
+<project>/families/<family>/unknown/<digest>          one such call, its required arguments, or a default that it had
 <project>/families/<family>/keys/<digest>             the idempotency key of the first run to make a call
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from hardwon.core import ids
-from hardwon.core.call_identity import CallIdentity, digest_of, flatten
+from hardwon.core.call_identity import CallIdentity, Values, digest_of, flatten
 from hardwon.core.records import CallShape, IdempotencyKey, Lineage, Mark, Started, ToolSpec, UnknownCall
 from hardwon.journal.journal import Journal, RunJournal
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """How a call matches an earlier call whose outcome is unknown."""
+
+    exact: bool
+    """Whether the calls have the same values, defaults aside. If not, they are only alike."""
+    same_request: bool
+    """Whether the earlier call is an exact match that was made for the same request as this call."""
 
 
 class Family:
@@ -68,33 +80,61 @@ class Family:
 
     async def record_unknown(self, call: CallIdentity, spec: ToolSpec) -> None:
         """Note that a call may have had its effect, though it gave no usable result."""
-        parameters = sorted(call.sent.keys() & spec.parameters.get("properties", {}).keys())
+        unknown = UnknownCall(request=self.lineage.request)
+        for values in call.required_values(spec.parameters):
+            shape = await self._record_shape(call, spec, values)
+            await self._unknown.claim(_name_of(call, values, shape, "required"), unknown)
+            if call.reads_context:
+                await self._unknown.claim(_name_of(call, values, shape, "any inputs"), unknown)
         for values in call.given_values():
-            shape = CallShape(
-                tool=call.tool, parameters=parameters, paths=sorted(values), reads_context=call.reads_context
-            )
-            await self._shapes.claim(ids.digest(shape.tool, shape.parameters, shape.paths, shape.reads_context), shape)
-            await self._unknown.claim(_name_of(call, values, shape), UnknownCall(request=self.lineage.request))
+            name = _name_of(call, values, await self._record_shape(call, spec, values), "given")
+            for path, default in call.default_values().items():
+                await self._unknown.claim(ids.digest(name, path, default), Mark())
+            await self._unknown.claim(name, unknown)
 
-    async def find_unknown(self, call: CallIdentity, tools: Mapping[str, ToolSpec]) -> UnknownCall | None:
-        """Return the earlier call with an unknown outcome that this call repeats, if there is one.
+    async def find_unknown(self, call: CallIdentity, tools: Mapping[str, ToolSpec]) -> Repeat | None:
+        """Return the closest match of a call with an earlier call whose outcome is unknown, if there is one.
 
-        A call repeats an earlier call if it has every value that the earlier call was given. An earlier call to a tool
-        that is no longer in `tools` is compared too, as the tool may have been renamed.
+        Two calls are alike if they have the same required arguments. For a tool that reads its ToolContext they also
+        need the same scope and, within one request, the same inputs. An earlier call to a tool that is no longer in
+        `tools` is compared too, as the tool may have been renamed.
         """
-        for name in await self._shapes.names():
-            shape = await self._shapes.need(name, CallShape)
+        alike = False
+        for shape_name in await self._shapes.names():
+            shape = await self._shapes.need(shape_name, CallShape)
             if shape.tool != call.tool and shape.tool in tools:
                 continue
-            renamed = set(shape.parameters) - tools[call.tool].parameters.get("properties", {}).keys()
-            if shape.tool == call.tool and renamed:
-                return (
-                    UnknownCall()
-                )  # the tool has lost a parameter, so the calls cannot be compared and may be the same
+            lost_parameters = set(shape.parameters) - tools[call.tool].parameters.get("properties", {}).keys()
+            if shape.tool == call.tool and lost_parameters:
+                alike = True  # the calls cannot be compared, so they may be the same
+                continue
             for values in call.all_values():
-                if found := await self._unknown.get(_name_of(call, values, shape), UnknownCall):
-                    return found
-        return None
+                name = _name_of(call, values, shape, "given")
+                earlier = await self._unknown.get(name, UnknownCall)
+                if earlier and await self._adds_only_defaults(call, shape, name):
+                    return Repeat(exact=True, same_request=earlier.request == self.lineage.request)
+                alike = alike or await self._is_alike(call, values, shape)
+        return Repeat(exact=False, same_request=False) if alike else None
+
+    async def _record_shape(self, call: CallIdentity, spec: ToolSpec, values: Values) -> CallShape:
+        parameters = sorted(call.sent.keys() & spec.parameters.get("properties", {}).keys())
+        shape = CallShape(tool=call.tool, parameters=parameters, paths=sorted(values), reads_context=call.reads_context)
+        await self._shapes.claim(ids.digest(shape.tool, shape.parameters, shape.paths, shape.reads_context), shape)
+        return shape
+
+    async def _adds_only_defaults(self, call: CallIdentity, shape: CallShape, name: str) -> bool:
+        """Return whether each value that a call gives beyond the earlier call `name` was a default of that call."""
+        for values in call.given_values():
+            added = [ids.digest(name, path, values[path]) for path in values.keys() - set(shape.paths)]
+            if all([await self._unknown.get(default, Mark) for default in added]):
+                return True
+        return False
+
+    async def _is_alike(self, call: CallIdentity, values: Values, shape: CallShape) -> bool:
+        if await self._unknown.get(_name_of(call, values, shape, "required"), UnknownCall):
+            return True
+        earlier = await self._unknown.get(_name_of(call, values, shape, "any inputs"), UnknownCall)
+        return earlier is not None and earlier.request != self.lineage.request
 
     async def idempotency_key(self, frame: str, call: CallIdentity, own_key: str) -> str:
         """Return the key with which another branch made this call for the same request, or else the call's own."""
@@ -119,6 +159,9 @@ async def prune_families(journal: Journal) -> None:
             await journal.store.delete_under(f"{folder}/{family}")
 
 
-def _name_of(call: CallIdentity, values: Mapping[str, str], shape: CallShape) -> str:
-    """Return the name under which the record holds an unknown call of this shape with these values."""
-    return ids.digest(shape.tool, digest_of(values, shape.paths), call.context if shape.reads_context else "")
+def _name_of(
+    call: CallIdentity, values: Values, shape: CallShape, match: Literal["given", "required", "any inputs"]
+) -> str:
+    """Return the name under which the record holds an unknown call's values, for one kind of match."""
+    context = call.scope if match == "any inputs" else call.context
+    return ids.digest(match, shape.tool, digest_of(values, shape.paths), context if shape.reads_context else "")

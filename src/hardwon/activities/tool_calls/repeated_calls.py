@@ -1,7 +1,7 @@
 """Refusing a repeated call: the guard against making a side effect twice.
 
-A call may be a repeat in two ways. The identical call was made before and its outcome is unknown, or another branch of
-the run's family has already started the same tool. The family's record (`journal/family.py`) holds both facts.
+A call may be a repeat in two ways. The same or a similar call was made before and its outcome is unknown, or another
+branch of the run's family has already started the same tool. `journal/family.py` records both and compares the calls.
 
 An agent that makes the same call with the same result turn after turn is stopped in `workflows/agent.py` instead.
 """
@@ -16,6 +16,7 @@ from hardwon.core.call_identity import CallIdentity
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import NeedsApproval
 from hardwon.core.records import Failure, ToolCall
+from hardwon.journal.family import Repeat
 from hardwon.tools.definition import AnyTool
 
 
@@ -28,15 +29,26 @@ async def refuse_or_ask(
     started_elsewhere = await _started_elsewhere(call, tool, repeatable)
     if not (unknown or started_elsewhere):
         return None
-    # Only a model's repeat within one request is refused outright. By a later request, the user may have found out
-    # that the first call had no effect.
-    same_request = unknown is not None and unknown.request == call.family.lineage.request
-    if same_request and not (approval.is_declared(call, tool) or started_elsewhere or call.is_step):
+    may_refuse = not (approval.is_declared(call, tool) or started_elsewhere or call.is_step)
+    return await _hold_back(call, unknown, dict(identity.validated or {}), may_refuse=may_refuse)
+
+
+async def _hold_back(
+    call: PendingCall, unknown: Repeat | None, arguments: approval.Arguments, *, may_refuse: bool
+) -> ToolCall | NeedsApproval:
+    """Refuse an exact repeat within one request, and ask a person about any other possible repeat.
+
+    A similar call may be meant as a new one. By a later request, the user may know that the first call had no effect.
+    """
+    if unknown is None:
+        return await approval.ask(call, arguments, warning=approvals.STARTED_ELSEWHERE)
+    if may_refuse and unknown.exact and unknown.same_request:
         message = "This call was not made, because the identical call was made before and gave no result."
         failure = Failure(type=FailureKind.REPEAT_REFUSED, message=message, teaches=False)
         return await call.record_failure(failure, UNKNOWN_ADVICE)
-    warning = approvals.UNKNOWN if unknown else approvals.STARTED_ELSEWHERE
-    return await approval.ask(call, dict(identity.validated or {}), warning=warning)
+    return await approval.ask(
+        call, arguments, warning=approvals.UNKNOWN if unknown.exact else approvals.SIMILAR_UNKNOWN
+    )
 
 
 async def _started_elsewhere(call: PendingCall, tool: AnyTool, repeatable: bool) -> bool:
