@@ -102,3 +102,21 @@ async def test_other_inputs_make_another_call_only_within_one_request(offline, m
     (request,) = await worker.asked(await worker.run(continues=first["id"], inputs={"ids": [3]}))
     assert "similar call" in request.warning
     assert made == [1, 2]
+
+
+async def test_a_field_that_the_tool_excludes_is_shown_for_approval(offline, monkeypatch):
+    sent = []
+
+    @tool(approval=True)
+    def wire(transfer: Transfer):
+        sent.append(transfer.iban)
+
+    worker = ServerlessWorker(offline, monkeypatch, wire)
+    result = await worker.run(chain=chain(("wire", {"tool": "wire", "args": {"transfer": TRANSFER}})), approve=True)
+    (request,) = await worker.asked(result)
+    assert await worker.journal.run(result["id"]).value(request.arguments) == {"transfer": TRANSFER | {"memo": ""}}
+    assert sent == ["DE99"]
+
+
+async def test_a_field_that_the_tool_excludes_tells_two_calls_apart(second_call):
+    assert await second_call(send, {"transfer": TRANSFER}, {"transfer": TRANSFER | {"iban": "FR11"}}) == "made"

@@ -49,8 +49,9 @@ class CallIdentity:
 
     def all_values(self) -> list[Values]:
         """Return the values in which to look for an earlier call's: as written, and with the tool's defaults."""
-        forms = [self.sent] if self.validated is None else [self.sent, _comparable(self.validated)]
-        return [flatten(form) for form in forms]
+        if self.validated is None:
+            return [flatten(self.sent)]
+        return [flatten(self.sent), flatten(with_omitted(_comparable(self.validated), self.sent))]
 
     def default_values(self) -> Values:
         """Return the values that the tool filled in."""
@@ -61,7 +62,7 @@ class CallIdentity:
         if self.validated is None:
             return [self.sent]
         given = {name: value for name, value in self.validated.items() if name in self.sent}
-        return [self.sent, _comparable(given, exclude_unset=True)]
+        return [self.sent, with_omitted(_comparable(given, exclude_unset=True), self.sent)]
 
 
 def _required_part(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
@@ -103,6 +104,16 @@ def flatten(arguments: Mapping[str, Any]) -> Values:
 def as_json(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return validated arguments as JSON values that are the same in every process."""
     return dict(_plain(_any_value().dump_python(dict(arguments), by_alias=True), str))
+
+
+def with_omitted(dumped: Any, sent: Any) -> Any:
+    """Return dumped arguments with each value that was sent and that the dump left out, such as an excluded field."""
+    if isinstance(dumped, Mapping) and isinstance(sent, Mapping):
+        kept = {key: with_omitted(value, sent.get(key)) for key, value in dumped.items()}
+        return kept | {key: value for key, value in sent.items() if key not in kept}
+    if isinstance(dumped, list) and isinstance(sent, list) and len(dumped) == len(sent):
+        return [with_omitted(*values) for values in zip(dumped, sent, strict=True)]
+    return dumped
 
 
 def _comparable(arguments: Mapping[str, Any], *, exclude_unset: bool = False) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hardwon.activities import approvals
 from hardwon.activities.tool_calls.pending_call import PendingCall
-from hardwon.core.call_identity import as_json
+from hardwon.core.call_identity import as_json, with_omitted
 from hardwon.core.payloads import NeedsApproval
 from hardwon.core.records import Ask, Decision, ToolCall
 from hardwon.tools import executor
@@ -44,7 +44,9 @@ async def is_needed(call: PendingCall, tool: AnyTool, keywords: Arguments) -> bo
 async def ask(call: PendingCall, arguments: Arguments, number: int = 0, warning: str = "") -> NeedsApproval:
     """Record a request for approval of the call with these arguments."""
     position = call.position.approval_request(number)
-    until = await approvals.ask(call.run, call.start, position, call.begin, call.request.name, arguments, warning)
+    until = await approvals.ask(
+        call.run, call.start, position, call.begin, call.request.name, _to_show(call, arguments), warning
+    )
     return NeedsApproval(until, number)
 
 
@@ -75,7 +77,7 @@ async def approved_arguments(
         return await call.record_failure(request.decision.failure, advice)
 
     def as_shown(validated: Arguments) -> Any:
-        return map_strings(as_json(validated), call.run.journal.scrub)
+        return map_strings(_to_show(call, validated), call.run.journal.scrub)
 
     shown, now = await call.run.value(request.ask.arguments), as_shown(arguments)
     if now != shown:
@@ -84,6 +86,11 @@ async def approved_arguments(
     if as_shown(arguments) == shown:
         return arguments
     return await ask(call, arguments, request.number + 1, approvals.TOOL_CHANGED)
+
+
+def _to_show(call: PendingCall, validated: Arguments) -> Any:
+    """Return the arguments as a person sees them: the validated values, and everything else that the caller sent."""
+    return with_omitted(as_json(validated), call.request.arguments)
 
 
 def _with_shown_values(sent: Any, now: Any, shown: Any) -> Any:
