@@ -120,3 +120,27 @@ async def test_a_field_that_the_tool_excludes_is_shown_for_approval(offline, mon
 
 async def test_a_field_that_the_tool_excludes_tells_two_calls_apart(second_call):
     assert await second_call(send, {"transfer": TRANSFER}, {"transfer": TRANSFER | {"iban": "FR11"}}) == "made"
+
+
+async def test_a_called_chain_that_failed_after_a_side_effect_is_not_run_again_unasked(offline, model, monkeypatch):
+    charged = []
+
+    @tool
+    def charge():
+        charged.append(1)
+
+    @tool(idempotent=True)
+    def ship():
+        raise ToolError("The warehouse is closed.")
+
+    offline.write("chains/buy.yaml", "steps:\n- {name: charge, tool: charge}\n- {name: ship, tool: ship}\n")
+    worker, buy = ServerlessWorker(offline, monkeypatch, charge, ship), call("buy", request="order 9")
+    model.script([buy, buy, "It failed."])
+    first = await worker.run(chain=chain(("agent", {"tools": ["buy"]})))
+    failed, repeated = model.requests[-1].results
+    assert "already run: charge. Do not repeat" in failed
+    assert ("RepeatRefused" in repeated, charged) == (True, [1])
+    for approve, charges in ((False, [1]), (True, [1, 1])):
+        model.script([buy, "It failed."])
+        assert len(await worker.asked(await worker.run(continues=first["id"], approve=approve))) == 1
+        assert charged == charges

@@ -62,6 +62,16 @@ async def latest_request(call: PendingCall) -> Request | None:
     return latest
 
 
+async def unless_granted(call: PendingCall, request: Request) -> ToolCall | NeedsApproval | None:
+    """Return None if the request was approved. Otherwise go on waiting, or record the refusal as the call's result."""
+    if request.decision is None:
+        return NeedsApproval(request.ask.until, request.number)
+    if request.decision.failure:
+        advice = "The call was not made. Do not repeat it. Go on without it, or tell the user."
+        return await call.record_failure(request.decision.failure, advice)
+    return None
+
+
 async def approved_arguments(
     call: PendingCall, request: Request, arguments: Arguments, validate: Callable[[Arguments], Awaitable[Arguments]]
 ) -> Arguments | ToolCall | NeedsApproval:
@@ -70,11 +80,8 @@ async def approved_arguments(
     A deploy may have changed a default since the person saw the arguments. The approved value is then passed
     explicitly. If the tool no longer accepts that value, the person is asked again.
     """
-    if request.decision is None:
-        return NeedsApproval(request.ask.until, request.number)
-    if request.decision.failure:
-        advice = "The call was not made. Do not repeat it. Go on without it, or tell the user."
-        return await call.record_failure(request.decision.failure, advice)
+    if held := await unless_granted(call, request):
+        return held
 
     def as_shown(validated: Arguments) -> Any:
         return map_strings(_to_show(call, validated), call.run.journal.scrub)

@@ -181,7 +181,7 @@ async def _run_tool(
             )
 
 
-async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsChain:
+async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsApproval | NeedsChain:
     """Ask the workflow to run a chain that is offered as a tool or, once the chain has ended, record its output."""
     frame = call.position.called_chain
     if end := await call.run.get(frame.end, StepEnd):
@@ -190,13 +190,21 @@ async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsChai
             return await call.record(await call.run.text(end.output))
         failure = end.failure or Failure(type=FailureKind.CANCELLED, message="The chain was stopped.")
         # The chain's failed step already gives a lesson, so the call does not give the same lesson again.
-        return await call.record_failure(failure.model_copy(update={"teaches": False}), "Try another way.")
+        failure = failure.model_copy(update={"teaches": False})
+        if started := await repeated_calls.side_effects_under(call, frame):
+            advice = (
+                f"Before it failed, it had already run: {', '.join(started)}. Do not repeat this call. Tell the user."
+            )
+            return await call.record_unknown(await call.identity(None), spec, failure, advice)
+        return await call.record_failure(failure, "Try another way.")
     if faults := await pool.off_loop(lambda: json_schema.misfits(spec.parameters, call.request.arguments)):
         raise BadArguments("; ".join(faults) + ".")
     if frame.chain_depth >= limits.DEPTH:
         failure = Failure(type=FailureKind.TOO_DEEP, message=f"Chains nest at most {limits.DEPTH} deep.")
         return await call.record_failure(failure, "Do the work yourself.")
-    return NeedsChain()
+    if request := await approval.latest_request(call):
+        return await approval.unless_granted(call, request) or NeedsChain()
+    return await repeated_calls.refuse_or_ask_chain(call, spec) or NeedsChain()
 
 
 async def _tool_missing(call: PendingCall, spec: ToolSpec) -> ToolCall:

@@ -15,7 +15,8 @@ from hardwon.activities.tool_calls.pending_call import PendingCall
 from hardwon.core.call_identity import CallIdentity
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import NeedsApproval
-from hardwon.core.records import Failure, ToolCall
+from hardwon.core.position import Kind, Position
+from hardwon.core.records import Attempt, Failure, StepBegin, StepEnd, ToolCall, ToolSpec
 from hardwon.journal.family import Repeat
 from hardwon.tools.definition import AnyTool
 
@@ -31,6 +32,35 @@ async def refuse_or_ask(
         return None
     may_refuse = not (approval.is_declared(call, tool) or started_elsewhere or call.is_step)
     return await _hold_back(call, unknown, dict(identity.validated or {}), may_refuse=may_refuse)
+
+
+async def refuse_or_ask_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsApproval | None:
+    """Guard the call of a chain that is offered as a tool, in case the same call failed after a side effect."""
+    specs = {name: other.spec for name, other in call.runtime.tools.items()} | call.start.tools | {spec.name: spec}
+    unknown = await call.family.find_unknown(await call.identity(None), specs)
+    if unknown is None:
+        return None
+    is_fork = call.family.lineage.branch != call.family.lineage.family
+    return await _hold_back(call, unknown, call.request.arguments, may_refuse=not is_fork)
+
+
+async def side_effects_under(call: PendingCall, frame: Position) -> list[str]:
+    """Return the names of the tools with side effects, and of the detach steps, that were started under a frame."""
+    run, names = call.run, set()
+    for position in await run.positions():
+        if position.kind not in (Kind.TOOL_CALL, Kind.END) or frame not in position.ancestors:
+            continue
+        if position.kind is Kind.END:
+            begin = await run.need(position.frame.begin, StepBegin)
+            if begin.step.shape == "detach" and (await run.need(position, StepEnd)).status == "completed":
+                names.add(families.detach_name(begin.step.name))
+            continue
+        entry = await run.need(position, ToolCall)
+        spec, tool = call.start.tools.get(entry.name), call.runtime.tools.get(entry.name)
+        acts = spec is not None and (not spec.idempotent or (tool is not None and not tool.spec.idempotent))
+        if acts and (entry.reused_from or await run.get(position.attempt(0), Attempt)):
+            names.add(entry.name)
+    return sorted(names)
 
 
 async def _hold_back(
