@@ -1,6 +1,7 @@
 """What a retry, a fork and a follow-up copy from a journal."""
 
 import pytest
+from temporalio.exceptions import ApplicationError
 
 from hardwon import ToolError, tool
 from hardwon.core.position import in_order
@@ -72,3 +73,11 @@ async def test_a_follow_up_hands_each_agent_its_conversation(worker, model):
         result = await worker.run(continues=result["id"], request=request)
     said = [message["content"] for message in model.requests[-1].messages if message["role"] != "system"]
     assert said == ["first", "one", "second", "two", "third"]
+
+
+async def test_a_follow_up_that_lost_its_prior_entry_does_not_give_the_old_answer(worker, model, offline, monkeypatch):
+    model.script(["one"])
+    state = await worker.start(continues=(await worker.run(chain=AGENT))["id"])
+    (worker.folder / "p" / "runs" / state.run.execution / "s0.prior").unlink()
+    with pytest.raises(ApplicationError, match=r"JournalDamaged.*s0\.prior"):
+        await ServerlessWorker(offline, monkeypatch, repeat).finish(state)

@@ -19,7 +19,7 @@ from hardwon.core import payloads
 from hardwon.core.chain import Shape, Step
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import Position
-from hardwon.core.records import Decision, Failure, Prior, StepBegin, StepEnd
+from hardwon.core.records import Decision, Failure, ModelCall, Prior, StepBegin, StepEnd
 from hardwon.errors import UsageError
 from hardwon.journal.finalize import StepOutcome, close_step
 from hardwon.journal.journal import RunJournal
@@ -61,7 +61,7 @@ async def end(run: RunJournal, request: payloads.EndStep) -> bool:
 async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
     """Render a step's input and record it. A step that is skipped, or whose templates fail, also gets its end."""
     run, frame, step = context.run, context.frame, context.step
-    prior = await run.get(frame.prior, Prior) or Prior(turns=0)
+    prior = await _prior_turns(context)
     began, rendered = time.time(), StepInput()
     # Such an end is written before the beginning. After a crash between the two, the step must not be run.
     try:
@@ -94,6 +94,20 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
         asked_before=prior.asked_before,
     )
     return await run.put(frame.begin, entry)
+
+
+async def _prior_turns(context: StepContext) -> Prior:
+    """Return the turns that a step takes over from another run.
+
+    Copied turns without their `Prior` are damage: the step would take the old turns for replies to its new task.
+    """
+    run, frame = context.run, context.frame
+    if context.start.derived_from is None:
+        return Prior(turns=0)
+    first_reply = await run.get(frame.model_call(0), ModelCall)
+    if first_reply and first_reply.reused_from:
+        return await run.need(frame.prior, Prior)
+    return await run.get(frame.prior, Prior) or Prior(turns=0)
 
 
 async def _ask_for_approval(runtime: Runtime, run: RunJournal, frame: Position, entry: StepBegin) -> float | None:
