@@ -144,3 +144,19 @@ async def test_a_called_chain_that_failed_after_a_side_effect_is_not_run_again_u
         model.script([buy, "It failed."])
         assert len(await worker.asked(await worker.run(continues=first["id"], approve=approve))) == 1
         assert charged == charges
+
+
+@pytest.mark.parametrize(("ready_at", "status", "checks"), [(8, "completed", 8), (99, "failed", 10)])
+async def test_a_poll_that_raises_tool_error_gets_ten_checks(offline, model, monkeypatch, ready_at, status, checks):
+    made = []
+
+    @tool(idempotent=True)
+    def job():
+        made.append(1)
+        if len(made) < ready_at:
+            raise ToolError("The job is not finished yet.")
+        return "ready"
+
+    model.script(lambda request: "done" if "ready" in request.results else call("job"))
+    result = await ServerlessWorker(offline, monkeypatch, job).run(chain=chain(("agent", {"tools": ["job"]})))
+    assert (result["status"], len(made)) == (status, checks)

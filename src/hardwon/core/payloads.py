@@ -245,7 +245,7 @@ class CallFinished:
     may_change: bool
     """Whether the same call may give another result later, so that repeating it may be polling."""
     acts: bool
-    """Whether the tool is not idempotent, so that each repeat may be one more side effect."""
+    """Whether repeats are limited even if the call may be polling: the tool is not idempotent, or raised ToolError."""
 
 
 @dataclass(frozen=True)
@@ -282,7 +282,7 @@ class Loop:
     may_change: bool = False
     """Whether any call of this turn may give another result later."""
     acts: bool = False
-    """Whether any call of this turn is to a tool that is not idempotent."""
+    """Whether any call of this turn is to a tool that is not idempotent, or met a ToolError."""
     tries: int = 0
     waited: float = 0
     """This turn's model call has been postponed `tries` times, for this many seconds in all."""

@@ -13,7 +13,7 @@ from hardwon.workflows.scheduler import Ending, FrameContext, FrameRunner
 MOST_REPEATS = 5
 """An agent is stuck after this many turns in a row with the same calls and results, unless it may be polling."""
 MOST_REPEATS_THAT_ACT = 10
-"""The limit for polling with a tool that is not idempotent, since each repeat may be one more side effect."""
+"""The limit for polling with a tool that raises ToolError, or whose every call may be one more side effect."""
 
 
 async def run_loop(context: FrameContext, plan: AgentPlan, run_step: FrameRunner) -> Ending | None:

@@ -64,19 +64,15 @@ def _summarize(call: PendingCall, entry: ToolCall) -> CallFinished:
     """Return what the workflow needs to know about a finished call to tell whether the agent is stuck."""
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
     digest = int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16)
-    spec = call.start.tools.get(entry.name)
+    # Whether a repeat may be polling depends on the kind of tool and of failure. The text of a result cannot show it.
+    spec, tool = call.start.tools.get(entry.name), call.runtime.tools.get(entry.name)
     acts = spec is not None and (not spec.idempotent or spec.chain is not None)
-    return CallFinished(digest, may_change=_may_change(entry, call.runtime.tools.get(entry.name)), acts=acts)
-
-
-def _may_change(entry: ToolCall, tool: AnyTool | None) -> bool:
-    """Return whether the same call may give another result later, so that repeating it may be polling.
-
-    The text of a result cannot show this, so only the kind of tool and the kind of failure count.
-    """
     if entry.name == PAGER.name or (tool and getattr(tool.function, "__module__", None) == builtin.__name__):
-        return False
-    return entry.failure is None or entry.failure.type == TransientToolError.__name__
+        return CallFinished(digest, may_change=False, acts=acts)
+    if entry.failure is None or entry.failure.type == TransientToolError.__name__:
+        return CallFinished(digest, may_change=True, acts=acts)
+    # A ToolError may mean "not finished yet" or "never". It gets the same limited repeats as a call that acts.
+    return CallFinished(digest, may_change=entry.failure.refusal, acts=acts or entry.failure.refusal)
 
 
 async def _make(call: PendingCall) -> ToolCall | NeedsApproval | NeedsChain:
