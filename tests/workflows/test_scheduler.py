@@ -154,7 +154,9 @@ async def test_continue_as_new_neither_repeats_nor_skips_an_activity(script, his
     assert (histories > 1) == (history_events < 26)
 
 
-@pytest.mark.parametrize(("turn", "fault", "calls"), [(Turn(calls=1), "AgentStuck", 5), (Turn(), "MaxTurnsExceeded", 8)])
+@pytest.mark.parametrize(
+    ("turn", "fault", "calls"), [(Turn(calls=1), "AgentStuck", 5), (Turn(), "MaxTurnsExceeded", 8)]
+)
 async def test_an_agent_that_gets_nowhere_is_stopped(script, turn, fault, calls):
     script.holds_calls, script.plans, script.turns = False, {"s0": AgentPlan(0, 0, 8, 0)}, [turn]
     await script.start([[]])
