@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from hardwon import ToolContext, ToolError, tool
-from hardwon.testing import call
+from hardwon.testing import call, error
 from support.chains import chain
 from support.serverless import ServerlessWorker
 
@@ -160,3 +160,22 @@ async def test_a_poll_that_raises_tool_error_gets_ten_checks(offline, model, mon
     model.script(lambda request: "done" if "ready" in request.results else call("job"))
     result = await ServerlessWorker(offline, monkeypatch, job).run(chain=chain(("agent", {"tools": ["job"]})))
     assert (result["status"], len(made)) == (status, checks)
+
+
+async def test_after_a_fork_a_later_message_asks_only_for_a_call_that_the_fork_made(offline, model, monkeypatch):
+    @tool
+    def credit(order: int, reason: str = ""): ...
+
+    async def asks(reply, **given):
+        model.script([call("credit", **reply), "done"])
+        return len(await worker.asked(await worker.run(**given)))
+
+    worker = ServerlessWorker(offline, monkeypatch, credit)
+    model.script(["Which order?", error(400)])
+    first = await worker.run(chain=chain(("agent", {"tools": ["credit"]})))
+    failed = await worker.run(continues=first["id"])
+    assert await asks({"order": 1, "reason": "late"}, fork=failed["id"], step="agent") == 0
+    assert await asks({"order": 2}, continues=first["id"]) == 0
+    assert await asks({"order": 1}, continues=first["id"]) == 1
+    assert await asks({"order": 3}, retry=failed["id"]) == 1
+    assert await asks({"order": 4}, fork=first["id"], step="agent") == 1

@@ -51,6 +51,8 @@ async def join_family(
     family = await family_of(origin, tree.start, tools)
     await _record_run(family, origin, tree, tools)
     await family.add_member(execution)
+    if derivation == "fork":
+        await family.record_fork(execution)
     lineage = family.lineage.derive(derivation, execution)
     if repeat:
         return lineage.model_copy(update={"may_repeat": await family.starts(), "request": execution})

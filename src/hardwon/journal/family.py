@@ -6,6 +6,8 @@ The record holds the names of tools and digests, and no text of any run. It stay
 <project>/families/<family>/started/<digest>          a branch has started a tool that is not idempotent
 <project>/families/<family>/unknown-shapes/<digest>   which arguments some calls with an unknown outcome were given
 <project>/families/<family>/unknown/<digest>          one such call, its required arguments, or a default that it had
+<project>/families/<family>/forks/<digest>            a fork, a request that was forked, or a call that a fork made
+<project>/families/<family>/fork-shapes/<digest>      which required arguments some calls of forks were given
 <project>/families/<family>/keys/<digest>             the idempotency key of the first run to make a call
 """
 
@@ -40,10 +42,24 @@ class Family:
         self._started = self._folder(journal, "started")
         self._shapes = self._folder(journal, "unknown-shapes")
         self._unknown = self._folder(journal, "unknown")
+        self._forks = self._folder(journal, "forks")
+        self._fork_shapes = self._folder(journal, "fork-shapes")
         self._keys = self._folder(journal, "keys")
 
     async def add_member(self, execution: str) -> None:
         await self._members.claim(execution, Mark())
+
+    async def record_fork(self, execution: str) -> None:
+        """Record that this run's request is forked, and that the fork is one that records each of its calls."""
+        await self._forks.claim(ids.digest("request", self.lineage.request), Mark())
+        await self._forks.claim(ids.digest("branch", execution), Mark())
+
+    async def record_fork_call(self, call: CallIdentity, spec: ToolSpec) -> None:
+        """In a fork's branch, record the required arguments of a call to a tool that is not idempotent."""
+        if self.lineage.branch != self.lineage.family:
+            for values in call.required_values(spec.parameters):
+                shape = await _record_shape(self._fork_shapes, call, spec, values)
+                await self._forks.claim(_name_of(call, values, shape, "any inputs"), Mark())
 
     async def starts(self) -> list[str]:
         """Return the names of all recorded starts. A fork with `--yes` may repeat those."""
@@ -56,38 +72,67 @@ class Family:
         if await self._started.get(name, Started) is None:
             await self._started.claim(name, started)
 
-    async def started_elsewhere(self, tool: str, known: Collection[str] | None = None) -> bool:
+    async def started_elsewhere(
+        self, tool: str, known: Collection[str] | None = None, call: tuple[CallIdentity, ToolSpec] | None = None
+    ) -> bool:
         """Return whether another branch has started a tool.
 
         If `known` names are given, the start of any tool outside them counts too, as that tool may have been renamed.
+        If the `call` is given, a fork's start does not count where it is clear that the fork made only other calls.
         """
         for name in set(await self.starts()) - set(self.lineage.may_repeat):
             started = await self._started.need(name, Started)
-            renamed = known is not None and started.tool not in known
-            if started.branch != self.lineage.branch and (started.tool == tool or renamed):
+            if started.branch == self.lineage.branch:
+                continue
+            if known is not None and started.tool not in known:
+                return True
+            if started.tool == tool and not (call and await self._is_unrelated(started.branch, *call)):
                 return True
         return False
 
-    async def claim_start(self, tool: str, known: Collection[str]) -> bool:
-        """Record this branch's start of a tool, and return False if another branch has started the tool too.
+    async def claim_start(self, call: CallIdentity, spec: ToolSpec, known: Collection[str]) -> bool:
+        """Record this branch's start of a call's tool, and return False if the call may repeat another branch's.
 
-        The check is made again after the write, so of two branches that claim at once, at least one sees the other.
+        The check is made again after the writes, so of two branches that claim at once, at least one sees the other.
         """
-        if await self.started_elsewhere(tool, known):
+        if await self.started_elsewhere(call.tool, known, (call, spec)):
             return False
-        await self.record_start(tool)
-        return not await self.started_elsewhere(tool, known)
+        await self.record_fork_call(call, spec)
+        await self.record_start(call.tool)
+        return not await self.started_elsewhere(call.tool, known, (call, spec))
+
+    async def _is_unrelated(self, fork: str, call: CallIdentity, spec: ToolSpec) -> bool:
+        """Return whether a call is new work of the first branch, which a fork's use of the same tool does not hold up.
+
+        That is so if the call's request was never forked, and no fork made a call with the same required arguments.
+        """
+        if self.lineage.branch != self.lineage.family:
+            return False
+        if await self._forks.get(ids.digest("request", self.lineage.request), Mark):
+            return False
+        if await self._forks.get(ids.digest("branch", fork), Mark) is None:
+            return False  # a fork of release 0.1, whose calls are not recorded
+        for name in await self._fork_shapes.names():
+            shape = await self._fork_shapes.need(name, CallShape)
+            if shape.tool != call.tool:
+                continue
+            if _has_lost_parameters(spec, shape):
+                return False
+            for values in call.all_values():
+                if await self._forks.get(_name_of(call, values, shape, "any inputs"), Mark):
+                    return False
+        return True
 
     async def record_unknown(self, call: CallIdentity, spec: ToolSpec) -> None:
         """Note that a call may have had its effect, though it gave no usable result."""
         unknown = UnknownCall(request=self.lineage.request)
         for values in call.required_values(spec.parameters):
-            shape = await self._record_shape(call, spec, values)
+            shape = await _record_shape(self._shapes, call, spec, values)
             await self._unknown.claim(_name_of(call, values, shape, "required"), unknown)
             if call.reads_context:
                 await self._unknown.claim(_name_of(call, values, shape, "any inputs"), unknown)
         for values in call.given_values():
-            name = _name_of(call, values, await self._record_shape(call, spec, values), "given")
+            name = _name_of(call, values, await _record_shape(self._shapes, call, spec, values), "given")
             for path, default in call.default_values().items():
                 await self._unknown.claim(ids.digest(name, path, default), Mark())
             await self._unknown.claim(name, unknown)
@@ -104,8 +149,7 @@ class Family:
             shape = await self._shapes.need(shape_name, CallShape)
             if shape.tool != call.tool and shape.tool in tools:
                 continue
-            lost_parameters = set(shape.parameters) - tools[call.tool].parameters.get("properties", {}).keys()
-            if shape.tool == call.tool and lost_parameters:
+            if shape.tool == call.tool and _has_lost_parameters(tools[call.tool], shape):
                 alike = True  # the calls cannot be compared, so they may be the same
                 continue
             for values in call.all_values():
@@ -115,12 +159,6 @@ class Family:
                     return Repeat(exact=True, same_request=earlier.request == self.lineage.request)
                 alike = alike or await self._is_alike(call, values, shape)
         return Repeat(exact=False, same_request=False) if alike else None
-
-    async def _record_shape(self, call: CallIdentity, spec: ToolSpec, values: Values) -> CallShape:
-        parameters = sorted(call.sent.keys() & spec.parameters.get("properties", {}).keys())
-        shape = CallShape(tool=call.tool, parameters=parameters, paths=sorted(values), reads_context=call.reads_context)
-        await self._shapes.claim(ids.digest(shape.tool, shape.parameters, shape.paths, shape.reads_context), shape)
-        return shape
 
     async def _adds_only_defaults(self, call: CallIdentity, shape: CallShape, name: str) -> bool:
         """Return whether each value that a call gives beyond the earlier call `name` was a default of that call."""
@@ -159,9 +197,22 @@ async def prune_families(journal: Journal) -> None:
             await journal.store.delete_under(f"{folder}/{family}")
 
 
+async def _record_shape(folder: RunJournal, call: CallIdentity, spec: ToolSpec, values: Values) -> CallShape:
+    """Record which of a call's arguments a later call must be compared on."""
+    parameters = sorted(call.sent.keys() & spec.parameters.get("properties", {}).keys())
+    shape = CallShape(tool=call.tool, parameters=parameters, paths=sorted(values), reads_context=call.reads_context)
+    await folder.claim(ids.digest(shape.tool, shape.parameters, shape.paths, shape.reads_context), shape)
+    return shape
+
+
+def _has_lost_parameters(spec: ToolSpec, shape: CallShape) -> bool:
+    """Return whether a deploy has removed a parameter that an earlier call used."""
+    return bool(set(shape.parameters) - spec.parameters.get("properties", {}).keys())
+
+
 def _name_of(
     call: CallIdentity, values: Values, shape: CallShape, match: Literal["given", "required", "any inputs"]
 ) -> str:
-    """Return the name under which the record holds an unknown call's values, for one kind of match."""
+    """Return the name under which the record holds a call's values, for one kind of match."""
     context = call.scope if match == "any inputs" else call.context
     return ids.digest(match, shape.tool, digest_of(values, shape.paths), context if shape.reads_context else "")

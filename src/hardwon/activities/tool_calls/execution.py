@@ -150,6 +150,7 @@ async def _run_tool(
     """Claim the attempt, run the tool and record what came of it. Return None if another worker claimed it first."""
     run = call.run
     if not repeatable and call.start.derived_from:
+        await call.family.record_fork_call(identity, tool.spec)
         await call.family.record_start(tool.name)
     call.began = time.time()
     if not await attempts.begin(run, call.position, slot, call.runtime.owner, spec.timeout):

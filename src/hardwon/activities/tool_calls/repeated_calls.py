@@ -27,7 +27,7 @@ async def refuse_or_ask(
     """Refuse a call that may be a repeat, or ask a person about it. Return None for a call that is no repeat."""
     specs = {name: other.spec for name, other in call.runtime.tools.items()}
     unknown = None if repeatable else await call.family.find_unknown(identity, specs)
-    started_elsewhere = await _started_elsewhere(call, tool, repeatable)
+    started_elsewhere = await _started_elsewhere(call, tool, identity, repeatable)
     if not (unknown or started_elsewhere):
         return None
     may_refuse = not (approval.is_declared(call, tool) or started_elsewhere or call.is_step)
@@ -81,10 +81,11 @@ async def _hold_back(
     )
 
 
-async def _started_elsewhere(call: PendingCall, tool: AnyTool, repeatable: bool) -> bool:
+async def _started_elsewhere(call: PendingCall, tool: AnyTool, identity: CallIdentity, repeatable: bool) -> bool:
     """Return whether another branch of the family started this tool at a time when the tool was not idempotent."""
     if call.start.derived_from is None:
         return False
     if repeatable:
         return await call.family.started_elsewhere(tool.name)
-    return not await call.family.claim_start(tool.name, families.guarded_names(call.start, call.runtime.tools))
+    known = families.guarded_names(call.start, call.runtime.tools)
+    return not await call.family.claim_start(identity, tool.spec, known)
