@@ -15,6 +15,7 @@ from hardwon.core.position import ROOT, Kind, Position
 from hardwon.core.validation import refusal
 from hardwon.errors import UsageError, suggest
 from hardwon.isolation import pool
+from hardwon.journal.counting import turn_index, turn_number
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
@@ -86,7 +87,7 @@ def _departure(step: StepTree | None, given: ForkInput) -> tuple[int, Position |
         had = f"had {turns} {noun}, counted from 1" if turns else "had no turns of its own"
         raise UsageError(f"Step {given.step} {had}. `hardwon show {given.fork}` lists them.")
     if given.result is None:
-        return earlier_turns + turn - 1, None
+        return turn_index(turn, step.begin), None
     edited = _edited_call(step, given)
     return (edited.turn + 1 if shape_of(step.begin.step).has_turns else 0), edited
 
@@ -101,11 +102,10 @@ def _own_turns(step: StepTree) -> int:
 
 def _edited_call(step: StepTree, given: ForkInput) -> Position:
     """Return the one tool call that fits `--turn` and `--call`, which both count from 1."""
-    earlier_turns = step.begin.asked_at
     numbered = {
-        position: (position.turn - earlier_turns + 1, position.number + 1)
+        position: (number, position.number + 1)
         for position in step.calls
-        if position.kind is Kind.TOOL_CALL and position.turn >= earlier_turns
+        if position.kind is Kind.TOOL_CALL and (number := turn_number(position, step.begin))
     }
     fitting = [at for at, (turn, call) in numbered.items() if given.turn in (None, turn) and given.call in (None, call)]
     if len(fitting) != 1:

@@ -75,6 +75,11 @@ class Memo:
         )
 
 
+def approval_wait_reason(request: str) -> str:
+    """Return the entry in `waiting` for a request for approval. Recorded histories hold it, so it never changes."""
+    return f"approval of {request}"
+
+
 def updated(stored: object, changes: MemoFields) -> dict[str, Any] | None:
     """Return a stored memo with some changes made, or None if they change nothing. Unknown keys are kept.
 

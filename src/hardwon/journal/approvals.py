@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hardwon.core import ids
+from hardwon.core.memo import approval_wait_reason
 from hardwon.core.position import RUN_END, Kind, Position, in_order
 from hardwon.core.records import Ask
 from hardwon.journal.journal import Journal, RunJournal
@@ -46,11 +47,8 @@ async def waiting(run: RunJournal, stored: Collection[Position] | None = None) -
 
 
 async def memo_reasons(run: RunJournal) -> set[str]:
-    """Return the entries that the run's requests for approval, open or not, make in its memo's `waiting` list.
-
-    The workflow writes these exact strings, and they never change because they are part of recorded histories.
-    """
-    return {f"approval of {request}" for request in _requests(await run.positions())}
+    """Return the entries that the run's requests for approval, open or not, make in its memo's `waiting` list."""
+    return {approval_wait_reason(request) for request in _requests(await run.positions())}
 
 
 def _requests(stored: Collection[Position]) -> list[Position]:

@@ -17,7 +17,7 @@ from hardwon.graph.graph import KINDS
 from hardwon.learning import word_similarity
 from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lesson_selection import (
-    MOST as MOST,
+    MOST,
     Candidate,
     choose_approach,
     choose_lessons,

@@ -10,6 +10,7 @@ from temporalio import workflow
 
 from hardwon import limits
 from hardwon.core import payloads
+from hardwon.core.memo import approval_wait_reason
 from hardwon.core.position import Position
 from hardwon.workflows import activity_options
 from hardwon.workflows.run_context import RunContext
@@ -32,7 +33,7 @@ class Approval(Enum):
 def ask(context: FrameContext, until: float, number: int = 0) -> None:
     """Make a frame wait for approval. An answer to an earlier request for the same call does not count."""
     frame, request = context.frame, context.frame.path.approval_request(number)
-    frame.wait = payloads.Wait(f"approval of {request}", until, approval=True, number=number)
+    frame.wait = payloads.Wait(approval_wait_reason(request), until, approval=True, number=number)
     if frame.answer and (frame.answer.request or frame.path) != request:
         frame.answer = None
     context.run.notify_sinks(request.ask)

@@ -6,7 +6,6 @@ The step's lessons are recalled here, when it begins. The loop itself is in `wor
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
@@ -18,7 +17,8 @@ from hardwon.core.records import Lesson, ModelCall, Prior, StepBegin, Verdict
 from hardwon.journal.finalize import StepOutcome
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import StepTree
-from hardwon.learning.recall import MOST, Memory, Recalled
+from hardwon.learning import step_lessons
+from hardwon.learning.recall import Recalled
 
 
 class AgentShape(StepShape):
@@ -35,7 +35,10 @@ class AgentShape(StepShape):
         if recalls:
             is_follow_up = prior.asked_at > 0
             earlier = await _beginning_in_origin(runtime, context) if is_follow_up else None
-            recalled = await runtime.ask_memory(start, lambda memory: _recall(memory, context, earlier))
+            recalled = await runtime.ask_memory(
+                start,
+                lambda memory: step_lessons.recall_for_step(memory, start, step, context.scope, context.topic, earlier),
+            )
         elif original:
             recalled = Recalled(await _inherited_lessons(runtime, context, original.lessons), original.approach)
         lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
@@ -72,30 +75,11 @@ class AgentShape(StepShape):
         return usable_turns > step.begin.asked_at
 
 
-async def _recall(memory: Memory, context: StepContext, earlier: StepBegin | None) -> Recalled:
-    """Recall the lessons for a step. In a follow-up, `earlier` is how the step began for the previous message.
-
-    A follow-up such as "Yes, go ahead" resembles no past request, so the step also keeps its earlier lessons.
-    """
-    start, step = context.start, context.step
-    topic, named = context.topic or start.request.head, start.shares_text(context.scope)
-    found = await memory.recall(topic, context.scope, step.tools, start.execution, step.name, named=named)
-    if earlier is None or earlier.scope != context.scope:
-        return found
-    clusters = {lesson.cluster for lesson in found.lessons}
-    kept = {lesson.id: lesson.score for lesson in earlier.lessons if lesson.cluster not in clusters}
-    return replace(found, lessons=[*found.lessons, *await memory.lessons(kept, named)][: 2 * MOST])
-
-
 async def _inherited_lessons(runtime: Runtime, context: StepContext, lessons: list[Lesson]) -> list[Lesson]:
-    """Return the lessons that a fork takes over from its origin.
-
-    Release 0.1 gave lessons with other runs' values even where no scope was named. Those are read again without values.
-    """
-    if context.start.shares_text(context.scope) or not any(lesson.has_values for lesson in lessons):
+    """Return the lessons that a fork takes over from its origin."""
+    if step_lessons.may_inherit(context.start, context.scope, lessons):
         return lessons
-    scores = {lesson.id: lesson.score for lesson in lessons}
-    return await runtime.ask_memory(context.start, lambda memory: memory.lessons(scores, named=False)) or []
+    return await runtime.ask_memory(context.start, lambda memory: step_lessons.without_values(memory, lessons)) or []
 
 
 async def _beginning_in_origin(runtime: Runtime, context: StepContext) -> StepBegin | None:
@@ -105,13 +89,8 @@ async def _beginning_in_origin(runtime: Runtime, context: StepContext) -> StepBe
 
 
 async def _same_step_in_fork_origin(runtime: Runtime, context: StepContext) -> StepBegin | None:
-    """In a fork, return how the same step began in the origin, if it had the same name, tools, scope and topic.
-
-    The fork then uses the origin's lessons. With other lessons, the fork would not show what its own change did.
-    """
-    start, step = context.start, context.step
-    began = await _beginning_in_origin(runtime, context) if start.derivation == "fork" else None
-    if began is None or not began.opening:
-        return None
-    here = (step.name, step.tools, context.scope, context.topic)
-    return began if (began.step.name, began.step.tools, began.scope, began.topic) == here else None
+    """In a fork, return how this step began in the origin, if the fork reuses the lessons that it had there."""
+    began = await _beginning_in_origin(runtime, context) if context.start.derivation == "fork" else None
+    if began and step_lessons.fork_reuses_lessons(began, context.step, context.scope, context.topic):
+        return began
+    return None

@@ -15,7 +15,7 @@ from hardwon.core.position import Position
 from hardwon.core.records import CallRequest, Failure, Lesson, Page, RunStart, StepBegin, Text, ToolCall, ToolSpec
 from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
-from hardwon.learning.extract import fault_of
+from hardwon.learning.step_lessons import cure_for_failed_call
 from hardwon.tools.definition import ToolContext
 
 
@@ -94,14 +94,10 @@ class PendingCall:
         """Return the lesson that says how an earlier run fixed the same error, if the model should be given it."""
         if self.is_step or not failure.teaches:
             return None
-        in_scope = self.start.model_copy(update={"scope": self.begin.scope})
-        fault = fault_of(in_scope, failure, self.request.name, await self._stored_arguments())
-        named = self.start.shares_text(self.begin.scope)
-        lesson = await self.runtime.ask_memory(self.start, lambda memory: memory.cure_for(fault.cluster, named))
-        # If the step began with this cure, the cure has not helped. Repeating it keeps the model from finding its own.
-        if lesson and any(given.cluster == lesson.cluster and given.cured for given in self.begin.lessons):
-            return None
-        return lesson
+        name, arguments = self.request.name, await self._stored_arguments()
+        return await self.runtime.ask_memory(
+            self.start, lambda memory: cure_for_failed_call(memory, self.start, self.begin, failure, name, arguments)
+        )
 
     async def _stored_arguments(self) -> Text:
         return await self.run.keep_value(self.request.arguments)
