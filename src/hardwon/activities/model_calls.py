@@ -155,7 +155,7 @@ class _ModelCall:
 
         if question.step.output_schema is not None:
             return await question.ask(endpoint)
-        telling = asyncio.create_task(teller.keep_telling(answer_so_far))
+        telling = asyncio.create_task(teller.keep_writing(answer_so_far))
         try:
             return await question.ask(endpoint)
         finally:

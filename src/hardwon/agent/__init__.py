@@ -1,1 +1,1 @@
-"""What a model is sent, and what its reply means. Nothing here does I/O."""
+"""This package builds the messages that a model is sent, and parses its replies. It does no I/O."""

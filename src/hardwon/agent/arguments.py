@@ -1,4 +1,4 @@
-"""Turning the calls that a model writes into requests with arguments."""
+"""Turns the tool calls that a model writes into requests with parsed arguments."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hardwon import limits
 from hardwon.agent.parser import Action, literals
 from hardwon.core.records import CallRequest, ToolSpec
 
-_DEEPEST = 50
+_MAX_DEPTH = 50
 _QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
 _MEANT_AS_OBJECT = re.compile(r"""\{\s*(?:["']|\w+\s*:)""")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -25,12 +25,14 @@ _JSON_TYPES = {
     list: "array",
     dict: "object",
 }
-_ID_LENGTH = 40
-"""OpenAI refuses a longer id."""
+_MAX_ID_LENGTH = 40
+"""The longest call id that OpenAI accepts."""
 
 
 @dataclass(frozen=True)
 class RawCall:
+    """A native tool call as the provider sent it, with its arguments still as text."""
+
     id: str
     name: str
     arguments: str
@@ -43,9 +45,10 @@ def bare_parameter(tool: ToolSpec) -> str | None:
 
 
 def native_calls(calls: list[RawCall], turn: int) -> list[CallRequest]:
+    """Parse a reply's native calls. An id that is missing, repeated or too long is replaced."""
     requests: dict[str, CallRequest] = {}
     for index, call in enumerate(calls):
-        usable = 0 < len(call.id) <= _ID_LENGTH and call.id not in requests and not call.id.startswith("hw_")
+        usable = 0 < len(call.id) <= _MAX_ID_LENGTH and call.id not in requests and not call.id.startswith("hw_")
         call_id = call.id if usable else f"hw_{turn}_{index}"
         arguments = read_value(call.arguments) if call.arguments.strip() not in ("", "null") else {}
         requests[call_id] = _request(call_id, call.name, arguments, call.arguments)
@@ -53,6 +56,7 @@ def native_calls(calls: list[RawCall], turn: int) -> list[CallRequest]:
 
 
 def text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
+    """Parse an action of the text protocol. A bare input becomes the value of the tool's one required parameter."""
     call_id, value = f"hw_{turn}_0", read_value(action.input)
     properties = tool.parameters.get("properties", {}) if tool else {}
     if not action.input or (not properties and not isinstance(value, dict)):
@@ -74,7 +78,7 @@ def text_call(action: Action, tool: ToolSpec | None, turn: int) -> CallRequest:
 
 def _request(call_id: str, name: str, arguments: Any, written: str = "") -> CallRequest:
     name = name[: limits.NAME]
-    if isinstance(arguments, str):  # they were encoded twice
+    if isinstance(arguments, str):  # the model encoded the arguments as JSON twice
         arguments = read_value(arguments)
     if isinstance(arguments, dict):
         return CallRequest(id=call_id, name=name, arguments=arguments)
@@ -84,7 +88,7 @@ def _request(call_id: str, name: str, arguments: Any, written: str = "") -> Call
 
 
 def coerced(arguments: dict[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert the values whose type a JSON Schema refuses, where they have one reading.
+    """Convert each argument whose type the JSON Schema refuses, if only one conversion is possible.
 
     Text is read as JSON, an integer becomes text, and a null for an optional property is left out.
     """
@@ -115,6 +119,7 @@ def _coerced(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
 
 
 def _other_reading(value: Any) -> Any:
+    """Return an integer as text, or text as the value that it spells. Any other value is returned as it is."""
     if type(value) is int:
         return str(value)
     if not isinstance(value, str):
@@ -147,9 +152,11 @@ def _options(schema: Any, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def _admits(schema: Mapping[str, Any], value: Any) -> bool:
-    """Whether a schema allows values of this one's type."""
+    """Tell whether a schema allows the type of `value`."""
     allowed = schema.get("type") or [_JSON_TYPES.get(type(choice)) for choice in schema.get("enum", ())]
-    allowed, kind = [allowed] if isinstance(allowed, str) else allowed, _JSON_TYPES.get(type(value))
+    if isinstance(allowed, str):
+        allowed = [allowed]
+    kind = _JSON_TYPES.get(type(value))
     return not allowed or kind in allowed or (kind == "integer" and "number" in allowed)
 
 
@@ -165,9 +172,13 @@ def read_value(text: str) -> Any:
         value = json.loads(json.dumps(value, allow_nan=False))
     except (ValueError, RecursionError):
         return None
-    return value if _shallow(value, _DEEPEST) else None
+    return value if _shallow(value, _MAX_DEPTH) else None
 
 
 def _shallow(value: Any, depth: int) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > 0 and all(_shallow(item, depth - 1) for item in items)
+    """Tell whether a value is nested fewer than `depth` levels deep."""
+    if depth <= 0:
+        return False
+    if isinstance(value, dict):
+        value = list(value.values())
+    return not isinstance(value, list) or all(_shallow(item, depth - 1) for item in value)

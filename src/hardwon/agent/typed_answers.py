@@ -1,4 +1,4 @@
-"""Finding the JSON value in an answer that must fit a schema."""
+"""Finds the JSON value in an answer that must fit a schema."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _BRACKET = re.compile(r"[{}\[]")
 _STARTS_AS_JSON = re.compile(r"""\{\s*+(?:["']|\w++\s*+:)|\[\s*+["'{\[]""")
 _INTRODUCED = re.compile(r"(?:[:\n]|\A|```\w*)[ \t`*]*\Z")
 _DECORATION = "*`. \n"
-_MOST_BRACKETS = 1000
+_MAX_BRACKETS = 1000
 
 
 def readings(answer: str, schema: Schema) -> Iterator[Any]:
@@ -24,7 +24,8 @@ def readings(answer: str, schema: Schema) -> Iterator[Any]:
     text = answer.strip()
     value = read_value(text)
     if schema.get("type") == "string" or (schema.get("type") == ["string", "null"] and text != "null"):
-        fenced = read_value(block[1].strip()) if (block := _FENCED.match(text)) and block.end() == len(text) else None
+        block = _FENCED.match(text)
+        fenced = read_value(block[1].strip()) if block and block.end() == len(text) else None
         yield next(each for each in (value, fenced, text) if isinstance(each, str))
     elif value is not None or text == "null":
         yield value
@@ -47,10 +48,13 @@ def _only_value(text: str) -> Any:
 
 
 def _objects_and_lists(text: str) -> list[Any] | None:
-    """Return the outermost ones. If one is broken, return None: a part of it must not pass for the whole."""
+    """Return the outermost JSON objects and lists in a text.
+
+    Return None if one of them is broken, so that a part of it is not mistaken for the whole answer.
+    """
     source, position = Source(text), 0
     values: list[Any] = []
-    for _ in range(_MOST_BRACKETS):
+    for _ in range(_MAX_BRACKETS):
         if (bracket := _BRACKET.search(text, position)) is None:
             return values
         if bracket[0] == "}":  # an object was closed too early, or its start is missing

@@ -13,22 +13,23 @@ from hardwon.settings.models import Address
 from hardwon.util.urls import may_use_proxy, without_login
 
 _TIMEOUT = 3.0
-_REST = 10.0
+_COOL_DOWN = 10.0
 """Seconds after a failure in which calls fail at once, so that an outage does not slow every step."""
-_MOST_DIMENSIONS = 4096
+_MAX_DIMENSIONS = 4096
 
 
 class RemoteEmbedder:
     def __init__(self, address: Address, model: str) -> None:
         self.name = model
         self._url = f"{address.base_url}/embeddings"
-        self._resting = (0.0, "")
+        self._retry_at = 0.0
+        self._last_error = ""
         self._has_answered = False
         headers = ({"authorization": f"Bearer {address.key}"} if address.key else {}) | dict(address.headers)
         self._http = httpx2.AsyncClient(headers=headers, trust_env=may_use_proxy(address.base_url))
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        if time.monotonic() >= self._resting[0]:
+        if time.monotonic() >= self._retry_at:
             try:
                 return await self._post(texts)
             except httpx2.HTTPStatusError as error:
@@ -37,9 +38,9 @@ class RemoteEmbedder:
                 reason = f"it answered {error.response.status_code}"
             except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
                 reason = f"{type(error).__name__}: {error}"
-            self._resting = (time.monotonic() + _REST, reason)
+            self._retry_at, self._last_error = time.monotonic() + _COOL_DOWN, reason
         raise EmbedderUnavailable(
-            f"{without_login(self._url)} gave no embeddings ({self._resting[1]}). Check learning.embeddings."
+            f"{without_login(self._url)} gave no embeddings ({self._last_error}). Check learning.embeddings."
         )
 
     async def understands(self, texts: Sequence[str]) -> list[bool]:
@@ -57,8 +58,8 @@ class RemoteEmbedder:
         reply = await self._http.post(self._url, json=body, timeout=_TIMEOUT + len(texts) / 4)
         items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item.get("index", 0))
         vectors = [[float(number) for number in item["embedding"]] for item in items]
-        usable = [v for v in vectors if len(v) <= _MOST_DIMENSIONS and any(v) and all(map(math.isfinite, v))]
+        usable = [v for v in vectors if len(v) <= _MAX_DIMENSIONS and any(v) and all(map(math.isfinite, v))]
         if len(usable) != len(texts):
-            raise ValueError(f"each text needs one vector of up to {_MOST_DIMENSIONS} finite numbers")
+            raise ValueError(f"each text needs one vector of up to {_MAX_DIMENSIONS} finite numbers")
         self._has_answered = True
         return usable

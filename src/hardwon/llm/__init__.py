@@ -1,1 +1,1 @@
-"""OpenAI-compatible model endpoints."""
+"""This package calls models. It builds requests, classifies errors and prices replies."""

@@ -10,12 +10,14 @@ THRESHOLD = 5
 COOL_DOWN = 2.0
 _LONGEST_COOL_DOWN = 60.0
 _LONG_PAUSE = 10.0
-"""A provider that asks for this long a pause needs no second failure to be believed."""
+"""A `Retry-After` of this many seconds opens the breaker at the first failure."""
 _LONGEST_PROBE = 30.0
-"""A probe that takes longer no longer holds up the next, as it may hang until its timeout."""
+"""After this many seconds another probe may start, since the first may hang until its timeout."""
 
 
 class Breaker:
+    """Opens after several transient failures in a row, and then lets one probe call through at a time."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.reason = ""
         self._clock = clock
@@ -36,7 +38,7 @@ class Breaker:
 
     @contextmanager
     def call(self) -> Iterator[None]:
-        """Mark a call. While the breaker is open, it is the probe."""
+        """Wrap a call to the provider. A call that starts while the breaker is open counts as the probe."""
         probe = self.is_open
         if probe:
             self._probe_ends = self._clock() + _LONGEST_PROBE
@@ -47,9 +49,11 @@ class Breaker:
                 self._probe_ends = 0.0
 
     def answered(self) -> None:
+        """Close the breaker, because the provider gave a reply or a permanent error."""
         self._failures = 0
 
     def failed(self, reason: str, retry_after: float | None) -> None:
+        """Count a transient failure, and set the time of the next probe."""
         pause = min(max(COOL_DOWN, retry_after or 0), _LONGEST_COOL_DOWN)
         self._failures += THRESHOLD if pause >= _LONG_PAUSE else 1
         self._next_probe = self._clock() + pause

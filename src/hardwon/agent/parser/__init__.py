@@ -1,4 +1,4 @@
-"""Reads a model's reply in the text protocol. Pure, linear in the reply's length, and never raises."""
+"""The parser for replies in the text protocol. It has no side effects, takes linear time and never raises."""
 
 from hardwon.agent.parser.reasoning import strip_reasoning
 from hardwon.agent.parser.reply import observed_action, parse_reply

@@ -1,4 +1,4 @@
-"""Reads what follows an `Action:` label, and turns a call into a result."""
+"""Reads what follows an `Action:` label, and matches a written call to a registered tool."""
 
 from __future__ import annotations
 
@@ -17,37 +17,38 @@ _OBJECT = re.compile(r"(?:<tool_call>|[`\[])?\s*+(?=\{)")
 _IDENTIFIER = re.compile(r"[\w./-]+")
 
 
-class Step(NamedTuple):
-    """What a stretch of the reply asks for."""
+class Candidate(NamedTuple):
+    """A tool call or an answer that one stretch of the reply may be asking for."""
 
     tool: str | None
-    """None when the step is the final answer, written as if it were a call."""
+    """The tool's name, or None for a final answer that was written as if it were a call."""
     input: str
     end: int
     known: bool
+    """Whether the name is that of a registered tool or of the final answer."""
     firm: bool
-    """False when the words might be prose, so that anything clearer in the reply wins."""
+    """Whether the words are clearly a call. If they might be prose, any clearer candidate in the reply wins."""
 
 
-def resolve(call: Call, names: ToolNames) -> Step | None:
-    """Return the step that a call stands for, or None when it stands for doing nothing."""
+def resolve(call: Call, names: ToolNames) -> Candidate | None:
+    """Return the candidate that a call stands for, or None if the call says that no tool is needed."""
     if tool := names.find(call.name):
-        return Step(tool, call.input, call.end, known=True, firm=True)
+        return Candidate(tool, call.input, call.end, known=True, firm=True)
     if means_answer(call.name):
-        return Step(None, call.input, call.end, known=True, firm=True) if call.input else None
+        return Candidate(None, call.input, call.end, known=True, firm=True) if call.input else None
     if means_no_tool(call.name):
         return None
     if tool := names.find_in_phrase(call.name):
-        return Step(tool, call.input, call.end, known=True, firm=call.explicit)
-    return Step(unwrap_name(call.name), call.input, call.end, known=False, firm=call.explicit)
+        return Candidate(tool, call.input, call.end, known=True, firm=call.explicit)
+    return Candidate(unwrap_name(call.name), call.input, call.end, known=False, firm=call.explicit)
 
 
-def read_action(source: Source, label: Label, names: ToolNames) -> Step | None:
+def read_action(source: Source, label: Label, names: ToolNames) -> Candidate | None:
     """Read the tool and the input that an `Action:` label introduces."""
     text, start = source.text, source.skip_space(label.end)
     following = source.label_after(label.end)
     if following and following.start <= start:
-        return None  # a heading for the label that follows, or nothing at all
+        return None  # the label is empty, or is only a heading for the next label
     if fence := _OPENING_FENCE.match(text, start):
         start = fence.end()
     if opening := _OBJECT.match(text, start):
@@ -60,7 +61,7 @@ def read_action(source: Source, label: Label, names: ToolNames) -> Step | None:
     still_open = label.emphasis if line == written else ""
     call = None if names.find(line) == line else read_call(source, start, line_end)
     if call and call.name.endswith(" ") and not names.find(call.name):
-        call = None  # a remark in brackets
+        call = None  # the brackets hold a remark, and not arguments
 
     if input_label := _input_label(source, call.end if call else line_end):
         value, end = read_input(source, input_label._replace(emphasis=input_label.emphasis or still_open))
@@ -73,12 +74,12 @@ def read_action(source: Source, label: Label, names: ToolNames) -> Step | None:
     return _read_without_input_label(source, label, line, line_end, names)
 
 
-def _read_without_input_label(source: Source, label: Label, line: str, end: int, names: ToolNames) -> Step | None:
-    """Look for the input beside the name, in a JSON object below it, or under a label above it."""
+def _read_without_input_label(source: Source, label: Label, line: str, end: int, names: ToolNames) -> Candidate | None:
+    """Read an action that has no input label. Its input may be beside the name, in JSON below, or labelled above."""
     tool = names.find(line)
     if not tool and (parts := names.split(line)):
         is_prose = parts[1][0].isalpha() and not (label.leads_line and line.startswith(parts[0]))
-        return Step(parts[0], unwrap(parts[1]), end, known=True, firm=not is_prose)
+        return Candidate(parts[0], unwrap(parts[1]), end, known=True, firm=not is_prose)
     value, start = "", source.skip_space(end)
     if fence := _OPENING_FENCE.match(source.text, start):
         start = fence.end()

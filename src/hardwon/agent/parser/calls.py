@@ -22,7 +22,7 @@ class Call(NamedTuple):
     input: str
     end: int
     explicit: bool = False
-    """True when this can only be a call, so that an unregistered name is a mistake to report."""
+    """Whether the text can only be a call. An unregistered name is then a mistake to report to the model."""
 
 
 def read_call(source: Source, start: int, line_end: int) -> Call | None:
@@ -61,6 +61,6 @@ def read_object(source: Source, start: int) -> Call | None:
         return Call(name, dump(value[keys[input_key]]), end, input_key in _INPUT_KEYS[:3])
     # With no key for the input, the arguments stand beside the name.
     arguments = {key: value[key] for short, key in keys.items() if short not in (name_key, *_COMMENT_KEYS)}
-    if arguments and name_key == "name":  # a record of something that has a name
+    if arguments and name_key == "name":  # an object with a `name` field is more likely data than a call
         return None
     return Call(name, dump(arguments or None), end)

@@ -1,4 +1,4 @@
-"""Finds the protocol's labels (`Thought:`, `Action:` and so on) however a model dresses them."""
+"""Finds the protocol's labels, such as `Thought:` and `Action:`, in any markdown or spelling."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ _LOOK_AROUND = 200
 
 
 class Label(NamedTuple):
-    """One label. The `loose_` kinds are everyday words, which count only where nothing else fits."""
+    """A label in a reply. The `loose_` kinds are everyday words, which count as labels only if nothing else fits."""
 
     kind: str
     word: str
@@ -55,7 +55,7 @@ class Label(NamedTuple):
     end: int
     leads_line: bool
     emphasis: str
-    """Markdown that opened before the label and closes after its value, as in `**Action: search**`."""
+    """The markdown mark that opened before the label and closes after its value, as in `**Action: search**`."""
 
 
 def find_labels(text: str) -> list[Label]:

@@ -20,7 +20,7 @@ _FENCED = re.compile(r"(`{3,}+)(?:[\w+-]*+[^\S\n]*+\n)?")
 
 
 def load(source: str) -> object:
-    """Return the value that `source` spells, or None when it spells none."""
+    """Parse `source` as JSON or as a Python or JavaScript literal. Return None if it is neither."""
     value = _load_json(source)
     return _load_json(_TOKEN.sub(_as_json, source)) if value is None else value
 
@@ -66,6 +66,7 @@ def ends_in_string(text: str) -> bool:
 
 
 def ends_in_code_block(text: str) -> bool:
+    """Tell whether `text` ends inside a fenced code block."""
     return text.count("```") % 2 == 1
 
 
@@ -95,5 +96,5 @@ def _unquote(literal: str) -> str:
 
 
 def _encodable(text: str) -> str:
-    """Replace the halves of surrogate pairs that an escape can spell but UTF-8 cannot."""
+    """Replace lone surrogates, which an escape sequence can produce and UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()

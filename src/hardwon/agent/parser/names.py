@@ -46,10 +46,10 @@ class ToolNames:
         self._by_key: dict[str, str | None] = {}
         for name in self._exact:
             if key := _key(name):
-                self._by_key[key] = None if key in self._by_key else name  # two that look alike: neither
+                self._by_key[key] = None if key in self._by_key else name  # a key that two tools share finds neither
 
     def find(self, written: str) -> str | None:
-        """Return the tool that `written` names, and nothing but names."""
+        """Return the registered tool whose name is the whole of `written`, or None."""
         for name in (written, unwrap_name(written)):
             if name in self._exact:
                 return name

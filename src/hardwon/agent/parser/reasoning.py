@@ -13,7 +13,7 @@ _LEADING = re.compile(rf"[\s\ufeff]*+({THINK_OPENING})", re.I)
 _CLOSING = re.compile(rf"</(?:{_TAG})>|\[/think\]|◁/think▷|<\|end_of_thought\|>", re.I)
 _WORD = re.compile(_TAG, re.I)
 _PROMPTED_KINDS = ("reasoning", "reflection", "scratchpad")
-"""Prompts ask for these tags. No chat template opens one."""
+"""The tags that users' prompts ask for. No chat template opens one of these, so each has its opening tag."""
 _STRIKE = re.compile(r"<s[\s>]")
 
 _END_TOKEN = (
@@ -22,7 +22,7 @@ _END_TOKEN = (
 )
 _LAST_TOKEN = re.compile(rf"(?:{_END_TOKEN})\Z")
 _TURN_START = re.compile(r"<\|(?:im_start|start_header_id|user|assistant)\|>|<start_of_turn>")
-# A sentence that stops on one of these words has the token as its last word.
+# After one of these words, an end token is part of the sentence, as in "the last token is </s>".
 _INTRODUCTION = re.compile(
     r"(?:\b(?:is|are|be|with|as|by|in|of|or|and|the|uses?|emits?|like|called|tokens?|tags?|marker):?) \Z",
     re.I,
@@ -37,7 +37,7 @@ def strip_reasoning(text: str, *, keep_prompted: bool = False) -> str:
     `keep_prompted` keeps a block that a user's prompt may have asked for, such as <reasoning>.
     """
     start = reasoning_end(text, keep_prompted=keep_prompted)
-    if not start and (tag := unopened_closing(text)) and _divides(text, tag):
+    if not start and (tag := unopened_closing(text)) and _separates_answer(text, tag):
         start = tag.end()
     return strip_end_tokens(text[start:].lstrip() if start else text)
 
@@ -105,8 +105,8 @@ def _ends_in_quotation(text: str) -> bool:
     return ends_in_code_block(text) or ends_in_string(text)
 
 
-def _divides(text: str, tag: re.Match[str]) -> bool:
-    """Tell whether a closing tag is laid out as templates do it: alone, then a gap, then the answer."""
+def _separates_answer(text: str, tag: re.Match[str]) -> bool:
+    """Tell whether a closing tag has a line to itself and a blank line before the answer, as templates write it."""
     after = text[tag.end() :]
     return (
         stands_alone(text, tag)

@@ -1,6 +1,6 @@
-"""Decides what a reply means.
+"""Parses a reply into an action or an answer.
 
-The first clear action or answer wins: whatever a model writes after an action, it wrote without the
+The first clear action or answer wins, because the model wrote anything after an action without seeing the
 tool's result. Less clear forms count only when the reply holds nothing better.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from hardwon.agent.parser.actions import Step, read_action, resolve
+from hardwon.agent.parser.actions import Candidate, read_action, resolve
 from hardwon.agent.parser.calls import read_call, read_object
 from hardwon.agent.parser.labels import Label, find_labels, is_mention
 from hardwon.agent.parser.literals import ends_in_code_block, ends_in_string, load
@@ -37,7 +37,7 @@ _UNLABELLED = re.compile(
 )
 _CLOSERS = re.compile(r"(?:\s*+\])?(?:\s*+</(?:tool|function)_call>)?")
 _LIVE_KINDS = frozenset({"action", "loose_action", "answer", "loose_answer", "observation"})
-# A reply with this many false starts is a model stuck in a loop. After them, only the plain forms are read.
+# A reply with this many near-actions comes from a model in a loop. Past the limit, only the plain forms are read.
 _MAX_FALSE_STARTS = 2000
 _OBSERVATION = re.compile("observation", re.I)
 
@@ -54,7 +54,7 @@ def parse_reply(text: str, tool_names: Iterable[str]) -> Action | Answer | None:
 
 
 def observed_action(text: str, tool_names: Iterable[str]) -> Action | None:
-    """Return a reply's action, if it is whole and the model wrote an observation after it. The reply may go on."""
+    """Return a reply's action if it is complete and an invented observation follows. The reply may be unfinished."""
     if not _OBSERVATION.search(text) or not isinstance(action := parse_reply(text, tool_names), Action):
         return None
     if ends_in_string(action.text) or ends_in_code_block(action.input):
@@ -64,7 +64,7 @@ def observed_action(text: str, tool_names: Iterable[str]) -> Action | None:
 
 
 class _Reader:
-    """One pass over a reply, from the top."""
+    """Reads a reply once, from the top, and keeps the best candidates that it has seen."""
 
     def __init__(self, text: str, names: ToolNames) -> None:
         self._source = Source(text)
@@ -74,9 +74,9 @@ class _Reader:
 
     def _begin(self, position: int) -> None:
         self._start = self._position = position
-        self._unlabelled: Step | None = None  # yields only to an action that has a label
+        self._unlabelled: Candidate | None = None  # only a labelled action wins over this one
         self._doubtful_answer: Label | None = None
-        self._doubtful_action: Step | None = None
+        self._doubtful_action: Candidate | None = None
 
     def read(self) -> Action | Answer | None:
         marks: list[tuple[int, Label | re.Match[str]]]
@@ -116,26 +116,26 @@ class _Reader:
         self._tries += 1
         if self._tries > _MAX_FALSE_STARTS and not (label.leads_line and self._has_input_label(label)):
             return None
-        step = read_action(self._source, label, self._names)
-        if step is None:
+        candidate = read_action(self._source, label, self._names)
+        if candidate is None:
             return None
         if label.kind == "action" and label.leads_line:
-            if step.firm:
-                return self._result(step)
-            self._doubtful_action = self._doubtful_action or step
-        elif step.firm and self._is_deliberate(label, step):
-            return self._result(step)
-        elif step.firm:
-            self._position = step.end
+            if candidate.firm:
+                return self._result(candidate)
+            self._doubtful_action = self._doubtful_action or candidate
+        elif candidate.firm and self._is_deliberate(label, candidate):
+            return self._result(candidate)
+        elif candidate.firm:
+            self._position = candidate.end
         return None
 
-    def _is_deliberate(self, label: Label, step: Step) -> bool:
+    def _is_deliberate(self, label: Label, candidate: Candidate) -> bool:
         """Tell whether `Tool:`, or `Action:` in the middle of a line, starts an action."""
-        if label.kind == "loose_action":  # not a line from the prompt's list of tools
-            return step.known and bool(step.input) and self._source.ends_line(step.end)
+        if label.kind == "loose_action":  # `Tool:` may also start a line copied from the prompt's tool list
+            return candidate.known and bool(candidate.input) and self._source.ends_line(candidate.end)
         if self._doubtful_answer:
             return False
-        return step.known or self._has_input_label(label)
+        return candidate.known or self._has_input_label(label)
 
     def _has_input_label(self, action: Label) -> bool:
         following = self._source.label_after(action.end)
@@ -151,8 +151,8 @@ class _Reader:
             elif following.kind == "answer":
                 label = following
             elif following.kind == "action":
-                step = read_action(self._source, following, self._names)
-                if step and step.known and step.firm:
+                candidate = read_action(self._source, following, self._names)
+                if candidate and candidate.known and candidate.firm:
                     return None
         answer = read_answer(self._source, label)
         return Answer(answer) if answer else None
@@ -179,30 +179,36 @@ class _Reader:
                 self._position, call = call.end, None
         if call:
             self._position = call.end
-            step = resolve(call._replace(explicit=call.explicit or tagged), self._names)
-            self._unlabelled = step if step and step.firm else None
+            candidate = resolve(call._replace(explicit=call.explicit or tagged), self._names)
+            self._unlabelled = candidate if candidate and candidate.firm else None
 
-    def _result(self, step: Step) -> Action | Answer:
+    def _result(self, candidate: Candidate) -> Action | Answer:
         source = self._source
-        may_go_on = self._input_may_go_on(step)
-        if step.tool is None:
-            return Answer((step.input + source.text[step.end :]).strip() if may_go_on else step.input)
-        closers = _CLOSERS.match(source.text, step.end)
-        end = closers.end() if closers else step.end
+        may_go_on = self._input_may_go_on(candidate)
+        if candidate.tool is None:
+            return Answer((candidate.input + source.text[candidate.end :]).strip() if may_go_on else candidate.input)
+        closers = _CLOSERS.match(source.text, candidate.end)
+        end = closers.end() if closers else candidate.end
         after = source.skip_space(end)
         if source.in_fence(end) and source.fence_end(after) > after:
             end = source.fence_end(after)
-        return Action(step.tool, step.input, source.text[self._start : end].strip(), source.text[end:], may_go_on)
+        return Action(
+            candidate.tool, candidate.input, source.text[self._start : end].strip(), source.text[end:], may_go_on
+        )
 
-    def _input_may_go_on(self, step: Step) -> bool:
+    def _input_may_go_on(self, candidate: Candidate) -> bool:
         """Tell whether a bare input is followed by text that is not plainly the model's next move."""
         source = self._source
-        after = source.skip_space(step.end)
-        if not step.input or after == len(source.text) or not source.text.endswith(step.input, 0, step.end):
+        after = source.skip_space(candidate.end)
+        if (
+            not candidate.input
+            or after == len(source.text)
+            or not source.text.endswith(candidate.input, 0, candidate.end)
+        ):
             return False
-        if source.fence_end(after) > after or isinstance(load(step.input), dict | list):
+        if source.fence_end(after) > after or isinstance(load(candidate.input), dict | list):
             return False
-        labels = [label for label in source.labels if label.start >= step.end]
+        labels = [label for label in source.labels if label.start >= candidate.end]
         if labels and labels[0].start <= after and not labels[0].leads_line:
             return False
         if labels and labels[0].start <= after and source.skip_space(labels[0].end) == len(source.text):

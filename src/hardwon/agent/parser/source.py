@@ -51,6 +51,7 @@ class Source:
         return self.labels[index] if index < len(self.labels) else None
 
     def label_before(self, position: int) -> Label | None:
+        """Return the last label that starts before `position`."""
         index = bisect_left(self._label_starts, position)
         return self.labels[index - 1] if index else None
 
@@ -63,9 +64,11 @@ class Source:
         return limit if end < 0 else end
 
     def ends_line(self, position: int) -> bool:
+        """Tell whether only white space follows `position` on its line."""
         return _BLANK_REST.match(self.text, position) is not None
 
     def in_fence(self, position: int) -> bool:
+        """Tell whether `position` is inside a fenced code block."""
         return bisect_left(self._fences, position) % 2 == 1
 
     def fences(self, start: int, end: int) -> list[int]:

@@ -11,7 +11,7 @@ from hardwon.agent.parser.source import Source
 
 STRICT_KINDS = ("thought", "action", "input", "observation", "answer")
 
-# Lines after an input that are addressed to the loop and not to the tool.
+# Remarks such as "I will wait for the result", which follow an input and are not part of it.
 _ASIDE = re.compile(
     r"""\n[^\S\n]*+ (?: <(?:observation|tool_response|tool_result)> | (?-i:PAUSE)[^\S\n]*+$
     | [(\[*_]{0,2} (?:now,?[ ])? (?:(?:I[ ]will|I'll|I[ ]am|I'm|I|let[ ]me|let's|please)[ ](?:now[ ])?)?

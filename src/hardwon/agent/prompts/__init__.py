@@ -1,4 +1,4 @@
-"""The wording that models read."""
+"""The prompts that hardwon sends to models, and the functions that render them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hardwon.agent.arguments import bare_parameter
 from hardwon.core.chain import Protocol
 from hardwon.core.records import Message, ToolSpec
 
-# These are templates as a chain's own are, for steps that give none.
+# The default prompt templates, for steps that give no prompt of their own.
 FIRST_PROMPT = "{{ request }}"
 LATER_PROMPT = "{{ request }}\n\nThe previous step produced:\n{{ previous }}"
 ITEM_PROMPT = "{{ request }}\n\nDo that for this item:\n{{ item }}"
@@ -32,6 +32,7 @@ _ENVIRONMENT.filters["json"] = lambda value: json.dumps(value, ensure_ascii=Fals
 
 
 def render(name: str, **variables: Any) -> str:
+    """Render the template `NAME.txt` of this package."""
     return _ENVIRONMENT.get_template(f"{name}.txt").render(variables).strip()
 
 
@@ -47,7 +48,7 @@ def opening(
     if tools:
         calculator = any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools)
         turns = render("example", calculator=calculator).split("\n---\n")
-        text += [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
+        text += [{"role": "assistant" if index % 2 else "user", "content": turn} for index, turn in enumerate(turns)]
     return {
         "native": [{"role": "system", "content": render("native", system=system, tools=tools) + typed}],
         "text": text,
@@ -61,7 +62,7 @@ def usage(tool: ToolSpec) -> str:
 
 
 def _schema_of(tool: ToolSpec) -> dict[str, Any] | None:
-    """A tool that takes one plain string, or nothing, is described well enough by its signature."""
+    """Return the schema to show for a tool, or None if it takes one plain string or nothing, and needs none."""
     if list(tool.parameters.get("properties", {}).values()) in ([], [{"type": "string"}]):
         return None
     return {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
