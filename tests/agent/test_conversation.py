@@ -1,7 +1,8 @@
 from hypothesis import given, strategies as st
 
-from hardwon.agent.conversation import Conversation, Exchange, size
+from hardwon.agent.conversation import Conversation, Exchange
 from hardwon.core.chain import Step
+from hardwon.core.messages import size, to_chat
 from hardwon.core.records import CallRequest, ContextWindow, ModelCall, StepBegin, Text, ToolCall
 
 
@@ -25,8 +26,9 @@ def test_a_fitted_conversation_fits_and_keeps_calls_with_their_results(window, t
 
     begin = StepBegin(time=0, step=Step(name="s"), label="s", scope="default", task=text(task), opening={"native": []})
     conversation = Conversation(begin, "é" * task, [exchange(*pair) for pair in enumerate(turns)])
-    messages = conversation.messages(conversation.fit("native", window, reserved=0))
+    messages = conversation.messages(conversation.fit(ContextWindow(protocol="native", clip=0, window=window), 0))
     assert size(messages) <= window * 3
+    messages = [to_chat(message) for message in messages]
     asked = [call["id"] for message in messages for call in message.get("tool_calls", ())]
     assert asked == [message["tool_call_id"] for message in messages if message["role"] == "tool"]
     assert messages[0]["content"].startswith("é" * min(task, 200)) and bool(asked) == bool(turns)

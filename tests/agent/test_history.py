@@ -2,8 +2,9 @@
 
 import json
 
-from hardwon.agent.conversation import Conversation, Exchange, size
+from hardwon.agent.conversation import Conversation, Exchange
 from hardwon.core.chain import Step
+from hardwon.core.messages import size, to_chat
 from hardwon.core.records import CallRequest, ContextWindow, ModelCall, StepBegin, Text, ToolCall
 
 OLD_VIEW = ContextWindow.model_validate({"protocol": "native", "clip": 16_000})
@@ -20,8 +21,9 @@ def writing(*lengths):
 
 
 def whole_calls(conversation, window):
-    messages = conversation.messages(conversation.fit("native", window, reserved=0))
+    messages = conversation.messages(conversation.fit(ContextWindow(protocol="native", clip=0, window=window), 0))
     assert window is None or size(messages) <= window * 3
+    messages = [to_chat(message) for message in messages]
     calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
     return ["text" in json.loads(call["arguments"]) for call in calls]
 
@@ -34,9 +36,9 @@ def test_replies_are_whole_while_they_fit_and_then_the_oldest_are_cut():
 
 
 def test_a_view_stored_without_whole_from_gives_the_messages_that_were_sent():
-    arguments = writing(18_000).messages(OLD_VIEW)[1]["tool_calls"][0]["function"]["arguments"]
+    arguments = to_chat(writing(18_000).messages(OLD_VIEW)[1])["tool_calls"][0]["function"]["arguments"]
     assert json.loads(arguments) == {"(cut short)": '{"text": "' + "x" * 15_990}
     answer = Text(head="a" * 16_000, size=21_000, blob="b")
     reply = ModelCall(time=0, ended=0, model="m", view=OLD_VIEW, answer=answer)
     (message,) = Exchange(0, reply, [], blobs={"b": "a" * 21_000}).messages(OLD_VIEW)
-    assert message["content"] == "a" * 16_000 + " […]"
+    assert message.text == "a" * 16_000 + " […]"

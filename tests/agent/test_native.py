@@ -23,12 +23,12 @@ async def test_a_tool_result_reaches_the_model_and_tokens_add_up(project, model)
     async with served(project, order_status) as client:
         result = await finish(client, "What is 17*23?")
     assert (result.status, result.answer, result.error) == ("completed", "It is 391.", None)
-    assert dataclasses.astuple(result.usage) == (20, 10, 30)
+    assert dataclasses.astuple(result.usage) == (20, 10, 30, 0, 0, 0)
     first = model.requests[0].body
-    assert (first["model"], first["temperature"]) == ("gpt-4o", 0.1)
-    assert not {"max_tokens", "stop"} & first.keys()
+    assert first["model"] == "gpt-6.2-sol"
+    assert not {"temperature", "max_tokens", "stop"} & first.keys()
     offered = {entry["function"]["name"]: entry["function"] for entry in first["tools"]}
-    assert list(offered) == ["calculator", "order_status"]
+    assert list(offered) == ["calculator", "order_status", "read_more"]
     assert offered["order_status"]["description"] == 'Look up an order by its id.\nExample input: "A-1042"'
     assert offered["order_status"]["parameters"]["required"] == ["order_id"]
 

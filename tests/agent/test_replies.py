@@ -9,7 +9,7 @@ from hardwon import tool
 from hardwon.agent.parser import observed_action
 from hardwon.agent.response import ParsedResponse, Reply, parse_response, typed
 from hardwon.core.records import Usage
-from hardwon.llm.wire import response_format
+from hardwon.llm.parameters import enforceable
 
 NOTE = "Patient: J. Doe\nObservation: allergic to penicillin\nPlan: no amoxicillin"
 SAVE = "Action: save\nAction Input: "
@@ -129,5 +129,5 @@ def test_a_recursive_model_is_sent_as_an_object():
     class Part(BaseModel):
         parts: list["Part"]
 
-    sent = response_format(Part.model_json_schema())["json_schema"]["schema"]
+    sent = enforceable(Part.model_json_schema())
     assert sent == {**sent["$defs"]["Part"], "$defs": sent["$defs"]} and sent["type"] == "object"

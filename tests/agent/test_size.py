@@ -6,6 +6,7 @@ from temporalio.client import Client
 
 import hardwon
 from hardwon import limits, tool
+from hardwon.core.position import ROOT
 from hardwon.journal.run_tree import messages_sent
 from hardwon.testing import call, error
 from support.served import finish, histories, history_bytes, served
@@ -29,7 +30,7 @@ async def test_a_long_result_is_clipped_and_can_be_read_page_by_page(project, mo
     model.script([call("page", number=1, size=40_000), read_on, read_on, "done"])
     async with served(project, page) as client:
         assert (await finish(client)).answer == "done"
-    assert "read_more" not in json.dumps(model.requests[0].body)
+    assert model.requests[0].tools == model.requests[1].tools and "read_more" not in model.requests[0].text
     assert model.requests[1].body["tools"][-1]["function"]["name"] == "read_more"
     assert "".join(text.split("\n[Cut")[0] for text in model.requests[-1].results) == page(1, 40_000)
 
@@ -45,7 +46,7 @@ async def test_long_replies_and_earlier_messages_go_back_whole(project, model, p
     async with served(project, tool(name="write")(lambda content: "saved")) as client:
         first = await finish(client, task, protocol=protocol)
         second = await finish(client, "And now?", continues=first.id)
-        assert await messages_sent(client.journal.run(second.id), "s0", 2) == model.requests[2].messages
+        assert await messages_sent(client.journal.run(second.id), ROOT.step(0), 2) == model.requests[2].messages
     sent = json.dumps(model.requests[2].body)
     assert [text in sent for text in (task, content, answer, "read_more")] == [True, True, True, False]
 

@@ -3,22 +3,12 @@
 import asyncio
 import json
 import threading
-from contextlib import asynccontextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hardwon.llm.endpoint import Endpoint, Request
 from hardwon.llm.errors import Transient
-from hardwon.settings.models import Address
-
-HELLO = Request([{"role": "user", "content": "Hello"}], [], 0, None, None, 30)
-
-
-@asynccontextmanager
-async def endpoint(url):
-    yield (opened := Endpoint(Address(url, "key-12345678", "KEY", False), "small"))
-    await opened.close()
+from support.models import endpoint, hello
 
 
 async def test_a_socks_proxy_is_used_for_other_machines_only(model, monkeypatch):
@@ -33,10 +23,10 @@ async def test_a_socks_proxy_is_used_for_other_machines_only(model, monkeypatch)
             monkeypatch.setenv(name, f"socks5://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         monkeypatch.setenv("no_proxy", "")
         async with endpoint(model.url) as near:
-            assert (await near.complete(HELLO)).content == "Hi" and versions == []
+            assert (await near.complete(hello(stream=False))).content == "Hi" and versions == []
         async with endpoint("http://model.invalid/v1") as far:
             with pytest.raises(Transient, match="The connection to"):
-                await far.complete(HELLO)
+                await far.complete(hello(stream=False))
     assert versions == [b"\x05"]
 
 
@@ -61,7 +51,7 @@ async def test_ollama_is_asked_for_its_window_with_the_key_until_it_has_loaded_t
         threading.Thread(target=server.serve_forever, daemon=True).start()
         async with endpoint(f"http://127.0.0.1:{server.server_port}/v1") as ollama:
             for _ in range(3):
-                await ollama.complete(HELLO)
+                await ollama.complete(hello(stream=False))
                 windows.append(ollama.window)
         server.shutdown()
     assert (windows, asked) == ([None, 4096, 4096], [("/api/ps", "Bearer key-12345678")] * 2)

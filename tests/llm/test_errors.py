@@ -4,14 +4,15 @@ from time import time
 import pytest
 
 from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
-from hardwon.llm.errors import Overflow, Refused, Transient, classify
-from hardwon.llm.wire import read_reply
+from hardwon.llm.errors import Call, Overflow, Refused, Transient, classify
+from hardwon.testing import Reply
+from support.models import endpoint, hello
 
-SENT = {"model": "m", "temperature": 0.1, "tools": [], "max_tokens": 5}
+CALL = Call("there", "m", "KEY", {"temperature", "tools", "max_tokens"})
 
 
 def classified(status, message, headers=None, **fields):
-    return classify(status, {"message": message, **fields}, headers or {}, sent=SENT, where="there", key_name="KEY")
+    return classify(status, {"message": message, **fields}, headers or {}, CALL)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +91,7 @@ def test_one_bad_schema_does_not_turn_tools_off():
     [
         ("Function tools with reasoning_effort are not supported for this model.", {"param": "reasoning_effort"}),
         ("Function call is missing a thought_signature in functionCall parts.", {}),
+        ("Invalid 'tools': array too long.", {"param": "tools", "code": "array_above_max_length"}),
         ("The `reasoning_content` in the thinking mode must be passed back to the API.", {}),
     ],
 )
@@ -98,6 +100,8 @@ def test_a_model_that_takes_tools_only_on_its_own_terms_is_given_text(message, f
 
 
 @pytest.mark.parametrize(("usage", "output"), [({"total_tokens": 374}, 95), ({"total_tokens": 285}, 6), ({}, 6)])
-def test_reasoning_that_only_the_total_counts_is_output(usage, output):
+async def test_reasoning_that_only_the_total_counts_is_output(model, usage, output):
     body = {"choices": [{"message": {}}], "usage": {"prompt_tokens": 279, "completion_tokens": 6, **usage}}
-    assert read_reply(body).usage.output_tokens == output
+    model.script([Reply(body)])
+    async with endpoint(model.url) as opened:
+        assert (await opened.complete(hello())).usage.output_tokens == output

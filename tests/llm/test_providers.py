@@ -42,7 +42,7 @@ async def test_the_next_attempt_is_no_sooner_than_the_provider_asks_and_progress
     [
         (error(401, "Incorrect API key"), "BadKey", "OPENAI_API_KEY"),
         (error(429, "You exceeded your quota", code="insufficient_quota"), "QuotaExhausted", "Add credit"),
-        (error(404, "The model does not exist", code="model_not_found"), "UnknownModel", "'gpt-4o'"),
+        (error(404, "The model does not exist", code="model_not_found"), "UnknownModel", "'gpt-6.2-sol'"),
         (error(429, headers={"retry-after": "86400"}), "RateLimited", "pause of 86400 s"),
     ],
 )

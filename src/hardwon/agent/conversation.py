@@ -1,4 +1,4 @@
-"""The messages that a model is sent, and how they are fitted into its window."""
+"""Builds the messages that a model is sent, and fits them into its context window."""
 
 from __future__ import annotations
 
@@ -12,7 +12,16 @@ from functools import cached_property
 from hardwon import limits
 from hardwon.core.chain import Protocol
 from hardwon.core.failures import FailureKind
-from hardwon.core.records import ContextWindow, Message, ModelCall, Page, StepBegin, Text, ToolCall, ToolSpec
+from hardwon.core.messages import (
+    Message,
+    TextPart,
+    ToolCallPart,
+    ToolResultPart,
+    from_chat,
+    size,
+    with_provider_data,
+)
+from hardwon.core.records import ContextWindow, ModelCall, Page, StepBegin, Text, ToolCall, ToolSpec
 
 TASK_REF = "task"
 CALLS_REF = "calls"
@@ -28,46 +37,62 @@ PAGER = ToolSpec(
 )
 
 
-_SHORTEST_CLIP = 200
-_MESSAGE_OVERHEAD = 24
-"""Bytes that stand for a message's role and separators."""
+_MIN_CLIP = 200
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """A turn: a reply with the results of its calls. The two are kept or dropped together."""
+    """One turn: a model's reply and the results of its calls, which are kept or dropped together."""
 
     turn: int
     reply: ModelCall
     results: Sequence[ToolCall]
     review: str | None = None
-    """Why a check sent this answer back."""
+    """The feedback with which a check rejected this turn's answer."""
     asked: Text | None = None
-    """In a follow-up, an earlier task that was given before this turn."""
+    """In a follow-up, the earlier task that was given just before this turn."""
     blobs: Mapping[str, str] = field(default_factory=dict)
     """The whole text of a long reply or earlier task, by the name of its blob."""
-    _latest: dict[object, list[Message]] = field(default_factory=dict, init=False, compare=False)
+    original: Message | None = None
+    """The reply as its model wrote it, if that model needs more of it back than text and calls."""
+    _cached_messages: dict[object, list[Message]] = field(default_factory=dict, init=False, compare=False)
 
     def messages(self, view: ContextWindow) -> Sequence[Message]:
-        reply_clip = self._reply_clip(view)
-        if (key := (view.protocol, view.clip, reply_clip)) not in self._latest:
-            page = self.asked and Page(ref=f"{TASK_REF}{self.turn}", offset=0, total=self.asked.size)
-            asked = [_message("user", _paged(self._text(self.asked)[:reply_clip], page))] if self.asked and page else []
-            self._latest.clear()
-            self._latest[key] = asked + self._reply(view.protocol, view.clip, reply_clip)
-        return self._latest[key]
+        """Return the turn's messages as a view shows them. The last result is cached, as each later turn needs it."""
+        reply_clip, original = self._reply_clip(view), self._original(view)
+        key = (view.protocol, view.clip, reply_clip, original is None)
+        if key not in self._cached_messages:
+            messages = self._reply(view.protocol, view.clip, reply_clip)
+            if messages and original:
+                messages[0] = with_provider_data(messages[0], original)
+            self._cached_messages.clear()
+            self._cached_messages[key] = self._earlier_task(reply_clip) + messages
+        return self._cached_messages[key]
 
     def is_cut(self, view: ContextWindow) -> bool:
+        """Tell whether a view shows only part of a result or of an earlier task."""
         if self.asked and self.asked.size > self._reply_clip(view):
             return True
         return any(result.page or result.output.size > view.clip for result in self.results)
 
     @property
     def is_copied(self) -> bool:
+        """Whether the reply was dropped because it copied values from a lesson."""
         return self.reply.failure is not None and self.reply.failure.type == FailureKind.COPIED_FROM_LESSON
 
     def without_lessons(self) -> Exchange:
         return replace(self, results=[result.without_lesson() if result.cure else result for result in self.results])
+
+    def _earlier_task(self, clip: int) -> list[Message]:
+        if self.asked is None:
+            return []
+        page = Page(ref=f"{TASK_REF}{self.turn}", offset=0, total=self.asked.size)
+        return [Message.of("user", _paged(self._text(self.asked)[:clip], page))]
+
+    def _original(self, view: ContextWindow) -> Message | None:
+        """Return the reply with its reasoning, if the view sends that back."""
+        is_wanted = view.protocol == "native" and self.turn >= view.reasoning_from
+        return self.original if is_wanted and self.original and self.original.author == view.reasoning_of else None
 
     def _reply_clip(self, view: ContextWindow) -> int:
         """Return how many characters a view shows of the reply, of each call's arguments and of an earlier task."""
@@ -85,13 +110,13 @@ class Exchange:
         if self.is_copied:
             return []
         if answer := self.reply.answer:
-            label = "FINAL ANSWER: " * (protocol == "text")
-            review = [_message("user", self.review)] if self.review else []
-            return [_message("assistant", label + _clipped(self._text(answer), reply_clip)), *review]
+            label = "FINAL ANSWER: " if protocol == "text" else ""
+            review = [Message.of("user", self.review)] if self.review else []
+            return [Message.of("assistant", label + _clipped(self._text(answer), reply_clip)), *review]
         said = self._said(reply_clip)
         if not self.reply.calls:
             feedback = f"{'Observation: ' if protocol == 'text' else ''}{self.reply.feedback}"
-            return [_message("assistant", said or "(no reply)"), _message("user", feedback)]
+            return [Message.of("assistant", said or "(no reply)"), Message.of("user", feedback)]
         outputs = [self._output(index, clip) for index in range(len(self.results))]
         if protocol == "native":
             return self._native(said, outputs, reply_clip)
@@ -101,28 +126,24 @@ class Exchange:
             ]
             said = "\n".join([said, *actions]).strip()
         observations = "\n\n".join(f"Observation: {output}" for output in outputs)
-        return [_message("assistant", said), _message("user", observations)]
+        return [Message.of("assistant", said), Message.of("user", observations)]
 
     def _native(self, said: str, outputs: list[str], clip: int) -> list[Message]:
-        # Providers check names and arguments in the history too, so a bad call must go back well formed.
+        # Providers validate the calls in the history too, so even a bad call must be sent back well formed.
         calls = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {
-                    "name": re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed",
-                    "arguments": _arguments(call.arguments, clip),
-                },
-            }
+            ToolCallPart(
+                call_id=call.id,
+                name=re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed",
+                arguments=_arguments(call.arguments, clip),
+            )
             for call in self.reply.calls
         ]
-        return [
-            {"role": "assistant", "content": said or None, "tool_calls": calls},
-            *(
-                {"role": "tool", "tool_call_id": call.id, "content": output}
-                for call, output in zip(self.reply.calls, outputs, strict=True)
-            ),
+        results = [
+            Message(role="tool", parts=(ToolResultPart(call_id=call.call_id, name=call.name, text=output),))
+            for call, output in zip(calls, outputs, strict=True)
         ]
+        text = [TextPart(text=said)] if said else []
+        return [Message(role="assistant", parts=(*text, *calls)), *results]
 
     def _output(self, index: int, clip: int) -> str:
         result = self.results[index]
@@ -132,47 +153,59 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Conversation:
+    """A step's task and those of its turns that no compaction has dropped."""
+
     begin: StepBegin
     task: str
-    """The task's text, at least as far as a view shows it."""
+    """The task's text, or at least as much of it as a view shows."""
     exchanges: Sequence[Exchange]
 
     def messages(self, view: ContextWindow) -> list[Message]:
+        """Return the messages of a request. In a follow-up, the turns of earlier tasks come before the task."""
         *messages, task = self._opening(view)
         kept = self._kept(view)
         before = [exchange for exchange in kept if exchange.turn < self.begin.asked_at]
         if before and before[0].asked is None:
-            messages.append(_message("user", "[The start of this conversation was removed.]"))
+            messages.append(Message.of("user", "[The start of this conversation was removed.]"))
         for exchange in before:
             messages += exchange.messages(view)
         messages.append(task)
         for exchange in kept[len(before) :]:
+            if view.keeps_notices and exchange.reply.view.notice:
+                messages[-1] = messages[-1].followed_by(exchange.reply.view.notice)
             messages += exchange.messages(view)
         if view.notice:
-            messages[-1] = {**messages[-1], "content": f"{messages[-1]['content']}\n\n{view.notice}"}
+            messages[-1] = messages[-1].followed_by(view.notice)
         return messages
 
     def needs_pager(self, view: ContextWindow) -> bool:
+        """Tell whether a view leaves out anything that `read_more` can show."""
         if view.first_turn or view.task_clip is not None:
             return True
         return any(exchange.is_cut(view) for exchange in self._kept(view))
 
-    def fit(self, protocol: Protocol, window: int | None, reserved: int, notice: str = "") -> ContextWindow:
-        """Choose what the model sees. `reserved` is the tokens taken by the tool schemas and the reply."""
+    def fit(self, wanted: ContextWindow, reserved: int) -> ContextWindow:
+        """Return `wanted` with the cuts that make the conversation fit its window.
+
+        `reserved` is the number of tokens to keep free for the tool schemas and the reply.
+        """
+        protocol, window, notice = wanted.protocol, wanted.window, wanted.notice
         first_turn = self.exchanges[0].turn if self.exchanges else 0
-        view = ContextWindow(protocol=protocol, first_turn=first_turn, clip=limits.HEAD, window=window, notice=notice)
-        view = view.model_copy(update={"whole_from": first_turn})
+        view = wanted.model_copy(update={"first_turn": first_turn, "whole_from": first_turn, "clip": limits.HEAD})
         if window is None:
             return view
-        fixed = size([*self.begin.opening[protocol], _message("user", self.begin.advice + notice)])
-        room = max(int((window - reserved) / self._tokens_per_byte) - fixed, 4 * _SHORTEST_CLIP)
-        view = view.model_copy(update={"clip": max(_SHORTEST_CLIP, min(limits.HEAD, room // 4))})
+        fixed = size([*from_chat(self.begin.opening[protocol]), Message.of("user", self.begin.advice + notice)])
+        room = max(int((window - reserved) / self._tokens_per_byte) - fixed, 4 * _MIN_CLIP)
+        view = view.model_copy(update={"clip": max(_MIN_CLIP, min(limits.HEAD, room // 4))})
+        if (unchanged := self._cut_as_before(view)) and size(self.messages(unchanged)) <= fixed + room:
+            return unchanged
 
         task_room = room * 3 // 4
         shown = self.task[:task_room].encode()[:task_room].decode(errors="ignore")
         if len(shown) < self.begin.task.size:
             view = view.model_copy(update={"task_clip": len(shown) * 2 // 3})
-        room -= size(self._opening(view.model_copy(update={"first_turn": limits.TURNS}))) - fixed  # with its note
+        # The opening is measured with the note that a compaction adds to the task.
+        room -= size(self._opening(view.model_copy(update={"first_turn": limits.TURNS}))) - fixed
 
         view = self._with_replies_cut(view, room)
         sizes = [size(exchange.messages(view)) for exchange in self.exchanges]
@@ -183,17 +216,26 @@ class Conversation:
                 total -= sizes[dropped]
                 dropped += 1
             view = view.model_copy(update={"first_turn": self.exchanges[dropped].turn})
-        while total > room and view.clip > _SHORTEST_CLIP:
-            view = view.model_copy(update={"clip": max(_SHORTEST_CLIP, view.clip // 2)})
+        while total > room and view.clip > _MIN_CLIP:
+            view = view.model_copy(update={"clip": max(_MIN_CLIP, view.clip // 2)})
             total = size(self.exchanges[-1].messages(view))
         return view
+
+    def _cut_as_before(self, view: ContextWindow) -> ContextWindow | None:
+        """Return the view with the last turn's cuts, so that the provider's cache holds the start of the request."""
+        if not self.exchanges or self.exchanges[-1].turn < self.begin.asked_at:
+            return None
+        last = self.exchanges[-1].reply.view
+        if (last.protocol, last.window) != (view.protocol, view.window) or last.clip * 2 <= view.clip:
+            return None
+        return view.model_copy(update={"clip": last.clip, "task_clip": last.task_clip, "whole_from": last.whole_from})
 
     def _with_replies_cut(self, view: ContextWindow, room: int) -> ContextWindow:
         """Cut long replies, the oldest first, if the turns do not fit. The newest stays whole if it fits alone."""
         if not self.exchanges:
             return view
         newest = self.exchanges[-1]
-        # What was cut stays cut, and more is cut than is needed, for the provider's prompt cache.
+        # What was cut stays cut, and more is cut than is needed, so that the provider's cache stays valid.
         if newest.reply.view.window == view.window and newest.reply.view.whole_from is not None:
             view = view.model_copy(update={"whole_from": newest.reply.view.whole_from})
         sizes = [size(exchange.messages(view)) for exchange in self.exchanges]
@@ -211,11 +253,15 @@ class Conversation:
 
     @cached_property
     def lessons_withdrawn(self) -> bool:
+        """Whether the lessons are no longer shown, because the model copied values from one."""
         return any(exchange.is_copied and exchange.turn >= self.begin.asked_at for exchange in self.exchanges)
 
     @cached_property
     def _tokens_per_byte(self) -> float:
-        """A third is safe for prose. Digits and some scripts cost more, which the last call reveals."""
+        """The estimate of tokens for each byte of the prompt.
+
+        A third is safe for prose. Digits and some scripts cost more, which the last call's usage reveals.
+        """
         last = self.exchanges[-1].reply if self.exchanges else None
         measured = last.usage.input_tokens / last.request_bytes if last and last.request_bytes else 0
         return min(1.0, max(1 / 3, measured * 1.1))
@@ -233,21 +279,7 @@ class Conversation:
                 f"\n\n[Your turns 0 to {view.first_turn - 1} were removed to fit the context window. Their calls "
                 f'were made: do not repeat them. {PAGER.name} with ref "{CALLS_REF}" and offset 0 lists them.]'
             )
-        return [*self.begin.opening[view.protocol], _message("user", task)]
-
-
-def size(messages: Sequence[Message]) -> int:
-    """Return the bytes that messages take in a prompt."""
-    return sum(
-        _MESSAGE_OVERHEAD
-        + len((message["content"] or "").encode())
-        + sum(len(str(call["function"]).encode()) for call in message.get("tool_calls", ()))
-        for message in messages
-    )
-
-
-def _message(role: str, content: str) -> Message:
-    return {"role": role, "content": content}
+        return [*from_chat(self.begin.opening[view.protocol]), Message.of("user", task)]
 
 
 def _clipped(text: str, clip: int) -> str:
@@ -260,6 +292,7 @@ def _arguments(arguments: dict[str, object], clip: int) -> str:
 
 
 def _paged(shown: str, page: Page) -> str:
+    """Return a text with, if it is cut short, a note that tells the model how to read on."""
     reached = page.offset + len(shown)
     if reached >= page.total:
         return shown

@@ -1,10 +1,10 @@
-"""What a model's reply means: calls, an answer, or a fault."""
+"""Parses a model's reply into tool calls, an answer or a failure."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hardwon import limits
@@ -13,20 +13,21 @@ from hardwon.agent.parser import Action, Answer, observed_action, parse_reply, s
 from hardwon.agent.typed_answers import readings
 from hardwon.core.chain import Protocol
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import Message
 from hardwon.core.records import CallRequest, Failure, ToolSpec, Usage
 from hardwon.schemas import json_schema
 from hardwon.util.text import shorten
 
 OBSERVATION_LINE = "\nObservation:"
 
-_REPAIRS = 3
+_MAX_REPAIRS = 3
 _CALL_MARKUP = re.compile(r"^(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)", re.MULTILINE)
 _CALL_OBJECT = re.compile(r'\{[^{}]{0,200}"(?:parameters|arguments)"\s*:')
 
 
 @dataclass(frozen=True)
 class Reply:
-    """A provider's reply, before it is understood."""
+    """A provider's reply, before it is parsed."""
 
     content: str
     calls: list[RawCall]
@@ -34,20 +35,27 @@ class Reply:
     finish_reason: str | None
     usage: Usage
     model: str | None = None
-    cached_tokens: int = 0
+    message: Message | None = None
+    """The reply's parts, if it has reasoning or other data that its model needs back."""
+    notes: Sequence[str] = ()
+    """Sentences for people about the parameters that were left out of the request."""
 
 
 @dataclass(frozen=True)
 class ParsedResponse:
+    """The calls, the answer or the failure that a reply holds."""
+
     said: str = ""
+    """The part of the reply's text that goes back into the conversation."""
     calls: list[CallRequest] = field(default_factory=list)
     answer: str | None = None
     failure: Failure | None = None
     feedback: str | None = None
+    """What the model is told about its failure. A failure without feedback ends the step."""
 
 
 @dataclass(frozen=True)
-class _Miss:
+class _Unusable:
     """A kind of unusable reply, and how many in a row end the step."""
 
     type: str
@@ -56,39 +64,39 @@ class _Miss:
     limit: int
 
 
-_CUT_OFF = _Miss(
+_CUT_OFF = _Unusable(
     FailureKind.REPLY_CUT_OFF,
     "The reply was cut off by the token limit. Raise max_tokens, or ask for less.",
     "Your reply was cut off by the token limit, so it was not used. Reply again, more briefly.",
     3,
 )
-_EMPTY = _Miss(
+_EMPTY = _Unusable(
     FailureKind.EMPTY_REPLY,
     "The model's reply was empty.",
     "Your reply was empty. Use a tool or give your answer.",
     3,
 )
-_MALFORMED = _Miss(
+_MALFORMED = _Unusable(
     FailureKind.MALFORMED_REPLY,
     "The reply held neither an Action nor a FINAL ANSWER.",
     "Your reply was malformed. To use a tool, write\nAction: the tool's name\nAction Input: its input\n"
     "If you know the answer, write\nFINAL ANSWER: your answer",
     5,
 )
-_GARBLED = _Miss(
+_GARBLED = _Unusable(
     FailureKind.MALFORMED_REPLY,
     "The model's tool call could not be read.",
     "Your tool call could not be read, so it was not made. Make it again, with valid JSON arguments.",
     5,
 )
-_AMBIGUOUS = _Miss(
+_AMBIGUOUS = _Unusable(
     FailureKind.MALFORMED_REPLY,
     "It was not clear where the tool's input ended.",
     "Your call was not made, as it is not clear where its input ends. "
     "Make it again with the input as a JSON object, and write nothing after that.",
     5,
 )
-_TOO_MANY = _Miss(
+_TOO_MANY = _Unusable(
     FailureKind.TOO_MANY_CALLS,
     f"The reply asked for more than {limits.CALLS_PER_REPLY} tool calls.",
     f"None of your calls was made. Ask for at most {limits.CALLS_PER_REPLY} at a time.",
@@ -99,13 +107,13 @@ _TOO_MANY = _Miss(
 def parse_response(
     reply: Reply, protocol: Protocol, tools: Mapping[str, ToolSpec], turn: int, misses: int
 ) -> ParsedResponse:
-    """Read a reply. `misses` counts the unusable replies just before it."""
+    """Parse a reply. `misses` counts the unusable replies just before it."""
     # Outside the text protocol, a user's prompt may well ask for tags such as <reasoning>.
     text = strip_reasoning(reply.content, keep_prompted=protocol == "native").strip()
 
-    def missed(miss: _Miss, said: str = text) -> ParsedResponse:
-        failure = Failure(type=miss.type, message=miss.message)
-        return ParsedResponse(said, failure=failure, feedback=miss.feedback if misses + 1 < miss.limit else None)
+    def unusable(kind: _Unusable, said: str = text) -> ParsedResponse:
+        failure = Failure(type=kind.type, message=kind.message)
+        return ParsedResponse(said, failure=failure, feedback=kind.feedback if misses + 1 < kind.limit else None)
 
     if reply.refusal or reply.finish_reason == "content_filter":
         reason = reply.refusal or "the provider's content filter stopped the reply."
@@ -113,41 +121,40 @@ def parse_response(
             text, failure=Failure(type=FailureKind.MODEL_REFUSED, message=f"The model refused: {reason}")
         )
     if reply.finish_reason == "length" and not (protocol == "text" and observed_action(reply.content, tools)):
-        # Such a reply is often a loop, which a model takes up again if it is shown the whole of it.
-        return missed(_CUT_OFF, shorten(text, 200))
+        # A cut-off reply is often a loop. The model is shown only its start, or it would take the loop up again.
+        return unusable(_CUT_OFF, shorten(text, 200))
     if len(reply.calls) > limits.CALLS_PER_REPLY:
-        return missed(_TOO_MANY)
+        return unusable(_TOO_MANY)
     if reply.calls:
         calls = native_calls(reply.calls, turn)
         actions = [f"Action: {call.name}\nAction Input: {call.arguments}" for call in reply.calls]
         return ParsedResponse(text if protocol == "native" else "\n".join([text, *actions]).strip(), calls)
     if reply.finish_reason == "tool_calls":
-        return missed(_GARBLED)
+        return unusable(_GARBLED)
     if not text:
-        return missed(_EMPTY)
+        return unusable(_EMPTY)
     if protocol == "native":
         # A server without a tool parser passes the model's own markup for a call through as content.
         markup = _CALL_MARKUP.search(text)
-        if not tools or not (markup or _CALL_OBJECT.match(text)) or "```" in text[: markup.start() if markup else 0]:
+        start = markup.start() if markup else 0
+        if not tools or not (markup or _CALL_OBJECT.match(text)) or "```" in text[:start]:
             return ParsedResponse(text, answer=text)
-        written = parse_reply(text[markup.start() if markup else 0 :], list(tools))
+        written = parse_reply(text[start:], list(tools))
         if isinstance(written, Action) and (markup or written.tool in tools):
             return ParsedResponse("", [text_call(written, tools.get(written.tool), turn)])
-        return missed(_GARBLED) if markup else ParsedResponse(text, answer=text)
+        return unusable(_GARBLED) if markup else ParsedResponse(text, answer=text)
 
     parsed = parse_reply(reply.content, list(tools))
     if tools and isinstance(parsed, Answer) and _follows_observation(parsed, text):
         parsed = parse_reply(text.partition(OBSERVATION_LINE)[0], list(tools))
         parsed = parsed if isinstance(parsed, Action) else None
     if parsed is None:
-        return missed(_MALFORMED)
+        return unusable(_MALFORMED)
     if isinstance(parsed, Action):
         call = text_call(parsed, tools.get(parsed.tool), turn)
-        return (
-            missed(_AMBIGUOUS)
-            if _may_be_cut(parsed, call, tools.get(parsed.tool))
-            else ParsedResponse(parsed.text, [call])
-        )
+        if _may_be_cut(parsed, call, tools.get(parsed.tool)):
+            return unusable(_AMBIGUOUS)
+        return ParsedResponse(parsed.text, [call])
     return ParsedResponse(text, answer=parsed.answer)
 
 
@@ -155,26 +162,26 @@ def _may_be_cut(action: Action, call: CallRequest, tool: ToolSpec | None) -> boo
     """Tell whether a tool might be given only the start of the text that the model meant for it."""
     if not (action.may_go_on and tool and any(isinstance(value, str) for value in call.arguments.values())):
         return False
-    # One line with one more after it is most likely a made-up result. That will do for a call that can be repeated.
+    # After a one-line input, one more line is most likely a made-up result. That guess is safe for idempotent tools.
     return "\n" in action.input or "\n" in action.rest.strip() or not tool.idempotent
 
 
 def _follows_observation(answer: Answer, text: str) -> bool:
-    """Tell whether an answer rests on an observation that the model made up. Such a line within it is only text."""
+    """Tell whether an invented observation comes before an answer. One inside the answer is only text."""
     start = text.rfind(answer.answer)
     return start > 0 and OBSERVATION_LINE in text[:start]
 
 
-def typed(meaning: ParsedResponse, schema: json_schema.Schema, misses: int) -> ParsedResponse:
-    """Hold an answer to a schema. One that fits becomes plain JSON, and any other goes back for repair."""
-    if meaning.answer is None:
-        return meaning
+def typed(parsed: ParsedResponse, schema: json_schema.Schema, misses: int) -> ParsedResponse:
+    """Check an answer against a schema. An answer that fits becomes plain JSON, and any other is sent for repair."""
+    if parsed.answer is None:
+        return parsed
     faults = ["It is not JSON."]
-    for value in readings(meaning.answer, schema):
+    for value in readings(parsed.answer, schema):
         if not (faults := json_schema.misfits(schema, value)):
-            return ParsedResponse(meaning.said, answer=json.dumps(value, ensure_ascii=False))
+            return ParsedResponse(parsed.said, answer=json.dumps(value, ensure_ascii=False))
     failure = Failure(
         type=FailureKind.INVALID_OUTPUT, message=f"The answer does not fit the output schema. {' '.join(faults)}"
     )
     feedback = "\n".join(["Your answer does not fit the schema:", *faults, "Give it again, as JSON and nothing else."])
-    return ParsedResponse(meaning.said, failure=failure, feedback=feedback if misses < _REPAIRS else None)
+    return ParsedResponse(parsed.said, failure=failure, feedback=feedback if misses < _MAX_REPAIRS else None)

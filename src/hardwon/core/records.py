@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from hardwon.core.chain import Budget, Chain, Protocol, Step
+from hardwon.core.chain import Budget, Chain, Protocol, Step, Thinking
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import ChatMessage
 from hardwon.errors import ToolError
 
 FORMAT = 1
@@ -17,16 +18,17 @@ FORMAT = 1
 
 
 DEFAULT_SCOPE = "default"
-"""Where runs with no scope are kept."""
+"""The scope under which runs that name no scope are stored."""
 
 TOOL_TIMEOUT = 300.0
 
 Status = Literal["completed", "failed", "cancelled", "skipped"]
 Derivation = Literal["retry", "fork", "follow-up"]
-Message = dict[str, Any]
 
 
 class Record(BaseModel):
+    """An immutable value that is stored in the journal, as an entry or inside one."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def stored(self) -> dict[str, Any]:
@@ -34,7 +36,7 @@ class Record(BaseModel):
 
 
 class Text(Record):
-    """Text of any length. Past its head it lies in a blob beside the entry, so entries stay small."""
+    """Text of any length. A long text keeps only its start in `head` and is stored whole in a blob."""
 
     head: str = ""
     size: int = 0
@@ -42,10 +44,18 @@ class Text(Record):
 
 
 class Usage(Record):
+    """The tokens and the cost of one or more model calls."""
+
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of the input that was read from the provider's cache."""
+    cache_write_tokens: int = 0
+    """The part of the input that was written to the provider's cache."""
+    reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
     cost: float | None = 0
-    """In US dollars, or None if the price of any part is unknown."""
+    """The cost in US dollars, or None if the price of any call is unknown."""
 
     @property
     def total_tokens(self) -> int:
@@ -58,18 +68,23 @@ class Usage(Record):
         return Usage(
             input_tokens=sum(part.input_tokens for part in parts),
             output_tokens=sum(part.output_tokens for part in parts),
+            cached_tokens=sum(part.cached_tokens for part in parts),
+            cache_write_tokens=sum(part.cache_write_tokens for part in parts),
+            reasoning_tokens=sum(part.reasoning_tokens for part in parts),
             cost=round(sum(costs), 12) if len(costs) == len(parts) else None,
         )
 
 
 class Failure(Record):
+    """Why a call, a step or a run failed."""
+
     type: str
     message: str
     stack: str = ""
     teaches: bool = True
-    """False for outages, bad keys and the like, which no agent could have avoided."""
+    """Whether a lesson may be learnt from it. No agent could have avoided an outage or a bad key."""
     refusal: bool = False
-    """Whether a tool raised ToolError, and so meant it."""
+    """Whether a tool raised ToolError, which marks a deliberate refusal."""
 
     @property
     def trace(self) -> str:
@@ -87,6 +102,8 @@ class Failure(Record):
 
 
 class ToolSpec(Record):
+    """A tool as a run resolved it, without its code."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -96,7 +113,7 @@ class ToolSpec(Record):
     approval: bool = False
     """Whether any of its calls may need approval."""
     chain: str | None = None
-    """Set if the tool is a chain."""
+    """The chain's name, if the tool is a chain."""
 
 
 class ModelSpec(Record):
@@ -105,10 +122,13 @@ class ModelSpec(Record):
     alias: str
     name: str
     endpoint: str
+    provider: str = "openai-chat"
     declared: bool = False
     """Whether the alias is a [models] entry."""
     protocol: Protocol = "native"
-    temperature: float = 0.1
+    temperature: float | None = None
+    thinking: Thinking | None = None
+    cache: bool = True
     max_tokens: int | None = None
     context_window: int | None = None
     timeout: float = 600
@@ -117,10 +137,14 @@ class ModelSpec(Record):
     stream: bool = True
     input_price: float | None = None
     output_price: float | None = None
+    cached_price: float | None = None
+    cache_write_price: float | None = None
     fallback: ModelSpec | None = None
 
 
 class Lesson(Record):
+    """A lesson from a past failure, as it was given to a step."""
+
     id: str
     execution_id: str
     error_message: str
@@ -128,14 +152,14 @@ class Lesson(Record):
     score: float
     cluster: str
     request: str = ""
-    """The one that it was learnt from."""
+    """The request of the run that the lesson was learnt from."""
     failing_call: str | None = None
     tool: str | None = None
     has_values: bool = True
-    """Whether it may quote the run that it was learnt from."""
+    """Whether the lesson may quote the run that it was learnt from."""
     cured: bool = False
     working_calls: list[str] | None = None
-    """The calls of the cure, as far as they may be quoted. Release 0.1 kept them only in the lesson's text."""
+    """The calls that then worked, as far as they may be quoted. Release 0.1 kept them only in `lesson`."""
 
 
 class Approach(Record):
@@ -157,7 +181,7 @@ class Lineage(Record):
     request: str
     """The first run with this request. Its retries and forks share idempotency keys."""
     may_repeat: list[str] = []
-    """The starts of other branches that a person allowed this one to repeat."""
+    """The tool starts in other branches that a person has allowed this branch to repeat."""
 
     @staticmethod
     def first(execution: str) -> Lineage:
@@ -178,7 +202,7 @@ class RunStart(Record):
     execution: str
     workflow_id: str
     digest: str = ""
-    """Equal for two starts of the same request."""
+    """A digest of the input, which is equal for two starts of the same request."""
     temporal: str
     """The id of the namespace, which tells one Temporal server's runs from another's."""
     time: float
@@ -190,20 +214,20 @@ class RunStart(Record):
     lessons: bool
     learn: bool = True
     chain: Chain
-    """With the input's choices applied, and each step's model and tools named in full."""
+    """The chain, with the input's choices applied and each step's model and tools named in full."""
     chains: dict[str, Chain] = {}
-    """Likewise, every chain that it can reach."""
+    """Every other chain that the run can reach, completed in the same way."""
     budget: Budget = Budget()
     approval_timeout: float
     model: str | None = None
-    """The input's choice, which detached runs inherit."""
+    """The model that the input chose, which detached runs inherit."""
     protocol: Protocol | None
     models: dict[str, ModelSpec]
     tools: dict[str, ToolSpec]
     derived_from: str | None = None
     derivation: Derivation | None = None
     lineage: Lineage | None = None
-    """None in a run of release 0.1."""
+    """The run's place in its family, or None in a run of release 0.1."""
     guarded: list[str] = []
     """In a fork of release 0.1: the tools with side effects that its origin had called."""
     keys: dict[str, str] = {}
@@ -211,16 +235,18 @@ class RunStart(Record):
     caller: str | None = None
     """The W3C traceparent of whoever started the run."""
     redactions: int = 0
-    """Raised before and after `forget` takes quotations out of this run, so that caches drop what they hold."""
+    """A counter that `forget` raises before and after it redacts this run, so that caches drop their copies."""
     names_default: bool | None = None
-    """Whether the scope "default" was named, and not just fallen back on. None if its origin is in release 0.1."""
+    """Whether the caller named the scope "default" explicitly. It is None if the run stems from release 0.1."""
 
     def shares_text(self, scope: str) -> bool:
-        """Whether this run's steps with that scope and other runs of it may see each other's text."""
+        """Tell whether this run's steps in a scope may exchange text with other runs in that scope."""
         return scope != DEFAULT_SCOPE or bool(self.names_default)
 
 
 class RunEnd(Record):
+    """How a run ended."""
+
     kind: Literal["end"] = "end"
     time: float
     status: Status
@@ -232,20 +258,20 @@ class RunEnd(Record):
 
 
 class Retried(Record):
-    """In a failed run: the one execution that took over from it."""
+    """Names the execution that retried this failed run. A run can be retried only once."""
 
     kind: Literal["retried"] = "retried"
     execution: str
 
 
 class Mark(Record):
-    """Its position says it all: that a tracing backend has a span, or that a run holds a copy of this one's text."""
+    """An empty entry. Its position records that a span was exported, or that another run copied this run's text."""
 
     kind: Literal["mark"] = "mark"
 
 
 class Prior(Record):
-    """Turns of another run that a step takes over, though it begins afresh."""
+    """The turns of another run that a step inherits, though the step itself begins anew."""
 
     kind: Literal["prior"] = "prior"
     turns: int
@@ -261,7 +287,11 @@ class Work(Record):
 
 
 class Call(Work):
-    """Most of a journal is these, so they are stored without their defaults, which are thus part of the format."""
+    """A model call or a tool call.
+
+    Calls make up most of a journal, so they are stored without their default values. The defaults are therefore part
+    of the stored format.
+    """
 
     kind: str
     ended: float
@@ -271,24 +301,26 @@ class Call(Work):
 
 
 class StepBegin(Work):
+    """The start of a step, with its rendered task and the lessons that it was given."""
+
     kind: Literal["step"] = "step"
     step: Step
-    """For an item, without its for_each. For a review or a called chain, made up to stand for that."""
+    """The step's definition. An item's has no `for_each`, and a review or a called chain gets a generated one."""
     label: str
     scope: str
     topic: str | None = None
     """In a sub-chain, the start of its request."""
     final: bool = False
-    """Whether its output is to be the run's answer."""
+    """Whether the step's output is to be the run's answer."""
     follows: list[str] = []
     task: Text
-    """An agent's prompt or a chain's request. As JSON, a tool's arguments or a fan-out's items."""
+    """An agent's prompt, a chain's request, a tool's arguments as JSON, or a fan-out's items as JSON."""
     inputs: Text | None = None
     workflow_id: str | None = None
-    """Of a chain that is detached."""
+    """The workflow id of the chain that this step starts, if that chain is detached."""
     items: int = 0
-    opening: dict[Protocol, list[Message]] = {}
-    """The messages before the task."""
+    opening: dict[Protocol, list[ChatMessage]] = {}
+    """The messages before the task, for each protocol."""
     lessons: list[Lesson] = []
     approach: Approach | None = None
     advice: str = ""
@@ -299,10 +331,12 @@ class StepBegin(Work):
     asked_at: int = 0
     """In a follow-up, the turn before which the task was given."""
     asked_before: dict[int, Text] = {}
-    """Likewise, the earlier tasks."""
+    """In a follow-up, each earlier task, by the turn before which it was given."""
 
 
 class StepEnd(Work):
+    """How a step ended."""
+
     kind: Literal["step-end"] = "step-end"
     status: Status
     output: Text | None = None
@@ -310,9 +344,9 @@ class StepEnd(Work):
     """Whether the output is JSON, which later steps read as a value."""
     failure: Failure | None = None
     inherited: bool = False
-    """Whether the failure is that of a frame below, or of a tool step's call."""
+    """Whether the failure came from a nested step or from a tool step's call, where it is recorded too."""
     usage: Usage
-    """Of its own calls, without those of the frames below."""
+    """The usage of the step's own calls, without those of nested steps."""
     turns: int
     tool_calls: int
 
@@ -322,12 +356,23 @@ class ContextWindow(Record):
 
     protocol: Protocol
     first_turn: int = 0
+    """The oldest turn that was sent. Compaction dropped those before it."""
     clip: int
+    """How many characters of each tool result were sent."""
     task_clip: int | None = None
+    """How many characters of the task were sent, if it was cut."""
     window: int | None = None
+    """The size of the model's context window in tokens, if it was known."""
     notice: str = ""
+    """A paragraph that was added to the last message."""
+    keeps_notices: bool = False
+    """Whether the notices of earlier turns stay where they were given."""
+    reasoning_of: str | None = None
+    """The provider and model whose reasoning is sent back."""
+    reasoning_from: int = 0
+    """The first turn whose reasoning is sent back."""
     whole_from: int | None = None
-    """From this turn on, `clip` cuts only tools' results. Before it, or with None, replies and earlier tasks too."""
+    """The first turn whose reply and earlier task were sent whole. `clip` cuts earlier ones, and all if None."""
 
 
 class CallRequest(Record):
@@ -339,11 +384,11 @@ class CallRequest(Record):
     problem: str | None = None
     """Why the arguments could not be read."""
     written: str = ""
-    """In that case, the start of what the model wrote for them."""
+    """The start of the text that the model wrote as arguments, if they could not be read."""
 
 
 class ModelCall(Call):
-    """One reply. It holds calls, an answer, or else a fault."""
+    """One model call, whose reply holds tool calls, an answer or a failure."""
 
     kind: Literal["model"] = "model"
     model: str
@@ -354,18 +399,22 @@ class ModelCall(Call):
     said: str = ""
     """The part of the content that goes back into the conversation."""
     long_said: Text | None = None
-    """The whole of that, if `said` holds only its start."""
+    """The whole text that goes back into the conversation, if `said` holds only its start."""
+    message: Text | None = None
+    """The reply's parts as a stored `Message` in JSON, if it has reasoning or other data that its model needs back."""
+    notes: list[str] = []
+    """Sentences for people, such as that a parameter was left out. Only the first call of a step has each."""
     finish_reason: str | None = None
     usage: Usage = Usage()
     calls: list[CallRequest] = []
     answer: Text | None = None
     failure: Failure | None = None
     feedback: str | None = None
-    """What the model is told about its fault. Without feedback the fault ends the step."""
+    """What the model is told about its failure. A failure without feedback ends the step."""
 
 
 class Page(Record):
-    """Where a result of the pager lies in the text that it came from."""
+    """Where a result of `read_more` lies in the text that it came from."""
 
     ref: str
     offset: int
@@ -373,6 +422,8 @@ class Page(Record):
 
 
 class ToolCall(Call):
+    """One tool call and its result."""
+
     kind: Literal["tool"] = "tool"
     call_id: str
     name: str
@@ -385,7 +436,7 @@ class ToolCall(Call):
     page: Page | None = None
     lesson: Lesson | None = None
     cure: str = ""
-    """The part of the output that tells that lesson."""
+    """The part of `output` that quotes `lesson`."""
     failure: Failure | None = None
 
     def without_lesson(self) -> ToolCall:
@@ -395,12 +446,12 @@ class ToolCall(Call):
 
 
 class Verdict(Work):
-    """What a check made of an answer."""
+    """The result of a step's check on an answer. The answer passed if there is no failure."""
 
     kind: Literal["verdict"] = "verdict"
     failure: Failure | None = None
     feedback: str | None = None
-    """What the agent is told. A failure without it is the reviewer's own."""
+    """What the agent is told about a rejected answer. A failure without feedback means that the check failed."""
 
 
 class Ask(Work):
@@ -415,6 +466,8 @@ class Ask(Work):
 
 
 class Decision(Work):
+    """The answer to a request for approval."""
+
     kind: Literal["decision"] = "decision"
     status: Literal["approved", "rejected", "timed out", "withdrawn"]
     by: str | None = None
@@ -422,17 +475,24 @@ class Decision(Work):
 
     @property
     def said(self) -> str:
-        return self.status + (f" by {self.by}" if self.by else "") + (f": {self.reason}" if self.reason else "")
+        """The decision in words, such as "rejected by Ada: too much"."""
+        by = f" by {self.by}" if self.by else ""
+        reason = f": {self.reason}" if self.reason else ""
+        return f"{self.status}{by}{reason}"
 
     @property
     def failure(self) -> Failure | None:
-        kind = FailureKind.APPROVAL_TIMED_OUT if self.status == "timed out" else FailureKind.APPROVAL_REJECTED
-        message = f"The request for approval {'' if self.status == 'timed out' else 'was '}{self.said}"
-        return None if self.status == "approved" else Failure(type=kind, message=message, teaches=False)
+        if self.status == "approved":
+            return None
+        if self.status == "timed out":
+            kind, message = FailureKind.APPROVAL_TIMED_OUT, f"The request for approval {self.said}"
+        else:
+            kind, message = FailureKind.APPROVAL_REJECTED, f"The request for approval was {self.said}"
+        return Failure(type=kind, message=message, teaches=False)
 
 
 class Partial(Record):
-    """More of an answer that is being written. It starts afresh when its offset is 0."""
+    """The next piece of an answer that is being streamed. A piece with the offset 0 replaces all earlier text."""
 
     kind: Literal["partial"] = "partial"
     time: float
@@ -450,7 +510,7 @@ class EventPage(Record):
 
 
 class Attempt(Record):
-    """Written before a call starts, so that no two workers make it at once."""
+    """A worker's claim on an attempt. It is written before the call starts, so that no two workers make it."""
 
     kind: Literal["attempt"] = "attempt"
     time: float
@@ -459,13 +519,15 @@ class Attempt(Record):
 
 
 class AttemptError(Record):
+    """Why an attempt failed, where another attempt may follow."""
+
     kind: Literal["attempt-error"] = "attempt-error"
     time: float
     failure: Failure
 
 
 class Unchecked(Record):
-    """A reply that is paid for, and whose answer has yet to be held to its schema."""
+    """A reply whose answer has yet to be checked against its schema. It is stored first, as it is paid for."""
 
     kind: Literal["unchecked"] = "unchecked"
     call: ModelCall
@@ -473,7 +535,7 @@ class Unchecked(Record):
 
 
 class WrittenLesson(Record):
-    """A model's wording of a failure's lesson, which is empty if it gave none."""
+    """A model's wording of a failure's lesson. The text is empty if the model gave none."""
 
     kind: Literal["lesson"] = "lesson"
     text: str
@@ -481,14 +543,14 @@ class WrittenLesson(Record):
 
 
 class UnknownOutcome(Record):
-    """In a run of release 0.1: a call that may or may not have had its effect."""
+    """Marks a call that may or may not have had its effect. Only release 0.1 wrote these."""
 
     kind: Literal["unknown"] = "unknown"
     position: str
 
 
 class Started(Record):
-    """In a family's record: a branch has started a tool that is not idempotent."""
+    """Records, for a family of runs, that one branch has started a tool that is not idempotent."""
 
     kind: Literal["started"] = "started"
     tool: str
@@ -496,7 +558,7 @@ class Started(Record):
 
 
 class CallShape(Record):
-    """In a family's record: which arguments a call with an unknown outcome was given."""
+    """Records, for a family of runs, which arguments a call with an unknown outcome was given."""
 
     kind: Literal["call-shape"] = "call-shape"
     tool: str
@@ -506,15 +568,15 @@ class CallShape(Record):
 
 
 class UnknownCall(Record):
-    """In a family's record: a call that may or may not have had its effect."""
+    """Records, for a family of runs, a call that may or may not have had its effect."""
 
     kind: Literal["unknown-call"] = "unknown-call"
     request: str | None = None
-    """The first run with the request that it was made for."""
+    """The first run of the request that the call was made for."""
 
 
 class IdempotencyKey(Record):
-    """In a family's record: the key with which a call was first made, and by which branch."""
+    """Records, for a family of runs, the key with which a call was first made and the branch that made it."""
 
     kind: Literal["key"] = "key"
     key: str

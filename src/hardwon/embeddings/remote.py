@@ -21,12 +21,11 @@ _MAX_DIMENSIONS = 4096
 class RemoteEmbedder:
     def __init__(self, address: Address, model: str) -> None:
         self.name = model
-        self._url = f"{address.base_url}/embeddings"
+        self._url = address.url("/embeddings")
         self._retry_at = 0.0
         self._last_error = ""
         self._has_answered = False
-        headers = ({"authorization": f"Bearer {address.key}"} if address.key else {}) | dict(address.headers)
-        self._http = httpx2.AsyncClient(headers=headers, trust_env=may_use_proxy(address.base_url))
+        self._http = httpx2.AsyncClient(headers=address.all_headers(), trust_env=may_use_proxy(address.base_url))
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         if time.monotonic() >= self._retry_at:

@@ -1,19 +1,24 @@
-"""What a provider's error means. Every error is classified here, once."""
+"""Classifies providers' errors as transient, permanent, or a request to change and send again."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import FilePart
 from hardwon.util.headers import retry_after
 from hardwon.util.text import shorten
+
+Kind = Literal["overflow", "quota", "schema"]
+"""pydantic-ai's own classification of an error, from the codes that it knows for each provider."""
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|too many (input )?tokens|input token count.*exceeds"
     r"|string_above_max_length|request too large|maximum (prompt|model) length|length of the messages"
-    r"|max_new_tokens. must be <=",
+    r"|max_new_tokens. must be <=|prompt exceeds max length",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
@@ -23,7 +28,9 @@ _WINDOW = re.compile(
 )
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _]api[ _]key", re.IGNORECASE)
 _ONE_TOOL = re.compile(r"schema|tools[.\[]\d", re.IGNORECASE)
-_FORMAT = re.compile(r"response.format|json.?schema|structured.output|grammar|\bformat\b", re.IGNORECASE)
+_FORMAT = re.compile(
+    r"response.format|json.?schema|structured.output|response.?schema|grammar|\bformat\b", re.IGNORECASE
+)
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(hard_limit|not_active)|credit balance|insufficient (credit|balance)", re.I
 )
@@ -33,21 +40,42 @@ _REFUSES = re.compile(
     r"|only the default|requires --|deprecated|no endpoints found that support",
     re.IGNORECASE,
 )
-_TOOLS_NEED_MORE = re.compile(r"tools with reasoning_effort|thought_signature|reasoning_content.{0,80}passed back")
-"""These models take tool calls only without reasoning, or with fields of their own. In text they need neither."""
+_TOOLS_OR_REASONING = re.compile(r"tools with reasoning_effort")
+"""Over Chat Completions, OpenAI's newer models take tool calls only without reasoning. In text they need neither."""
+_REASONING = re.compile(
+    r"reasoning_(content|details)|thought.?signature|encrypted.content|`(redacted_)?thinking`|thinking.{0,20}block"
+    r"|type 'reasoning'|'reasoning' item|'rs_\w+'|\d\]?\.reasoning\b|property 'reasoning'",
+    re.IGNORECASE,
+)
+_MISSING = re.compile(r"passed back|missing|expected `thinking`|must start with", re.IGNORECASE)
+_FILE = re.compile(r"image|\bfile|\bpdf\b|document|vision|multi-?modal|content must be a string", re.IGNORECASE)
 _PARAMETERS = {
-    "max_tokens": r"\bmax_tokens\b",
+    "max_tokens": r"\bmax_(output_)?tokens\b",
     "max_completion_tokens": r"\bmax_completion_tokens\b",
     "temperature": r"\btemperature\b",
     "stop": r"\bstop(_sequences)?\b",
+    "cache": r"\b(prompt_cache_\w+|cache_control)(\.\w+)?",
+    "thinking": r"\b(reasoning[._]effort|effort|[Tt]hinking(\.\w+)?)\b",
     "stream_options": r"\bstream_options\b|include_usage",
     "stream": r"\b[Ss]tream(ing)?\b",
     "tools": r"\btools?\b|tool[_-]choice|function calling",
 }
 
 
+@dataclass(frozen=True)
+class Call:
+    """The model call that an error is the reply to."""
+
+    where: str
+    model: str
+    key_name: str
+    sent: Set[str]
+    """The names of the parameters that were sent."""
+    files: Sequence[FilePart] = ()
+
+
 class ModelError(Exception):
-    """A model call failed for good."""
+    """A model call failed. Unless a subclass says otherwise, trying again would not help."""
 
     def __init__(self, type: str, message: str, *, teaches: bool = False) -> None:
         super().__init__(message)
@@ -56,7 +84,7 @@ class ModelError(Exception):
 
 
 class Transient(ModelError):
-    """The same call may work later."""
+    """A model call failed, and the same call may work later."""
 
     def __init__(self, type: str, message: str, retry_after: float | None = None) -> None:
         super().__init__(type, message)
@@ -74,9 +102,11 @@ class Overflow(ModelError):
 class Refused(ModelError):
     """The model does not take one of the parameters that it was sent."""
 
-    def __init__(self, parameter: str, message: str) -> None:
+    def __init__(self, parameter: str, message: str, *, lasting: bool = True) -> None:
+        """`lasting` is false if the cause lies in this conversation, so that the next may send the parameter."""
         super().__init__(FailureKind.MODEL_REJECTED, message)
         self.parameter = parameter
+        self.lasting = lasting
 
 
 class Garbled(ModelError):
@@ -86,54 +116,90 @@ class Garbled(ModelError):
         super().__init__(FailureKind.MALFORMED_REPLY, message, teaches=True)
 
 
-def classify(
-    status: int, body: Any, headers: Mapping[str, str], *, sent: Mapping[str, Any], where: str, key_name: str
-) -> ModelError:
-    """Classify an error reply. `sent` is the request, `where` names the endpoint."""
-    body = body[0] if isinstance(body, list) and body else body
-    error = body.get("error", body) if isinstance(body, dict) else body
-    fields = error if isinstance(error, dict) else {}
-    detail = shorten(str(fields.get("message") or error or "no details"), 1000)
-    clues = f"{fields.get('code')} {fields.get('type')} {detail}"
-    said = f"{where} answered {status}: {detail}"
+def unreadable(model: str, files: Sequence[FilePart], said: str = "") -> ModelError:
+    """Return the error for a model that cannot read some files. `said` is the provider's message, if any."""
+    named = shorten(", ".join(dict.fromkeys(f"{file.name} ({file.media_type})" for file in files)), 300)
+    advice = "Use a model that reads such files, or give it the content as text."
+    cause = f"The model {model} cannot read {named}. {said}".rstrip()
+    return ModelError(FailureKind.UNSUPPORTED_FILE, f"{cause} ({advice})")
 
-    if status == 402 or (status < 500 and _QUOTA.search(clues)):
+
+def classify(status: int, body: Any, headers: Mapping[str, str], call: Call, kind: Kind | None = None) -> ModelError:
+    """Classify an error reply."""
+    fields, detail = _read(body)
+    if status == 200:
+        status = next((code for key in ("code", "status_code") if isinstance(code := fields.get(key), int)), status)
+    clues = f"{fields.get('code')} {fields.get('type')} {detail}"
+    said = f"{call.where} answered {status}: {detail}"
+
+    if kind == "quota" or status == 402 or (status < 500 and _QUOTA.search(clues)):
         return ModelError(FailureKind.QUOTA_EXHAUSTED, f"{said} (Add credit, then resume the run.)")
     unknown_model = status in (400, 403, 404) and _NO_MODEL.search(clues)
     if not unknown_model and (status in (401, 403) or (status == 400 and _BAD_KEY.search(clues))):
-        return ModelError(FailureKind.BAD_KEY, f"{said} (Check {key_name}, then resume the run.)")
+        return ModelError(FailureKind.BAD_KEY, f"{said} (Check {call.key_name}, then resume the run.)")
     if fields.get("code") == "content_filter":
         return ModelError(FailureKind.MODEL_REFUSED, said, teaches=True)
     if fields.get("code") == "tool_use_failed":
         return Garbled(said)
-    # A rate limit speaks of too many tokens too, but only a request that is too large by itself can never pass it.
+    # Rate limits also speak of too many tokens. Such an error is an overflow only if one request exceeds the limit.
     too_large = "request too large" in clues.lower() if status == 429 else _OVERFLOW.search(clues)
-    if status == 413 or (status in (200, 400, 422, 429, 500) and too_large):
+    if kind == "overflow" or status == 413 or (status in (200, 400, 422, 429, 500) and too_large):
         window = _WINDOW.search(detail)
         return Overflow(said, int(window[1].replace(",", "")) if window else None)
-    if status in (400, 422, 500) and "response_format" in sent and _FORMAT.search(f"{fields.get('param')} {clues}"):
-        return Refused("response_format", said)
-    if status == 400 and "tools" in sent and _TOOLS_NEED_MORE.search(detail):
-        return Refused("tools", said)
-    if status in (400, 404, 422, 500) and (parameter := _refused(fields.get("param"), clues, sent)):
-        return Refused(parameter, said)
+    if status in (400, 404, 422, 500) and (refusal := _refusal(status, fields.get("param"), clues, said, call, kind)):
+        return refusal
     advice = headers.get("x-should-retry")
     if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
         return Transient(
             FailureKind.RATE_LIMITED if status == 429 else FailureKind.PROVIDER_ERROR, said, retry_after(headers)
         )
     if status == 404 or unknown_model:
-        advice = f"Check the model's name, {sent['model']!r}, and the base URL. `hardwon resume` takes another --model."
+        advice = f"Check the model's name, {call.model!r}, and the base URL. `hardwon resume` takes another --model."
         return ModelError(FailureKind.UNKNOWN_MODEL, f"{said} ({advice})")
     return ModelError(
         FailureKind.MODEL_REJECTED, f"{said} (Check the model's settings, then resume the run.)", teaches=status < 500
     )
 
 
-def _refused(named: object, clues: str, sent: Mapping[str, Any]) -> str | None:
-    if not _REFUSES.search(clues) or _ONE_TOOL.search(clues):
+def _read(body: Any) -> tuple[Mapping[str, Any], str]:
+    """Return an error's fields and its message."""
+    body = body[0] if isinstance(body, list) and body else body
+    error = body.get("error", body.get("Error", body)) if isinstance(body, dict) else body
+    fields = error if isinstance(error, dict) else {}
+    message = fields.get("message") or fields.get("Message") or error or "no details"
+    # OpenRouter's own message says only that the provider behind it failed.
+    upstream = fields["metadata"].get("raw") if isinstance(fields.get("metadata"), dict) else None
+    return fields, shorten(f"{message}: {upstream}" if upstream else str(message), 1000)
+
+
+def _refusal(status: int, named: object, clues: str, said: str, call: Call, kind: Kind | None) -> ModelError | None:
+    """Return the error for a part of the request that the model does not take, if the reply names one."""
+    about = f"{named} {clues}"
+    if status != 404 and "response_format" in call.sent and (kind == "schema" or _FORMAT.search(about)):
+        return Refused("response_format", said)
+    if status == 400 and "tools" in call.sent and _TOOLS_OR_REASONING.search(clues):
+        return Refused("tools", f'{said} (With provider = "openai" it takes both.)', lasting=False)
+    if "tools" in call.sent and named == "tools" and "array_above_max_length" in clues:
+        return Refused("tools", said, lasting=False)
+    if "include" in call.sent and named == "include":
+        return Refused("include", said)
+    if status != 500 and _REASONING.search(about):
+        if _MISSING.search(clues) and "tools" in call.sent:
+            return Refused("tools", said, lasting=False)
+        if "reasoning" in call.sent:
+            return Refused("reasoning", said, lasting=bool(_REFUSES.search(clues)))
+    if parameter := _refused_parameter(named, clues, call.sent):
+        # Another step may ask for a level of thinking that the model has.
+        return Refused(parameter, said, lasting=parameter != "thinking")
+    if call.files and _FILE.search(clues) and (status != 500 or _REFUSES.search(clues)):
+        return unreadable(call.model, call.files, said)
+    return None
+
+
+def _refused_parameter(named: object, clues: str, sent: Set[str]) -> str | None:
+    if not _REFUSES.search(clues) or _ONE_TOOL.search(f"{named} {clues}"):
         return None
-    subject = named if isinstance(named, str) and named else clues
-    if subject is named and named not in _PARAMETERS:
-        return None
-    return next((name for name, words in _PARAMETERS.items() if name in sent and re.search(words, subject)), None)
+    candidates = {name: words for name, words in _PARAMETERS.items() if name in sent}
+    if isinstance(named, str) and named:
+        return next((name for name, words in candidates.items() if re.search(f"(?:{words})$", named)), None)
+    return next((name for name, words in candidates.items() if re.search(words, clues)), None)

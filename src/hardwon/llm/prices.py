@@ -1,4 +1,4 @@
-"""What a call cost, by the settings' prices or the list prices that genai-prices ships."""
+"""Prices a model call, by the settings' prices or by the list prices in genai-prices."""
 
 from __future__ import annotations
 
@@ -9,29 +9,48 @@ from hardwon.core.records import ModelSpec, Usage
 from hardwon.errors import UsageError
 
 _ONE_SELLER = re.compile(r"(?:gpt-(?!oss)|o\d|chatgpt-|claude-|gemini-|grok-)", re.IGNORECASE)
-"""Behind a gateway these are still their maker's. An open model may be on any hardware, at any price."""
+"""The models that cost their maker's list price behind any gateway. An open model may be hosted at any price."""
+_SAMPLE = 1000
 
 
-def cost(model: ModelSpec, usage: Usage, cached_tokens: int = 0) -> float | None:
+def cost(model: ModelSpec, usage: Usage) -> float | None:
     """Return US dollars, or None if the price is unknown."""
-    if model.input_price is not None and model.output_price is not None:
-        return (usage.input_tokens * model.input_price + usage.output_tokens * model.output_price) / 1e6
-    import genai_prices
-
-    used = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=min(cached_tokens, usage.input_tokens),
-    )
-    for seller in (model.endpoint, *([None] if _ONE_SELLER.match(model.name) else [])):
-        with suppress(LookupError):
-            return float(genai_prices.calc_price(used, model.name, provider_api_url=seller).total_price)
-    return None
+    cached = min(usage.cached_tokens, usage.input_tokens)
+    written = min(usage.cache_write_tokens, usage.input_tokens - cached)
+    if model.input_price is None or model.output_price is None:
+        return _list_price(model, usage.input_tokens, usage.output_tokens, cached, written)
+    total = (usage.input_tokens - cached - written) * model.input_price + usage.output_tokens * model.output_price
+    if cached:
+        price = model.cached_price
+        total += cached * (model.input_price * _list_ratio(model, cached=_SAMPLE) if price is None else price)
+    if written:
+        price = model.cache_write_price
+        total += written * (model.input_price * _list_ratio(model, written=_SAMPLE) if price is None else price)
+    return total / 1e6
 
 
 def require(model: ModelSpec) -> None:
+    """Raise UsageError if the model's price is unknown."""
     if cost(model, Usage()) is None:
         raise UsageError(
             f"The price of the model {model.alias!r} is unknown, so a cost budget cannot be kept. "
             f'Set input_price and output_price under [models."{model.alias}"], or set a budget of tokens.'
         )
+
+
+def _list_ratio(model: ModelSpec, *, cached: int = 0, written: int = 0) -> float:
+    """Return what a cache's tokens cost on the list, as a multiple of other input. It is 1 for an unknown model."""
+    plain, with_cache = _list_price(model, _SAMPLE, 0, 0, 0), _list_price(model, _SAMPLE, 0, cached, written)
+    return with_cache / plain if plain and with_cache is not None else 1
+
+
+def _list_price(model: ModelSpec, read: int, output: int, cached: int, written: int) -> float | None:
+    import genai_prices
+
+    used = genai_prices.Usage(
+        input_tokens=read, output_tokens=output, cache_read_tokens=cached, cache_write_tokens=written
+    )
+    for seller in (model.endpoint, *([None] if _ONE_SELLER.match(model.name) else [])):
+        with suppress(LookupError):
+            return float(genai_prices.calc_price(used, model.name, provider_api_url=seller).total_price)
+    return None

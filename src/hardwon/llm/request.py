@@ -1,31 +1,39 @@
-"""Asking a model for one turn of a conversation, within its window and its abilities."""
+"""Builds the request for one turn of a conversation, and adapts it to the model's window and abilities."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from hardwon.agent.conversation import PAGER, Conversation, size
+from hardwon import limits
+from hardwon.agent.conversation import PAGER, Conversation
 from hardwon.agent.parser import observed_action
 from hardwon.agent.response import OBSERVATION_LINE, Reply
 from hardwon.core.chain import Protocol, Step
 from hardwon.core.failures import FailureKind
-from hardwon.core.records import ContextWindow, ModelSpec, ToolSpec, Usage
-from hardwon.llm.endpoint import Endpoint, Request
+from hardwon.core.messages import size
+from hardwon.core.records import ContextWindow, ModelCall, ModelSpec, ToolSpec, Usage
+from hardwon.llm.draft import Draft
+from hardwon.llm.endpoint import Endpoint
 from hardwon.llm.errors import Overflow, Refused
-from hardwon.llm.wire import Chunks, response_format, tool_schema
+from hardwon.llm.parameters import MAX_OPENAI_TOOLS, Request, enforceable, tools_size
+from hardwon.util.text import shorten
 
-_SMALLEST_WINDOW = 256
-_MOST_INVENTED = 400
-"""Characters that a model may make up after its action. A reply that ends within them still reports its usage."""
-_MOST_UNCLEAR = 2000
-"""Likewise, while they may still be part of the action's input."""
+_MIN_WINDOW = 256
+_TEXT_TEMPERATURE = 0.1
+"""The temperature in the text protocol if none is set. Models keep to that format better when it is low."""
+_MAX_INVENTED = 400
+"""How many characters a model may write after its action before its stream is closed.
+
+A reply that ends within this many still reports its usage.
+"""
+_MAX_UNCLEAR = 2000
+"""The same limit, for text that may still be part of the action's input."""
 
 
 @dataclass
 class RequestBuilder:
-    """One model call. Its view, tools and size are those of the request that was sent last."""
+    """Makes one turn's model call. Its `view`, `tools` and `request_bytes` describe the request that was sent last."""
 
     conversation: Conversation
     step: Step
@@ -33,43 +41,59 @@ class RequestBuilder:
     model: ModelSpec
     protocol: Protocol
     notice: str
+    """A paragraph to add to the last message, or nothing."""
 
     def __post_init__(self) -> None:
-        self._window = self.model.context_window
         self.request_bytes = 0
-        self.written = Chunks()
-        earlier = self.conversation.exchanges[-1].reply if self.conversation.exchanges else None
-        # What an earlier turn learnt holds, also on a worker that was not there.
-        if earlier and earlier.model == self.model.name:
+        self.draft = Draft()
+        self._window = self.model.context_window
+        self._notes: list[str] = []
+        self._author = f"{self.model.provider}:{self.model.name}"
+        self._reasoning_from = 0
+        # What an earlier turn learnt about the model still holds, even if another worker made that turn.
+        if (earlier := self._last_reply) and earlier.model == self.model.name:
             self.protocol = earlier.view.protocol
-            self._narrow(earlier.view.window)
+            self._reasoning_from = earlier.view.reasoning_from
+            self._narrow_window(earlier.view.window)
         self.view = self._fit()
 
     @property
     def tools(self) -> Mapping[str, ToolSpec]:
-        pager = {PAGER.name: PAGER} if self.conversation.needs_pager(self.view) else {}
-        return {**self.step_tools, **pager}
+        """The step's tools and, where it may be needed, `read_more`.
 
-    async def ask(self, endpoint: Endpoint) -> Reply:
-        """Raises ModelError."""
+        With native tools it is offered from the first turn, since a tool added later would void the provider's cache.
+        """
+        from_the_start = self.view.protocol == "native" and len(self.step_tools) not in (0, MAX_OPENAI_TOOLS)
+        if from_the_start or self.conversation.needs_pager(self.view):
+            return {**self.step_tools, PAGER.name: PAGER}
+        return self.step_tools
+
+    @property
+    def notes(self) -> list[str]:
+        """The notes on this call that no earlier call of the step has."""
+        given = {note for exchange in self.conversation.exchanges for note in exchange.reply.notes}
+        return [note for note in dict.fromkeys(self._notes) if note not in given]
+
+    async def send(self, endpoint: Endpoint) -> Reply:
+        """Get the model's reply, and rebuild the request whenever it is refused or too long. Raises ModelError."""
+        await endpoint.open()
+        if endpoint.retirement:
+            self._notes.append(endpoint.retirement)
         self._learn_from(endpoint)
         while True:
             try:
                 reply = await self._complete(endpoint)
-            except Refused:
-                self._learn_from(endpoint)
+            except Refused as refusal:
+                self._do_without(refusal.parameter, str(refusal))
+                self.view = self._fit()
             except Overflow as overflow:
-                if not self._learn_from(endpoint):
-                    self._narrow(min(self._window or self.request_bytes, self.request_bytes // 3) * 2 // 3)
-                    self.view = self._fit()
-                if (self._window or 0) < _SMALLEST_WINDOW:
-                    hint = "Lower max_tokens, shorten the system prompt, or use a model with a larger window."
-                    raise Overflow(f"{overflow} ({hint})", None) from None
+                self._shrink(endpoint, overflow)
             else:
-                # Ollama's window is known only after a reply, which is void if the prompt did not fit.
+                # Ollama's window is known only after a reply. That reply is discarded if the prompt did not fit.
                 sent = self.view
                 if not (endpoint.is_ollama and self._learn_from(endpoint)):
                     self.view = sent
+                    self._notes += reply.notes
                     return reply
 
     async def _complete(self, endpoint: Endpoint) -> Reply:
@@ -81,79 +105,122 @@ class RequestBuilder:
         request = self._request()
         if (request.stream and endpoint.can_stream) or not self._has_invented:
             reply = await endpoint.complete(request)
-            if self.written.abandoned:  # the usage would have come at the stream's end
+            if self.draft.abandoned:  # the usage would have come at the stream's end
                 usage = Usage(input_tokens=self.request_bytes // 3, output_tokens=len(reply.content.encode()) // 3)
                 return replace(reply, usage=usage)
             return reply
         stopped = await endpoint.complete(replace(request, stop=[OBSERVATION_LINE]))
         has_whole_action = observed_action(stopped.content + OBSERVATION_LINE, self.tools)
-        if has_whole_action or "stop" in endpoint.refused or stopped.finish_reason == "length":
+        if has_whole_action or not endpoint.can_stop or stopped.finish_reason == "length":
             return stopped
         reply = await endpoint.complete(request)
         self.request_bytes *= 2
-        usage, cached = Usage.sum([stopped.usage, reply.usage]), stopped.cached_tokens + reply.cached_tokens
-        return replace(reply, usage=usage, cached_tokens=cached)
+        return replace(reply, usage=Usage.sum([stopped.usage, reply.usage]))
+
+    @property
+    def _last_reply(self) -> ModelCall | None:
+        return self.conversation.exchanges[-1].reply if self.conversation.exchanges else None
 
     @property
     def _has_invented(self) -> bool:
-        """Whether the model has gone far past an action in this conversation."""
+        """Whether the model has written far past an action in this conversation."""
         replies = (exchange.reply for exchange in self.conversation.exchanges)
         return self.view.protocol == "text" and any(
-            reply.calls and reply.content.head.find(OBSERVATION_LINE, len(reply.said), -_MOST_INVENTED) >= 0
+            reply.calls and reply.content.head.find(OBSERVATION_LINE, len(reply.said), -_MAX_INVENTED) >= 0
             for reply in replies
         )
 
-    def _runs_on(self, text: str) -> bool:
+    def _is_past_action(self, text: str) -> bool:
+        """Tell whether a streamed reply has gone so far past its action that the rest is of no use."""
         action = observed_action(text, self.tools)
-        return action is not None and len(action.rest) > (_MOST_UNCLEAR if action.may_go_on else _MOST_INVENTED)
+        return action is not None and len(action.rest) > (_MAX_UNCLEAR if action.may_go_on else _MAX_INVENTED)
+
+    def _shrink(self, endpoint: Endpoint, overflow: Overflow) -> None:
+        """Fit the conversation to the window that the provider named, or else to two thirds of the last request."""
+        if not self._learn_from(endpoint):
+            self._narrow_window(min(self._window or self.request_bytes, self.request_bytes // 3) * 2 // 3)
+            self.view = self._fit()
+        if (self._window or 0) < _MIN_WINDOW:
+            hint = "Lower max_tokens, shorten the system prompt, or use a model with a larger window."
+            raise Overflow(f"{overflow} ({hint})", None) from None
 
     def _learn_from(self, endpoint: Endpoint) -> bool:
-        """Adapt to what the endpoint has shown. Return whether that changes the messages."""
+        """Adapt to what the endpoint has learnt about its model. Return whether that changes the messages."""
         before = self.view
-        if "tools" in endpoint.refused:
-            self.protocol = "text"
-        self._narrow(endpoint.window)
-        if (self.protocol, self._window) == (before.protocol, before.window):
+        self._author = endpoint.author
+        for parameter, message in endpoint.refused.items():
+            self._do_without(parameter, message)
+        self._narrow_window(endpoint.window)
+        now = (self.protocol, self._window, self._author, self._reasoning_from)
+        if now == (before.protocol, before.window, before.reasoning_of, before.reasoning_from):
             return False
         self.view = self._fit()
         return self.conversation.messages(self.view) != self.conversation.messages(before)
 
-    def _narrow(self, window: int | None) -> None:
+    def _do_without(self, parameter: str, message: str) -> None:
+        """Change the conversation for a model that refuses native tools or earlier reasoning."""
+        exchanges = self.conversation.exchanges
+        if parameter == "tools" and self.protocol == "native":
+            self.protocol = "text"
+            self._notes.append(f"The step uses the text protocol: {shorten(message, 400)}")
+        elif parameter == "reasoning" and exchanges:
+            self._reasoning_from = exchanges[-1].turn + 1
+            self._notes.append(f"The model's earlier reasoning was left out: {shorten(message, 400)}")
+
+    def _narrow_window(self, window: int | None) -> None:
         if window is not None:
             self._window = min(window, self._window or window)
 
     def _fit(self) -> ContextWindow:
-        window, reserved = self._window, 0
-        if window:
-            schemas = json.dumps([tool_schema(tool) for tool in (*self.step_tools.values(), PAGER)])
-            reserved = self._max_tokens or min(window // 4, 8192)
-            reserved += len(schemas) // 3 if self.protocol == "native" else 0
-        return self.conversation.fit(self.protocol, window, reserved, self.notice)
+        reserved = 0
+        if self._window:
+            reserved = self._max_tokens or min(self._window // 4, 8192)
+            if self.protocol == "native":
+                reserved += tools_size([*self.step_tools.values(), PAGER]) // 3
+        wanted = ContextWindow(
+            protocol=self.protocol,
+            clip=limits.HEAD,
+            window=self._window,
+            notice=self.notice,
+            keeps_notices=True,
+            reasoning_of=self._author,
+            reasoning_from=self._reasoning_from,
+        )
+        return self.conversation.fit(wanted, reserved)
 
     @property
-    def _repairing(self) -> bool:
-        failure = self.conversation.exchanges[-1].reply.failure if self.conversation.exchanges else None
+    def _is_repairing(self) -> bool:
+        """Whether the last answer did not fit the output schema."""
+        failure = self._last_reply.failure if self._last_reply else None
         return failure is not None and failure.type == FailureKind.INVALID_OUTPUT
 
     @property
     def _max_tokens(self) -> int | None:
         return self.step.max_tokens or self.model.max_tokens
 
+    @property
+    def _temperature(self) -> float | None:
+        for temperature in (self.step.temperature, self.model.temperature):
+            if temperature is not None:
+                return temperature
+        return _TEXT_TEMPERATURE if self.view.protocol == "text" else None
+
     def _request(self) -> Request:
-        messages, native = self.conversation.messages(self.view), self.view.protocol == "native"
-        tools = list(self.tools.values())
-        schemas = json.dumps([tool_schema(tool) for tool in tools]) if native else ""
-        self.request_bytes = size(messages) + len(schemas)
-        self.written = Chunks(self._runs_on if tools and not native else None)
-        # Many servers hold the whole reply to the format, and a model could then call no tool.
-        schema = self.step.output_schema if native and (not tools or self._repairing) else None
+        messages = self.conversation.messages(self.view)
+        is_native = self.view.protocol == "native"
+        native_tools = list(self.tools.values()) if is_native else []
+        self.request_bytes = size(messages) + tools_size(native_tools)
+        self.draft = Draft(self._is_past_action if self.tools and not is_native else None)
+        # Many servers hold the whole reply to an output schema, and the model could then call no tool.
+        schema = self.step.output_schema if is_native and (not native_tools or self._is_repairing) else None
         return Request(
             messages=messages,
-            tools=tools if native else [],
-            temperature=self.model.temperature if self.step.temperature is None else self.step.temperature,
+            tools=native_tools,
+            temperature=self._temperature,
             max_tokens=self._max_tokens,
-            stop=None,
             timeout=self.model.timeout,
-            response_format=response_format(schema) if schema else None,
-            stream=self.written if self.model.stream else None,
+            output_schema=enforceable(schema) if schema else None,
+            thinking=self.model.thinking if self.step.thinking is None else self.step.thinking,
+            cache=self.model.cache,
+            stream=self.draft if self.model.stream else None,
         )

@@ -9,10 +9,12 @@ from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
-from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Tokens
+from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Thinking, Tokens
 from hardwon.core.records import TOOL_TIMEOUT
+from hardwon.errors import suggest
+from hardwon.settings.providers import PROVIDERS
 from hardwon.stack.local import DEFAULT_MODEL
 from hardwon.util.durations import Duration, LongWait, Seconds
 
@@ -34,17 +36,36 @@ def _variable(name: str) -> str:
     return name
 
 
+def _provider(name: str) -> str:
+    if name not in PROVIDERS:
+        advice = "For any other server that speaks Chat Completions, give a base_url and no provider"
+        raise ValueError(f"it is not a known provider. {suggest(name, PROVIDERS)} {advice}")
+    return name
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise ValueError(f"{name!r} cannot be sent as a header. Use printable ASCII, and no spaces in its name")
+    return {name: value.strip() for name, value in headers.items()}
+
+
 Variable = Annotated[str, AfterValidator(_variable)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class ModelEntry(Strict):
+    provider: Annotated[str, AfterValidator(_provider)] | None = None
     name: Name | None = None
     base_url: Annotated[str, AfterValidator(web_address)] | None = None
     api_key_env: Variable | None = None
     protocol: Protocol = "native"
     fallback: Name | None = None
-    temperature: Temperature = 0.1
+    temperature: Temperature | None = None
+    thinking: Thinking | None = None
+    cache: bool = True
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = Field(default={})
+    extra_body: dict[str, JsonValue] = Field(default={})
     max_tokens: Tokens | None = None
     context_window: Annotated[int, Field(ge=512)] | None = None
     timeout: Seconds = 600
@@ -53,11 +74,15 @@ class ModelEntry(Strict):
     stream: bool = True
     input_price: Price | None = None
     output_price: Price | None = None
+    cached_price: Price | None = None
+    cache_write_price: Price | None = None
 
     @model_validator(mode="after")
     def _both_prices(self) -> Self:
         if (self.input_price is None) != (self.output_price is None):
             raise ValueError("give both input_price and output_price, in US dollars for a million tokens")
+        if self.input_price is None and (self.cached_price, self.cache_write_price) != (None, None):
+            raise ValueError("a price for the cache needs input_price and output_price too. Give them")
         return self
 
 
@@ -119,7 +144,7 @@ class LearningSettings(Strict):
 class ProjectFile(Strict):
     project: str = "hardwon"
     scope: Name | None = None
-    model: Name = "gpt-4o"
+    model: Name | None = None
     tools: list[str] = Field(default=[])
     chains: str = "chains"
     search: str | None = None

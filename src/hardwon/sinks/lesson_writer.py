@@ -1,4 +1,4 @@
-"""Having a model reword a run's lessons. It happens after the run, which does not wait for it."""
+"""Has a model reword a run's lessons. This happens after the run, which does not wait for it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from hardwon.agent import prompts
 from hardwon.agent.parser import strip_reasoning
+from hardwon.core.messages import Message
 from hardwon.core.position import RUN_START, Position
 from hardwon.core.records import ModelSpec, RunStart, WrittenLesson
 from hardwon.errors import HardwonError
@@ -13,9 +14,9 @@ from hardwon.graph.connection import Row
 from hardwon.journal.journal import RunJournal
 from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lessons import LONGEST, mask
-from hardwon.llm.endpoint import Request
 from hardwon.llm.endpoints import Endpoints
 from hardwon.llm.errors import ModelError, Transient
+from hardwon.llm.parameters import Request
 from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.serial import OneAtATime
 
@@ -40,14 +41,18 @@ class LessonWriter(OneAtATime):
                 await graph.run("rewrite", id=row["id"], lesson=written.text)
 
     async def _write(self, row: Row) -> WrittenLesson:
-        """A model that cannot or will not write one leaves the plain lesson as it is."""
+        """Ask the model to reword one lesson. If it fails or refuses, the text is empty and the plain lesson stays."""
         model, endpoint = self._model, self._endpoints.get(self._model)
         # A model cannot be trusted to leave values out, so for a run with no scope it is shown none.
         prompt = prompts.render(
             "writer", request=row["request"] and embedding_text(row["request"]), lesson=row["lesson"]
         )
         request = Request(
-            [{"role": "user", "content": prompt}], [], model.temperature, model.max_tokens, None, model.timeout
+            [Message.of("user", prompt)],
+            temperature=model.temperature,
+            max_tokens=model.max_tokens,
+            timeout=model.timeout,
+            thinking=model.thinking,
         )
         if endpoint.breaker.blocked_for() is not None:
             raise HardwonError(f"No lesson can be written for now: {endpoint.breaker.reason}")

@@ -1,4 +1,4 @@
-"""Testing chains with no model provider. The fixtures are in `hardwon.pytest_plugin`."""
+"""Tools for testing chains without a model provider. The fixtures are in `hardwon.pytest_plugin`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ __all__ = ["OfflineProject", "Reply", "Request", "Script", "ScriptedModel", "cal
 
 
 def __getattr__(name: str) -> Any:
-    """The scripted model needs only the standard library, so the rest of hardwon is imported on first use."""
+    """Import `OfflineProject` on first use, as the scripted model alone needs only the standard library."""
     if name != "OfflineProject":
         raise AttributeError(f"module 'hardwon.testing' has no attribute {name!r}")
     from hardwon.testing.project import OfflineProject

@@ -1,16 +1,18 @@
-"""A scripted model: an OpenAI-compatible server on loopback whose replies a test decides."""
+"""A scripted model: a loopback server for Chat Completions, Responses and Messages, whose replies a test decides."""
 
 from __future__ import annotations
 
 import json
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from typing import Any, Self
+
+from hardwon.testing.apis import Api, ChatCompletions, SentFile, api_at
 
 _IDS = count()
 
@@ -27,26 +29,64 @@ class Reply:
     cut_after: int | None = None
 
     def slowly(self, seconds: float) -> Reply:
-        """Stream it with this pause before each word."""
+        """Stream the reply with this pause before each word."""
         return replace(self, pace=seconds)
 
     def broken(self, words: int) -> Reply:
-        """End its stream, without an error, after so many words."""
+        """End the reply's stream, without an error, after this many words."""
         return replace(self, cut_after=words)
 
     def after(self, seconds: float) -> Reply:
+        """Wait this long before sending the reply."""
         return replace(self, delay=seconds)
+
+    def reasoned(self, reasoning: str) -> Reply:
+        """Add reasoning to the reply. The server then refuses a request that has the calls without the reasoning."""
+        choice = self.body["choices"][0]
+        choice = choice | {"message": choice["message"] | {"reasoning_content": reasoning}}
+        return replace(self, body=self.body | {"choices": [choice]})
+
+    def costing(self, input: int, output: int, *, cached: int = 0, cache_write: int = 0, reasoning: int = 0) -> Reply:
+        """Report these tokens. Those of the cache are part of the input, and reasoning is part of the output."""
+        usage = {
+            "prompt_tokens": input,
+            "completion_tokens": output,
+            "total_tokens": input + output,
+            "prompt_tokens_details": {"cached_tokens": cached, "cache_write_tokens": cache_write},
+            "completion_tokens_details": {"reasoning_tokens": reasoning},
+        }
+        return replace(self, body=self.body | {"usage": usage})
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request that the scripted model received."""
+
     body: dict[str, Any]
+    """The body as it was sent, in the form of its own API."""
     headers: dict[str, str]
     time: float
+    path: str = "/v1/chat/completions"
 
     @property
+    def api(self) -> str:
+        """The name of the API: `chat`, `responses` or `messages`."""
+        return api_at(self.path).name
+
+    @cached_property
     def messages(self) -> list[dict[str, Any]]:
-        return list(self.body["messages"])
+        """The conversation in the form of Chat Completions, whatever the API."""
+        return api_at(self.path).messages(self.body)
+
+    @property
+    def tools(self) -> list[str]:
+        """The names of the tools that are offered."""
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
+
+    @property
+    def files(self) -> list[SentFile]:
+        """Each file in the conversation, with its `media_type` and `data`."""
+        return [file for message in self.messages for file in message.get("files", ())]
 
     @property
     def text(self) -> str:
@@ -66,7 +106,7 @@ Script = Callable[[Request], Reply | str]
 
 
 def say(content: str | None, *, finish_reason: str = "stop", **message: Any) -> Reply:
-    """A reply that costs 10 input and 5 output tokens."""
+    """Return a reply with this text. It costs 10 input and 5 output tokens."""
     choice = {
         "index": 0,
         "finish_reason": finish_reason,
@@ -76,11 +116,12 @@ def say(content: str | None, *, finish_reason: str = "stop", **message: Any) -> 
 
 
 def call(tool: str, /, **arguments: Any) -> Reply:
+    """Return a reply with one native tool call."""
     return calls((tool, arguments))
 
 
 def calls(*wanted: tuple[str, Mapping[str, Any] | str]) -> Reply:
-    """Several native tool calls in one reply. Arguments given as text are sent as they are."""
+    """Return a reply with several native tool calls. Arguments given as text are sent as they are."""
     functions = [
         {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)} for name, given in wanted
     ]
@@ -89,16 +130,24 @@ def calls(*wanted: tuple[str, Mapping[str, Any] | str]) -> Reply:
 
 
 def error(status: int, message: str = "error", *, headers: Mapping[str, str] | None = None, **fields: Any) -> Reply:
+    """Return an error reply. `fields`, such as `code` and `param`, go into its error object."""
     return Reply({"error": {"message": message, **fields}}, status, headers or {})
 
 
 class ScriptedModel:
-    """Give it replies in order, or a function from a request to a reply. Text stands for `say(text)`."""
+    """A model server that follows a script: a list of replies, or a function from a request to a reply.
+
+    Plain text in place of a reply stands for `say(text)`.
+    """
 
     def __init__(self, script: Script | Iterable[Reply | str | Script] = ()) -> None:
         self.requests: list[Request] = []
+        self.checks_reasoning = True
+        self.refusals: list[Request] = []
+        """The requests whose reasoning was missing or altered. The script does not see them."""
+        self._reasoning: dict[tuple[str, str, str], str] = {}
         self.embed: Callable[[str], list[float]] | None = None
-        """Set it to serve embeddings too."""
+        """A function from a text to its vector. The server serves embeddings only if this is set."""
         self.script(script)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -117,6 +166,31 @@ class ScriptedModel:
 
         self._script = script if callable(script) else in_order
 
+    def _reply(self, request: Request, api: Api) -> Reply:
+        is_checked = self.checks_reasoning and self._reasoning
+        if is_checked and not all(self._is_intact(message, request, api) for message in request.messages):
+            self.refusals.append(request)
+            return error(400, api.altered_reasoning, type="invalid_request_error")
+        self.requests.append(request)
+        try:
+            scripted = self._script(request)
+        except Exception as fault:
+            scripted = error(400, f"The script raised {fault!r}")
+        reply = say(scripted) if isinstance(scripted, str) else scripted
+        if not isinstance(reply, Reply):
+            return error(400, f"The script gave {reply!r}. Give text or a Reply, from a function that is not async.")
+        if (message := _message(reply.body)) and message.get("reasoning_content"):
+            for call in message.get("tool_calls") or ():
+                self._reasoning[api.name, request.body["model"], call["id"]] = message["reasoning_content"]
+        return reply
+
+    def _is_intact(self, message: dict[str, Any], request: Request, api: Api) -> bool:
+        """Tell whether a message still has the reasoning with which this model made its calls."""
+        keys = [(api.name, request.body["model"], call["id"]) for call in message.get("tool_calls") or ()]
+        given = [self._reasoning[key] for key in keys if key in self._reasoning]
+        returned = (message.get("reasoning_content"), message.get("signature"))
+        return all(returned == (reasoning, api.signature(reasoning)) for reasoning in given)
+
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
@@ -128,22 +202,12 @@ class ScriptedModel:
         self.close()
 
 
-def _chunks(body: Any) -> list[dict[str, Any]]:
-    """Cut a completion into a stream. Any other body is sent as it is."""
+def _message(body: Any) -> dict[str, Any] | None:
+    """Return the message of a plain completion. Any other body is sent as it is."""
     match body:
-        case {"choices": [{"message": dict(message), "finish_reason": str(reason)}]} if isinstance(
-            message.get("content") or "", str
-        ):
-            text = message.get("content") or ""
-            words = re.findall(r"\s*\S+|\s+", text) if len(text) < 10_000 else [text]
-            calls = [{"index": n, **call} for n, call in enumerate(message.get("tool_calls") or ())]
-            deltas = [*({"content": word} for word in words), {**message, "content": None, "tool_calls": calls}]
-            choices: list[dict[str, Any]] = [
-                *({"delta": delta} for delta in deltas),
-                {"delta": {}, "finish_reason": reason},
-            ]
-            return [*({"choices": [{"index": 0, **choice}]} for choice in choices), {**body, "choices": []}]
-    return []
+        case {"choices": [{"message": dict(message), "finish_reason": str()}]}:
+            return message if isinstance(message.get("content") or "", str) else None
+    return None
 
 
 class _Server(ThreadingHTTPServer):
@@ -151,7 +215,7 @@ class _Server(ThreadingHTTPServer):
     model: ScriptedModel
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """Clients that are killed or cancelled hang up."""
+        """Ignore the error, since a client that is killed or cancelled simply hangs up."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -161,26 +225,27 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if self.path.endswith("/embeddings"):
+        if self.path.partition("?")[0].endswith("/embeddings"):
             embed = self.server.model.embed
             data = [{"index": n, "embedding": embed(text)} for n, text in enumerate(body["input"])] if embed else None
             return self._send(Reply({"data": data}) if data else error(503))
-        request = Request(body, {name.lower(): value for name, value in self.headers.items()}, time.time())
-        self.server.model.requests.append(request)
-        try:
-            scripted = self.server.model._script(request)
-        except Exception as fault:
-            scripted = error(400, f"The script raised {fault!r}")
-        reply = say(scripted) if isinstance(scripted, str) else scripted
-        if not isinstance(reply, Reply):
-            reply = error(400, f"The script gave {reply!r}. Give text or a Reply, from a function that is not async.")
-        if body.get("stream") and reply.status == 200 and (chunks := _chunks(reply.body)):
-            return self._stream(reply, chunks[: reply.cut_after])
+        headers, api = {name.lower(): value for name, value in self.headers.items()}, api_at(self.path)
+        reply = self.server.model._reply(Request(body, headers, time.time(), self.path), api)
+        if reply.status == 200 and _message(reply.body) is not None:
+            reply = replace(reply, body=api.reply(reply.body, body))
+            if body.get("stream"):
+                return self._stream(reply, api)
+        elif isinstance(reply.body, dict) and isinstance(reply.body.get("error"), dict):
+            reply = replace(reply, body=api.error(reply.body))
         return self._send(reply)
 
-    def _stream(self, reply: Reply, chunks: list[dict[str, Any]]) -> None:
+    def _stream(self, reply: Reply, api: Api) -> None:
         time.sleep(reply.delay)
-        events = [f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks] + [b"data: [DONE]\n\n"]
+        whole = list(api.events(reply.body))
+        if reply.cut_after is not None:
+            # Two events come before the first word, except in Chat Completions.
+            whole = whole[: reply.cut_after + (0 if isinstance(api, ChatCompletions) else 2)]
+        events = [api.encode(event).encode() for event in whole]
         self._start(reply, "text/event-stream", sum(map(len, events)))
         for event in events if reply.pace else [b"".join(events)]:
             time.sleep(reply.pace)

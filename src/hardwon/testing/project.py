@@ -1,4 +1,4 @@
-"""A project's own chains, tools and MCP servers, with every model scripted, and no graph, search or shared records."""
+"""Runs a project's own chains, tools and MCP servers with every model scripted, and no graph or search."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from hardwon.runner.blocking import wait_in_thread
 from hardwon.runner.foreground import Attend, Foreground
 from hardwon.settings import models
 from hardwon.settings.loading import Settings, load_settings
+from hardwon.settings.providers import COMPATIBLE, PROVIDERS
 from hardwon.settings.schema import ModelEntry
 from hardwon.testing.model import ScriptedModel
 from hardwon.tools.definition import AnyTool, Lifespan
@@ -31,14 +32,17 @@ from hardwon.worker.services import Services
 
 Approve = bool | Callable[[Approval], bool]
 
-_OUTSIDE = re.compile(r"(OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|HARDWON(?!_CACHE))_")
+_OUTSIDE = re.compile(r"(OPENAI|ANTHROPIC|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|HARDWON(?!_CACHE))_")
 _POLL = 0.05
+_SCRIPTED_AS = {"responses": "openai", "messages": "anthropic"}
+"""The provider that stands in for an API. Any other is scripted as Chat Completions."""
 
 
 class OfflineProject:
-    """Runs go to a Temporal server in `home`, which the first one starts and its owner must stop.
+    """Runs chains against a scripted model.
 
-    The settings are those found from `folder`, by default the current one, when a run begins.
+    The first run starts a Temporal server in `home`, which the owner of that folder must stop. Each run reads the
+    settings anew from `folder`, which is the current folder by default.
     """
 
     def __init__(self, model: ScriptedModel, home: Path, folder: str | Path | None = None) -> None:
@@ -57,7 +61,7 @@ class OfflineProject:
         approve: Approve = False,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """As `hardwon.run`. `approve` answers each request for approval, so that no test waits for a person."""
+        """Run a chain as `hardwon.run` does. `approve` answers each request for approval in place of a person."""
         with _answering(approve) as attend:
             foreground = Foreground(self._services(), [*tools, *filter(None, [lifespan])], attend=attend)
             result = wait_in_thread(foreground.run(request, id, **options))
@@ -74,7 +78,7 @@ class OfflineProject:
         approve: Approve = False,
         **options: Unpack[EvalOptions],
     ) -> EvalReport:
-        """As `hardwon.evaluate`."""
+        """Run an eval as `hardwon.evaluate` does."""
         more: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
         with _answering(approve) as attend:
             evaluation = Evaluation(self._services(), "call it again.", tools=more, attend=attend)
@@ -82,7 +86,7 @@ class OfflineProject:
 
     def _services(self) -> Services:
         real = load_settings(Path(self.folder) if self.folder else None)
-        entries = {alias: _scripted(real, alias) for alias in {*real.file.models, models.LOCAL}}
+        entries = {alias: _scripted(real, alias, self.model.url) for alias in {*real.file.models, models.LOCAL}}
         file = real.file.model_copy(update={"project": self._name, "graph": False, "search": None, "models": entries})
         env = {name: value for name, value in real.env.items() if not _OUTSIDE.match(name)} | {
             "HARDWON_HOME": str(self._home),
@@ -92,10 +96,12 @@ class OfflineProject:
         return Services(replace(real, file=file, env=env))
 
 
-def _scripted(settings: Settings, alias: str) -> ModelEntry:
-    """Keep what shapes a model's requests, and drop where they go."""
+def _scripted(settings: Settings, alias: str, url: str) -> ModelEntry:
+    """Return a model's entry with the settings that shape its requests, and without its address and key."""
     entry = settings.file.models.get(alias, ModelEntry())
-    kept = entry.model_dump(exclude={"base_url", "api_key_env", "requests_per_second"}, exclude_unset=True)
+    kept = entry.model_dump(exclude={"base_url", "api_key_env", "headers", "requests_per_second"}, exclude_unset=True)
+    if entry.provider:
+        kept |= {"provider": _SCRIPTED_AS.get(PROVIDERS[entry.provider].api, COMPATIBLE), "base_url": url}
     if models.is_local(settings, alias):
         local = models.resolve(settings, alias, with_fallback=False)
         kept |= local.model_dump(include=ModelEntry.model_fields.keys() - {"fallback", "requests_per_second"})

@@ -10,7 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hardwon.agent.arguments import bare_parameter
 from hardwon.core.chain import Protocol
-from hardwon.core.records import Message, ToolSpec
+from hardwon.core.messages import ChatMessage
+from hardwon.core.records import ToolSpec
 
 # The default prompt templates, for steps that give no prompt of their own.
 FIRST_PROMPT = "{{ request }}"
@@ -38,11 +39,11 @@ def render(name: str, **variables: Any) -> str:
 
 def opening(
     system: str, tools: Sequence[ToolSpec], schema: Mapping[str, Any] | None = None
-) -> dict[Protocol, list[Message]]:
+) -> dict[Protocol, list[ChatMessage]]:
     """Return the messages before the task, in each protocol."""
     described = [(tool, _schema_of(tool)) for tool in tools]
     typed = "" if schema is None else f"\n\n{render('schema', schema=schema)}"
-    text: list[Message] = [{"role": "system", "content": render("text", system=system, tools=described) + typed}]
+    text: list[ChatMessage] = [{"role": "system", "content": render("text", system=system, tools=described) + typed}]
     # Small models follow the protocol only once they have seen it in the history. The calculator is the one tool
     # whose result can be made up without being false, so any other step gets an imaginary tool, and a correction.
     if tools:

@@ -1,0 +1,92 @@
+"""The HTTP client under every provider's SDK. It decides which headers leave, and where they go."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+
+from hardwon.llm.chat_reply import Completion, ErrorReply, read_completion
+from hardwon.llm.draft import Draft
+from hardwon.settings.models import Address
+from hardwon.util.urls import may_use_proxy, without_login
+
+CONNECT_TIMEOUT = 10.0
+_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+_PROTOCOL_HEADERS = {
+    "accept",
+    "accept-encoding",
+    "anthropic-beta",
+    "anthropic-version",
+    "connection",
+    "content-length",
+    "content-type",
+    "host",
+    "user-agent",
+}
+
+
+@dataclass
+class Transfer:
+    """What the client saw of one model call, which the library would not pass on."""
+
+    draft: Draft
+    content_type: str = ""
+    completion: Completion | None = None
+    error: Exception | None = None
+    """Why a Chat Completions reply could not be read."""
+
+
+current_transfer: ContextVar[Transfer] = ContextVar("current_transfer")
+
+
+class HttpClient(httpx2.AsyncClient):
+    """Sends only an address's own key and headers, since SDKs add others from the environment to any address."""
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(
+            timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
+            limits=_LIMITS,
+            follow_redirects=True,
+            trust_env=may_use_proxy(address.base_url),
+            event_hooks={"request": [self._set_headers]},
+        )
+        self._home = httpx2.URL(without_login(address.base_url))
+        self._query = httpx2.URL(address.base_url).query
+        self._own_headers = address.all_headers()
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """Send a request. A Chat Completions reply is read here, and the SDK gets it as one whole completion."""
+        if self._query:
+            request.url = request.url.copy_with(query=b"&".join(filter(None, (self._query, request.url.query))))
+        if (transfer := current_transfer.get(None)) is None:
+            return await super().send(request, **options)
+        request.extensions["timeout"] = self.timeout.as_dict()  # the caller limits the whole call
+        is_chat = request.url.path.endswith("/chat/completions")
+        response = await super().send(request, **(options | {"stream": True} if is_chat else options))
+        transfer.content_type = response.headers.get("content-type", "").lower()
+        if not (is_chat and response.is_success):
+            return response
+        try:
+            transfer.completion = await read_completion(response, transfer.draft)
+        except (ErrorReply, EOFError, ValueError, RecursionError) as error:
+            transfer.error = error
+            raise
+        finally:
+            await response.aclose()
+        return httpx2.Response(200, json=transfer.completion.well_formed(), request=request)
+
+    async def _set_headers(self, request: httpx2.Request) -> None:
+        """Replace a request's headers. This runs for each redirect too, and another host gets none of the address's."""
+        for name in set(request.headers) - _PROTOCOL_HEADERS:
+            del request.headers[name]
+        if self._is_home(request.url):
+            request.headers.update(self._own_headers)
+
+    def _is_home(self, url: httpx2.URL) -> bool:
+        is_upgrade = (self._home.scheme, self._home.port, url.scheme, url.port) == ("http", None, "https", None)
+        return url.host == self._home.host and (
+            is_upgrade or (url.scheme, url.port) == (self._home.scheme, self._home.port)
+        )
