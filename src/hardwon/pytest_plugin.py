@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def scripted_model() -> Iterator[ScriptedModel]:
-    """An OpenAI-compatible server on loopback, whose replies the test decides with `script`."""
+    """A model server on loopback, whose replies the test decides with `script`."""
     from hardwon.testing import ScriptedModel
 
     with ScriptedModel() as model:

@@ -1,11 +1,9 @@
 import asyncio
-import json
 import os
 
 import pytest
 
 from hardwon import UsageError
-from hardwon.llm.wire import Chunks, read_reply
 from hardwon.testing import Reply, call, error, say
 from support.chains import chain, echo
 from support.project import until
@@ -80,24 +78,6 @@ async def test_servers_that_cannot_stream_or_fail_midway(project, model):
         assert (await finish(client)).answer == "second"
         model.script(script)
         assert (await finish(client)).answer == "whole"
-
-
-@pytest.mark.parametrize(
-    "parts",
-    [
-        [(0, "a", "f", '{"x"'), (1, "b", "g", "{"), (0, None, None, ": 1}"), (1, None, None, "}")],
-        [(0, "a", "f", '{"x": 1}'), (0, "b", "g", "{}")],
-        [(None, None, "f", {"x": 1}), (None, None, "g", {})],
-        [(0, "a", "f", '{"x"'), (0, "a", "f", ": 1}"), (1, "b", "g", "{}")],
-    ],
-)
-def test_streamed_calls_are_put_together_however_a_server_numbers_them(parts):
-    chunks = Chunks()
-    for index, id, name, arguments in parts:
-        part = {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
-        chunks.add({"choices": [{"delta": {"tool_calls": [part]}}]})
-    chunks.add({"choices": [{"finish_reason": "tool_calls"}]})
-    assert [(c.name, json.loads(c.arguments)) for c in read_reply(chunks.whole()).calls] == [("f", {"x": 1}), ("g", {})]
 
 
 def test_a_pipe_gets_only_the_whole_answer_and_the_stream_goes_to_stderr(project, model):

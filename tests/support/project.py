@@ -17,7 +17,10 @@ import neo4j
 from hardwon.stack.local import LocalStack
 
 HARDWON = [sys.executable, "-m", "hardwon"]
-AMBIENT = re.compile(r"(OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|AWS(?!_CA_BUNDLE)|HARDWON(?!_CACHE))_")
+AMBIENT = re.compile(
+    r"(OPENAI|ANTHROPIC|GOOGLE|GEMINI|AZURE|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|AWS(?!_CA_BUNDLE)|HARDWON(?!_CACHE))_"
+    r"|\w+_API_KEY$"
+)
 
 
 def clear_environment():

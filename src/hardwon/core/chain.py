@@ -16,6 +16,7 @@ Protocol = Literal["native", "text"]
 Shape = Literal["agent", "tool", "chain", "detach", "each"]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME)]
 Turns = Annotated[int, Field(ge=1, le=limits.TURNS)]
+Thinking = bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Tokens = Annotated[int, Field(ge=1)]
 
@@ -23,7 +24,17 @@ ALL_TOOLS = "*"
 DEFAULT_TURNS = 20
 DEFAULT_CONCURRENCY = 8
 
-_AGENT_KEYS = ("system", "tools", "model", "temperature", "max_tokens", "max_turns", "output_schema", "check")
+_AGENT_KEYS = (
+    "system",
+    "tools",
+    "model",
+    "temperature",
+    "thinking",
+    "max_tokens",
+    "max_turns",
+    "output_schema",
+    "check",
+)
 _GOES_WITH = {
     "args": "tool",
     "inputs": "chain",
@@ -65,6 +76,7 @@ class AgentOrToolSpec(Strict):
     tools: list[str] = []
     model: Name | None = None
     temperature: Temperature | None = None
+    thinking: Thinking | None = Field(default=None, exclude_if=lambda level: level is None)
     max_tokens: Tokens | None = None
     max_turns: Turns = DEFAULT_TURNS
     tool: Name | None = None

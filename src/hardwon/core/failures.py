@@ -16,6 +16,7 @@ class FailureKind(StrEnum):
     UNKNOWN_MODEL = "UnknownModel"
     MODEL_NOT_CONFIGURED = "ModelNotConfigured"
     MODEL_REJECTED = "ModelRejected"
+    UNSUPPORTED_FILE = "UnsupportedFile"
     CONTEXT_OVERFLOW = "ContextOverflow"
     RATE_LIMITED = "RateLimited"
     PROVIDER_ERROR = "ProviderError"

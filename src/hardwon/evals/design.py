@@ -20,6 +20,7 @@ from hardwon.client.inputs import RunOptions, build_input
 from hardwon.core import evals, ids
 from hardwon.core.chain import Budget, Chain, Protocol, Strict
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
+from hardwon.core.records import ModelSpec
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
 from hardwon.evals import datasets, scorers
@@ -35,7 +36,7 @@ SHOWN = 2000
 """The characters of a request, an expected value or an answer that a report keeps."""
 
 _CONCURRENCY = 4
-_PACING = dict.fromkeys(("timeout", "retry_for", "requests_per_second", "stream", "input_price", "output_price"), True)
+_PACING = ("timeout", "retry_for", "requests_per_second", "stream", "input_price", "output_price")
 _SHARED = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
 
 AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
@@ -87,10 +88,9 @@ class Variant:
     @property
     def fingerprint(self) -> str:
         """What shapes its answers. The settings that someone changes to get past a pause are no part of that."""
-        left_out: Any = {"models": {"__all__": _PACING | {"fallback": _PACING}}}
-        return json.dumps(
-            TypeAdapter(Snapshot).dump_python(self.resolved, mode="json", exclude=left_out), sort_keys=True
-        )
+        described = TypeAdapter(Snapshot).dump_python(self.resolved, mode="json")
+        described["models"] = {alias: _shaping(model) for alias, model in self.resolved.models.items()}
+        return json.dumps(described, sort_keys=True)
 
     def inputs_for(self, case: Case) -> dict[str, Any]:
         """A column with the name of one of the chain's inputs is that input."""
@@ -193,3 +193,14 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
                 "be the same. Remove `model` from the steps that you want to compare."
             )
     return variants
+
+
+def _shaping(model: ModelSpec) -> dict[str, Any]:
+    """Return the settings of a model that shape its answers, as release 0.1 wrote them if it could have."""
+    settings = model.model_dump(
+        mode="json", exclude={*_PACING, "provider", "cache", "cached_price", "cache_write_price"}
+    )
+    if model.thinking is None:
+        del settings["thinking"]
+    temperature = 0.1 if model.temperature is None else model.temperature
+    return settings | {"temperature": temperature, "fallback": model.fallback and _shaping(model.fallback)}

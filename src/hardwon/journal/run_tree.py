@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 
 from hardwon.agent.conversation import Conversation, Exchange
+from hardwon.core.messages import ChatMessage, Message, to_chat
 from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position, in_order
 from hardwon.core.records import (
     Ask,
     CallRequest,
     Decision,
-    Message,
     ModelCall,
     Record,
     RunEnd,
@@ -226,7 +226,8 @@ async def read_exchange(run: RunJournal, frame: Position, turn: int) -> Exchange
         verdict = await run.get(frame.verdict(turn), Verdict) if reply.answer else None
         asked = (await run.need(frame.begin, StepBegin)).asked_before.get(turn)
         blobs = {t.blob: await run.text(t) for t in (reply.answer, reply.long_said, asked) if t and t.blob}
-        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked, blobs)
+        original = Message.from_stored(await run.value(reply.message)) if reply.message else None
+        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked, blobs, original)
         return exchange, 2 * sum(map(len, [*blobs.values(), *(entry.model_dump_json() for entry in (reply, *results))]))
 
     return await run.cached(f"exchange.{frame}.{turn}", read)
@@ -240,11 +241,11 @@ async def read_conversation(run: RunJournal, frame: Position, turn: int) -> Conv
     return Conversation(begin, await run.text(begin.task), exchanges)
 
 
-async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[Message]:
+async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[ChatMessage]:
     """A reused call may have been made under another prompt. If its own run is gone, there are no messages."""
     call = await run.need(frame.model_call(turn), ModelCall)
     if call.reused_from and call.reused_from != (await run.need(frame.begin, StepBegin)).reused_from:
         run = run.journal.run(call.reused_from)
         if await run.get(RUN_START, RunStart, fresh=True) is None:
             return []
-    return (await read_conversation(run, frame, turn)).messages(call.view)
+    return [to_chat(message) for message in (await read_conversation(run, frame, turn)).messages(call.view)]

@@ -26,7 +26,6 @@ from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.journal.journal import Listener
 from hardwon.journal.locks import RunLocks
-from hardwon.llm.endpoint import load_client_library
 from hardwon.runner import takeover
 from hardwon.settings import models
 from hardwon.temporal import lookup
@@ -150,7 +149,7 @@ class Foreground:
 
     async def _start(self, client: Client, given: AnyInput, id: str | None) -> Result:
         async with self._runtime(client, self._toolbox) as runtime:
-            load_client_library()  # now, or the run's clock would count it
+            await runtime.endpoints.open_default()  # now, or the run's clock would count it
             execution = new_execution_id()
             with self._locks.hold(execution):
                 try:

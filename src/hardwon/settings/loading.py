@@ -18,14 +18,17 @@ from platformdirs import user_data_path
 
 from hardwon.core.validation import Location, pasting_fault, validate
 from hardwon.errors import UsageError
+from hardwon.settings.providers import default_model
 from hardwon.settings.schema import ProjectFile
-from hardwon.util.secrets import Scrubber, secrets_in
+from hardwon.util.secrets import Scrubber, secrets_in, secrets_in_headers
 
 FILE = "hardwon.toml"
 NO_PROJECT = f"(There is no {FILE} in this folder or above it, so this is the default project.)"
 
 _LARGEST = 200_000
-_OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
+_OURS = re.compile(
+    r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|ANTHROPIC|GEMINI|AZURE_OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)"
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Settings:
         names = [*(model.api_key_env for model in models), *(server.api_key_env for server in servers)]
         keys = [self.env.get(name or "", "") for name in names]
         keys += [secret for server in servers for secret in secrets_in(server.env)]
+        keys += [secret for model in models for secret in secrets_in_headers(model.headers)]
         addresses = [self.file.search, *(model.base_url for model in models), *(server.url for server in servers)]
         urls = {str(n): url for n, url in enumerate(addresses) if url}
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
@@ -94,7 +98,7 @@ def load_settings(folder: Path | None = None, *, model: str | None = None) -> Se
     file = _read_toml(root / FILE) if (root / FILE).is_file() else ProjectFile()
     layers = (_read_dotenv(root / ".env"), os.environ)
     env = {name: value.strip() for layer in layers for name, value in layer.items() if value and value.strip()}
-    return Settings(root, file, env, model or env.get("HARDWON_MODEL") or file.model)
+    return Settings(root, file, env, model or env.get("HARDWON_MODEL") or file.model or default_model(env, file.models))
 
 
 def _read(path: Path) -> str:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from hardwon import limits
+from hardwon.core.messages import ChatMessage
 from hardwon.core.position import Kind, Position, in_order
-from hardwon.core.records import Decision, Message, Partial, Record, StepBegin, StepEnd
+from hardwon.core.records import Decision, Partial, Record, StepBegin, StepEnd
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import messages_sent, read_many
@@ -25,7 +26,7 @@ _LONGEST = 2 * limits.HEAD
 class Sent:
     """The two ends of a conversation, numbered. The call's record has all of it."""
 
-    messages: list[tuple[int, Message, int]]
+    messages: list[tuple[int, ChatMessage, int]]
     """Each with the number of characters that are cut from it."""
     total: int
 

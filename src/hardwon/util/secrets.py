@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 from urllib.parse import quote, unquote
 
-from hardwon.util.text import well_formed
+from hardwon.util.text import map_strings, well_formed
 
 REDACTED = "[redacted]"
 
 _HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
 _SECRET_NAME = re.compile(
-    r"(PASSWORD|PASSWD|_PASS|_PAT|SECRET|TOKEN|AUTHORIZATION|(API|ACCESS|PRIVATE|SECRET)[_-]?KEY)(_BASE|_\d+)?$", re.I
+    r"(PASSWORD|PASSWD|_PASS|_PAT|SECRET|TOKEN|AUTHORIZATION|(API|ACCESS|PRIVATE|SECRET)[_-]?KEY)(_BASE|_BEDROCK|_\d+)?$",
+    re.I,
 )
 _WORDS = re.compile(r"[A-Za-z][a-z_.-]*|[A-Z_-]+|\d+")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]{0,256}:([^/\s@]{1,1024})@")
@@ -32,10 +35,17 @@ def secrets_in(environment: Mapping[str, str]) -> set[str]:
     named |= {key for key in keys if len(key) >= 16 and not re.fullmatch(r"([a-z]+\d?[_./-]?)++|[A-Z_]+", key)}
     urls = [value for value in environment.values() if "://" in value]
     quoted = {found for url in urls for part in (_URL_LOGIN, _URL_KEY) for found in part.findall(url)}
-    for lists in (value for name, value in environment.items() if re.fullmatch(r"(OTEL|OPENAI)_.*_HEADERS", name)):
+    for lists in (
+        value for name, value in environment.items() if re.fullmatch(r"(OTEL|OPENAI|ANTHROPIC)_.*_HEADERS", name)
+    ):
         headers = re.findall(r"([^=:,\n]+)[=:]([^,\n]+)", lists)
         quoted |= {value.strip() for name, value in headers if _LOGIN_HEADER.search(name)}
     found = named | quoted | set(map(unquote, quoted))
+    return found | {secret.removeprefix("Bearer ") for secret in found}
+
+
+def secrets_in_headers(headers: Mapping[str, str]) -> set[str]:
+    found = {value for name, value in headers.items() if _LOGIN_HEADER.search(name)}
     return found | {secret.removeprefix("Bearer ") for secret in found}
 
 
@@ -54,6 +64,27 @@ class Scrubber:
     def __call__(self, text: str) -> str:
         return _remove(self._unmistakable, text)
 
+    def mask(self, value: Any) -> tuple[Any, tuple[str, ...]]:
+        """Scrub a JSON-like value, and return with it a tag for each mark, by which `unmask` can undo that."""
+        found: list[str] = []
+        pattern = re.compile("|".join(map(re.escape, (*self._unmistakable, REDACTED))))
+
+        def redact(match: re.Match[str]) -> str:
+            found.append(match[0])
+            return REDACTED
+
+        masked = map_strings(value, lambda text: well_formed(pattern.sub(redact, text)))
+        return masked, tuple(map(_tag, found)) if set(found) - {REDACTED} else ()
+
+    def unmask(self, value: Any, tags: Sequence[str]) -> Any:
+        """Put back the secrets that `mask` removed, as far as this process has them."""
+        if not tags:
+            return value
+        secrets = {_tag(secret): secret for secret in (*self._unmistakable, REDACTED)}
+        originals = (secrets.get(tag, REDACTED) for tag in tags)
+        mark = re.compile(re.escape(REDACTED))
+        return map_strings(value, lambda text: mark.sub(lambda _: next(originals, REDACTED), text))
+
     def so_far(self, text: str) -> str:
         """Scrub text that is still being written, and hold back an end that a secret starts with."""
         text = self(text.rstrip(_HIGH_SURROGATES))
@@ -64,6 +95,11 @@ class Scrubber:
         """Scrub an error or a log line, where anything that looks like a key can go too."""
         text = _KEY_SHAPE.sub(REDACTED, _remove(self._all, text))
         return _URL_LOGIN.sub(f"{REDACTED}@", text)
+
+
+def _tag(secret: str) -> str:
+    """Sixteen bits tell a process's few secrets apart, and are too few to confirm a guess at one."""
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()[:4]
 
 
 def _remove(secrets: list[str], text: str) -> str:

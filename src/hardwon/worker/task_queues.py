@@ -15,7 +15,6 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from hardwon.activities.definitions import Activities
 from hardwon.errors import HardwonError
-from hardwon.llm.endpoint import load_client_library
 from hardwon.worker import housekeeping, signals
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow, PingWorkflow
@@ -57,7 +56,7 @@ async def serve(
 ) -> AsyncIterator[Serving]:
     """Serve chains on a queue. On leaving, calls under way get `drain` seconds to finish."""
     runtime = activities.runtime
-    load_client_library()
+    await runtime.endpoints.open_default()
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
         return Worker(
