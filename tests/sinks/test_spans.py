@@ -32,13 +32,13 @@ TREE = [
     "invoke_workflow two",
     "  invoke_agent work",
     "    retrieval lessons",
-    "    chat gpt-4o",
+    "    chat gpt-6.2-sol",
     "    execute_tool lookup",
     "      SELECT",
-    "    chat gpt-4o",
+    "    chat gpt-6.2-sol",
     "  invoke_agent Reporter",
     "    retrieval lessons",
-    "    chat gpt-4o",
+    "    chat gpt-6.2-sol",
 ]
 OURS = [line for line in TREE if "SELECT" not in line]
 RUN = ("run", "private request", "--chain", "two")
@@ -86,7 +86,7 @@ def test_spans_survive_a_crash_and_continue_as_new(shop, model, collector):
     run.kill()
     shop.cli("resume")
     assert collector.outline() == TREE
-    last = max((s for s in collector.spans if s.name == "chat gpt-4o"), key=lambda span: span.start_time_unix_nano)
+    last = max((s for s in collector.spans if s.name == "chat gpt-6.2-sol"), key=lambda span: span.start_time_unix_nano)
     assert last["hardwon.attempts"] == 2 and values(last.events[0].attributes)["error.type"] == "Interrupted"
     assert json.loads(last["input.value"])["messages"] == model.requests[3].messages
     assert json.loads(last["gen_ai.output.messages"])[0]["parts"] == [{"type": "text", "content": "answer"}]

@@ -24,7 +24,10 @@ def test_jaeger_shows_a_two_step_chain_as_one_tree(project, model, collector, po
     ecko, pm = "invoke_agent Ecko Agent", "invoke_agent PM Agent"
     assert sorted(edges) == [
         ([], "invoke_workflow plan"),
-        *(([ecko], name) for name in ("chat gpt-4o", "chat gpt-4o", "execute_tool past_runs", "retrieval lessons")),
-        *(([pm], name) for name in ("chat gpt-4o", "retrieval lessons")),
+        *(
+            ([ecko], name)
+            for name in ("chat gpt-6.2-sol", "chat gpt-6.2-sol", "execute_tool past_runs", "retrieval lessons")
+        ),
+        *(([pm], name) for name in ("chat gpt-6.2-sol", "retrieval lessons")),
         *((["invoke_workflow plan"], name) for name in (ecko, pm)),
     ]

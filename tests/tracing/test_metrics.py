@@ -39,7 +39,7 @@ async def test_a_worker_reports_metrics_and_logs_json_with_the_runs_ids(project,
         result, _ = await finish(client), await finish(client)
     assert [reading("runs_started_total"), reading("runs_ended_total", status="completed")] == [2, 1]
     assert [reading("turns_total", status="completed"), reading("tokens_total", type="input")] == [2, 20]
-    assert [reading("retries_total"), reading("breaker_open", model="gpt-4o")] == [2, 1]
+    assert [reading("retries_total"), reading("breaker_open", model="gpt-6.2-sol")] == [2, 1]
     assert [reading(f"{kind}_duration_seconds_count") for kind in ("run", "model", "tool")] == [2, 3, 1]
     await soon(lambda: reading("record_backlog", sink="graph") == 2)
     neo4j_link.restore()

@@ -94,7 +94,7 @@ class Progress:
                 lessons = f" (with {count(len(entry.lessons), 'lesson')})" if entry.lessons else ""
                 return f"step {entry.label}{lessons}" + (f" ({count(entry.items, 'item')})" if entry.items else "")
             case ModelCall() | ToolCall():
-                return f"  {whose}{describe_call(entry)}"
+                return "\n".join(f"  {whose}{line}" for line in (*call_notes(entry), describe_call(entry)))
             case Verdict() | Decision():
                 return f"  {whose}{describe_note(entry)}"
             case AttemptError():
@@ -110,6 +110,7 @@ def describe_call(call: ModelCall | ToolCall) -> str:
     if isinstance(call, ModelCall):
         what, outcome = f"model {call.model}", "answer" if call.answer else ", ".join(c.name for c in call.calls)
         cost += f", {call.usage.input_tokens:,} + {call.usage.output_tokens:,} tokens"
+        cost += f", {call.usage.cached_tokens:,} cached" if call.usage.cached_tokens else ""
     else:
         what, outcome = f"{call.name} {shorten(call.arguments.head, 60)}", call.output.head
     if call.failure:
@@ -117,6 +118,10 @@ def describe_call(call: ModelCall | ToolCall) -> str:
     outcome = shorten(outcome, 120 if call.failure else 60)
     reused = "edited" if isinstance(call, ToolCall) and call.edited else "reused"
     return f"{shorten(what, 130)} → {outcome} ({reused if call.reused_from else cost})"
+
+
+def call_notes(call: ModelCall | ToolCall) -> list[str]:
+    return [f"note: {shorten(text, 500)}" for text in call.notes] if isinstance(call, ModelCall) else []
 
 
 def describe_note(entry: Verdict | Decision) -> str:

@@ -11,7 +11,9 @@ from typing import Any
 
 from hardwon.chains import files
 from hardwon.cli.output import note, reserve_stdout, say, say_json
+from hardwon.core.chain import ALL_TOOLS
 from hardwon.errors import HardwonError, UsageError
+from hardwon.llm.parameters import MAX_OPENAI_TOOLS
 from hardwon.settings import models
 from hardwon.settings.loading import FILE, NO_PROJECT, Settings, find_root, load_settings
 from hardwon.util.formatting import count
@@ -44,6 +46,7 @@ def init(folder: Path) -> None:
 
 def check(file: Path | None, as_json: bool) -> None:
     from hardwon.activities import snapshot
+    from hardwon.llm import retirement
     from hardwon.tools.definition import AnyTool
     from hardwon.worker.wiring import all_tools, project_tools
 
@@ -84,6 +87,13 @@ def check(file: Path | None, as_json: bool) -> None:
             models.resolve(settings, alias)
         except UsageError as error:
             note(f"Model {alias} cannot be called from here. {error}")
+        entry = settings.file.models.get(alias)
+        if notice := retirement.notice((entry and entry.name) or alias):
+            note(notice)
+    for name, chain in chains.items():
+        for step in chain.steps:
+            if step.shape == "agent" and len(tools if ALL_TOOLS in step.tools else step.tools) > MAX_OPENAI_TOOLS:
+                note(f"Step {step.name} of {name} has over {MAX_OPENAI_TOOLS} tools, which OpenAI may refuse.")
     if find_root(settings.root) is None:
         note(NO_PROJECT)
     if as_json:
@@ -97,6 +107,8 @@ def check(file: Path | None, as_json: bool) -> None:
 def _public(settings: Settings) -> dict[str, Any]:
     """An MCP server's arguments and variables may be logins, whatever they are called."""
     shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
+    for model in shown["models"].values():
+        model["headers"] = dict.fromkeys(model["headers"], REDACTED)
     for server in shown["mcp"].values():
         server["env"] = dict.fromkeys(server["env"], REDACTED)
         server["command"] = server["command"] and [server["command"][0], *[REDACTED] * len(server["command"][1:])]

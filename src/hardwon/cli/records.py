@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 
 from hardwon.cli import approvals
 from hardwon.cli.output import say, say_json
-from hardwon.cli.progress import describe_call, describe_note
+from hardwon.cli.progress import call_notes, describe_call, describe_note
 from hardwon.cli.session import open_services, wait_for
 from hardwon.client.client import Client
 from hardwon.core.position import ROOT, Position
@@ -100,7 +100,8 @@ def _drawn(tree: RunTree, unfinished: str) -> list[str]:
                     leaves.append(branch(part))
                 case ModelCall() | ToolCall():
                     turn = run_details.turn_number(position, step.begin) if isinstance(part, ModelCall) else None
-                    leaves.append([f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")])
+                    line = f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")
+                    leaves.append([line, *call_notes(part)])
                 case Verdict() | Decision():
                     leaves.append([describe_note(part)])
         return [f"step {name}  {ending(begin.time, step.end, step.frame)}", *_hung(leaves)]
@@ -133,7 +134,8 @@ def _hung(branches: list[list[str]]) -> list[str]:
 def _call_text(detail: dict[str, Any]) -> str:
     def body(message: dict[str, Any]) -> str:
         calls = [json.dumps(call, ensure_ascii=False) for call in message.get("tool_calls", ())]
-        return "\n".join(filter(None, [message["content"], *calls]))
+        reasoning = message.get("reasoning") and f"[Reasoning: {message['reasoning']}]"
+        return "\n".join(filter(None, [reasoning, message["content"], *calls]))
 
     if detail["kind"] == "tool":
         parts = [

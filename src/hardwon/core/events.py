@@ -85,7 +85,7 @@ class EventBuilder:
                 if rest := (answer or "")[len(shown) if goes_on else 0 :]:
                     yield {"type": "text", "text": rest, "data": final}
                 facts = {"model": entry.model, "tools": [call.name for call in entry.calls], **entry.usage.model_dump()}
-                yield {"type": "model_call", "data": facts | {"error": _error(entry.failure)}}
+                yield {"type": "model_call", "data": facts | {"notes": entry.notes, "error": _error(entry.failure)}}
             case ToolCall():
                 texts = {name: shorten(getattr(entry, name).head, _GLIMPSE) for name in ("arguments", "output")}
                 yield {"type": "tool_call", "data": {"tool": entry.name, **texts, "error": _error(entry.failure)}}

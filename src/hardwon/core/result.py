@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.errors import HardwonError
 
 
@@ -18,6 +18,16 @@ class Tokens:
     input_tokens: int = 0
     output_tokens: int = 0
     total_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of the input that was read from the provider's cache."""
+    cache_write_tokens: int = 0
+    """The part of the input that was written to it."""
+    reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
+
+    @staticmethod
+    def of(usage: Usage) -> Tokens:
+        return Tokens(total_tokens=usage.total_tokens, **usage.model_dump(exclude={"cost"}))
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Result:
             status=end.status,
             answer=answer,
             error=ErrorInfo(end.failure.type, end.failure.message[:4000]) if end.failure else None,
-            usage=Tokens(end.usage.input_tokens, end.usage.output_tokens, end.usage.total_tokens),
+            usage=Tokens.of(end.usage),
             duration_ms=milliseconds(start.time, end.time),
             cost=end.usage.cost,
             structured=end.structured,

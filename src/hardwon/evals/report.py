@@ -183,7 +183,7 @@ def _variant(name: str, trials: Sequence[Trial], change: Change | None) -> Varia
         rate=passed / max(1, len(trials)),
         interval=wilson(passed, len(trials)),
         errors=dict(Counter(trial.error for trial in trials if trial.error).most_common()),
-        usage=Tokens(usage.input_tokens, usage.output_tokens, usage.total_tokens),
+        usage=Tokens.of(usage),
         cost=usage.cost,
         median_ms=round(median([trial.duration_ms for trial in trials] or [0])),
         change=change,

@@ -156,9 +156,7 @@ class Trials:
 
     async def _spent(self, result: Result) -> tuple[Usage, int]:
         """Add up a run and those that it retried."""
-        parts = [
-            Usage(input_tokens=result.usage.input_tokens, output_tokens=result.usage.output_tokens, cost=result.cost)
-        ]
+        parts = [Usage.model_validate(vars(result.usage) | {"cost": result.cost})]
         took, journal = result.duration_ms, self._client.journal
         start = await journal.run(result.id).get(RUN_START, RunStart)
         while start and start.derived_from:

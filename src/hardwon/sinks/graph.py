@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from hardwon.core.payloads import Pruned
 from hardwon.core.position import RETRIED, RUN_END, Kind, Position
-from hardwon.core.records import Failure, ModelCall, Retried, RunStart, ToolCall
+from hardwon.core.records import Failure, ModelCall, Retried, RunStart, ToolCall, Usage
 from hardwon.core.result import milliseconds
 from hardwon.graph import deletion
 from hardwon.graph.connection import Row
@@ -110,9 +110,7 @@ def execution_ending(tree: RunTree) -> Row:
         "endTime": iso(end.time),
         "duration": milliseconds(start.time, end.time),
         "totalTokens": end.usage.total_tokens,
-        "inputTokens": end.usage.input_tokens,
-        "outputTokens": end.usage.output_tokens,
-        "cost": end.usage.cost,
+        **_usage(end.usage),
         "stepCount": end.steps,
         "answer": end.answer and end.answer.head[:TEXT],
         **_error(end.failure),
@@ -142,9 +140,7 @@ def _step(start: RunStart, step: StepTree) -> Row:
         "output": end.output.head[:TEXT] if end.output else "",
         "toolCalls": end.tool_calls,
         "turns": end.turns,
-        "inputTokens": end.usage.input_tokens,
-        "outputTokens": end.usage.output_tokens,
-        "cost": end.usage.cost,
+        **_usage(end.usage),
         "duration": milliseconds(begin.time, end.time),
         **_error(end.failure),
     }
@@ -162,9 +158,19 @@ def _model_call(start: RunStart, step: StepTree, position: Position, call: Model
         "model": call.model,
         "output": call.content.head[:TEXT],
         "finishReason": call.finish_reason,
-        "inputTokens": 0 if call.reused_from else call.usage.input_tokens,
-        "outputTokens": 0 if call.reused_from else call.usage.output_tokens,
-        "cost": 0 if call.reused_from else call.usage.cost,
+        "notes": call.notes or None,
+        **_usage(Usage() if call.reused_from else call.usage),
+    }
+
+
+def _usage(usage: Usage) -> Row:
+    return {
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "cachedTokens": usage.cached_tokens,
+        "cacheWriteTokens": usage.cache_write_tokens,
+        "reasoningTokens": usage.reasoning_tokens,
+        "cost": usage.cost,
     }
 
 

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from hardwon.agent.conversation import PAGER
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import ChatMessage
 from hardwon.core.position import ROOT, RUN_END, Position
-from hardwon.core.records import Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
+from hardwon.core.records import Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.journal.attempts import history
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
@@ -22,6 +23,16 @@ CONTENT = 100_000
 """The most characters in a span's input or output."""
 
 _SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
+_PROVIDER_NAMES = {
+    "openai-chat": "openai",  # server.address tells one such server from another
+    "azure": "azure.ai.openai",
+    "azure-chat": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+"""Where the GenAI conventions have another name than hardwon's."""
 _CANCELLED = Failure(type=FailureKind.CANCELLED, message="The run was cancelled.")
 
 
@@ -144,17 +155,18 @@ class SpanBuilder:
         start = self.tree.start
         chosen = start.models.get(step.begin.step.model or "")  # a reused step's may be none of this run's
         model = chosen.fallback if chosen and chosen.fallback and call.model != chosen.name else chosen
+        provider = _PROVIDER_NAMES.get(model.provider, model.provider) if model else "openai"
         span.attributes |= _tokens("gen_ai.usage", Usage() if call.reused_from else call.usage) | {
             "gen_ai.operation.name": "chat",
-            # The conventions name the API that was spoken; server.address tells one provider from another.
-            "gen_ai.provider.name": "openai",
-            "gen_ai.system": "openai",
+            "gen_ai.provider.name": provider,
+            "gen_ai.system": provider,
             "server.address": (urlsplit(model.endpoint).hostname or model.endpoint) if model else "",
             "gen_ai.request.model": call.model,
             "gen_ai.response.model": call.response_model or call.model,
             "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else [],
         }
-        span.metadata |= {"ls_provider": "openai", "ls_model_name": call.model}
+        span.metadata |= {"ls_provider": provider, "ls_model_name": call.model}
+        span.events += [Event("note", span.start, {"message": note}) for note in call.notes]
         if self.inputs:
             span.inputs = {"messages": _within_limit(await messages_sent(self.run, step.frame, span.position.turn))}
         if self.outputs:
@@ -208,16 +220,24 @@ class SpanBuilder:
 
 
 def _tokens(prefix: str, usage: Usage) -> Attributes:
-    return {f"{prefix}.{kind}_tokens": getattr(usage, f"{kind}_tokens") for kind in ("input", "output", "total")}
+    counts = {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "cache_read.input_tokens": usage.cached_tokens,
+        "cache_creation.input_tokens": usage.cache_write_tokens,
+        "reasoning.output_tokens": usage.reasoning_tokens,
+    }
+    return {f"{prefix}.{name}": count for name, count in counts.items()}
 
 
 def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]} [… {len(text) - limit:,} more characters]"
 
 
-def _within_limit(messages: list[Message]) -> list[Message]:
+def _within_limit(messages: list[ChatMessage]) -> list[ChatMessage]:
     """Keep the system prompt, the message after it, and as many of the latest as fit."""
-    messages = [m | {"content": m["content"] and _cut(m["content"], CONTENT // 4)} for m in messages]
+    messages = [m | {k: _cut(m[k], CONTENT // 4) for k in ("content", "reasoning") if m.get(k)} for m in messages]
     head, rest = messages[:2], messages[2:]
     room, kept = CONTENT - len(json.dumps(head, ensure_ascii=False)), len(rest)
     while kept and (room := room - len(json.dumps(rest[kept - 1], ensure_ascii=False))) > 0:

@@ -139,7 +139,9 @@ def _step_moments(step: StepTree, below: Mapping[Position, list[StepTree]]) -> I
         opening = next(iter(begin.opening.values()), [])
         given |= {
             "system prompt": "\n\n".join(message["content"] or "" for message in opening),
-            "settings": json.dumps(begin.step.model_dump(include={"tools", "temperature", "max_tokens"}), indent=1),
+            "settings": json.dumps(
+                begin.step.model_dump(include={"tools", "temperature", "thinking", "max_tokens"}), indent=1
+            ),
             "lessons": begin.advice,
         }
     yield from (_Moment(what, value, begin.label, step.frame) for what, value in given.items())

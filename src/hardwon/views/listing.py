@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any
+
+from pydantic.alias_generators import to_camel
 
 from hardwon.core import ids
 from hardwon.core.position import RUN_END, RUN_START
@@ -187,7 +189,7 @@ def _summary(row: Row) -> RunSummary:
         metadata=json.loads(row.get("metadata", "{}")),
         start_time=row["startTime"],
         duration_ms=row.get("duration"),
-        usage=Tokens(row.get("inputTokens", 0), row.get("outputTokens", 0), row.get("totalTokens", 0)),
+        usage=Tokens(**{kind.name: row.get(to_camel(kind.name), 0) for kind in fields(Tokens)}),
         error=ErrorInfo(row["errorType"], row["errorMessage"]) if row.get("errorType") else None,
         cost=row.get("cost"),
     )

@@ -112,6 +112,7 @@ def _summary(number: int, step: StepTree, position: Position) -> dict[str, Any]:
         "duration_ms": milliseconds(call.time, call.ended),
         "usage": usage.model_dump(exclude={"cost"}),
         "cost": usage.cost,
+        "notes": call.notes if isinstance(call, ModelCall) else [],
         "error": error_of(call.failure),
         "reused_from": call.reused_from,
     }
