@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama test-large lint format chaos histories fixtures bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
+.PHONY: demo install test test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -41,6 +41,12 @@ bench-durability: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)
 
 DATA ?= data
+
+conformance: install
+	$(BIN)/python benchmarks/conformance.py --data $(DATA)
+
+bench-apis: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/apis.py $(ARGS)
 
 bench-recall: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/recall.py --data $(DATA) $(ARGS)

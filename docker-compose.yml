@@ -37,6 +37,7 @@ services:
       # A name without a value is taken from the shell or from .env, if either has it.
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
+      ANTHROPIC_API_KEY:
       HARDWON_MODEL:
       LANGSMITH_TRACING:
       LANGSMITH_API_KEY:

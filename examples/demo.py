@@ -10,10 +10,10 @@ REQUEST = "What is 1234 * 5678?"
 HARDWON = [sys.executable, "-m", "hardwon"]
 
 environment = load_settings().env
-own_model = "OPENAI_API_KEY" in environment or "OPENAI_BASE_URL" in environment
+own_model = any(name in environment for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY"))
 print("A first run downloads Temporal, Neo4j and an embedding model (225 MB), and Java if it is missing (250 MB).")
 if not own_model:
-    print("No OPENAI_API_KEY is set, so it also downloads a small local model (3.5 GB).")
+    print("No OPENAI_API_KEY or ANTHROPIC_API_KEY is set, so it also downloads a small local model (3.5 GB).")
 options = [] if own_model else ["--model", "local"]
 
 print(f'\n$ hardwon run "{REQUEST}"', *options, flush=True)

@@ -5,19 +5,24 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import hardwon
 from hardwon.settings import schema
+from hardwon.settings.providers import PROVIDERS
 from hardwon.testing import call
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|cypher|yaml|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These two start and stop servers, which tests/stack and tests/deploy do.
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text()) and page.stem not in ("local-stack", "compose")]
+# A provider's page has only settings, which need a key to be run.
+PROVIDER_PAGES = [page for page in RUNNABLE if page.parent.name == "providers"]
+RUNNABLE = [page for page in RUNNABLE if page not in PROVIDER_PAGES]
 ARGUMENTS = {
     "refund": {"cents": 500},
     "order_status": {"order_id": "A-1042"},
@@ -72,6 +77,14 @@ def test_an_example_runs(project, reader, name, printed):
     if name == "plain_temporal":
         project.worker()
     assert printed in reader(sys.executable, ROOT / "examples" / f"{name}.py")
+
+
+def test_the_providers_pages_have_valid_settings_and_name_every_provider():
+    for page in PROVIDER_PAGES:
+        for _, code in BLOCK.findall(page.read_text()):
+            assert schema.ProjectFile.model_validate(tomllib.loads(code)).models
+    text = "".join(page.read_text() for page in PROVIDER_PAGES)
+    assert [name for name in PROVIDERS if not re.search(rf'[`"]{name}[`"]', text)] == []
 
 
 def test_every_public_name_setting_and_step_key_is_documented():
