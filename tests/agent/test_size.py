@@ -48,7 +48,7 @@ async def test_long_replies_and_earlier_messages_go_back_whole(project, model, p
         second = await finish(client, "And now?", continues=first.id)
         assert await messages_sent(client.journal.run(second.id), ROOT.step(0), 2) == model.requests[2].messages
     sent = json.dumps(model.requests[2].body)
-    assert [text in sent for text in (task, content, answer, "read_more")] == [True, True, True, False]
+    assert [text in sent for text in (task, content, answer, "To read on")] == [True, True, True, False]
 
 
 async def test_megabytes_pass_through_and_stay_out_of_the_history(project, model):
