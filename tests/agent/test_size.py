@@ -88,7 +88,7 @@ async def test_a_run_crosses_continue_as_new_at_every_turn_unnoticed(project, mo
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ("[models.gpt-4o]\ncontext_window = 8000", None),
+        ("context_window = 8000", None),
         ("", "This model's maximum context length is 8000 tokens. However, you requested more."),
         ("", "The request exceeds the available context size."),
     ],
@@ -104,7 +104,7 @@ async def test_a_conversation_is_compacted_to_the_window(project, model, setting
             return call("read_more", ref="calls", offset=0)
         return "done" if len(accepted) > 15 else call("page", number=len(accepted))
 
-    project.configure(settings)
+    project.configure(f'[models.gpt-4o]\ncompaction = "drop"\n{settings}')
     model.script(limited)
     async with served(project, page) as client:
         assert (await finish(client, "The task itself")).answer == "done"

@@ -26,6 +26,7 @@ from hardwon.llm import prices
 from hardwon.llm.endpoint import Endpoint
 from hardwon.llm.errors import ModelError, Transient
 from hardwon.llm.request import RequestBuilder
+from hardwon.llm.summary import Summariser
 from hardwon.schemas import json_schema
 from hardwon.util.text import shorten
 
@@ -117,6 +118,11 @@ class _ModelCall:
         json_schema.require_validators([step.output_schema])  # the run may have begun on another worker
         preferred = start.models[step.model or ""]
         model, endpoint, error = self._choose(preferred)
+
+        async def wait_for_rate_limit() -> None:
+            if endpoint and model.requests_per_second:
+                await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second)
+
         request = RequestBuilder(
             conversation,
             step,
@@ -125,13 +131,14 @@ class _ModelCall:
             # A typed step with no tools writes only JSON, and in the native protocol the server can enforce that.
             "native" if step.output_schema and not step.tools else start.protocol or model.protocol,
             _REPEAT_NOTICE.format(repeats=at.repeats) if at.repeats >= REPEATS_BEFORE_NOTICE else "",
+            Summariser(self._run, self._position, model, wait_for_rate_limit),
         )
         if endpoint is None:
             assert error
             return await self._schedule_retry(request, error)
         with endpoint.breaker.call():
             if model.requests_per_second:
-                await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second)
+                await wait_for_rate_limit()
                 self._began = time.time()
             if not await attempts.begin(self._run, self._position, next_attempt, self._runtime.owner, model.timeout):
                 return None
@@ -212,8 +219,6 @@ class _ModelCall:
         return parsed
 
     async def _reply_fields(self, request: RequestBuilder, reply: Reply, parsed: ParsedResponse) -> dict[str, Any]:
-        reported = reply.usage.total_tokens > 0
-        cost = prices.cost(request.model, reply.usage) if reported else None
         # The reasoning of a reply that was cut off or empty is incomplete, and providers refuse it.
         is_whole = reply.finish_reason != "length" and (parsed.calls or parsed.said)
         return {
@@ -221,7 +226,7 @@ class _ModelCall:
             "message": await self._run.keep_value(reply.message.stored()) if reply.message and is_whole else None,
             "response_model": reply.model,
             "finish_reason": reply.finish_reason,
-            "usage": reply.usage.model_copy(update={"cost": cost}),
+            "usage": prices.priced(request.model, reply.usage),
             **await _parsed_fields(self._runtime, self._run, parsed),
         }
 
@@ -230,12 +235,17 @@ class _ModelCall:
         return await _turn_result(self._run, self._at, entry)
 
     def _entry(self, request: RequestBuilder, **outcome: Any) -> ModelCall:
+        """Return the call's entry, whose totals include the summaries that were written for it."""
+        summaries = request.summariser.entries
+        if summaries:
+            outcome["usage"] = Usage.sum([outcome.get("usage", Usage()), *(summary.usage for summary in summaries)])
         return ModelCall(
             time=self._began,
             ended=time.time(),
             model=request.model.name,
             view=request.view,
-            request_bytes=request.request_bytes,
+            request_bytes=request.request_bytes + sum(summary.request_bytes for summary in summaries),
+            summary=request.summariser.newest,
             notes=[self._run.journal.scrub.error(note) for note in request.notes],
             **outcome,
         )

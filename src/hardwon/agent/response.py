@@ -40,6 +40,11 @@ class Reply:
     notes: Sequence[str] = ()
     """Sentences for people about the parameters that were left out of the request."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the reply was neither cut off nor refused."""
+        return self.finish_reason not in ("length", "content_filter") and not self.refusal
+
 
 @dataclass(frozen=True)
 class ParsedResponse:

@@ -23,6 +23,7 @@ DEFAULT_SCOPE = "default"
 TOOL_TIMEOUT = 300.0
 
 Status = Literal["completed", "failed", "cancelled", "skipped"]
+Compaction = Literal["summary", "drop"]
 Derivation = Literal["retry", "fork", "follow-up"]
 
 
@@ -131,6 +132,8 @@ class ModelSpec(Record):
     cache: bool = True
     max_tokens: int | None = None
     context_window: int | None = None
+    compaction: Compaction = "drop"
+    """What becomes of the turns that no longer fit. Runs of release 0.1 lack this field, and drop them."""
     timeout: float = 600
     retry_for: float = 900
     requests_per_second: float | None = None
@@ -365,6 +368,8 @@ class ContextWindow(Record):
     """The size of the model's context window in tokens, if it was known."""
     notice: str = ""
     """A paragraph that was added to the last message."""
+    summary_turn: int | None = None
+    """The turn whose model call holds the summary that was sent in place of the dropped turns."""
     keeps_notices: bool = False
     """Whether the notices of earlier turns stay where they were given."""
     reasoning_of: str | None = None
@@ -402,6 +407,8 @@ class ModelCall(Call):
     """The whole text that goes back into the conversation, if `said` holds only its start."""
     message: Text | None = None
     """The reply's parts as a stored `Message` in JSON, if it has reasoning or other data that its model needs back."""
+    summary: Text | None = None
+    """The summary that was written just before this call. `usage` and `request_bytes` include its requests."""
     notes: list[str] = []
     """Sentences for people, such as that a parameter was left out. Only the first call of a step has each."""
     finish_reason: str | None = None
@@ -534,6 +541,17 @@ class Unchecked(Record):
     said: Text
 
 
+class Summary(Record):
+    """A model's summary of the turns that a compaction drops. It is stored at once, as it is paid for."""
+
+    kind: Literal["summary"] = "summary"
+    text: Text = Text()
+    """The summary, which includes the one before it. It is empty if the model gave no usable one."""
+    note: str
+    usage: Usage = Usage()
+    request_bytes: int = 0
+
+
 class WrittenLesson(Record):
     """A model's wording of a failure's lesson. The text is empty if the model gave none."""
 
@@ -594,6 +612,7 @@ Entry = Annotated[
     | Attempt
     | AttemptError
     | Unchecked
+    | Summary
     | Mark
     | Prior
     | Verdict

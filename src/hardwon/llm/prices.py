@@ -29,6 +29,11 @@ def cost(model: ModelSpec, usage: Usage) -> float | None:
     return total / 1e6
 
 
+def priced(model: ModelSpec, usage: Usage) -> Usage:
+    """Return a reply's usage with its cost. The cost is unknown if the provider reported no tokens."""
+    return usage.model_copy(update={"cost": cost(model, usage) if usage.total_tokens else None})
+
+
 def require(model: ModelSpec) -> None:
     """Raise UsageError if the model's price is unknown."""
     if cost(model, Usage()) is None:

@@ -17,6 +17,7 @@ from hardwon.llm.draft import Draft
 from hardwon.llm.endpoint import Endpoint
 from hardwon.llm.errors import Overflow, Refused
 from hardwon.llm.parameters import MAX_OPENAI_TOOLS, Request, enforceable, tools_size
+from hardwon.llm.summary import Summariser
 from hardwon.util.text import shorten
 
 _MIN_WINDOW = 256
@@ -42,6 +43,7 @@ class RequestBuilder:
     protocol: Protocol
     notice: str
     """A paragraph to add to the last message, or nothing."""
+    summariser: Summariser
 
     def __post_init__(self) -> None:
         self.request_bytes = 0
@@ -81,6 +83,7 @@ class RequestBuilder:
             self._notes.append(endpoint.retirement)
         self._learn_from(endpoint)
         while True:
+            await self._summarise(endpoint)
             try:
                 reply = await self._complete(endpoint)
             except Refused as refusal:
@@ -95,6 +98,18 @@ class RequestBuilder:
                     self.view = sent
                     self._notes += reply.notes
                     return reply
+
+    async def _summarise(self, endpoint: Endpoint) -> None:
+        """Bring the summary up to date with the turns that the view drops."""
+        self.conversation = await self.summariser.update(endpoint, self.conversation, self.view)
+        self._notes += [entry.note for entry in self.summariser.entries]
+        self.view = self.view.model_copy(update={"summary_turn": self._summary_turn})
+
+    @property
+    def _summary_turn(self) -> int | None:
+        if self.summariser.newest:
+            return self.summariser.call.turn
+        return self._last_reply.view.summary_turn if self._last_reply else None
 
     async def _complete(self, endpoint: Endpoint) -> Reply:
         """Get one reply, without paying for much of what a model makes up after an action.
@@ -182,11 +197,12 @@ class RequestBuilder:
             clip=limits.HEAD,
             window=self._window,
             notice=self.notice,
+            summary_turn=self._summary_turn,
             keeps_notices=True,
             reasoning_of=self._author,
             reasoning_from=self._reasoning_from,
         )
-        return self.conversation.fit(wanted, reserved)
+        return self.conversation.fit(wanted, reserved, self.summariser.limit(self._window))
 
     @property
     def _is_repairing(self) -> bool:

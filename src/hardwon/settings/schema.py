@@ -12,7 +12,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Thinking, Tokens
-from hardwon.core.records import TOOL_TIMEOUT
+from hardwon.core.records import TOOL_TIMEOUT, Compaction
 from hardwon.errors import suggest
 from hardwon.settings.providers import PROVIDERS
 from hardwon.stack.local import DEFAULT_MODEL
@@ -68,6 +68,7 @@ class ModelEntry(Strict):
     extra_body: dict[str, JsonValue] = Field(default={})
     max_tokens: Tokens | None = None
     context_window: Annotated[int, Field(ge=512)] | None = None
+    compaction: Compaction = "summary"
     timeout: Seconds = 600
     retry_for: Seconds = 900
     requests_per_second: Annotated[float, Field(ge=0.01, le=10_000)] | None = None

@@ -62,5 +62,6 @@ class LessonWriter(OneAtATime):
             raise HardwonError(f"No lesson can be written for now: {error}") from None
         except ModelError:
             return WrittenLesson(text="")
-        whole = reply.finish_reason not in ("length", "content_filter") and not reply.refusal
-        return WrittenLesson(text=mask(strip_reasoning(reply.content), LONGEST) if whole else "", usage=reply.usage)
+        return WrittenLesson(
+            text=mask(strip_reasoning(reply.content), LONGEST) if reply.is_whole else "", usage=reply.usage
+        )
