@@ -43,7 +43,7 @@ def turn_pages(model, turns, delay=0):
 
 
 async def long_run(project, model, client):
-    project.tools(PAGE, "[models.gpt-4o]\ncontext_window = 32000")
+    project.tools(PAGE, '[models.gpt-4o]\ncontext_window = 32000\ncompaction = "drop"')
     project.worker()
     times = turn_pages(model, 2000)
     result = await finish(client, max_turns=2000)

@@ -32,6 +32,7 @@ class Kind(Enum):
     REPEATED_REQUEST = "q"
     ATTEMPT = "a"
     PARTIAL = "p"
+    SUMMARY = "m"
     START = "start"
     BEGIN = "begin"
     END = "end"
@@ -58,7 +59,7 @@ _FRAME = r"s\d{1,9}(?:\.[sir]\d{1,9}|\.t\d{1,9}\.k\d{1,9})*"
 _CALL = r"\.t\d{1,9}(?:\.c\d{1,9})?"
 _VALID = re.compile(
     rf"""(?: (?: {_FRAME} (?: \.(?:begin|end|prior|ask|decision)
-                            | \.t\d{{1,9}}\.(?:verdict|unchecked)
+                            | \.t\d{{1,9}}\.(?:verdict|unchecked|m\d{{1,9}})
                             | {_CALL} (?: (?:\.q\d{{1,9}})? (?:\.ask|\.decision)?
                                         | \.a\d{{1,9}} (?:\.error|\.p\d{{1,9}})? ) )?
                | start | end | retried )
@@ -161,6 +162,10 @@ class Position(str):
     @property
     def unchecked(self) -> Position:
         return self._child(Kind.UNCHECKED)
+
+    def summary(self, next_turn: int) -> Position:
+        """Return where this model call stores its summary of the turns before `next_turn`."""
+        return self._child(Kind.SUMMARY, next_turn)
 
     def attempt(self, number: int) -> Position:
         return self._child(Kind.ATTEMPT, number)

@@ -198,7 +198,7 @@ def _variants(own: _Own, shared: Mapping[str, Any], settings: Settings, tools: M
 def _shaping(model: ModelSpec) -> dict[str, Any]:
     """Return the settings of a model that shape its answers, as release 0.1 wrote them if it could have."""
     settings = model.model_dump(
-        mode="json", exclude={*_PACING, "provider", "cache", "cached_price", "cache_write_price"}
+        mode="json", exclude={*_PACING, "provider", "compaction", "cache", "cached_price", "cache_write_price"}
     )
     if model.thinking is None:
         del settings["thinking"]

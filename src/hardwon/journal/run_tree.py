@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Container, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 
 from hardwon.agent.conversation import Conversation, Exchange
@@ -14,6 +14,7 @@ from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position, in_o
 from hardwon.core.records import (
     Ask,
     CallRequest,
+    ContextWindow,
     Decision,
     ModelCall,
     Record,
@@ -236,9 +237,16 @@ async def read_exchange(run: RunJournal, frame: Position, turn: int) -> Exchange
 async def read_conversation(run: RunJournal, frame: Position, turn: int) -> Conversation:
     """Return what is left, after earlier compactions, of the conversation before a turn."""
     begin = await run.need(frame.begin, StepBegin)
-    first = (await run.need(frame.model_call(turn - 1), ModelCall)).view.first_turn if turn else 0
-    exchanges = [await read_exchange(run, frame, n) for n in range(first, turn)]
-    return Conversation(begin, await run.text(begin.task), exchanges)
+    view = (await run.need(frame.model_call(turn - 1), ModelCall)).view if turn else None
+    exchanges = [await read_exchange(run, frame, n) for n in range(view.first_turn if view else 0, turn)]
+    return Conversation(begin, await run.text(begin.task), exchanges, await _summary(run, frame, view))
+
+
+async def _summary(run: RunJournal, frame: Position, view: ContextWindow | None) -> str:
+    if view is None or view.summary_turn is None:
+        return ""
+    summary = (await run.need(frame.model_call(view.summary_turn), ModelCall)).summary
+    return await run.text(summary) if summary else ""
 
 
 async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[ChatMessage]:
@@ -248,4 +256,5 @@ async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[Cha
         run = run.journal.run(call.reused_from)
         if await run.get(RUN_START, RunStart, fresh=True) is None:
             return []
-    return [to_chat(message) for message in (await read_conversation(run, frame, turn)).messages(call.view)]
+    conversation = replace(await read_conversation(run, frame, turn), summary=await _summary(run, frame, call.view))
+    return [to_chat(message) for message in conversation.messages(call.view)]
