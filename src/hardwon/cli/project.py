@@ -54,6 +54,9 @@ def check(
 
     from hardwon.activities import snapshot
     from hardwon.chains import files
+    from hardwon.core.chain import ALL_TOOLS
+    from hardwon.llm import retirement
+    from hardwon.llm.parameters import MAX_OPENAI_TOOLS
     from hardwon.settings import models
     from hardwon.settings.loading import FILE, NO_PROJECT, find_root, load_settings
     from hardwon.tools.definition import AnyTool
@@ -96,6 +99,13 @@ def check(
             models.resolve(settings, alias)
         except UsageError as error:
             note(f"Model {alias} cannot be called from here. {error}")
+        entry = settings.file.models.get(alias)
+        if notice := retirement.notice((entry and entry.name) or alias):
+            note(notice)
+    for name, chain in chains.items():
+        for step in chain.steps:
+            if step.shape == "agent" and len(tools if ALL_TOOLS in step.tools else step.tools) > MAX_OPENAI_TOOLS:
+                note(f"Step {step.name} of {name} has over {MAX_OPENAI_TOOLS} tools, which OpenAI may refuse.")
     if find_root(settings.root) is None:
         note(NO_PROJECT)
     if as_json:
@@ -112,6 +122,8 @@ def _public(settings: Settings) -> dict[str, Any]:
     from hardwon.util.urls import without_login
 
     shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
+    for model in shown["models"].values():
+        model["headers"] = dict.fromkeys(model["headers"], REDACTED)
     for server in shown["mcp"].values():
         server["env"] = dict.fromkeys(server["env"], REDACTED)
         server["command"] = server["command"] and [server["command"][0], *[REDACTED] * len(server["command"][1:])]

@@ -98,7 +98,7 @@ class EventBuilder:
                 if rest := (answer or "").removeprefix(shown):
                     yield {"type": "text", "text": rest, "data": final}
                 data = {"model": entry.model, "tools": [call.name for call in entry.calls], **entry.usage.model_dump()}
-                yield {"type": "model_call", "data": data | {"error": _error(entry.failure)}}
+                yield {"type": "model_call", "data": data | {"notes": entry.notes, "error": _error(entry.failure)}}
             case ToolCall():
                 texts = {name: shorten(getattr(entry, name).head, _EXCERPT) for name in ("arguments", "output")}
                 yield {"type": "tool_call", "data": {"tool": entry.name, **texts, "error": _error(entry.failure)}}

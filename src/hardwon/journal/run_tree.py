@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Container, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 
 from hardwon.agent.conversation import Conversation, Exchange
+from hardwon.core.messages import ChatMessage, Message, to_chat
 from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position, in_order
 from hardwon.core.records import (
     Ask,
     CallRequest,
+    ContextWindow,
     Decision,
-    Message,
     ModelCall,
     Record,
     RunEnd,
@@ -254,7 +255,8 @@ async def read_exchange(run: RunJournal, frame: Position, turn: int) -> Exchange
         verdict = await run.get(frame.verdict(turn), Verdict) if reply.answer else None
         asked = (await run.need(frame.begin, StepBegin)).asked_before.get(turn)
         blobs = {t.blob: await run.text(t) for t in (reply.answer, reply.long_said, asked) if t and t.blob}
-        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked, blobs)
+        original = Message.from_stored(await run.value(reply.message)) if reply.message else None
+        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked, blobs, original)
         return exchange, 2 * sum(map(len, [*blobs.values(), *(entry.model_dump_json() for entry in (reply, *results))]))
 
     return await run.cached(f"exchange.{frame}.{turn}", read)
@@ -263,16 +265,24 @@ async def read_exchange(run: RunJournal, frame: Position, turn: int) -> Exchange
 async def read_conversation(run: RunJournal, frame: Position, turn: int) -> Conversation:
     """Return what is left, after earlier compactions, of the conversation before a turn."""
     begin = await run.need(frame.begin, StepBegin)
-    first = (await run.need(frame.model_call(turn - 1), ModelCall)).view.first_turn if turn else 0
-    exchanges = [await read_exchange(run, frame, n) for n in range(first, turn)]
-    return Conversation(begin, await run.text(begin.task), exchanges)
+    view = (await run.need(frame.model_call(turn - 1), ModelCall)).view if turn else None
+    exchanges = [await read_exchange(run, frame, n) for n in range(view.first_turn if view else 0, turn)]
+    return Conversation(begin, await run.text(begin.task), exchanges, await _summary(run, frame, view))
 
 
-async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[Message]:
+async def _summary(run: RunJournal, frame: Position, view: ContextWindow | None) -> str:
+    if view is None or view.summary_turn is None:
+        return ""
+    summary = (await run.need(frame.model_call(view.summary_turn), ModelCall)).summary
+    return await run.text(summary) if summary else ""
+
+
+async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[ChatMessage]:
     """A reused call may have been made under another prompt. If its own run is gone, there are no messages."""
     call = await run.need(frame.model_call(turn), ModelCall)
     if call.reused_from and call.reused_from != (await run.need(frame.begin, StepBegin)).reused_from:
         run = run.journal.run(call.reused_from)
         if await run.get(RUN_START, RunStart, fresh=True) is None:
             return []
-    return (await read_conversation(run, frame, turn)).messages(call.view)
+    conversation = replace(await read_conversation(run, frame, turn), summary=await _summary(run, frame, call.view))
+    return [to_chat(message) for message in conversation.messages(call.view)]

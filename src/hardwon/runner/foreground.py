@@ -29,7 +29,6 @@ from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.journal.journal import Listener
 from hardwon.journal.locks import RunLocks
-from hardwon.llm.endpoint import load_client_library
 from hardwon.runner import takeover
 from hardwon.settings import models
 from hardwon.temporal import lookup
@@ -166,7 +165,7 @@ class Foreground:
     async def _start(self, client: Client, given: AnyInput, id: str | None) -> Result:
         """Start a run and serve it. If `id` belongs to an earlier start of the same request, join that run."""
         async with self._runtime(client, self._toolbox) as runtime:
-            load_client_library()  # the import is slow, and must not count towards the run's duration
+            await runtime.endpoints.open_default()  # this is slow, and must not count towards the run's duration
             execution = new_execution_id()
             with self._locks.hold(execution):
                 try:

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from hardwon.agent.conversation import PAGER
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import ChatMessage
 from hardwon.core.position import ROOT, RUN_END, Position
-from hardwon.core.records import Failure, Message, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
+from hardwon.core.records import Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.journal.attempts import history
 from hardwon.journal.counting import billed_usage
 from hardwon.journal.journal import RunJournal
@@ -23,6 +24,16 @@ CONTENT = 100_000
 """The most characters in a span's input or output."""
 
 _SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
+_PROVIDER_NAMES = {
+    "openai-chat": "openai",  # server.address tells one such server from another
+    "azure": "azure.ai.openai",
+    "azure-chat": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+"""Where the GenAI conventions have another name than hardwon's."""
 _CANCELLED = Failure(type=FailureKind.CANCELLED, message="The run was cancelled.")
 _INTERRUPTED = Failure(type=FailureKind.INTERRUPTED, message="The worker stopped.")
 
@@ -148,17 +159,18 @@ class SpanBuilder:
         start = self.tree.start
         chosen = start.models.get(step.begin.step.model or "")  # a reused step may name a model that this run lacks
         model = chosen.fallback if chosen and chosen.fallback and call.model != chosen.name else chosen
+        provider = _PROVIDER_NAMES.get(model.provider, model.provider) if model else "openai"
         span.attributes |= _tokens("gen_ai.usage", billed_usage(call)) | {
             "gen_ai.operation.name": "chat",
-            # In OpenTelemetry's conventions these name the API, and server.address identifies the provider.
-            "gen_ai.provider.name": "openai",
-            "gen_ai.system": "openai",
+            "gen_ai.provider.name": provider,
+            "gen_ai.system": provider,
             "server.address": (urlsplit(model.endpoint).hostname or model.endpoint) if model else "",
             "gen_ai.request.model": call.model,
             "gen_ai.response.model": call.response_model or call.model,
             "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else [],
         }
-        span.metadata |= {"ls_provider": "openai", "ls_model_name": call.model}
+        span.metadata |= {"ls_provider": provider, "ls_model_name": call.model}
+        span.events += [Event("note", span.start, {"message": note}) for note in call.notes]
         if self.inputs:
             span.inputs = {"messages": _within_limit(await messages_sent(self.run, step.frame, span.position.turn))}
         if self.outputs:
@@ -217,16 +229,24 @@ def _tags(given: object) -> list[str]:
 
 
 def _tokens(prefix: str, usage: Usage) -> Attributes:
-    return {f"{prefix}.{kind}_tokens": getattr(usage, f"{kind}_tokens") for kind in ("input", "output", "total")}
+    counts = {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "cache_read.input_tokens": usage.cached_tokens,
+        "cache_creation.input_tokens": usage.cache_write_tokens,
+        "reasoning.output_tokens": usage.reasoning_tokens,
+    }
+    return {f"{prefix}.{name}": count for name, count in counts.items()}
 
 
 def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]} [… {len(text) - limit:,} more characters]"
 
 
-def _within_limit(messages: list[Message]) -> list[Message]:
+def _within_limit(messages: list[ChatMessage]) -> list[ChatMessage]:
     """Shorten a conversation for a span: keep its first two messages, and as many of the latest as fit."""
-    messages = [m | {"content": m["content"] and _cut(m["content"], CONTENT // 4)} for m in messages]
+    messages = [m | {k: _cut(m[k], CONTENT // 4) for k in ("content", "reasoning") if m.get(k)} for m in messages]
     head, rest = messages[:2], messages[2:]
     room, kept = CONTENT - len(json.dumps(head, ensure_ascii=False)), len(rest)
     while kept and (room := room - len(json.dumps(rest[kept - 1], ensure_ascii=False))) > 0:

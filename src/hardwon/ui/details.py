@@ -8,8 +8,9 @@ from typing import Any
 
 from hardwon import limits
 from hardwon.core.events import extend_stream
+from hardwon.core.messages import ChatMessage
 from hardwon.core.position import RUN_START, Kind, Position, in_order
-from hardwon.core.records import Message, ModelCall, Partial, Record, RunStart, StepBegin, StepEnd
+from hardwon.core.records import ModelCall, Partial, Record, RunStart, StepBegin, StepEnd
 from hardwon.journal import attempts
 from hardwon.journal.counting import turn_number
 from hardwon.journal.journal import RunJournal
@@ -26,7 +27,7 @@ _LONGEST = 2 * limits.HEAD
 class Sent:
     """The first and last messages that a model call was sent. The call's JSON record has all of them."""
 
-    messages: list[tuple[int, Message, int]]
+    messages: list[tuple[int, ChatMessage, int]]
     """Each message's number, the message, and how many characters were cut from it."""
     total: int
 

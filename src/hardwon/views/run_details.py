@@ -110,6 +110,7 @@ def _call_summary(number: int, step: StepTree, position: Position) -> dict[str, 
         "duration_ms": milliseconds(call.time, call.ended),
         "usage": usage.model_dump(exclude={"cost"}),
         "cost": usage.cost,
+        "notes": call.notes if isinstance(call, ModelCall) else [],
         "error": _error(call.failure),
         "reused_from": call.reused_from,
     }

@@ -1,4 +1,4 @@
-"""The wording that models read."""
+"""The prompts that hardwon sends to models, and the functions that render them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hardwon.agent.arguments import bare_parameter
 from hardwon.core.chain import Protocol
-from hardwon.core.records import Message, ToolSpec
+from hardwon.core.messages import ChatMessage
+from hardwon.core.records import ToolSpec
 
-# These are templates as a chain's own are, for steps that give none.
+# The default prompt templates, for steps that give no prompt of their own.
 FIRST_PROMPT = "{{ request }}"
 LATER_PROMPT = "{{ request }}\n\nThe previous step produced:\n{{ previous }}"
 ITEM_PROMPT = "{{ request }}\n\nDo that for this item:\n{{ item }}"
@@ -32,22 +33,23 @@ _ENVIRONMENT.filters["json"] = lambda value: json.dumps(value, ensure_ascii=Fals
 
 
 def render(name: str, **variables: Any) -> str:
+    """Render the template `NAME.txt` of this package."""
     return _ENVIRONMENT.get_template(f"{name}.txt").render(variables).strip()
 
 
 def opening(
     system: str, tools: Sequence[ToolSpec], schema: Mapping[str, Any] | None = None
-) -> dict[Protocol, list[Message]]:
+) -> dict[Protocol, list[ChatMessage]]:
     """Return the messages before the task, in each protocol."""
     described = [(tool, _schema_of(tool)) for tool in tools]
     typed = "" if schema is None else f"\n\n{render('schema', schema=schema)}"
-    text: list[Message] = [{"role": "system", "content": render("text", system=system, tools=described) + typed}]
+    text: list[ChatMessage] = [{"role": "system", "content": render("text", system=system, tools=described) + typed}]
     # Small models follow the protocol only once they have seen it in the history. The calculator is the one tool
     # whose result can be made up without being false, so any other step gets an imaginary tool, and a correction.
     if tools:
         calculator = any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools)
         turns = render("example", calculator=calculator).split("\n---\n")
-        text += [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
+        text += [{"role": "assistant" if index % 2 else "user", "content": turn} for index, turn in enumerate(turns)]
     return {
         "native": [{"role": "system", "content": render("native", system=system, tools=tools) + typed}],
         "text": text,
@@ -61,7 +63,7 @@ def usage(tool: ToolSpec) -> str:
 
 
 def _schema_of(tool: ToolSpec) -> dict[str, Any] | None:
-    """A tool that takes one plain string, or nothing, is described well enough by its signature."""
+    """Return the schema to show for a tool, or None if it takes one plain string or nothing, and needs none."""
     if list(tool.parameters.get("properties", {}).values()) in ([], [{"type": "string"}]):
         return None
     return {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
