@@ -1,49 +1,32 @@
-"""Run the `agent` chain on GSM8K problems with a real model.
+"""Score the `agent` chain on GSM8K problems with a real model, through `hardwon eval`.
 
-python benchmarks/gsm8k.py gsm8k.jsonl --model local --count 20
+python benchmarks/gsm8k.py gsm8k.jsonl --count 50 [--skip N] [other options of hardwon eval]
 
-Each line of the file has a `question`, and an `answer` that ends with the right number.
+Each line of the file has a `question`, and an `answer` that is the right number. If the run is stopped, the same
+command goes on with it.
 """
 
 import argparse
-import json
-import re
 import subprocess
 import sys
-import time
-import uuid
-from collections import Counter
+import tempfile
 from pathlib import Path
-
-
-def last_number(text):
-    numbers = re.findall(r"-?\d[\d,]*(?:\.\d+)?", text or "")
-    return float(numbers[-1].replace(",", "")) if numbers else None
-
-
-def hardwon(*arguments):
-    done = subprocess.run([sys.executable, "-m", "hardwon", *arguments, "--json"], capture_output=True, timeout=1800)
-    return json.loads(done.stdout) if done.stdout else sys.exit(done.stderr.decode())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="local")
-    parser.add_argument("--count", type=int, default=20)
-    options = parser.parse_args()
-    problems = [json.loads(line) for line in options.data.read_text().splitlines()[: options.count]]
-    scope, tally, began = f"gsm8k-{uuid.uuid4().hex[:8]}", Counter(), time.monotonic()
-    for problem in problems:
-        result = hardwon("run", problem["question"], "--model", options.model, "--scope", scope)
-        calls = hardwon("show", result["id"])["steps"][0]["calls"]
-        faults = [call["error"] and call["error"]["type"] for call in calls if call["kind"] == "model"]
-        right = last_number(result["answer"]) == last_number(problem["answer"])
-        ending = result["error"]["type"] if result["error"] else result["status"]
-        tally.update({"right": right, "replies": len(faults), "malformed": faults.count("MalformedReply"), ending: 1})
-        tally["runs that called a tool"] += len(calls) > len(faults)
-        print(result["id"], ending, "right" if right else "wrong", f"{len(faults)} replies", flush=True)
-    print(f"{len(problems)} problems in {time.monotonic() - began:.0f} s:", dict(tally))
+    parser.add_argument("--count", type=int, default=50)
+    parser.add_argument("--skip", type=int, default=0, help="leave out the first N, to try a change on other problems")
+    options, others = parser.parse_known_args()
+    problems = options.data.read_bytes().splitlines()[options.skip : options.skip + options.count]
+    with tempfile.TemporaryDirectory() as folder:
+        cases = Path(folder, "gsm8k.jsonl")
+        cases.write_bytes(b"\n".join(problems))
+        command = [sys.executable, "-m", "hardwon", "eval", cases, "--chain", "agent", "--model", options.model]
+        scoring = ["--scorer", "number", "--request-column", "question", "--expected-column", "answer"]
+        sys.exit(subprocess.run([*command, *scoring, *others]).returncode)
 
 
 if __name__ == "__main__":

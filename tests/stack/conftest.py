@@ -13,6 +13,7 @@ import pytest
 from hardwon.stack import access
 from hardwon.stack.local import LocalStack
 from hardwon.stack.process import wait_until
+from support.tiny_model import Hub
 
 
 @pytest.fixture
@@ -97,3 +98,14 @@ def shuts_out_others(tmp_path: Path, alter_guard) -> Callable[[int], bool]:
             swapped.unlink()
 
     return shuts_out
+
+
+@pytest.fixture
+def hub(monkeypatch) -> Iterator[Hub]:
+    """Stands in for Hugging Face, in the processes that the test starts."""
+    hub = Hub()
+    with hub.serving() as address:
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield hub

@@ -96,7 +96,7 @@ def test_only_a_suitable_program_on_path_is_used(cache, tmp_path, monkeypatch, f
 
 
 def test_a_model_is_named_after_its_repository():
-    assert model_name(DEFAULT_MODEL) == "smollm2-1.7b-instruct"
+    assert model_name(DEFAULT_MODEL) == "granite-3.3-2b-instruct"
 
 
 @pytest.mark.parametrize("repo", ["", "smollm2", "../..", "a/b/c", "a/b c"])

@@ -1,11 +1,17 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 import psutil
 import pytest
 from openai import OpenAI
 
-from hardwon.stack.local import MODEL_CONTEXT_WINDOW, model_name
+from hardwon.core.errors import StackError
+from hardwon.stack import programs
+from hardwon.stack.cache import Cache
+from hardwon.stack.local import MODEL_CONTEXT_WINDOW, default_cache, model_name
 from hardwon.stack.model_server import ModelServer
+from support import tiny_model
 
 pytestmark = pytest.mark.ollama
 
@@ -44,3 +50,26 @@ def test_the_model_answers_and_comes_back_after_a_kill(new_stack, kill, is_gone,
     assert complete(second, "Say hello.", 4).choices[0].message.content
     assert stack.down() == ["model"]
     assert not stack.model().running
+
+
+@pytest.fixture
+def tiny_stack(new_stack, tmp_path, monkeypatch):
+    """A stack with an empty cache, but for Ollama."""
+    ollama = programs.ollama(Cache(default_cache(), print))
+    monkeypatch.setattr(programs, "ollama", lambda cache: ollama)
+    return new_stack(cache=tmp_path / "cache")
+
+
+def test_a_converted_model_runs_and_is_still_offered_after_a_change_of_model(tiny_stack, hub, tmp_path):
+    first = tiny_stack.start_model("test/granite")
+    hub.files = tiny_model.repository("<|im_start|>Reasoning Mode: ", model_type="smollm3")
+    second = tiny_stack.start_model("test/smollm3")
+    for name in (first.name, second.name):
+        assert complete(replace(second, name=name), "ab", 2).usage.completion_tokens > 0
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+
+
+def test_a_model_with_an_unknown_chat_format_is_refused(tiny_stack, hub):
+    hub.files = tiny_model.repository("{% for m in messages %}A format of its own: {{ m.content }}{% endfor %}" * 9)
+    with pytest.raises(StackError, match="knows the chat format of test/tiny"):
+        tiny_stack.start_model("test/tiny")

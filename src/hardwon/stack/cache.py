@@ -49,7 +49,7 @@ class Install:
         path = Path(__file__).with_name("downloads") / script
         self.run(
             [sys.executable, "-P", "-u", str(path), *arguments],
-            os.environ,
+            {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
             advice=advice,
             progress=lambda line: line.removeprefix(_PROGRESS) if line.startswith(_PROGRESS) else None,
         )

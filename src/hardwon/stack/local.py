@@ -31,7 +31,7 @@ __all__ = [
     "model_name",
 ]
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 _EMBEDDINGS = "models/xenova--all-minilm-l6-v2"
 MODEL_CONTEXT_WINDOW = CONTEXT_WINDOW
 
@@ -108,7 +108,7 @@ class LocalStack:
         return self._describe_neo4j(self._start(self._neo4j))
 
     def start_model(self, repo: str = DEFAULT_MODEL) -> ModelInfo:
-        """Serve a Hugging Face model that uses ChatML, in place of any other that this home serves."""
+        """Serve a Hugging Face model, beside any others that the cache holds."""
         return self._describe_model(self._start(ModelServer(self._model.folder, self._cache, repo)))
 
     def embedding_model(self) -> Path | None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
-if __name__ == "__main__":
-    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
-    from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download
 
+if __name__ == "__main__":
     print("progress: Downloading the embedding model, Xenova/all-MiniLM-L6-v2 (24 MB)")
     try:
         for name in ("tokenizer.json", "onnx/model_quantized.onnx"):
