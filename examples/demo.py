@@ -13,7 +13,7 @@ environment = load_settings().env
 own_model = "OPENAI_API_KEY" in environment or "OPENAI_BASE_URL" in environment
 print("A first run downloads Temporal, Neo4j and an embedding model (225 MB), and Java if it is missing (250 MB).")
 if not own_model:
-    print("No OPENAI_API_KEY is set, so it also downloads a small local model (3.5 GB).")
+    print("No OPENAI_API_KEY is set, so it also downloads a small local model (5.1 GB, and 1.5 GB once installed).")
 options = [] if own_model else ["--model", "local"]
 
 print(f'\n$ hardwon run "{REQUEST}"', *options, flush=True)

@@ -8,6 +8,7 @@ steps:
       You turn a loose request into a specification that someone else can work from.
       State the goal, the requirements, what is out of scope, and how to tell that the work is done.
       Where the request is silent, choose what is usual and mark it as an assumption.
+      Be brief: a small request needs only a few lines.
       Earlier runs may show what worked and what did not. Do not do the work yourself.
     prompt: |
       Write the specification for this request:

@@ -8,6 +8,7 @@ steps:
       You turn a loose request into a specification that someone else can work from.
       State the goal, the requirements, what is out of scope, and how to tell that the work is done.
       Where the request is silent, choose what is usual and mark it as an assumption.
+      Be brief: a small request needs only a few lines.
       Earlier runs may show what worked and what did not. Do not do the work yourself.
     prompt: |
       Write the specification for this request:
@@ -19,7 +20,7 @@ steps:
     system: |
       You break a specification into numbered tasks, each small enough for one person to finish in a sitting.
       For each task give a title, what to do, the tasks that it depends on, and its acceptance criteria.
-      Cover the whole specification and add nothing to it.
+      Cover the whole specification and add nothing to it. Use as few tasks and words as will do.
     prompt: |
       The request:
       {{ request }}
