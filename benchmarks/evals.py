@@ -12,6 +12,7 @@ from pathlib import Path
 
 from support.project import scratch_project
 
+LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 PROMPTS = {
     "at-once": "Reply with only the final number. Do not explain.",
     "step-by-step": "Work it out step by step, in a few short lines. End with: The answer is <number>.",
@@ -93,7 +94,8 @@ def main():
     if not 1 <= options.problems <= (available := len(data.read_bytes().splitlines())):
         parser.error(f"--problems takes 1 to {available}.")
     with scratch_project("") as project:
-        project.stack.start_model()
+        project.stack.start_model(LOCAL_MODEL)
+        project.configure(f'local_model = "{LOCAL_MODEL}"')
         write_chains(project)
         measure(project, data, options.problems)
 

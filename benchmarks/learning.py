@@ -22,8 +22,10 @@ from hardwon.core.secrets import Scrubber
 from support.project import scratch_project
 from support.served import finish, served
 
-SETTINGS = """
+LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SETTINGS = f"""
     model = "local"
+    local_model = "{LOCAL_MODEL}"
 
     [models.local]
     max_tokens = 80
@@ -133,7 +135,7 @@ def main():
     logs.set_up(Scrubber(), "plain")
     with scratch_project("") as project:
         os.environ.update(project.env)
-        project.stack.start_model()
+        project.stack.start_model(LOCAL_MODEL)
         project.configure(SETTINGS)
         asyncio.run(measure(project, options, problems))
 
