@@ -27,7 +27,9 @@ class HubFile:
     def look_up(cls, repo: str, revision: str, name: str, path: Path) -> HubFile:
         url = hf_hub_url(repo, name, revision=revision)
         found = get_hf_file_metadata(url)
-        return cls(url, found.size or 0, found.etag or "", path)
+        if found.size is None:
+            raise OSError(f"The server does not give the size of {name}.")
+        return cls(url, found.size, found.etag or "", path)
 
     @property
     def _partial(self) -> Path:
