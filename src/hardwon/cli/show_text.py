@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from hardwon.cli.progress import describe_call, describe_note
+from hardwon.cli.progress import call_notes, describe_call, describe_note
 from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
@@ -44,7 +44,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
                     leaves.append(branch(part))
                 case ModelCall() | ToolCall():
                     turn = turn_number(position, step.begin) if isinstance(part, ModelCall) else None
-                    leaves.append([f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")])
+                    line = f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")
+                    leaves.append([line, *call_notes(part)])
                 case Verdict() | Decision():
                     leaves.append([describe_note(part)])
         status = state.status_of(step.frame, step.end)
@@ -86,7 +87,8 @@ def call_text(detail: dict[str, Any]) -> str:
 
     def body(message: dict[str, Any]) -> str:
         calls = [json.dumps(call, ensure_ascii=False) for call in message.get("tool_calls", ())]
-        return "\n".join(filter(None, [message["content"], *calls]))
+        reasoning = message.get("reasoning") and f"[Reasoning: {message['reasoning']}]"
+        return "\n".join(filter(None, [reasoning, message["content"], *calls]))
 
     if detail["kind"] == "tool":
         parts = [

@@ -33,8 +33,12 @@ _FIELDS_IN_0_1: dict[type[BaseModel], str] = {
 }
 """The fields that always count. Any other field counts only when it differs from its default."""
 
-_PACING = {"timeout", "retry_for", "requests_per_second", "stream", "input_price", "output_price"}
-"""The model settings that never count: they do not shape an answer, and users change them to get past a pause."""
+_PACING = {"timeout", "retry_for", "requests_per_second", "stream"}
+_PRICES = {"input_price", "output_price", "cached_price", "cache_write_price"}
+_NEVER_COUNTED = _PACING | _PRICES | {"cache", "provider", "compaction"}
+"""The model settings that never count. Users change some to get past a pause, and an upgrade changes the others."""
+
+_TEMPERATURE_IN_0_1 = 0.1
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,19 @@ class Fingerprint:
 def fingerprint(resolved: Snapshot, tools: Mapping[str, AnyTool]) -> Fingerprint:
     used = {name: tools[name] for name in sorted(resolved.tools) if name in tools}
     old_specs = {name: tool.spec_in_0_1() for name, tool in used.items()}
+    models = {alias: _with_temperature(model) for alias, model in resolved.models.items()}
     return Fingerprint(
-        snapshot=_as_json(replace(resolved, tools=resolved.tools | old_specs)),
+        snapshot=_as_json(replace(resolved, tools=resolved.tools | old_specs, models=models)),
         code=[_source(tool) for tool in used.values()],
         newer_specs=[_as_json(tool.spec) for name, tool in used.items() if tool.spec != old_specs[name]],
     )
+
+
+def _with_temperature(model: ModelSpec) -> ModelSpec:
+    """Give a model that sets no temperature the one that release 0.1 recorded for it."""
+    temperature = _TEMPERATURE_IN_0_1 if model.temperature is None else model.temperature
+    fallback = model.fallback and _with_temperature(model.fallback)
+    return model.model_copy(update={"temperature": temperature, "fallback": fallback})
 
 
 def _as_json(value: Snapshot | ToolSpec) -> str:
@@ -85,7 +97,7 @@ def _ignored(value: object) -> dict[Any, Any]:
 
 
 def _counts(record: BaseModel, field: str) -> bool:
-    if isinstance(record, ModelSpec) and field in _PACING:
+    if isinstance(record, ModelSpec) and field in _NEVER_COUNTED:
         return False
     if field in _FIELDS_IN_0_1.get(type(record), "").split():
         return True

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hardwon.agent import prompts
 from hardwon.agent.parser import strip_reasoning
 from hardwon.core.messages import Message
 from hardwon.core.position import RUN_START, Position
 from hardwon.core.records import ModelSpec, RunStart, WrittenLesson
 from hardwon.errors import HardwonError
-from hardwon.graph.connection import Row
 from hardwon.journal.journal import RunJournal
-from hardwon.learning.index import Index, embedding_text
-from hardwon.learning.lessons import LONGEST, mask
+from hardwon.learning.index import Index
+from hardwon.learning.rewrite import rewrite_lessons
 from hardwon.llm.endpoints import Endpoints
 from hardwon.llm.errors import ModelError, Transient
 from hardwon.llm.parameters import Request
@@ -34,19 +32,11 @@ class LessonWriter(OneAtATime):
         graph = self._index.graph
         if (node := await graph.get_node(run.execution)) is None or node["status"] == "running":
             await graph_sink.project(self._index, run, None)
-        for row in await graph.run("unwritten", execution=run.execution):
-            position = Position.lesson(row["id"])
-            written = await run.get(position, WrittenLesson) or await run.put(position, await self._write(row))
-            if written.text:
-                await graph.run("rewrite", id=row["id"], lesson=written.text)
+        await rewrite_lessons(graph, run, self._ask_model)
 
-    async def _write(self, row: Row) -> WrittenLesson:
-        """Ask the model to reword one lesson. If it fails or refuses, the text is empty and the plain lesson stays."""
+    async def _ask_model(self, prompt: str) -> WrittenLesson:
+        """Return the model's answer, which is empty if the model fails or refuses."""
         model, endpoint = self._model, self._endpoints.get(self._model)
-        # A model cannot be trusted to leave values out, so for a run with no scope it is shown none.
-        prompt = prompts.render(
-            "writer", request=row["request"] and embedding_text(row["request"]), lesson=row["lesson"]
-        )
         request = Request(
             [Message.of("user", prompt)],
             temperature=model.temperature,
@@ -62,6 +52,4 @@ class LessonWriter(OneAtATime):
             raise HardwonError(f"No lesson can be written for now: {error}") from None
         except ModelError:
             return WrittenLesson(text="")
-        return WrittenLesson(
-            text=mask(strip_reasoning(reply.content), LONGEST) if reply.is_whole else "", usage=reply.usage
-        )
+        return WrittenLesson(text=strip_reasoning(reply.content) if reply.is_whole else "", usage=reply.usage)
