@@ -99,7 +99,7 @@ async def speed(client, folder, sizes):
             rows = []
             for number in pairs[count : count + 1000]:
                 request = " and ".join(stored[part][0] for part in divmod(number, len(stored)))
-                placing = await index.placing("busy", request)
+                placing = await index.embed_request("busy", request)
                 rows.append(
                     {"id": f"failure-{number}", "request": request, "terms": index.terms("busy", request), **placing}
                 )

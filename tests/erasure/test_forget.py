@@ -194,7 +194,7 @@ async def test_copies_are_found_through_runs_that_cleanup_has_taken(project, mod
         await erasing.forget(client, first.id)
         assert holding(project, "Zelda") == []
         await erasing.cleanup(client)
-        assert await client.journal.noted_heirs() == {}
+        assert await client.journal.noted_derived_runs() == {}
 
 
 async def test_a_run_goes_with_what_it_detached_and_a_late_sync_is_taken_back(project, model, monkeypatch):

@@ -153,9 +153,9 @@ def test_text_and_numbers_go_into_a_template_unchanged():
 
 
 async def test_slow_work_delays_no_quick_work_and_stops_when_cancelled():
-    slow = [asyncio.create_task(pool.off_loop(lambda: templates.render(LOOP, {}), f"run {n}")) for n in range(8)]
+    slow = [asyncio.create_task(pool.run_in_thread(lambda: templates.render(LOOP, {}), f"run {n}")) for n in range(8)]
     await asyncio.sleep(0.5)
-    assert await pool.off_loop(lambda: templates.render("{{ 1 + 1 }}", {}), "other") == "2"
+    assert await pool.run_in_thread(lambda: templates.render("{{ 1 + 1 }}", {}), "other") == "2"
     assert not any(task.done() for task in slow)
     before = helpers()
     for task in slow:
@@ -174,7 +174,7 @@ def test_a_helper_that_was_killed_is_replaced():
 def test_a_busy_helper_does_not_outlive_its_worker():
     program = (
         "from hardwon import limits; from hardwon.schemas import json_schema; limits.CPU_SECONDS = 600;"
-        f"json_schema.misfits({{'pattern': {WORDS!r}}}, {TITLE!r})"
+        f"json_schema.validation_errors({{'pattern': {WORDS!r}}}, {TITLE!r})"
     )
     with subprocess.Popen([sys.executable, "-c", program]) as worker:
         try:
@@ -203,22 +203,25 @@ DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in ran
 )
 def test_a_value_that_takes_too_long_to_check_does_not_fit(impatient, schema, value):
     assert list(json_schema.defects(schema)) == []
-    (misfit,) = json_schema.misfits(schema, value)
+    (misfit,) = json_schema.validation_errors(schema, value)
     assert "CPU time" in misfit
 
 
 def test_sound_schemas_work_at_size():
     password = {"type": "string", "pattern": r"^(?=.*\d)(?!.*\s).{4,}$"}
-    assert json_schema.misfits(password, "abc1") == [] and "does not match" in json_schema.misfits(password, "abcd")[0]
+    assert (
+        json_schema.validation_errors(password, "abc1") == []
+        and "does not match" in json_schema.validation_errors(password, "abcd")[0]
+    )
     unique, rows = {"type": "array", "uniqueItems": True}, [{"id": n} for n in range(20_000)]
-    assert json_schema.misfits(unique, [*rows, 1, True, [0], [False], "1"]) == []
-    assert "non-unique" in json_schema.misfits(unique, [*rows, {"id": 5.0}])[0]
+    assert json_schema.validation_errors(unique, [*rows, 1, True, [0], [False], "1"]) == []
+    assert "non-unique" in json_schema.validation_errors(unique, [*rows, {"id": 5.0}])[0]
 
 
 def test_a_ref_loop_is_a_defect_and_a_recursive_schema_is_not():
     for loop in ({"$ref": "#"}, {"anyOf": [{"type": "null"}, {"allOf": [{"$ref": "#"}]}]}):
         assert "leads back to itself" in next(json_schema.defects(loop))
-        assert "could not be checked" in json_schema.misfits(loop, 1)[0]
+        assert "could not be checked" in json_schema.validation_errors(loop, 1)[0]
     assert list(json_schema.defects({"type": "array", "items": {"$ref": "#"}})) == []
 
 
@@ -233,10 +236,10 @@ def validated_by(check):
 def test_a_validator_that_hangs_or_breaks_gives_a_misfit(impatient, monkeypatch):
     monkeypatch.setattr(limits, "VALIDATOR_SECONDS", 0.5)
     never, value = threading.Event(), {"title": TITLE}
-    assert "CPU time" in json_schema.misfits(validated_by(lambda title: re.match(WORDS, title)), value)[0]
-    assert "memory" in json_schema.misfits(validated_by(lambda title: title * 10**8), value)[0]
-    assert "limit of 0.5 s" in json_schema.misfits(validated_by(lambda title: never.wait()), value)[0]
-    assert "raised KeyError" in json_schema.misfits(validated_by(lambda title: {}[title]), value)[0]
+    assert "CPU time" in json_schema.validation_errors(validated_by(lambda title: re.match(WORDS, title)), value)[0]
+    assert "memory" in json_schema.validation_errors(validated_by(lambda title: title * 10**8), value)[0]
+    assert "limit of 0.5 s" in json_schema.validation_errors(validated_by(lambda title: never.wait()), value)[0]
+    assert "raised KeyError" in json_schema.validation_errors(validated_by(lambda title: {}[title]), value)[0]
     never.set()
 
 
@@ -248,7 +251,7 @@ def test_a_validator_has_its_effects_once(tmp_path):
                 file.write(title)
 
         for effect in (append, lambda title: os.write(opened.fileno(), title.encode())):
-            assert json_schema.misfits(validated_by(effect), {"title": "x"}) == []
+            assert json_schema.validation_errors(validated_by(effect), {"title": "x"}) == []
     assert (tmp_path / "open").read_text() == (tmp_path / "new").read_text() == "x"
 
 

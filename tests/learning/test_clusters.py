@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hardwon.learning.clusters import Evidence, signature
-from hardwon.learning.lessons import mask, mask_call
+from hardwon.learning.lesson_text import mask, mask_call
 
 
 @pytest.mark.parametrize(

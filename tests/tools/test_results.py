@@ -23,7 +23,7 @@ from pydantic import BaseModel
 from hardwon import ToolError, limits, tool
 from hardwon.runner.blocking import wait_in_thread
 from hardwon.tools import event_loop, executor
-from hardwon.tools.definition import Described
+from hardwon.tools.definition import ResultWithText
 
 
 async def called(function, timeout=60):
@@ -197,7 +197,7 @@ async def test_a_generator_is_stopped_after_its_timeout():
     ],
 )
 async def test_structured_content_reaches_the_model_once(texts, value, output):
-    assert (await called(lambda: Described(texts, value))).output == output
+    assert (await called(lambda: ResultWithText(texts, value))).output == output
 
 
 @pytest.mark.parametrize("yields", [False, True])

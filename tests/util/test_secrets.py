@@ -1,6 +1,6 @@
 import pytest
 
-from hardwon.learning.lessons import mask
+from hardwon.learning.lesson_text import mask
 from hardwon.util.secrets import Scrubber, secrets_in
 
 

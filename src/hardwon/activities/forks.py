@@ -42,7 +42,7 @@ async def plan_fork(given: ForkInput, tree: RunTree, settings: Settings, tools: 
     if given.chain is not None:
         model = origin.model or next((step.model for step in chain.steps if step.model), None)
         fresh_input = RunInput(request="-", chain=given.chain, model=model)
-        other = await pool.off_loop(lambda: snapshot.of_input(fresh_input, settings, tools))
+        other = await pool.run_in_thread(lambda: snapshot.of_input(fresh_input, settings, tools))
         chain, chains = other.chain, chains | other.chains
     names = [step.name for step in chain.steps]
     if given.step not in names:
@@ -53,7 +53,7 @@ async def plan_fork(given: ForkInput, tree: RunTree, settings: Settings, tools: 
     if moved := sorted(earlier[index] - unmoved):
         raise UsageError(f"{given.fork} has no step {names[moved[0]]!r} in that place to reuse. Fork at that step.")
     reused = {other for other in unmoved - redone if earlier[other] <= unmoved}
-    chain = await pool.off_loop(lambda: _changed_chain(chain, given, index, redone))
+    chain = await pool.run_in_thread(lambda: _changed_chain(chain, given, index, redone))
     chains = {name: snapshot.chain_with_model(other, given.model) for name, other in chains.items()}
     resolved = snapshot.of_chains(chain, chains, origin.budget, settings, tools)
     step = next((step for step in tree.steps if step.frame == ROOT.step(index) and index in unmoved), None)

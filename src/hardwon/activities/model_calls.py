@@ -21,7 +21,7 @@ from hardwon.isolation import pool
 from hardwon.journal import attempts
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import read_conversation
-from hardwon.learning.copy_guard import copied
+from hardwon.learning.copy_guard import find_copied_values
 from hardwon.llm import prices
 from hardwon.llm.endpoint import Endpoint
 from hardwon.llm.errors import ModelError, Transient
@@ -72,7 +72,7 @@ async def _check_answer(
     unchecked = ParsedResponse(await run.text(unchecked_call.said), answer=await run.text(unchecked_call.call.answer))
 
     async def record() -> ModelCall:
-        parsed = await pool.off_loop(lambda: typed(unchecked, schema, at.misses), run.execution)
+        parsed = await pool.run_in_thread(lambda: typed(unchecked, schema, at.misses), run.execution)
         entry = unchecked_call.call.model_copy(update=await _parsed_fields(runtime, run, parsed))
         return await run.put(at.frame.model_call(at.turn), entry)
 
@@ -214,7 +214,7 @@ class _ModelCall:
 
     def _parse(self, request: RequestBuilder, reply: Reply) -> ParsedResponse:
         parsed = parse_response(reply, request.view.protocol, request.tools, self._at.turn, self._at.misses)
-        if failure := copied(parsed.calls, request.conversation):
+        if failure := find_copied_values(parsed.calls, request.conversation):
             return ParsedResponse(failure=failure, feedback="")
         return parsed
 

@@ -59,7 +59,7 @@ class RunInitializer:
         if isinstance(given, RetryInput):
             return self._snapshot_from(await self._require_ended(given.retry, "retried", "failed"), given.model)
         if given.continues is None:
-            resolved = await pool.off_loop(lambda: snapshot.of_input(given, self.settings, self.tools))
+            resolved = await pool.run_in_thread(lambda: snapshot.of_input(given, self.settings, self.tools))
             snapshot.with_defaults(resolved.chain, given.inputs)
             return resolved
         origin = await self._require_ended(given.continues, "followed up", "completed")

@@ -18,10 +18,10 @@ from hardwon.chains.yaml_loader import TOO_DEEP
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import UPLOADED, AnyInput, read_input
-from hardwon.core.nesting import refuse_deep
 from hardwon.core.position import ROOT, RUN_START
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
+from hardwon.core.validation import refuse_deep
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal.finalize import close_run
@@ -121,7 +121,7 @@ async def _read_input(journal: Journal, run: RunJournal, payload: Any, uploaded:
     try:
         value = await _download(journal, run) if uploaded else payload
         refuse_deep(value)
-        return await pool.off_loop(lambda: read_input(map_strings(value, well_formed)))
+        return await pool.run_in_thread(lambda: read_input(map_strings(value, well_formed)))
     except RecursionError:
         raise UsageError(f"input: {TOO_DEEP}") from None
 

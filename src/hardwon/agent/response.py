@@ -183,7 +183,7 @@ def typed(parsed: ParsedResponse, schema: json_schema.Schema, misses: int) -> Pa
         return parsed
     faults = ["It is not JSON."]
     for value in readings(parsed.answer, schema):
-        if not (faults := json_schema.misfits(schema, value)):
+        if not (faults := json_schema.validation_errors(schema, value)):
             return ParsedResponse(parsed.said, answer=json.dumps(value, ensure_ascii=False))
     failure = Failure(
         type=FailureKind.INVALID_OUTPUT, message=f"The answer does not fit the output schema. {' '.join(faults)}"

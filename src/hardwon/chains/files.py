@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from hardwon import limits
 from hardwon.chains import lint, yaml_loader
 from hardwon.core.chain import Chain, Check, Step
-from hardwon.core.validation import SHOWN, Locate, Location, dotted, pasting_fault, refusal, validate
+from hardwon.core.validation import SHOWN, Locate, Location, dotted, explain_paste_error, refusal, validate
 from hardwon.errors import UsageError, suggest
 from hardwon.util.text import map_strings, shorten, well_formed
 
@@ -77,7 +77,7 @@ def read(path: Path) -> Source:
         raise UsageError(f"The chain file {shown} cannot be read: {error.strerror}. {advice}") from None
     except yaml.MarkedYAMLError as error:
         line = mark.line + 1 if (mark := error.problem_mark or error.context_mark) else 1
-        pasted = pasting_fault(path.read_text(errors="replace"), line)
+        pasted = explain_paste_error(path.read_text(errors="replace"), line)
         raise UsageError(f"{shown}:{pasted or f'{line}: {_explain(error)}'}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{shown}: {str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None

@@ -61,7 +61,7 @@ async def off_loop(work: Callable[[], T], used: Sequence[Uses], owner: str) -> T
 
     Plain templates never wait for a helper process, so they use asyncio's thread pool, which is cheaper.
     """
-    return await (asyncio.to_thread(work) if _is_plain(used) else pool.off_loop(work, owner))
+    return await (asyncio.to_thread(work) if _is_plain(used) else pool.run_in_thread(work, owner))
 
 
 def texts_in(value: Any) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from hardwon import limits
-from hardwon.core import nesting
+from hardwon.core import validation
 
 _TAG = "tag:yaml.org,2002:"
 _DATA = ("output_schema", "args", "inputs", "for_each")
@@ -23,7 +23,7 @@ _ORDINARY_COMMENT = re.compile(r"# +[^\s\d](?!.*\{\{)(?<!\{).*")
 """Matches `# some words`, but not `#12`, `# 12`, `## Summary` or `# {{ item }}`."""
 _COMMENT_LINE = re.compile(r"\s*\n( *)#")
 
-TOO_DEEP = f"it {nesting.TOO_DEEP}"
+TOO_DEEP = f"it {validation.TOO_DEEP}"
 
 
 class TooLarge(Exception):
@@ -62,7 +62,7 @@ def parse(data: bytes) -> tuple[yaml.Node | None, Any]:
 def require_bounded(root: object) -> None:
     """Raise TooLarge if YAML nodes or plain data would be over a limit with every alias expanded."""
     level, values, characters = [root], 1, 0
-    for _ in range(nesting.DEEPEST + 1):
+    for _ in range(validation.DEEPEST + 1):
         below: list[object] = []
         for value in level:
             content = value.value if isinstance(value, yaml.Node) else value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from hardwon.cli.output import table
-from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult, both_ends
+from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult, shorten_middle
 from hardwon.util.formatting import count, dollars, duration
 from hardwon.util.text import shorten
 
@@ -78,6 +78,6 @@ def _miss(case: CaseResult, index: int) -> Iterator[str]:
     if result.error:
         yield f"    failed    {shorten(result.error, _WIDTH)}"
     elif result.answer is not None:
-        yield f"    answered  {both_ends(' '.join(result.answer.split()), _WIDTH)}"
+        yield f"    answered  {shorten_middle(' '.join(result.answer.split()), _WIDTH)}"
     if case.request is not None:
         yield f"    see       hardwon show {result.run}"

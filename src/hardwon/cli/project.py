@@ -118,8 +118,8 @@ def check(
 
 def _public(settings: Settings) -> dict[str, Any]:
     """Return the settings with logins hidden. Any argument or variable of an MCP server may be one, so all are."""
+    from hardwon.util.http import without_login
     from hardwon.util.secrets import REDACTED
-    from hardwon.util.urls import without_login
 
     shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
     for model in shown["models"].values():

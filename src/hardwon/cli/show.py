@@ -92,7 +92,7 @@ async def _outages(services: Services, run: RunJournal, start: RunStart) -> list
     with suppress(HardwonError, RPCError):
         client = await services.connect_temporal()
         if workflow := await lookup.newest_run(client, start.workflow_id, start.execution):
-            reasons = (await lookup.facts(workflow)).waiting
+            reasons = (await lookup.read_memo(workflow)).waiting
             for_approval = await approvals.memo_reasons(run)
             return [reason for reason in reasons if reason not in for_approval]
     return []

@@ -90,7 +90,7 @@ async def _temporal(services: Services) -> dict[str, Any]:
 
 
 async def _neo4j(services: Services) -> dict[str, Any]:
-    from hardwon.util.urls import without_login
+    from hardwon.util.http import without_login
 
     blank = {"running": False, "uri": None, "pid": None}
     if services.graph_is_local or (graph := services.open_graph()) is None:

@@ -55,7 +55,7 @@ async def answer(run: RunJournal, signal: Signal, approved: bool, name: str | No
     return str(call)
 
 
-def telling_of_approvals(report: Callable[[str], None]) -> Listener:
+def approval_reporter(report: Callable[[str], None]) -> Listener:
     """Return a journal listener that reports the command with which to answer each approval request.
 
     It is for runs that have no terminal to prompt at.

@@ -24,7 +24,7 @@ from hardwon.graph.graph import Graph
 from hardwon.journal.locks import RunLocks
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
-from hardwon.temporal.launch import initial_memo, launch, new_execution_id, outlived
+from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_execution_id
 from hardwon.tracing.context import current_traceparent
 from hardwon.util.text import well_formed
 from hardwon.views import listing
@@ -77,7 +77,7 @@ class Client:
         id = well_formed(id)
         workflow = await lookup.describe(self.temporal, id) if id else None
         if workflow and workflow.workflow_type == CHAIN_WORKFLOW and await self._is_ours(workflow):
-            memo = await lookup.facts(workflow)
+            memo = await lookup.read_memo(workflow)
             if memo.execution == id or not (ids.is_execution_id(id) or memo.sealed):
                 return await self._handle(workflow)
         if start := await listing.find_start(self._graph, self.journal, id):
@@ -121,7 +121,7 @@ class Client:
             elif began := await self.journal.run_with_id(id):
                 memo["digest"] = began.digest
         digest = memo.get("digest")
-        if id and isinstance(given, RunInput) and (old := await outlived(self.temporal, self.journal, id)):
+        if id and isinstance(given, RunInput) and (old := await find_expired_run(self.temporal, self.journal, id)):
             if old.digest == digest:
                 return await self.get(id)
         elif run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, memo):
@@ -153,12 +153,12 @@ class Client:
         await self.close()
 
     async def _handle(self, run: WorkflowExecution) -> RunHandle:
-        execution = (await lookup.facts(run)).execution
+        execution = (await lookup.read_memo(run)).execution
         return RunHandle(execution, run.id, run.task_queue, self.temporal, self.journal, run.run_id)
 
     async def _is_ours(self, run: WorkflowExecution) -> bool:
         """Return whether a workflow run belongs to this client's project."""
-        return ((await lookup.facts(run)).project or run.task_queue) == self.project
+        return ((await lookup.read_memo(run)).project or run.task_queue) == self.project
 
     async def _search(self, execution: str) -> WorkflowExecution | None:
         """Search Temporal for a run that is not in this journal, because it has not begun or uses another store."""
@@ -166,7 +166,7 @@ class Client:
         around = [(began + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 1)]
         query = f"{lookup.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
         async for run in self.temporal.list_workflows(query):
-            if (await lookup.facts(run)).execution == execution and await self._is_ours(run):
+            if (await lookup.read_memo(run)).execution == execution and await self._is_ours(run):
                 return await lookup.newest_run(self.temporal, run.id, execution)
         return None
 
@@ -175,7 +175,7 @@ class Client:
 
         A run that a plain Temporal client started has no digest in its memo, so its input is read from its history.
         """
-        if digest := (await lookup.facts(run)).digest:
+        if digest := (await lookup.read_memo(run)).digest:
             return digest
         first = self.temporal.get_workflow_handle(run.id, run_id=run.raw_info.first_run_id)
         async for event in first.fetch_history_events(page_size=1):

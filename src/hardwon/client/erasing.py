@@ -15,7 +15,7 @@ from hardwon.core.memo import Memo
 from hardwon.core.payloads import Pruned, Pruning, Retention
 from hardwon.erasure import quotations, retention
 from hardwon.erasure.eraser import Eraser, Erasure, Forgotten as Forgotten
-from hardwon.erasure.holders import Holders
+from hardwon.erasure.related_runs import RelatedRuns
 from hardwon.errors import HardwonError, RunNotFound
 from hardwon.journal.journal import JournalDamaged
 from hardwon.journal.locks import RunLocks
@@ -51,20 +51,20 @@ async def forget(client: Client, id: str) -> Forgotten:
         eraser = _eraser(client)
         if await eraser.erase_lesson(id):
             return _counts_or_raise(eraser)
-    holders = await Holders.read(client.journal)
+    holders = await RelatedRuns.read(client.journal)
     return await _forget(client, holders, await _find_execution(client, holders, id))
 
 
 async def forget_runs(client: Client, runs: Mapping[str, str], *, prefix: str | None = None) -> Forgotten:
     """Erase `runs`, which maps execution ids to workflow ids, and all runs whose workflow ids start with `prefix`."""
-    holders = await Holders.read(client.journal)
+    holders = await RelatedRuns.read(client.journal)
     more = {run: name for run, name in holders.workflow_ids.items() if prefix and name.startswith(prefix)}
     return await _forget(client, holders, {**runs, **more})
 
 
 async def forget_scope(client: Client, scope: str) -> Forgotten:
     """Erase every run and failure of a scope. A run that only gave the scope to a sub-chain is erased too."""
-    holders, listed = await Holders.read(client.journal), await _list_workflows(client)
+    holders, listed = await RelatedRuns.read(client.journal), await _list_workflows(client)
     runs = dict.fromkeys(holders.by_scope[scope], "")
     for run, memo in listed:
         if memo.project == client.project and memo.scope:
@@ -77,7 +77,7 @@ async def forget_scope(client: Client, scope: str) -> Forgotten:
     return await _forget(client, holders, runs, scope, listed)
 
 
-async def _find_execution(client: Client, holders: Holders, id: str) -> dict[str, str]:
+async def _find_execution(client: Client, holders: RelatedRuns, id: str) -> dict[str, str]:
     """Return the execution that an id names, with its workflow id if that is known."""
     for erasure in await _eraser(client).unfinished():
         if named := {run: name for run, name in erasure.runs.items() if id in (run, name or run)}:
@@ -96,7 +96,11 @@ async def _find_execution(client: Client, holders: Holders, id: str) -> dict[str
 
 
 async def _forget(
-    client: Client, holders: Holders, named: Mapping[str, str], scope: str | None = None, listed: _Listed | None = None
+    client: Client,
+    holders: RelatedRuns,
+    named: Mapping[str, str],
+    scope: str | None = None,
+    listed: _Listed | None = None,
 ) -> Forgotten:
     """Erase the named runs and their copies, and finish any interrupted erasure of the same runs or scope."""
     journal, eraser = client.journal, _eraser(client)
@@ -141,7 +145,7 @@ def _eraser(client: Client) -> Eraser:
 
 
 async def _list_workflows(client: Client) -> _Listed:
-    return [(run, await lookup.facts(run)) async for run in client.temporal.list_workflows(lookup.CHAINS)]
+    return [(run, await lookup.read_memo(run)) async for run in client.temporal.list_workflows(lookup.CHAINS)]
 
 
 async def _histories(client: Client, runs: Mapping[str, str], listed: _Listed | None) -> list[WorkflowExecution]:
@@ -170,7 +174,7 @@ async def _refuse_running(client: Client, histories: Collection[WorkflowExecutio
         if history.status == WorkflowExecutionStatus.RUNNING:
             now = await lookup.describe(client.temporal, history.id, history.run_id)
             if now and now.status == WorkflowExecutionStatus.RUNNING:
-                execution = (await lookup.facts(now)).execution
+                execution = (await lookup.read_memo(now)).execution
                 raise HardwonError(
                     f"{execution} has not ended, so nothing was erased. Run `hardwon cancel {execution}` first."
                 )

@@ -12,8 +12,7 @@ from hardwon.chains import files
 from hardwon.chains.lint import Known
 from hardwon.core.chain import Budget, Chain, Protocol
 from hardwon.core.inputs import ForkInput, RunInput
-from hardwon.core.nesting import refuse_deep
-from hardwon.core.validation import validate
+from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
 from hardwon.util.text import map_strings, well_formed
 

@@ -9,7 +9,7 @@ from typing import Any
 from hardwon import limits
 from hardwon.core.records import DEFAULT_SCOPE
 from hardwon.errors import UsageError
-from hardwon.graph.stats import stats
+from hardwon.graph.graph import stats
 from hardwon.learning import curation
 from hardwon.learning.recall import Memory, Recalled
 from hardwon.util.secrets import Scrubber

@@ -11,9 +11,8 @@ from pydantic import Field, JsonValue, field_validator
 from hardwon import limits
 from hardwon.core import ids
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
-from hardwon.core.nesting import refuse_deep
 from hardwon.core.records import DEFAULT_SCOPE
-from hardwon.core.validation import validate
+from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
 from hardwon.util.text import map_strings, shorten, well_formed
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
@@ -91,7 +91,7 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
-def pasting_fault(text: str, line: int) -> str | None:
+def explain_paste_error(text: str, line: int) -> str | None:
     """Explain a syntax error that was caused by pasting from a web page, or return None.
 
     The line before `line` is checked too, because a parser may notice the error one line late.
@@ -102,3 +102,29 @@ def pasting_fault(text: str, line: int) -> str | None:
         if re.match(r"[\w\s.:=-]*\xa0", written):
             return f"{number}: this line has a no-break space. Type an ordinary space in its place."
     return None
+
+
+DEEPEST = 100
+"""The most levels of nested lists and objects in an input. The journal's JSON reader stops at 200 levels."""
+TOO_DEEP = f"is nested more than {DEEPEST} levels deep. Flatten it, or give the deep part as text."
+
+
+def refuse_deep(given: object) -> None:
+    """Raise UsageError if any field of an input is nested past the limit, or contains itself."""
+    for name, value in given.items() if isinstance(given, Mapping) else [("it", given)]:
+        if is_too_deep(value):
+            raise UsageError(f"input: {shorten(str(name), 60)} {TOO_DEEP}")
+
+
+def is_too_deep(value: object) -> bool:
+    level = [value] if isinstance(value, dict | list | tuple) else []
+    for _ in range(DEEPEST):
+        members = (
+            member
+            for container in level
+            for member in (container.values() if isinstance(container, dict) else container)
+        )
+        level = list({id(member): member for member in members if isinstance(member, (dict, list, tuple))}.values())
+        if not level:
+            return False
+    return True

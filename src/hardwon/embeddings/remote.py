@@ -10,7 +10,7 @@ import httpx2
 
 from hardwon.embeddings import EmbedderUnavailable, TextRefused
 from hardwon.settings.models import Address
-from hardwon.util.urls import may_use_proxy, without_login
+from hardwon.util.http import may_use_proxy, without_login
 
 _TIMEOUT = 3.0
 _COOL_DOWN = 10.0

@@ -126,7 +126,7 @@ class Eraser:
         stored = set(await journal.executions())
         for execution in erasure.runs:
             for late in set(await journal.run(execution).derived_runs()) - erasure.runs.keys():
-                await journal.note_heirs(execution)
+                await journal.note_derived_runs(execution)
                 self.left[late] = f"{late} began with a copy meanwhile. Once it has ended, run `hardwon forget {late}`."
             await journal.erase(execution)
             await journal.discard_upload(execution)

@@ -19,7 +19,7 @@ from hardwon.graph.graph import KINDS, Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.run_tree import salvage
 from hardwon.journal.sharing import PAST_RUNS
-from hardwon.learning.lessons import mask
+from hardwon.learning.lesson_text import mask
 
 ERASED = "[erased]"
 

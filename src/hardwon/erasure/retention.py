@@ -45,7 +45,7 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
         # Journals are deleted first. Otherwise a late sync could write a deleted run into the graph again.
         if journals:
             chunk, journals = journals[:EXECUTIONS_AT_ONCE], journals[EXECUTIONS_AT_ONCE:]
-            await asyncio.gather(*map(journal.note_heirs, chunk))
+            await asyncio.gather(*map(journal.note_derived_runs, chunk))
             await asyncio.gather(*map(journal.erase, chunk))
             counts.journals += len(chunk)
             progress = replace(progress, last_journal=chunk[-1])
@@ -107,8 +107,8 @@ async def _sweep_erased(journal: Journal, graph: Graph | None, now: float) -> No
 
 async def _prune_derived_run_notes(journal: Journal) -> None:
     """Delete the notes on a deleted run's derived runs, once they no longer lead to any stored run."""
-    noted, needed = await journal.noted_heirs(), set(await journal.executions())
+    noted, needed = await journal.noted_derived_runs(), set(await journal.executions())
     while more := {run for run, derived in noted.items() if run not in needed and needed.intersection(derived)}:
         needed |= more
     for execution in noted.keys() - needed:
-        await journal.discard_heirs(execution)
+        await journal.discard_derived_runs(execution)

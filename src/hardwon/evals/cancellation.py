@@ -51,7 +51,7 @@ async def stop(client: Client, plan: EvalPlan) -> None:
     for id in under_way(plan, await record.finished()):
         run = await lookup.describe(client.temporal, id)
         if run and run.status == WorkflowExecutionStatus.RUNNING:
-            execution = (await lookup.facts(run)).execution
+            execution = (await lookup.read_memo(run)).execution
             stopped.append(execution)
             await _terminate(client, id)
             await journal.discard_upload(execution)
@@ -76,7 +76,7 @@ async def forget(client: Client, id: str) -> erasing.Forgotten:
         runs = {trial.execution: plan.workflow_id(number) for number, trial in trials.items()}
         for unscored in under_way(plan, trials):
             if run := await lookup.describe(client.temporal, unscored):
-                runs[(await lookup.facts(run)).execution] = unscored
+                runs[(await lookup.read_memo(run)).execution] = unscored
     total = await erasing.forget_runs(client, runs, prefix=f"{id}-")
     async for history in client.temporal.list_workflows(f"WorkflowType = '{evals.WORKFLOW}' AND WorkflowId = '{id}'"):
         total.histories += await lookup.delete(client.temporal, history)

@@ -125,7 +125,7 @@ class EvalReport(EvalSummary):
         return asdict(self)
 
 
-def both_ends(answer: str, width: int) -> str:
+def shorten_middle(answer: str, width: int) -> str:
     """Shorten an answer by cutting out its middle, because the conclusion is usually at the end."""
     return answer if len(answer) <= width else f"{answer[: width // 2 - 2]} … {answer[1 - width // 2 :]}"
 
@@ -175,7 +175,7 @@ async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseR
         run = journal.run(trial.execution)
         start = start or await run.get(RUN_START, RunStart, fresh=True)
         end = await run.get(RUN_END, RunEnd, fresh=True)
-        answer = both_ends(await run.text(end.answer), SHOWN) if end and end.answer else None
+        answer = shorten_middle(await run.text(end.answer), SHOWN) if end and end.answer else None
         results.append(Scored(trial.execution, trial.passed, answer, trial.error))
     if start is None:
         return CaseResult(str(number), None, None, results)

@@ -16,7 +16,7 @@ from temporalio.worker import Worker
 
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
-from hardwon.client.answers import telling_of_approvals
+from hardwon.client.answers import approval_reporter
 from hardwon.client.client import Client
 from hardwon.client.handle import FINAL_STATUSES
 from hardwon.core import evals, queues
@@ -32,7 +32,7 @@ from hardwon.evals.trials import Trials
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.locks import RunLocks
 from hardwon.runner import takeover
-from hardwon.runner.foreground import Attend
+from hardwon.runner.foreground import ApprovalHandler
 from hardwon.temporal import lookup
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker import housekeeping
@@ -64,7 +64,7 @@ class Evaluation:
         again: str,
         watch: Watch | None = None,
         tools: Iterable[AnyTool | Lifespan] = (),
-        attend: Attend | None = None,
+        attend: ApprovalHandler | None = None,
     ) -> None:
         self.serving: str | None = None
         self._services = services
@@ -84,7 +84,7 @@ class Evaluation:
                 Client(services, await services.connect_temporal()) as client,
                 open_runtime(services, client.temporal, toolbox) as runtime,
             ):
-                runtime.journal.listeners.append(telling_of_approvals(services.report))
+                runtime.journal.listeners.append(approval_reporter(services.report))
                 with ExitStack() as held:
                     plan = await self._resume_or_begin(client, chosen, held, fresh)
                     await self._serve(client, runtime, chosen, plan)

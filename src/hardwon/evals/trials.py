@@ -26,7 +26,7 @@ from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.run_tree import RunTree, read_tree
 from hardwon.journal.stores.base import StoreUnavailable
-from hardwon.runner.foreground import Attend
+from hardwon.runner.foreground import ApprovalHandler
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import initial_memo, launch, new_execution_id
 from hardwon.worker import housekeeping
@@ -46,7 +46,7 @@ class Trials:
         design: Design,
         plan: EvalPlan,
         finished: Callable[[int, Trial], None],
-        attend: Attend | None,
+        attend: ApprovalHandler | None,
     ) -> None:
         self.pause_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._client = client
@@ -133,7 +133,7 @@ class Trials:
     async def _find(self, id: str) -> RunHandle | None:
         if (run := await lookup.describe(self._client.temporal, id)) is None:
             return None
-        execution = (await lookup.facts(run)).execution
+        execution = (await lookup.read_memo(run)).execution
         return RunHandle(execution, id, run.task_queue, self._client.temporal, self._client.journal, run.run_id)
 
     async def _start(self, given: AnyInput, id: str) -> RunHandle:

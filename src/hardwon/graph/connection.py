@@ -11,7 +11,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hardwon.errors import HardwonError, UsageError
-from hardwon.util.urls import without_login
+from hardwon.util.http import without_login
 
 if TYPE_CHECKING:
     from neo4j import AsyncDriver

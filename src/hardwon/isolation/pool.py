@@ -211,7 +211,7 @@ def owners_turn() -> Iterator[None]:
         yield
 
 
-async def off_loop(work: Callable[[], T], owner: str | None = None) -> T:
+async def run_in_thread(work: Callable[[], T], owner: str | None = None) -> T:
     """Run `work`, which may use `call`, in a thread.
 
     Cancelling this coroutine stops the helper that it is using. `owner` is a run's id. Work with the same owner uses

@@ -163,16 +163,16 @@ class Journal:
     async def remove_tombstone(self, execution: str) -> None:
         await self.store.delete(self._key("erased", execution))
 
-    async def note_heirs(self, execution: str) -> None:
+    async def note_derived_runs(self, execution: str) -> None:
         """Record which runs hold copies of a run, so that `forget` can find them after that run is deleted."""
         for derived in await self.run(execution).derived_runs():
             await self._create(f"{self._key('heirs', execution)}/{derived}", b"")
 
-    async def noted_heirs(self) -> dict[str, list[str]]:
+    async def noted_derived_runs(self) -> dict[str, list[str]]:
         """Return, for each deleted run, the runs that were recorded as holding copies of it."""
         return {run: await self._listed(f"heirs/{run}") for run in await self._listed("heirs")}
 
-    async def discard_heirs(self, execution: str) -> None:
+    async def discard_derived_runs(self, execution: str) -> None:
         await self.store.delete_under(self._key("heirs", execution))
 
     def _key(self, area: str, execution: str) -> str:

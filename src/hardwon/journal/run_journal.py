@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from hardwon import limits
-from hardwon.core import ids, nesting
+from hardwon.core import ids, validation
 from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import Entry, Record, RunStart, Text
 from hardwon.errors import HardwonError, UsageError
@@ -25,7 +25,7 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 _BLOB = "blob."
-_TOO_DEEP = f"A value is nested too deep to be stored. Keep it within {nesting.DEEPEST} levels, or give it as text."
+_TOO_DEEP = f"A value is nested too deep to be stored. Keep it within {validation.DEEPEST} levels, or give it as text."
 
 
 class RunErased(HardwonError):
@@ -174,7 +174,7 @@ class RunJournal:
             reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else type(error).__name__
             raise UsageError(
                 f"The entry {position!r} of {self.execution} was not written, as it could not be read back "
-                f"({reason}). Keep lists and objects within {nesting.DEEPEST} levels."
+                f"({reason}). Keep lists and objects within {validation.DEEPEST} levels."
             ) from None
 
     async def _create(self, name: str, data: bytes) -> bool:

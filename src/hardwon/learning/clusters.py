@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hardwon.core import ids
 from hardwon.core.records import Failure
-from hardwon.learning.lessons import mask
+from hardwon.learning.lesson_text import mask
 from hardwon.util.statistics import wilson
 
 _VARIABLE = re.compile(

@@ -10,11 +10,11 @@ from hardwon.agent.conversation import Conversation
 from hardwon.core.failures import FailureKind
 from hardwon.core.records import CallRequest, Failure, Lesson
 from hardwon.learning.argument_changes import PLACEHOLDER
-from hardwon.learning.lessons import mask_call
+from hardwon.learning.lesson_text import mask_call
 from hardwon.util.text import leaves
 
 
-def copied(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
+def find_copied_values(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
     """Return a failure if any call copies a lesson's value or placeholder, and otherwise None.
 
     The caller drops such a reply and asks the model again without lessons. If the model did not copy the call, it makes

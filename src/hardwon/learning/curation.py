@@ -13,7 +13,7 @@ from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning.clusters import Evidence
 from hardwon.learning.index import TASK, Index
-from hardwon.learning.lessons import LONGEST, mask
+from hardwon.learning.lesson_text import LONGEST, mask
 from hardwon.util.text import iso
 
 
@@ -79,7 +79,7 @@ async def add(index: Index, text: str, request: str, scope: str, tool: str | Non
         "embeddingModel": "",
     }
     await index.graph.run("add_lesson", fields=fields)
-    if embedding := await index.placing(scope, request):
+    if embedding := await index.embed_request(scope, request):
         await index.graph.run("embed", rows=[{"id": fields["id"], **embedding}])
     return str(fields["id"])
 

@@ -17,7 +17,7 @@ from hardwon.core.records import Failure, RunStart, Text, ToolCall, Verdict
 from hardwon.journal.counting import is_own_turn
 from hardwon.journal.run_tree import StepTree
 from hardwon.learning import clusters
-from hardwon.learning.lessons import mask_call
+from hardwon.learning.lesson_text import mask_call
 from hardwon.util.text import leaves
 
 _CALLS_TO_A_CURE = 10

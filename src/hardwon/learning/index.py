@@ -10,7 +10,7 @@ from hardwon.core import ids
 from hardwon.embeddings import Embedder, EmbedderUnavailable, TextRefused
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
-from hardwon.learning.lessons import mask
+from hardwon.learning.lesson_text import mask
 from hardwon.learning.redaction import Redactor
 from hardwon.learning.word_similarity import index_terms
 
@@ -50,7 +50,7 @@ class Index:
         """Return the id of a vector space. Only vectors of the same scope and model can be compared."""
         return ids.digest(self.graph.project, scope, self.embedder and self.embedder.name)[:16]
 
-    async def placing(self, scope: str, request: str) -> Row | None:
+    async def embed_request(self, scope: str, request: str) -> Row | None:
         """Return a request's `model`, `space` and `vector` for the graph, or None if it cannot be embedded."""
         embeddings = await self._embed_all([(scope, request)])
         return next((embedding for embedding in embeddings if embedding["vector"]), None)

@@ -10,7 +10,7 @@ from hardwon.learning.clusters import Evidence
 Candidate = tuple[float, Row]
 """How similar a stored request is to the current one, and the failure or success that is stored with it."""
 
-MOST = 3
+MOST_LESSONS = 3
 """The most lessons that one search gives."""
 
 _RUNNER_UP_MARGIN = 0.15
@@ -35,7 +35,7 @@ def choose_lessons(candidates: list[Candidate], threshold: float) -> dict[str, f
     ranked = sorted(best_by_cluster.values(), key=_rank, reverse=True)
     if cure_score := max((score for score, row in ranked if row["cured"]), default=None):
         ranked = [(score, row) for score, row in ranked if _is_useful_beside_cure(score, row, cure_score)]
-    return {row["id"]: score for score, row in ranked[:MOST]}
+    return {row["id"]: score for score, row in ranked[:MOST_LESSONS]}
 
 
 def choose_approach(candidates: list[Candidate], threshold: float) -> Approach | None:

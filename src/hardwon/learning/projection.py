@@ -8,7 +8,7 @@ from hardwon.graph.connection import Row
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.learning.extract import Occurrence, approach, failures_in, relevant_failures, verdicts
 from hardwon.learning.index import TASK, Index
-from hardwon.learning.lessons import lesson, tool_of
+from hardwon.learning.lesson_text import lesson, tool_of
 from hardwon.learning.redaction import Incident
 from hardwon.util.text import iso
 
@@ -89,7 +89,7 @@ async def _learn_from_request(
             ],
             successes=successes,
             verdicts=verdict_rows,
-            placing=await index.placing(start.scope, start.request.head) if found or successes else None,
+            placing=await index.embed_request(start.scope, start.request.head) if found or successes else None,
         )
 
 

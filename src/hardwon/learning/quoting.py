@@ -6,7 +6,7 @@ import re
 
 from hardwon.core.records import Failure, Lesson
 from hardwon.graph.connection import Row
-from hardwon.learning.lessons import arguments_of, mask, tool_of
+from hardwon.learning.lesson_text import arguments_of, mask, tool_of
 from hardwon.learning.redaction import Incident, Redacted, Redactor, blank_error
 
 _NUMBER = re.compile(r"\d(?:[.,/-]?\d)+")

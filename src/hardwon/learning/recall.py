@@ -17,14 +17,14 @@ from hardwon.graph.graph import KINDS
 from hardwon.learning import word_similarity
 from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lesson_selection import (
-    MOST,
+    MOST_LESSONS,
     Candidate,
     choose_approach,
     choose_lessons,
     evidence_of,
     shown_score,
 )
-from hardwon.learning.lessons import mask
+from hardwon.learning.lesson_text import mask
 from hardwon.learning.quoting import quote
 
 SCANNED = 500
@@ -71,7 +71,7 @@ class Memory:
         if not (stored_counts["failures"] or stored_counts["successes"]):
             return Recalled()
         (understood,) = await self._understood([request])
-        embedding = await self.index.placing(scope, request) if understood else None
+        embedding = await self.index.embed_request(scope, request) if understood else None
 
         async def candidates(kind: str) -> list[Candidate]:
             if not stored_counts[KINDS[kind]]:
@@ -180,6 +180,6 @@ async def describe_past_runs(memory: Memory | None, query: str, scope: str, name
     )
     runs = [
         {"status": row["status"], "request": mask(row["request"], 300), "outcome": mask(row["outcome"] or "", 600)}
-        for row in (rows[n] for score, _, n in scored[:MOST] if score >= word_similarity.THRESHOLD)
+        for row in (rows[n] for score, _, n in scored[:MOST_LESSONS] if score >= word_similarity.THRESHOLD)
     ]
     return prompts.render("past_runs", runs=runs, lessons=lessons)

@@ -23,7 +23,7 @@ from hardwon.core.failures import FailureKind
 from hardwon.core.records import Failure, ToolSpec
 from hardwon.learning import message_templates
 from hardwon.learning.argument_changes import changes
-from hardwon.learning.lessons import LONGEST, mask
+from hardwon.learning.lesson_text import LONGEST, mask
 from hardwon.learning.schema_rules import VALIDATOR_PHRASES, broken_rules
 from hardwon.tools.definition import AnyTool
 from hardwon.util.text import leaves, shorten

@@ -11,7 +11,7 @@ from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import RunJournal
 from hardwon.learning.index import embedding_text
-from hardwon.learning.lessons import LONGEST, mask
+from hardwon.learning.lesson_text import LONGEST, mask
 
 AskModel = Callable[[str], Awaitable[WrittenLesson]]
 """Sends a prompt to the model and returns its answer. The answer's text is empty if the model failed or refused."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from hardwon.core.chain import Step
 from hardwon.core.records import Failure, Lesson, RunStart, StepBegin, Text
 from hardwon.learning.extract import fault_of
-from hardwon.learning.lesson_selection import MOST
+from hardwon.learning.lesson_selection import MOST_LESSONS
 from hardwon.learning.recall import Memory, Recalled
 
 
@@ -26,7 +26,7 @@ async def recall_for_step(
         return found
     clusters = {lesson.cluster for lesson in found.lessons}
     kept = {lesson.id: lesson.score for lesson in previous.lessons if lesson.cluster not in clusters}
-    return replace(found, lessons=[*found.lessons, *await memory.lessons(kept, named)][: 2 * MOST])
+    return replace(found, lessons=[*found.lessons, *await memory.lessons(kept, named)][: 2 * MOST_LESSONS])
 
 
 def fork_reuses_lessons(original: StepBegin, step: Step, scope: str, topic: str | None) -> bool:

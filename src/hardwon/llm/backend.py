@@ -31,9 +31,9 @@ from hardwon.llm.providers import build_model
 from hardwon.schemas import json_schema
 from hardwon.settings.models import Address
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS
+from hardwon.util.http import without_login
 from hardwon.util.secrets import Scrubber
 from hardwon.util.text import well_formed
-from hardwon.util.urls import without_login
 
 _FINISH_REASONS = {
     "length": ("max_tokens", "model_length", "max_output_tokens", "model_context_window_exceeded"),

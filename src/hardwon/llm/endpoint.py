@@ -17,9 +17,9 @@ from hardwon.llm.breaker import Breaker
 from hardwon.llm.errors import Garbled, ModelError, Overflow, Refused, Transient
 from hardwon.llm.parameters import Request
 from hardwon.settings.models import Address
+from hardwon.util.http import without_login
 from hardwon.util.secrets import Scrubber
 from hardwon.util.text import shorten
-from hardwon.util.urls import without_login
 
 if TYPE_CHECKING:
     from hardwon.llm.backend import Backend

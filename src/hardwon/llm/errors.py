@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from hardwon.core.failures import FailureKind
 from hardwon.core.messages import FilePart
-from hardwon.util.headers import retry_after
+from hardwon.util.http import retry_after
 from hardwon.util.text import shorten
 
 Kind = Literal["overflow", "quota", "schema"]

@@ -11,7 +11,7 @@ import httpx2
 from hardwon.llm.chat_reply import Completion, ErrorReply, read_completion
 from hardwon.llm.draft import Draft
 from hardwon.settings.models import Address
-from hardwon.util.urls import may_use_proxy, without_login
+from hardwon.util.http import may_use_proxy, without_login
 
 CONNECT_TIMEOUT = 10.0
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)

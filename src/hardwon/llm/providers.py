@@ -17,7 +17,7 @@ from pydantic_ai.providers import Provider, infer_provider_class
 from hardwon.llm.http import CONNECT_TIMEOUT, HttpClient
 from hardwon.settings.models import Address
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS
-from hardwon.util.urls import may_use_proxy, without_login
+from hardwon.util.http import may_use_proxy, without_login
 
 _STAND_IN = "none"
 _LONGEST_READ = 3600

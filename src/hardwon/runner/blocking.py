@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
-from hardwon.client.answers import telling_of_approvals
+from hardwon.client.answers import approval_reporter
 from hardwon.client.inputs import RunOptions
 from hardwon.core.result import ChainFailed, Result
 from hardwon.runner.foreground import Foreground
@@ -38,7 +38,7 @@ def run(
     services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
 
     declared = [each if isinstance(each, AnyTool | Lifespan) else tool(each) for each in tools]
-    foreground = Foreground(services, [*declared, *filter(None, [lifespan])], telling_of_approvals(services.report))
+    foreground = Foreground(services, [*declared, *filter(None, [lifespan])], approval_reporter(services.report))
     if (result := wait_in_thread(foreground.run(request, id, **options))).status != "completed":
         raise ChainFailed(result)
     return result

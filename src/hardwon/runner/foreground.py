@@ -40,7 +40,7 @@ from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 
-Attend = Callable[[RunHandle], Coroutine[Any, Any, None]]
+ApprovalHandler = Callable[[RunHandle], Coroutine[Any, Any, None]]
 
 _CANCEL_WAIT = 15
 """Seconds for which `cancel` waits for a worker to end the run."""
@@ -57,7 +57,7 @@ class Foreground:
         services: Services,
         tools: Iterable[AnyTool | Lifespan] = (),
         listener: Listener | None = None,
-        attend: Attend | None = None,
+        attend: ApprovalHandler | None = None,
     ) -> None:
         """`attend` is a coroutine function that runs beside each served run and answers its approval requests."""
         self._attend = attend
@@ -187,7 +187,7 @@ class Foreground:
         given = await self._prepare(RetryInput(retry=failed.id, model=model))
         # The retry keeps the workflow id, so `--id` and `show` find it, unless another run has taken that id.
         newest = await lookup.describe(client.temporal, failed.workflow_id)
-        memo = await lookup.facts(newest) if newest else None
+        memo = await lookup.read_memo(newest) if newest else None
         keeps_id = memo is None or failed.id in (memo.execution, memo.retry)
         return await self._start(client, given, failed.workflow_id if keeps_id else None)
 
@@ -219,7 +219,7 @@ class Foreground:
         """Serve a paused run, after checking that the settings still match those that it began with."""
         closing = run.raw_description.workflow_extended_info.cancel_requested
         start = await client.journal.run(handle.id).get(RUN_START, RunStart)
-        if start is None and (await lookup.facts(run)).store:
+        if start is None and (await lookup.read_memo(run)).store:
             raise UsageError(
                 f"{handle.id} is not in the journal at {self._settings.store}. Set HARDWON_STORE as it was."
             )

@@ -61,7 +61,7 @@ def _defects(schema: str) -> tuple[str, ...]:
     return tuple(pool.call(f"{_CHECKS}:defects", json.loads(schema)))
 
 
-def misfits(schema: Schema, value: Any) -> list[str]:
+def validation_errors(schema: Schema, value: Any) -> list[str]:
     """Return a message for each way in which a value fails to match a schema.
 
     This blocks while a helper process does the work. A value that takes too long to check counts as not matching.

@@ -16,7 +16,7 @@ from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from platformdirs import user_data_path
 
-from hardwon.core.validation import Location, pasting_fault, validate
+from hardwon.core.validation import Location, explain_paste_error, validate
 from hardwon.errors import UsageError
 from hardwon.settings.providers import default_model
 from hardwon.settings.schema import ProjectFile
@@ -151,7 +151,7 @@ def _read_toml(path: Path) -> ProjectFile:
         found = re.search(r" \(at line (\d+).*", str(error))
         line, problem = (found[1], str(error)[: found.start()]) if found else (len(text.splitlines()), error)
         usual = f'{line}: {problem}. Each key is given once, as key = "text in straight quotes".'
-        raise UsageError(f"{shown}:{pasting_fault(text, int(line)) or usual}") from None
+        raise UsageError(f"{shown}:{explain_paste_error(text, int(line)) or usual}") from None
     return validate(ProjectFile, data, lambda location: f"{shown}:{_line(text, location)}")
 
 

@@ -16,7 +16,7 @@ from hardwon.settings.loading import Settings
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS, maker
 from hardwon.settings.schema import ModelEntry, web_address
 from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
-from hardwon.util.urls import without_login
+from hardwon.util.http import without_login
 
 LOCAL = "local"
 _LOCAL_DEFAULTS = {

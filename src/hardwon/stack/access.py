@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from hardwon.stack.files import write_private
-from hardwon.stack.process import Record, ask, clean_environment
+from hardwon.stack.process import Record, clean_environment, run_command
 
 GUARD = (sys.executable, "-P", "-m", "hardwon.stack.guard")
 GUARD_ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[2])}  # the guard imports this copy of hardwon
@@ -24,7 +24,7 @@ with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connectio
 def guard_problem() -> str | None:
     """Try the guard on a small server. Return why it does not work on this system, or None if it does."""
     trial = [*GUARD, sys.executable, "-I", "-S", "-c", _TRIAL_SERVER]
-    works, output = ask(trial, clean_environment(**GUARD_ENVIRONMENT))
+    works, output = run_command(trial, clean_environment(**GUARD_ENVIRONMENT))
     return None if works else output.rpartition("\n")[2] or "the guard was killed"
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from hardwon.stack import programs
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.files import remove_tree
-from hardwon.stack.process import ask, clean_environment
+from hardwon.stack.process import clean_environment, run_command
 
 VERSION = "5.26.30"
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
@@ -53,7 +53,7 @@ def _copy_system_certificates(java: Path, store: Path) -> bool:
     if bundle is None:
         return False
     source = Path(__file__).with_name("TrustStore.java")
-    return ask([str(java / "bin/java"), str(source), bundle, str(store)], clean_environment())[0]
+    return run_command([str(java / "bin/java"), str(source), bundle, str(store)], clean_environment())[0]
 
 
 def _count_downloads() -> Callable[[str], str | None]:

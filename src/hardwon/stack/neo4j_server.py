@@ -10,7 +10,7 @@ from hardwon.stack import neo4j_jars, programs
 from hardwon.stack.cache import Cache
 from hardwon.stack.files import write_private
 from hardwon.stack.ports import LOOPBACK
-from hardwon.stack.process import Record, ask, clean_environment
+from hardwon.stack.process import Record, clean_environment, run_command
 from hardwon.stack.server import Server
 
 USERNAME = "neo4j"
@@ -107,7 +107,7 @@ class Neo4jServer(Server):
         write_private(arguments, f"org.neo4j.cli.AdminTool dbms set-initial-password {self.password()}")
         env = clean_environment(NEO4J_HOME=str(self.folder), NEO4J_CONF=str(self.folder / "conf"))
         try:
-            done, output = ask([self._java, *_JVM, f"@{arguments.name}"], env, self.folder)
+            done, output = run_command([self._java, *_JVM, f"@{arguments.name}"], env, self.folder)
         finally:
             arguments.unlink()
         if not done:

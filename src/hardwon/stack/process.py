@@ -192,7 +192,7 @@ def clean_environment(**extra: str) -> dict[str, str]:
     return {**inherited, "LC_ALL": "en_US.UTF-8" if psutil.MACOS else "C.UTF-8", **extra}
 
 
-def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> tuple[bool, str]:
+def run_command(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> tuple[bool, str]:
     """Run a short command. Return whether it succeeded, and everything that it printed."""
     try:
         done = subprocess.run(

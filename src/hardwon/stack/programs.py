@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from hardwon.stack.cache import Cache, Install
-from hardwon.stack.process import ask, clean_environment
+from hardwon.stack.process import clean_environment, run_command
 
 
 def temporal(cache: Cache) -> Path:
@@ -20,7 +20,7 @@ def temporal(cache: Cache) -> Path:
 
 def java_home(cache: Cache) -> Path:
     if found := _on_path("java"):
-        _, settings = ask([str(found), "-XshowSettings:properties", "-version"], clean_environment())
+        _, settings = run_command([str(found), "-XshowSettings:properties", "-version"], clean_environment())
         home = re.search(r"java\.home = (.+)", settings)
         if home and re.search(r"java\.specification\.version = (17|21)\b", settings):
             return Path(home[1])
@@ -52,7 +52,7 @@ def _on_path(name: str) -> Path | None:
 
 
 def _version(program: Path, flag: str, pattern: str, **env: str) -> tuple[int, ...]:
-    works, output = ask([str(program), flag], clean_environment(**env))
+    works, output = run_command([str(program), flag], clean_environment(**env))
     match = re.search(pattern, output)
     return tuple(map(int, match.groups())) if works and match else ()
 

@@ -7,7 +7,7 @@ import time
 
 from hardwon.stack import programs
 from hardwon.stack.ports import LOOPBACK
-from hardwon.stack.process import Record, ask, clean_environment
+from hardwon.stack.process import Record, clean_environment, run_command
 from hardwon.stack.server import Server
 
 NAMESPACE = "default"
@@ -55,7 +55,7 @@ class TemporalServer(Server):
     def prepare(self, ports: list[int]) -> tuple[list[str], dict[str, str]]:
         env = clean_environment(TEMPORAL_VERSION_CHECK_DISABLED="1")
         command = [self._cli, "server", "start-dev", *_NO_PROFILES]
-        if _NO_NEWS in ask([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
+        if _NO_NEWS in run_command([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
             command.append(_NO_NEWS)
         command += ["--ip", LOOPBACK, "--port", str(ports[0]), "--ui-port", str(ports[1])]
         # The database's path is relative, because Temporal puts it in a URL without escaping it.
@@ -79,4 +79,4 @@ class TemporalServer(Server):
     def _call(self, record: Record, *arguments: str) -> tuple[bool, str]:
         target = ("--address", f"{LOOPBACK}:{record.ports[0]}", "--namespace", NAMESPACE)
         command = [self._cli, *arguments, *target, "--command-timeout", "5s", *_NO_PROFILES]
-        return ask(command, clean_environment(), self.folder)
+        return run_command(command, clean_environment(), self.folder)

@@ -18,11 +18,10 @@ from hardwon import limits
 from hardwon.core import ids, queues
 from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
 from hardwon.core.memo import Memo, MemoFields
-from hardwon.core.nesting import refuse_deep
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
 from hardwon.core.position import Position
 from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin
-from hardwon.core.validation import validate
+from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.util.text import map_strings
@@ -91,7 +90,7 @@ async def launch(
     return started.result_run_id
 
 
-async def outlived(temporal: Client, journal: Journal, id: str) -> RunStart | None:
+async def find_expired_run(temporal: Client, journal: Journal, id: str) -> RunStart | None:
     """Return the start of the run that had a workflow id, if Temporal has dropped that run and the journal has not.
 
     Temporal would accept the id again, and so run the same request twice.
@@ -123,7 +122,7 @@ async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str
     temporal, id = activity.client(), begin.workflow_id or step_id
     refuse_deep(given)
     checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
-    if first := await outlived(temporal, run.journal, id):
+    if first := await find_expired_run(temporal, run.journal, id):
         found = Memo(execution=first.execution, project=first.project, scope=first.scope)
     else:
         memo = initial_memo(checked, None) | {"step": step_id}

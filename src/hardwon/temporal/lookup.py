@@ -39,7 +39,7 @@ async def delete(client: Client, workflow: WorkflowExecution) -> bool:
     return True
 
 
-async def facts(workflow: WorkflowExecution) -> Memo:
+async def read_memo(workflow: WorkflowExecution) -> Memo:
     """Read a workflow run's memo. `execution` is always set, even before a worker has seen the run."""
     try:
         memo = Memo.read(await workflow.memo_value(MEMO, None))
@@ -50,12 +50,12 @@ async def facts(workflow: WorkflowExecution) -> Memo:
     return replace(memo, execution=ids.execution_id(workflow.start_time.timestamp(), workflow.run_id))
 
 
-async def may_be(workflow: WorkflowExecution, execution: str) -> bool:
+async def may_belong_to(workflow: WorkflowExecution, execution: str) -> bool:
     """Return whether a run with an execution's workflow id belongs to that execution.
 
     A run whose memo cannot be decoded is assumed to belong to it.
     """
-    memo = await facts(workflow)
+    memo = await read_memo(workflow)
     return memo.execution == execution or memo.sealed
 
 
@@ -67,14 +67,14 @@ async def runs_of(client: Client, workflow_id: str, execution: str) -> list[Work
     # Temporal's list of workflows lags behind, so the newest run is also looked up directly.
     newest = await describe(client, workflow_id)
     runs = {run.run_id: run for run in [*listed, *filter(None, [newest])]}
-    ours = [run for run in runs.values() if await may_be(run, execution)]
+    ours = [run for run in runs.values() if await may_belong_to(run, execution)]
     return sorted(ours, key=lambda run: run.start_time, reverse=True)
 
 
 async def newest_run(client: Client, workflow_id: str, execution: str) -> WorkflowExecutionDescription | None:
     """Describe an execution's newest Temporal run. A later execution, such as a retry, may share its workflow id."""
     newest = await describe(client, workflow_id)
-    if newest is None or await may_be(newest, execution):
+    if newest is None or await may_belong_to(newest, execution):
         return newest
     older = await runs_of(client, workflow_id, execution)
     return await describe(client, workflow_id, older[0].run_id) if older else None

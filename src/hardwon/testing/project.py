@@ -21,7 +21,7 @@ from hardwon.evals.report import EvalReport
 from hardwon.evals.runner import Evaluation
 from hardwon.journal.approvals import Approval
 from hardwon.runner.blocking import wait_in_thread
-from hardwon.runner.foreground import Attend, Foreground
+from hardwon.runner.foreground import ApprovalHandler, Foreground
 from hardwon.settings import models
 from hardwon.settings.loading import Settings, load_settings
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS
@@ -111,7 +111,7 @@ def _scripted(settings: Settings, alias: str, url: str) -> ModelEntry:
 
 
 @contextmanager
-def _answering(approve: Approve) -> Iterator[Attend]:
+def _answering(approve: Approve) -> Iterator[ApprovalHandler]:
     faults: list[BaseException] = []
 
     async def attend(handle: RunHandle) -> None:

@@ -53,7 +53,7 @@ class NotAllowed(ToolError):
 
 
 @dataclass(frozen=True)
-class Described:
+class ResultWithText:
     """A tool result that has both a value and texts for the model to read."""
 
     texts: Sequence[str]

@@ -24,9 +24,9 @@ from hardwon.core.records import ToolSpec
 from hardwon.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
 from hardwon.schemas import json_schema
 from hardwon.settings.loading import Settings
-from hardwon.tools.definition import AnyTool, BadArguments, Described, NotAllowed
+from hardwon.tools.definition import AnyTool, BadArguments, NotAllowed, ResultWithText
+from hardwon.util.http import may_use_proxy, without_login
 from hardwon.util.text import map_strings, shorten, well_formed
-from hardwon.util.urls import may_use_proxy, without_login
 
 _START_TIMEOUT = 60
 _PING_TIMEOUT = 5
@@ -220,18 +220,22 @@ class McpTool(AnyTool):
         given, schema = dict(arguments), self.spec.parameters
         if next(json_schema.defects(schema), None) is not None:
             return given
-        if json_schema.misfits(schema, given):
+        if json_schema.validation_errors(schema, given):
             given = coerced(given, schema)
-            if problems := json_schema.misfits(schema, given):
+            if problems := json_schema.validation_errors(schema, given):
                 raise BadArguments(shorten("; ".join(problems), 1000) + ".")
         for name, parameter in schema["properties"].items():
             # Skip a null default, which means no value, and a default that the server's own schema rejects.
             default = parameter.get("default") if isinstance(parameter, dict) else None
-            if name not in given and default is not None and not json_schema.misfits(schema, given | {name: default}):
+            if (
+                name not in given
+                and default is not None
+                and not json_schema.validation_errors(schema, given | {name: default})
+            ):
                 given[name] = default
         return given
 
-    async def _call(self, /, **arguments: Any) -> Described | str:
+    async def _call(self, /, **arguments: Any) -> ResultWithText | str:
         result = await self._server.call(self._own_name, arguments)
         texts = [_text(block) for block in result.content]
         text = "\n".join(texts)
@@ -240,7 +244,9 @@ class McpTool(AnyTool):
         if (value := result.structured_content) is None:
             return text
         # The official SDK's server wraps a value that is not an object in {"result": …}.
-        return Described(texts, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value)
+        return ResultWithText(
+            texts, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value
+        )
 
 
 async def discover(servers: Collection[Server], taken: Collection[str]) -> dict[str, AnyTool]:

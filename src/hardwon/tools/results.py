@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from hardwon import limits
-from hardwon.tools.definition import Described
+from hardwon.tools.definition import ResultWithText
 
 _DEEPEST = 200
 _LITERALS = {None: "null", True: "true", False: "false"}
@@ -59,7 +59,7 @@ def write(result: Any, abandoned: threading.Event) -> Written:
     """Serialize a tool's result. Raises UnusableResult, or whatever a generator's body raises."""
     if isinstance(result, Generator):
         return _write_generator(result, abandoned)
-    if isinstance(result, Described):
+    if isinstance(result, ResultWithText):
         return _write_described(result, abandoned)
     if isinstance(result, str) and result:
         return Written(_within_limit(result), None)
@@ -87,7 +87,7 @@ def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.
         generator.close()
 
 
-def _write_described(result: Described, abandoned: threading.Event) -> Written:
+def _write_described(result: ResultWithText, abandoned: threading.Event) -> Written:
     """Serialize a result for a model as its texts, followed by its value unless the texts already hold the value."""
     value, texts = result.value, list(result.texts)
     written, parsed = write(value, abandoned), [_parsed(text) for text in texts]

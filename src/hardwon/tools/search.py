@@ -14,8 +14,7 @@ from urllib.parse import quote
 import httpx2
 
 from hardwon.errors import ToolError, TransientToolError
-from hardwon.util.headers import retry_after
-from hardwon.util.urls import may_use_proxy
+from hardwon.util.http import may_use_proxy, retry_after
 
 WIKIPEDIA_API = "https://en.wikipedia.org/w/api.php"
 MAX_RESULTS = 5

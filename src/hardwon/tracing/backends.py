@@ -21,9 +21,9 @@ from hardwon.errors import HardwonError
 from hardwon.settings import telemetry
 from hardwon.tracing import otel
 from hardwon.tracing.span import trace_id
+from hardwon.util.http import may_use_proxy, without_login
 from hardwon.util.text import shorten
 from hardwon.util.threads import in_thread
-from hardwon.util.urls import may_use_proxy, without_login
 
 _SENDS_AT_ONCE = 4
 _PAUSE_AFTER_FAILURE = 1.0

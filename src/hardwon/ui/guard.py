@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hardwon.core import ids
 from hardwon.errors import UsageError
 from hardwon.stack import sockets
-from hardwon.util.urls import is_loopback
+from hardwon.util.http import is_loopback
 
 TOKEN_VARIABLE = "HARDWON_UI_TOKEN"
 

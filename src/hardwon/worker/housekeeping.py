@@ -109,7 +109,7 @@ async def reconcile_runs(client: Client, runtime: Runtime) -> None:
     """Reconcile every run that is open in the journal and no longer running in Temporal."""
     if not (open_runs := await runtime.journal.open_executions()):
         return
-    running = {(await lookup.facts(run)).execution async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
+    running = {(await lookup.read_memo(run)).execution async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
     for execution in set(open_runs) - running:
         try:
             await reconcile_run(client, runtime, execution)

@@ -26,8 +26,8 @@ from hardwon.learning.recall import Memory
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.stack.local import LocalStack
+from hardwon.util.http import without_login
 from hardwon.util.text import shorten
-from hardwon.util.urls import without_login
 
 Report = Callable[[str], None]
 

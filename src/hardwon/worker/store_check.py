@@ -37,7 +37,7 @@ async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
     if schedule_queue.startswith(queues.housekeeping_prefix(store)):
         return
     async for run in client.list_workflows(lookup.RUNNING_CHAINS):
-        memo = await lookup.facts(run)
+        memo = await lookup.read_memo(run)
         if run.task_queue == queue and memo.store not in (None, store):
             reason = f"{memo.execution} is under way in another store. Let it end, or terminate it in Temporal."
             break

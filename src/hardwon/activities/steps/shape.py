@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.core.chain import Protocol
+from hardwon.core.messages import ChatMessage
 from hardwon.core.payloads import WorkPlan
 from hardwon.core.position import Position
-from hardwon.core.records import Approach, Lesson, Message, Prior, StepBegin, Text
+from hardwon.core.records import Approach, Lesson, Prior, StepBegin, Text
 from hardwon.journal.finalize import StepOutcome
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import StepTree
@@ -28,7 +29,7 @@ class StepInput:
     inputs: Text | None = None
     workflow_id: str | None = None
     items: int = 0
-    opening: dict[Protocol, list[Message]] = field(default_factory=dict)
+    opening: dict[Protocol, list[ChatMessage]] = field(default_factory=dict)
     lessons: list[Lesson] = field(default_factory=list)
     approach: Approach | None = None
     advice: str = ""

@@ -194,7 +194,9 @@ async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAppr
             )
             return await call.record_unknown(await call.identity(None), spec, failure, advice)
         return await call.record_failure(failure, "Try another way.")
-    if faults := await pool.off_loop(lambda: json_schema.misfits(spec.parameters, call.request.arguments)):
+    if faults := await pool.run_in_thread(
+        lambda: json_schema.validation_errors(spec.parameters, call.request.arguments)
+    ):
         raise BadArguments("; ".join(faults) + ".")
     if frame.chain_depth >= limits.DEPTH:
         failure = Failure(type=FailureKind.TOO_DEEP, message=f"Chains nest at most {limits.DEPTH} deep.")
@@ -229,7 +231,7 @@ async def _validate(run: RunJournal, tool: AnyTool, arguments: dict[str, Any]) -
     """Validate a call's arguments off the event loop, since validators are the user's code. Raises BadArguments."""
     try:
         async with asyncio.timeout(max(tool.spec.timeout, _VALIDATION_TIMEOUT)):
-            return await pool.off_loop(lambda: tool.check(arguments), run.execution)
+            return await pool.run_in_thread(lambda: tool.check(arguments), run.execution)
     except BadArguments:
         raise
     except TimeoutError:

@@ -13,7 +13,7 @@ from starlette.responses import RedirectResponse, Response
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
 from hardwon.learning import curation
-from hardwon.learning.lessons import LONGEST
+from hardwon.learning.lesson_text import LONGEST
 from hardwon.ui import inputs
 from hardwon.ui.charts import chart
 from hardwon.ui.site import Site

@@ -17,7 +17,7 @@ from hardwon.journal.run_tree import read_starts, salvage
 
 
 @dataclass
-class Holders:
+class RelatedRuns:
     """An index of a project's runs by scope, and by the runs whose text they copied."""
 
     journal: Journal
@@ -30,15 +30,15 @@ class Holders:
     """The damaged runs whose scope cannot be read."""
 
     @staticmethod
-    async def read(journal: Journal) -> Holders:
+    async def read(journal: Journal) -> RelatedRuns:
         """Build the index from the journal's runs, its notes on deleted runs, and its uploaded inputs."""
-        holders, stored = Holders(journal), set(await journal.executions())
+        holders, stored = RelatedRuns(journal), set(await journal.executions())
         async for execution, start in read_starts(journal):
             if start:
                 holders._add_start(start)
             if start is None or sets_scopes(start) or (start.derived_from and start.derived_from not in stored):
                 await holders._add_entries(execution)
-        for execution, derived in (await journal.noted_heirs()).items():
+        for execution, derived in (await journal.noted_derived_runs()).items():
             holders.copies[execution].update(derived)
         for execution in await journal.uploads():
             holders._add_upload(execution, await journal.uploaded(execution) or b"")
