@@ -17,7 +17,7 @@ from hardwon.journal.sharing import without_others_text
 
 
 class CopyRules(Protocol):
-    """What the copier needs to know about a shape of step. `activities/steps/shape.py` describes each member."""
+    """What the copier needs to know about a shape of step. `activities/steps/base.py` describes each member."""
 
     has_turns: bool
     is_single_call: bool

@@ -3,7 +3,7 @@
 To add a shape:
 
 1. Give it a name and its keys in `core/chain.py`, and a plan in `core/payloads.py`.
-2. Write its module here, as a subclass of `shape.StepShape`, and add it to the table in `lifecycle.py`.
+2. Write its module here, as a subclass of `base.StepShape`, and add it to the table in `lifecycle.py`.
 3. Add the case that runs it to `_run_work` in `workflows/steps.py`.
 """
 

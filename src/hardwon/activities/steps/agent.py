@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
-from hardwon.activities.steps.shape import StepInput, StepShape
+from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.agent import prompts
 from hardwon.core.payloads import AgentPlan
 from hardwon.core.position import Kind, Position

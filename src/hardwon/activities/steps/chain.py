@@ -9,7 +9,7 @@ from hardwon import limits
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import with_defaults
 from hardwon.activities.step_context import StepContext
-from hardwon.activities.steps.shape import StepInput, StepShape
+from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.core.chain import Budget, Chain
 from hardwon.core.payloads import Allowance, ChainPlan
 from hardwon.core.position import Position

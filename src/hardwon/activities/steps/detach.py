@@ -5,8 +5,8 @@ from __future__ import annotations
 from hardwon.activities import approvals, families
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
+from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.activities.steps.chain import render_chain_input
-from hardwon.activities.steps.shape import StepInput, StepShape
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import DetachPlan
 from hardwon.core.position import Position

@@ -6,7 +6,7 @@ from hardwon import limits
 from hardwon.activities import step_context
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext, item_result
-from hardwon.activities.steps.shape import StepInput, StepShape
+from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.chains import lint, templates
 from hardwon.core.chain import DEFAULT_CONCURRENCY
 from hardwon.core.failures import FailureKind

@@ -9,10 +9,10 @@ from hardwon.activities import approvals, step_context
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.activities.steps.agent import AgentShape
+from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.activities.steps.chain import ChainShape
 from hardwon.activities.steps.detach import DetachShape
 from hardwon.activities.steps.fan_out import FanOutShape
-from hardwon.activities.steps.shape import StepInput, StepShape
 from hardwon.activities.steps.tool import ToolShape
 from hardwon.chains import templates
 from hardwon.core import payloads

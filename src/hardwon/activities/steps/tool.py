@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
-from hardwon.activities.steps.shape import StepInput, StepShape
+from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.core.payloads import ToolPlan
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import Prior, StepBegin, ToolCall
