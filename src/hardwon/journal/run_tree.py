@@ -52,7 +52,7 @@ class StepTree:
     def decision(self, subject: Position) -> Decision | None:
         """Return the latest answer to a request for approval of this step, or of one of its calls."""
         latest = None
-        for number in count():
+        for number in count() if subject.kind is Kind.TOOL_CALL else [0]:  # only a call is asked about again
             if not isinstance(note := self.notes.get(subject.approval_request(number).decision), Decision):
                 break
             latest = note
