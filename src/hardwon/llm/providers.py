@@ -77,6 +77,10 @@ def _on_openai_sdk(address: Address, http: HttpClient) -> Provider[Any]:
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
     client = AsyncOpenAI(api_key=_STAND_IN, base_url=without_login(address.base_url), max_retries=0, http_client=http)
+    if PROVIDERS[address.provider].api == "chat":
+        _send_untouched(client.chat.completions, "messages")
+    else:
+        _send_untouched(client.responses, "input")
     if address.provider == COMPATIBLE:
         # Nothing is known of this server, so it is sent what the settings ask for, and may refuse it.
         anything = ModelProfile(supports_thinking=True, supports_json_schema_output=True)
@@ -89,6 +93,21 @@ def _on_openai_sdk(address: Address, http: HttpClient) -> Provider[Any]:
         )
     provider_class: Any = infer_provider_class(address.provider.removesuffix("-chat"))
     return cast(Provider[Any], provider_class(openai_client=client))
+
+
+def _send_untouched(resource: Any, field: str) -> None:
+    """Make an OpenAI resource send the conversation as an extra field of the body, which replaces the typed one.
+
+    The SDK would otherwise check every message against its type hints at every turn. That changes nothing in plain
+    JSON, and takes nearly half of a request's CPU time.
+    """
+    create = resource.create
+
+    async def create_untouched(*, extra_body: dict[str, Any] | None = None, **arguments: Any) -> Any:
+        extra_body = {field: arguments[field], **(extra_body or {})}
+        return await create(**{**arguments, field: []}, extra_body=extra_body)
+
+    resource.create = create_untouched
 
 
 def _google(address: Address, http: HttpClient) -> Provider[Any]:
