@@ -12,6 +12,7 @@ from hardwon.llm.draft import Draft
 from hardwon.llm.errors import ModelError, Overflow, Refused, Transient
 from hardwon.llm.parameters import Request
 from hardwon.testing import Reply, call, error, say
+from hardwon.testing.apis import Messages
 from hardwon.util.secrets import Scrubber
 from support.models import KEY, MODELS, endpoint, hello
 
@@ -77,6 +78,28 @@ async def test_a_secret_in_reasoning_is_not_stored_and_still_goes_back(model, pr
         assert (await opened.complete(hello(*turn(reply), tools=[ADD]))).content == "3"
     assert "hunter2" not in json.dumps(reply.message.stored())
     assert model.requests[1].messages[2]["reasoning_content"] == reasoning
+
+
+@pytest.mark.filterwarnings("default")
+async def test_claude_drops_reasoning_that_a_compaction_has_made_stale_and_is_asked_to_from_then_on(model, recwarn):
+    dropped = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch", "path": "messages.1.content.0"}
+    recovered = Messages().reply(call("add", n=2).body, {"model": "claude"}) | {"input_transformations": [dropped]}
+    stale = error(400, "Invalid `signature` in `thinking` block. The block is bound to a different conversation.")
+    model.script([call("add", n=1).reasoned("Add first."), stale, Reply(recovered), "3"])
+    async with endpoint(model.url, "anthropic") as opened:
+        first = turn(await opened.complete(hello(tools=[ADD])))
+        reply = await opened.complete(hello(*first, tools=[ADD], stream=False))
+        await opened.complete(hello(*first, *turn(reply), tools=[ADD]))
+    assert ["drop_block" in json.dumps(request.body) for request in model.requests] == [False, False, True, True]
+    assert "dropped earlier reasoning" in reply.notes[0] and not [w for w in recwarn if "thinking" in str(w.message)]
+
+
+@every_api
+async def test_half_a_surrogate_pair_in_a_reply_is_replaced(model, provider):
+    model.script([call("add", n="\ud83d").reasoned("Odd \ud83d"), "Odd \ud83d"])
+    async with endpoint(model.url, provider) as opened:
+        first, second = [await opened.complete(hello(tools=[ADD])) for _ in range(2)]
+    assert (first.message.parts[0].text, second.content) == ("Odd \ufffd", "Odd \ufffd")
 
 
 async def test_a_responses_model_of_any_name_keeps_its_reasoning_or_may_have_none(model):

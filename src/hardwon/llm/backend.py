@@ -43,6 +43,7 @@ _FINISH_REASONS = {
 }
 """hardwon's finish reasons, each with the other words that providers use for it."""
 _FINISH_REASON = {word: reason for reason, words in _FINISH_REASONS.items() for word in (reason, *words)}
+_DROPPED_REASONING = "The provider dropped earlier reasoning, because the conversation before it has changed."
 _KNOWN_ERRORS: dict[type[Exception], errors.Kind] = {
     exceptions.ModelContextWindowExceededError: "overflow",
     exceptions.ModelQuotaExceededError: "quota",
@@ -201,6 +202,7 @@ class Backend:
             ),
             model=response.model_name or None,
             message=_to_keep(message),
+            notes=[_DROPPED_REASONING] if "thinking_dropped" in str(details.get("input_transformations")) else [],
         )
 
     def _classify(self, error: Exception, request: Request, sent: Set[str], transfer: Transfer) -> ModelError:

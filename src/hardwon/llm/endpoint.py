@@ -86,7 +86,7 @@ class Endpoint:
                 self.breaker.answered()
                 if backend.is_ollama and self.window is None and self._window_asks < _WINDOW_ASKS:
                     await self._ask_ollama_for_window(backend.http)
-                return replace(reply, notes=self._notes(wanted & unsupported, refused))
+                return replace(reply, notes=[*reply.notes, *self._notes(wanted & unsupported, refused)])
 
     @property
     def can_stream(self) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from typing import Any, cast
 
 from pydantic_ai.models import Model, infer_model
@@ -41,9 +42,11 @@ def build_model(address: Address, name: str, http: HttpClient) -> Model:
     match PROVIDERS[address.provider].api:
         case "messages":
             from anthropic import AsyncAnthropic
-            from pydantic_ai.models.anthropic import AnthropicModel
+            from pydantic_ai.models.anthropic import AnthropicModel, AnthropicStaleThinkingBlockWarning
             from pydantic_ai.providers.anthropic import AnthropicProvider
 
+            # A compaction is bound to cause this warning, and the call gets a note in its place.
+            warnings.filterwarnings("ignore", re.escape(repr(name)), AnthropicStaleThinkingBlockWarning)
             client = AsyncAnthropic(
                 api_key=_STAND_IN, base_url=url.removesuffix("/v1"), max_retries=0, http_client=http
             )
