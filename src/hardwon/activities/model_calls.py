@@ -182,8 +182,9 @@ class _ModelCall:
     def _choose(self, preferred: ModelSpec) -> tuple[ModelSpec, Endpoint | None, Transient | None]:
         """Return the model to call and its endpoint. If no model can be called now, return the reason too."""
         errors = []
-        # A provider that hangs would use up a run's time long before it had failed often enough to open its breaker.
         candidates = [preferred, preferred.fallback] if preferred.fallback else [preferred]
+        # After a third of `retry_for`, try the fallback first. A provider that hangs would otherwise use up all that
+        # time before it had failed often enough to open its breaker.
         if self._at.waited > preferred.retry_for / 3:
             candidates.reverse()
         for model in candidates:

@@ -288,7 +288,7 @@ class Position(str):
 
     @property
     def before_calls(self) -> Position:
-        """Its frame, or the agent step above it if a model's tool call leads to that frame."""
+        """The outermost step that has this position within one of its turns, or else the position's own frame."""
         kinds = self.kinds
         return _join(_parts(self)[: kinds.index(Kind.MODEL_CALL)]) if Kind.MODEL_CALL in kinds else self.frame
 

@@ -55,7 +55,10 @@ def _list_price(model: ModelSpec, read: int, output: int, cached: int, written: 
     used = genai_prices.Usage(
         input_tokens=read, output_tokens=output, cache_read_tokens=cached, cache_write_tokens=written
     )
-    for seller in (model.endpoint, *([None] if _ONE_SELLER.match(model.name) else [])):
+    sellers: list[str | None] = [model.endpoint]
+    if _ONE_SELLER.match(model.name):
+        sellers.append(None)  # None looks the price up by the model's name alone
+    for seller in sellers:
         with suppress(LookupError):
             return float(genai_prices.calc_price(used, model.name, provider_api_url=seller).total_price)
     return None

@@ -7,12 +7,13 @@ from temporalio import workflow
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import AgentPlan, Fault, Loop, TurnKind
+from hardwon.core.position import Position
 from hardwon.workflows import budgets, tool_calls
 from hardwon.workflows.scheduler import Ending, FrameContext, FrameRunner
 
 MOST_REPEATS = 5
 """An agent is stuck after this many turns in a row with the same calls and results, unless it may be polling."""
-MOST_REPEATS_THAT_ACT = 10
+MOST_REPEATS_WITH_SIDE_EFFECTS = 10
 """The limit for polling with a tool that raises ToolError, or whose every call may be one more side effect."""
 
 
@@ -70,7 +71,12 @@ async def _review(context: FrameContext, loop: Loop, run_step: FrameRunner) -> p
     """Run the reviewer of this turn's answer, and record its verdict. Return None if the reviewer had to stop."""
     frame, run = context.frame, context.run
     reviewer, verdict = frame.path.review(loop.turn), frame.path.verdict(loop.turn)
-    if not await context.run_children(lambda: None if frame.started else reviewer, run_step) or context.abandoned:
+
+    def next_reviewer() -> Position | None:
+        return None if frame.started else reviewer
+
+    finished = await context.run_children(next_reviewer, run_step)
+    if not finished or context.abandoned:
         return None
     return await run.record(payloads.JUDGE, payloads.PositionRef(run.ref, reviewer), payloads.ReviewResult, verdict)
 
@@ -106,7 +112,7 @@ def _stuck(loop: Loop, out_of_turns: bool) -> Fault | None:
     stuck = f"The agent made the same call with the same result {loop.repeats} times in a row."
     if not loop.may_change:
         return Fault(FailureKind.AGENT_STUCK, stuck)
-    if loop.acts and loop.repeats >= MOST_REPEATS_THAT_ACT:
+    if loop.acts and loop.repeats >= MOST_REPEATS_WITH_SIDE_EFFECTS:
         return Fault(FailureKind.AGENT_STUCK, f"{stuck} If the tool only checks on something, declare it idempotent.")
     # Polling looks exactly like being stuck until the result changes, so only the limit on turns ends it.
     if out_of_turns:
