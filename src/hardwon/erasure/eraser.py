@@ -128,7 +128,7 @@ class Eraser:
             for late in set(await journal.run(execution).derived_runs()) - erasure.runs.keys():
                 await journal.note_derived_runs(execution)
                 self.left[late] = (
-                    f"{late} copied a run during its erasure. Once it has ended, run `hardwon forget {late}`."
+                    f"{late} copied the run meanwhile. Once it has ended, run `hardwon forget {late}`."
                 )
             await journal.erase(execution)
             await journal.discard_upload(execution)

@@ -5,7 +5,7 @@ The record holds the names of tools and digests, and no text of any run. It stay
 <project>/families/<family>/members/<execution>
 <project>/families/<family>/started/<digest>          a branch has started a tool that is not idempotent
 <project>/families/<family>/unknown-shapes/<digest>   which arguments some calls with an unknown outcome were given
-<project>/families/<family>/unknown/<digest>          marks for such a call: its arguments, the required ones, each default
+<project>/families/<family>/unknown/<digest>          such a call: by its arguments, required ones and defaults
 <project>/families/<family>/forks/<digest>            a fork, a request that was forked, or a call that a fork made
 <project>/families/<family>/fork-shapes/<digest>      which required arguments some calls of forks were given
 <project>/families/<family>/keys/<digest>             the idempotency key of the first run to make a call
