@@ -17,7 +17,7 @@ _TYPESET = re.compile(r"(?<=\d)(?:\{,\}|,?\\[,!]|[\u202f\u2009\xa0])(?=\d{3}(?!\
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d{1,3})?")
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS_SEPARATOR = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SPACED = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
@@ -38,7 +38,7 @@ def expected(value: object, decimal_commas: bool) -> Decimal:
     written = str(value).rpartition("####")[2].strip()
     text = re.sub(rf"\s?[{_CURRENCY}%]\s?", "", _SPACED.sub("", written.replace("−", "-")))
     shown = repr(shorten(written, 60))
-    if decimal_commas and _EITHER.fullmatch(text):
+    if decimal_commas and _AMBIGUOUS_SEPARATOR.fullmatch(text):
         whole, part = re.split("[.,]", text)
         raise ValueError(f"{shown} may have a decimal or a thousands mark. Write {whole}{part} or {whole}.{part}0")
     if _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text):

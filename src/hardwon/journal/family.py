@@ -5,7 +5,7 @@ The record holds the names of tools and digests, and no text of any run. It stay
 <project>/families/<family>/members/<execution>
 <project>/families/<family>/started/<digest>          a branch has started a tool that is not idempotent
 <project>/families/<family>/unknown-shapes/<digest>   which arguments some calls with an unknown outcome were given
-<project>/families/<family>/unknown/<digest>          one such call, its required arguments, or a default that it had
+<project>/families/<family>/unknown/<digest>          such a call: by its arguments, required ones and defaults
 <project>/families/<family>/forks/<digest>            a fork, a request that was forked, or a call that a fork made
 <project>/families/<family>/fork-shapes/<digest>      which required arguments some calls of forks were given
 <project>/families/<family>/keys/<digest>             the idempotency key of the first run to make a call
@@ -50,7 +50,7 @@ class Family:
         await self._members.claim(execution, Mark())
 
     async def record_fork(self, execution: str) -> None:
-        """Record that this run's request is forked, and that the fork is one that records each of its calls."""
+        """Mark this run's request as forked, and the fork as recording its calls. Forks of release 0.1 did not."""
         await self._forks.claim(ids.digest("request", self.lineage.request), Mark())
         await self._forks.claim(ids.digest("branch", execution), Mark())
 
@@ -102,7 +102,7 @@ class Family:
         return not await self.started_elsewhere(call.tool, known, (call, spec))
 
     async def _is_unrelated(self, fork: str, call: CallIdentity, spec: ToolSpec) -> bool:
-        """Return whether a call is new work of the first branch, which a fork's use of the same tool does not hold up.
+        """Return whether the original branch may make a call without asking, although a fork has used the same tool.
 
         That is so if the call's request was never forked, and no fork made a call with the same required arguments.
         """

@@ -24,6 +24,7 @@ def find_copied_values(calls: Sequence[CallRequest], conversation: Conversation)
     given = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
     if not given or conversation.lessons_withdrawn:
         return None
+    # A lesson that release 0.1 stored has no `working_calls`, so it may quote a cure without saying so.
     cures = [lesson for lesson in given if lesson.cured or lesson.working_calls is None]
     placeholders = {found for lesson in given if not lesson.has_values for found in PLACEHOLDER.findall(lesson.lesson)}
     earlier = [text.head for text in conversation.begin.asked_before.values()]

@@ -16,7 +16,7 @@ MOST_LESSONS = 3
 _RUNNER_UP_MARGIN = 0.15
 """Once the best lesson reaches the threshold, lessons that score within this margin of it qualify too."""
 _CURE_MARGIN = 0.1
-"""If a lesson has a cure, lessons that score more than this margin below it are dropped."""
+"""Lessons that score more than this below the best lesson with a cure are dropped, unless a person wrote them."""
 _APPROACH_MARGIN = 0.1
 """An approach must beat the threshold by this margin, because it steers a run more than a lesson does."""
 _EVIDENCE_WEIGHT = 0.2

@@ -123,7 +123,7 @@ class Completion(_Loose):
         return self.choices[0].finish_reason or None
 
     def well_formed(self) -> dict[str, Any]:
-        """Return what the library is given. It knows too few finish reasons, so it does not get the real one."""
+        """Return the completion for pydantic-ai, with a fixed finish reason, as it rejects some that servers send."""
         return {
             "id": "",
             "object": "chat.completion",
