@@ -11,8 +11,10 @@ steps:
       Be brief: a small request needs only a few lines.
       Earlier runs may show what worked and what did not. Do not do the work yourself.
     prompt: |
-      Write the specification for this request:
+      The request:
       {{ request }}
+
+      What is its specification? No tool writes it. Give it, whole, as your final answer.
     tools: [past_runs]
 
   - name: pm

@@ -11,8 +11,10 @@ steps:
       Be brief: a small request needs only a few lines.
       Earlier runs may show what worked and what did not. Do not do the work yourself.
     prompt: |
-      Write the specification for this request:
+      The request:
       {{ request }}
+
+      What is its specification? No tool writes it. Give it, whole, as your final answer.
     tools: [past_runs]
   - name: pm
     agent: PM Agent
@@ -25,6 +27,8 @@ steps:
       The request:
       {{ request }}
 
-      Break its specification into tasks:
+      Its specification:
       {{ steps.ecko.output }}
+
+      What are the tasks? No tool writes them. Give the list, whole, as your final answer.
     tools: [past_runs]
