@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-ollama test-large lint format chaos histories bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -10,6 +10,9 @@ install: .venv/installed-dev
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 -m 'not server and not ollama and not large'
 
 test-ollama: install
 	$(BIN)/pytest -m ollama
@@ -34,10 +37,19 @@ chaos: install
 histories: install
 	PYTHONPATH=tests $(BIN)/python -m support.record_histories $(NAME)
 
+fixtures: install
+	PYTHONPATH=tests $(BIN)/python -m support.releases.record $(NAME)
+
 bench-durability: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)
 
 DATA ?= data
+
+conformance: install
+	$(BIN)/python benchmarks/conformance.py --data $(DATA)
+
+bench-apis: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/apis.py $(ARGS)
 
 bench-recall: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/recall.py --data $(DATA) $(ARGS)

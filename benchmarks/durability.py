@@ -12,8 +12,8 @@ from statistics import median
 
 import hardwon
 from hardwon.cli import logs
-from hardwon.core.secrets import Scrubber
 from hardwon.testing import ScriptedModel, call, error, say
+from hardwon.util.secrets import Scrubber
 from support.project import Project, scratch_project, until
 from support.proxy import Proxy
 from support.seeding import seed
@@ -43,7 +43,7 @@ def turn_pages(model, turns, delay=0):
 
 
 async def long_run(project, model, client):
-    project.tools(PAGE, "[models.gpt-4o]\ncontext_window = 32000")
+    project.tools(PAGE, '[models.gpt-4o]\ncontext_window = 32000\ncompaction = "drop"')
     project.worker()
     times = turn_pages(model, 2000)
     result = await finish(client, max_turns=2000)

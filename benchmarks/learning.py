@@ -17,13 +17,14 @@ from office import TOOLS, tasks
 from recall import read
 
 from hardwon.cli import logs
-from hardwon.core import intervals
-from hardwon.core.secrets import Scrubber
+from hardwon.util import statistics
+from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
 from support.served import finish, served
 
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SETTINGS = f"""
+    scope = "office"
     model = "local"
     local_model = "{LOCAL_MODEL}"
 
@@ -52,7 +53,7 @@ def keyword_advice(request, failures):
 
 
 def wilson(successes, n):
-    return "{:.0%} to {:.0%}".format(*intervals.wilson(successes, n))
+    return "{:.0%} to {:.0%}".format(*statistics.wilson(successes, n))
 
 
 def bootstrap(statistic, pairs):

@@ -1,4 +1,7 @@
-"""The fixtures of `hardwon.testing`. Pytest loads this wherever hardwon is installed, so it imports nothing yet."""
+"""The pytest fixtures of `hardwon.testing`.
+
+Pytest loads this module wherever hardwon is installed, so each fixture imports what it needs only when it is used.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def scripted_model() -> Iterator[ScriptedModel]:
-    """An OpenAI-compatible server on loopback, whose replies the test decides with `script`."""
+    """A model server on loopback, whose replies the test decides with `script`."""
     from hardwon.testing import ScriptedModel
 
     with ScriptedModel() as model:

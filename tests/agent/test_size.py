@@ -5,9 +5,9 @@ import pytest
 from temporalio.client import Client
 
 import hardwon
-from hardwon import tool
-from hardwon.core import limits
-from hardwon.journal.reading import messages_sent
+from hardwon import limits, tool
+from hardwon.core.position import ROOT
+from hardwon.journal.run_tree import messages_sent
 from hardwon.testing import call, error
 from support.served import finish, histories, history_bytes, served
 
@@ -30,7 +30,7 @@ async def test_a_long_result_is_clipped_and_can_be_read_page_by_page(project, mo
     model.script([call("page", number=1, size=40_000), read_on, read_on, "done"])
     async with served(project, page) as client:
         assert (await finish(client)).answer == "done"
-    assert "read_more" not in json.dumps(model.requests[0].body)
+    assert model.requests[0].tools == model.requests[1].tools and "read_more" not in model.requests[0].text
     assert model.requests[1].body["tools"][-1]["function"]["name"] == "read_more"
     assert "".join(text.split("\n[Cut")[0] for text in model.requests[-1].results) == page(1, 40_000)
 
@@ -46,9 +46,9 @@ async def test_long_replies_and_earlier_messages_go_back_whole(project, model, p
     async with served(project, tool(name="write")(lambda content: "saved")) as client:
         first = await finish(client, task, protocol=protocol)
         second = await finish(client, "And now?", continues=first.id)
-        assert await messages_sent(client.journal.run(second.id), "s0", 2) == model.requests[2].messages
+        assert await messages_sent(client.journal.run(second.id), ROOT.step(0), 2) == model.requests[2].messages
     sent = json.dumps(model.requests[2].body)
-    assert [text in sent for text in (task, content, answer, "read_more")] == [True, True, True, False]
+    assert [text in sent for text in (task, content, answer, "To read on")] == [True, True, True, False]
 
 
 async def test_megabytes_pass_through_and_stay_out_of_the_history(project, model):
@@ -88,7 +88,7 @@ async def test_a_run_crosses_continue_as_new_at_every_turn_unnoticed(project, mo
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ("[models.gpt-4o]\ncontext_window = 8000", None),
+        ("context_window = 8000", None),
         ("", "This model's maximum context length is 8000 tokens. However, you requested more."),
         ("", "The request exceeds the available context size."),
     ],
@@ -104,7 +104,7 @@ async def test_a_conversation_is_compacted_to_the_window(project, model, setting
             return call("read_more", ref="calls", offset=0)
         return "done" if len(accepted) > 15 else call("page", number=len(accepted))
 
-    project.configure(settings)
+    project.configure(f'[models.gpt-4o]\ncompaction = "drop"\n{settings}')
     model.script(limited)
     async with served(project, page) as client:
         assert (await finish(client, "The task itself")).answer == "done"

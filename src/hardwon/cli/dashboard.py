@@ -1,20 +1,34 @@
-"""ui."""
+"""The `ui` command, which serves the dashboard."""
 
 from __future__ import annotations
 
-import sys
-from contextlib import redirect_stdout
+from typing import Annotated
 
-from hardwon.cli.output import note, say
-from hardwon.cli.session import open_services, wait_for
-from hardwon.core.errors import UsageError
-from hardwon.ui import searching, server
-from hardwon.ui.app import create_app
-from hardwon.ui.guard import TOKEN_VARIABLE, choose_token
-from hardwon.ui.site import Site
+from typer import Option
+
+from hardwon.cli.output import note, reserve_stdout, say
+from hardwon.errors import UsageError
 
 
-def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
+def ui(
+    port: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=65535, help="0 takes any free port.  [default: 8321, or any if that is taken]"),
+    ] = None,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, visitors need a token.")
+    ] = "127.0.0.1",
+    temporal_ui: Annotated[
+        str | None, Option(metavar="URL", help="Temporal's web UI, if Temporal is not the local one.")
+    ] = None,
+) -> None:
+    """Serve the dashboard."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.ui import run_search, server
+    from hardwon.ui.app import create_app
+    from hardwon.ui.guard import TOKEN_VARIABLE, choose_token
+    from hardwon.ui.site import Site
+
     services = open_services()
     if temporal_ui and not temporal_ui.startswith(("http://", "https://")):
         raise UsageError("--temporal-ui takes an address that starts with http:// or https://.")
@@ -27,14 +41,14 @@ def serve(host: str, port: int | None, temporal_ui: str | None) -> None:
         sites.append(site := Site(services, temporal_ui))
         app = create_app(site, token)
         if site.graph:
-            await searching.warm_up(site.graph)
+            await run_search.warm_up(site.graph)
         note(f"The dashboard of the project {services.settings.project}. Ctrl-C stops it.")
         say(server.address(listener) + (f"?token={token}" if token and not given else ""))
-        with redirect_stdout(sys.stderr):  # what the tools of a fork print is not the result
-            await server.serve(app, listener)
+        reserve_stdout()
+        await server.serve(app, listener)
 
-    def farewell() -> str:
-        paused = [execution for site in sites for execution in site.steering.serving()]
+    def interrupt_message() -> str:
+        paused = [execution for site in sites for execution in site.actions.serving()]
         return "\n".join(["Stopped.", *(f"Paused. Go on with: hardwon resume {execution}" for execution in paused)])
 
-    wait_for(work(), farewell=farewell)
+    wait_for(work(), interrupt_message=interrupt_message)

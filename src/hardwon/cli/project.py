@@ -1,36 +1,37 @@
-"""init and check."""
+"""The `init` and `check` commands."""
 
 from __future__ import annotations
 
-import asyncio
 import re
-import secrets
-import sys
-from contextlib import redirect_stdout
-from importlib.resources import files as packaged
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from hardwon.chains import files
-from hardwon.cli.output import note, say, say_json
-from hardwon.core.errors import HardwonError, UsageError
-from hardwon.core.figures import count
-from hardwon.core.secrets import REDACTED
-from hardwon.core.text import map_strings
-from hardwon.core.urls import without_login
-from hardwon.settings import models
-from hardwon.settings.loading import FILE, NO_PROJECT, Settings, find_root, load_settings
+from typer import Argument
 
-_STARTER = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
+from hardwon.cli.options import Json
+from hardwon.cli.output import note, reserve_stdout, say, say_json
+from hardwon.errors import HardwonError, UsageError
+from hardwon.util.formatting import count
+from hardwon.util.text import map_strings
+
+if TYPE_CHECKING:
+    from hardwon.settings.loading import Settings
 
 
-def init(folder: Path) -> None:
-    if taken := [name for name in _STARTER if (folder / name).exists()]:
+def init(folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write it.")] = Path()) -> None:
+    """Write a starter project."""
+    import secrets
+    from importlib.resources import files as packaged
+
+    from hardwon.settings.loading import FILE
+
+    starter = {FILE: FILE, "tools.py": "tools.txt", "chains/support.yaml": "support.yaml"}
+    if taken := [name for name in starter if (folder / name).exists()]:
         raise UsageError(f"{folder / taken[0]} exists, so nothing was written. Give `hardwon init` another folder.")
-    # Two folders of one name must not share a task queue, or each other's lessons.
+    # The random suffix keeps two folders with the same name from sharing a task queue and lessons.
     stem = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:40] or "project"
     name = f"{stem}-{secrets.token_hex(2)}"
-    texts = {target: (packaged("hardwon.cli") / "starter" / source).read_text() for target, source in _STARTER.items()}
+    texts = {target: (packaged("hardwon.cli") / "starter" / source).read_text() for target, source in starter.items()}
     texts[FILE] = texts[FILE].replace("PROJECT", name)
     if not (folder / ".gitignore").exists():
         texts[".gitignore"] = ".env\n__pycache__/\n"
@@ -44,8 +45,20 @@ def init(folder: Path) -> None:
     note(f'Wrote the project {name}. In its folder, try: hardwon run "Where is order A-1042?" --chain support')
 
 
-def check(file: Path | None, as_json: bool) -> None:
+def check(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="One chain file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Validate settings, tools and chains without running them."""
+    import asyncio
+
     from hardwon.activities import snapshot
+    from hardwon.chains import files
+    from hardwon.core.chain import ALL_TOOLS
+    from hardwon.llm import retirement
+    from hardwon.llm.parameters import MAX_OPENAI_TOOLS
+    from hardwon.settings import models
+    from hardwon.settings.loading import FILE, NO_PROJECT, find_root, load_settings
     from hardwon.tools.definition import AnyTool
     from hardwon.worker.wiring import all_tools, project_tools
 
@@ -57,8 +70,8 @@ def check(file: Path | None, as_json: bool) -> None:
         await toolbox.close()
         return tools
 
-    with redirect_stdout(sys.stderr):
-        tools = asyncio.run(find_tools())
+    reserve_stdout()
+    tools = asyncio.run(find_tools())
     known = files.available(settings.chains)
     one_chain = file and file.name not in (FILE, ".env") and file.suffix != ".py"
     paths = [known.get(str(file), file.absolute())] if file and one_chain else list(known.values())
@@ -73,19 +86,26 @@ def check(file: Path | None, as_json: bool) -> None:
     if problems:
         raise UsageError("\n".join(problems))
 
-    # Keys may be absent where a check runs, as in CI, so a model that cannot be called is only a remark.
+    # Keys may be absent where a check runs, as in CI, so a model that cannot be called is a note, not an error.
     named = {
-        worker.model
+        spec.model
         for chain in chains.values()
         for step in chain.steps
-        for worker in (step, step.check)
-        if worker and worker.model
+        for spec in (step, step.check)
+        if spec and spec.model
     }
     for alias in sorted({settings.model, *settings.file.models, *named}):
         try:
             models.resolve(settings, alias)
         except UsageError as error:
             note(f"Model {alias} cannot be called from here. {error}")
+        entry = settings.file.models.get(alias)
+        if notice := retirement.notice((entry and entry.name) or alias):
+            note(notice)
+    for name, chain in chains.items():
+        for step in chain.steps:
+            if step.shape == "agent" and len(tools if ALL_TOOLS in step.tools else step.tools) > MAX_OPENAI_TOOLS:
+                note(f"Step {step.name} of {name} has over {MAX_OPENAI_TOOLS} tools, which OpenAI may refuse.")
     if find_root(settings.root) is None:
         note(NO_PROJECT)
     if as_json:
@@ -97,8 +117,13 @@ def check(file: Path | None, as_json: bool) -> None:
 
 
 def _public(settings: Settings) -> dict[str, Any]:
-    """An MCP server's arguments and variables may be logins, whatever they are called."""
+    """Return the settings with logins hidden. Any argument or variable of an MCP server may be one, so all are."""
+    from hardwon.util.http import without_login
+    from hardwon.util.secrets import REDACTED
+
     shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
+    for model in shown["models"].values():
+        model["headers"] = dict.fromkeys(model["headers"], REDACTED)
     for server in shown["mcp"].values():
         server["env"] = dict.fromkeys(server["env"], REDACTED)
         server["command"] = server["command"] and [server["command"][0], *[REDACTED] * len(server["command"][1:])]

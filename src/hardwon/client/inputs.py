@@ -1,4 +1,4 @@
-"""Building a run's input from what a caller gives."""
+"""Builds and checks a run's input from the options that a caller gives."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
+from hardwon import limits
 from hardwon.chains import files
-from hardwon.core import limits
+from hardwon.chains.lint import Known
 from hardwon.core.chain import Budget, Chain, Protocol
-from hardwon.core.checking import Known
-from hardwon.core.errors import UsageError
 from hardwon.core.inputs import ForkInput, RunInput
-from hardwon.core.text import map_strings, well_formed
-from hardwon.core.validation import validate
+from hardwon.core.validation import refuse_deep, validate
+from hardwon.errors import UsageError
+from hardwon.util.text import map_strings, well_formed
 
 M = TypeVar("M", RunInput, ForkInput)
 
@@ -29,12 +29,12 @@ class RunOptions(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
     metadata: Mapping[str, Any] | None
     lessons: bool
-    """Whether the run is given lessons."""
+    """Whether the run's prompts include lessons from earlier runs."""
     learn: bool
-    """Whether later runs learn from it."""
+    """Whether later runs may learn from this run."""
     budget: Budget | Mapping[str, Any] | None
     continues: str | None
-    """A completed run, whose turns this one goes on from."""
+    """The id of a completed run. The new run is a follow-up that continues that run's conversation."""
 
 
 class ForkOptions(TypedDict, total=False):
@@ -57,7 +57,7 @@ def build_fork(execution: str, step: str, options: ForkOptions, known: Known | N
 
 
 def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M:
-    """A chain file is read here and travels whole, as a workflow's input never holds a path."""
+    """Validate the options as a `model`. A chain file is read here, because a workflow's input never holds a path."""
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     chain = given.get("chain")
     if isinstance(chain, os.PathLike) or (isinstance(chain, str) and is_path(chain)):
@@ -65,13 +65,17 @@ def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M
     if isinstance(chain, Chain):
         given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}
+    refuse_deep(given)
+    files.require_bounded(given.get("chain"))
     return validate(model, map_strings(given, well_formed), lambda _: "input")
 
 
 def is_path(chain: str) -> bool:
+    """Return whether `chain` is the path of a file rather than the name of a chain."""
     return chain.lower().endswith((*files.SUFFIXES, ".json")) or os.sep in chain
 
 
 def check_id(id: str | None) -> None:
+    """Raise UsageError if a caller's workflow id is blank, too long or not printable."""
     if id is not None and not (isinstance(id, str) and id.strip() and id.isprintable() and len(id) <= limits.NAME):
         raise UsageError(f"An id must be 1 to {limits.NAME} printable characters. Choose another.")

@@ -1,4 +1,4 @@
-"""How a run ended, as users see it."""
+"""The result of a run, as the SDK returns it and `--json` prints it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hardwon.core.errors import HardwonError
-from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.records import RunEnd, RunStart, Usage
+from hardwon.errors import HardwonError
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,16 @@ class Tokens:
     input_tokens: int = 0
     output_tokens: int = 0
     total_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of the input that was read from the provider's cache."""
+    cache_write_tokens: int = 0
+    """The part of the input that was written to it."""
+    reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
+
+    @staticmethod
+    def of(usage: Usage) -> Tokens:
+        return Tokens(total_tokens=usage.total_tokens, **usage.model_dump(exclude={"cost"}))
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class ErrorInfo:
 
 @dataclass(frozen=True)
 class Result:
+    """How a run ended: its status, its answer or error, and what it used."""
+
     id: str
     workflow_id: str
     status: str
@@ -36,28 +48,30 @@ class Result:
     usage: Tokens = field(default_factory=Tokens)
     duration_ms: int = 0
     cost: float | None = None
-    """In US dollars, or None if the price of a model is unknown."""
+    """The cost in US dollars, or None if the price of a model is unknown."""
     structured: bool = False
     """Whether the answer is JSON."""
 
     @property
     def output(self) -> Any:
-        """The answer as a value: text, or what a typed step, a tool or a fan-out gave."""
+        """The answer as a Python value. It is parsed from JSON if a typed step, a tool or a fan-out produced it."""
         return json.loads(self.answer) if self.structured and self.answer is not None else self.answer
 
     @property
     def summary(self) -> str:
+        """One sentence that says how the run ended."""
         return f"Run {self.id} {self.status}" + (f": {self.error.type}: {self.error.message}" if self.error else ".")
 
     @staticmethod
     def of(start: RunStart, end: RunEnd, answer: str | None) -> Result:
+        """Build a result from a run's first and last journal entries, and the full text of its answer."""
         return Result(
             id=start.execution,
             workflow_id=start.workflow_id,
             status=end.status,
             answer=answer,
             error=ErrorInfo(end.failure.type, end.failure.message[:4000]) if end.failure else None,
-            usage=Tokens(end.usage.input_tokens, end.usage.output_tokens, end.usage.total_tokens),
+            usage=Tokens.of(end.usage),
             duration_ms=milliseconds(start.time, end.time),
             cost=end.usage.cost,
             structured=end.structured,
@@ -65,14 +79,14 @@ class Result:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Result:
-        return _results().validate_python(data)
+        return _result_adapter().validate_python(data)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
 class ChainFailed(HardwonError):
-    """A run failed or was cancelled. `result` says how."""
+    """Raised when a run failed or was cancelled. Its `result` attribute has the details."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result)
@@ -83,9 +97,10 @@ class ChainFailed(HardwonError):
 
 
 def milliseconds(started: float, ended: float) -> int:
+    """Return the time between two timestamps. Each is cut to whole milliseconds first, as it is when shown."""
     return max(0, int(ended * 1000) - int(started * 1000))
 
 
 @cache
-def _results() -> TypeAdapter[Result]:
+def _result_adapter() -> TypeAdapter[Result]:
     return TypeAdapter(Result)

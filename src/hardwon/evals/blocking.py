@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Unpack
 
-from hardwon.client.blocking import wait_in_thread
 from hardwon.evals.datasets import Data
 from hardwon.evals.design import EvalOptions
 from hardwon.evals.progress import Progress
 from hardwon.evals.report import EvalReport
-from hardwon.evals.running import Evaluation
+from hardwon.evals.runner import Evaluation
+from hardwon.runner.blocking import wait_in_thread
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services
@@ -24,9 +24,9 @@ def evaluate(
     fresh: bool = False,
     **options: Unpack[EvalOptions],
 ) -> EvalReport:
-    """Run a file's cases, or a list of them, through each variant in this process, and compare the variants.
+    """Run the cases of a file or a list through each variant in this process, and compare the variants.
 
-    After a crash, an interrupt or EvalPaused, the same call goes on where the eval stopped.
+    After a crash, an interrupt or EvalPaused, the same call continues where the eval stopped.
     """
     with Progress() as progress:
         services = Services(load_settings(), progress.note)

@@ -1,11 +1,11 @@
-"""Reading the number in an answer, and the one that a case expects."""
+"""Reads the number in an answer and the number that a case expects, for the `number` scorer."""
 
 from __future__ import annotations
 
 import re
 from decimal import Decimal
 
-from hardwon.core.text import shorten
+from hardwon.util.text import shorten
 
 _CURRENCY = "$€£¥₹"
 _IN_TEXT = re.compile(
@@ -13,16 +13,16 @@ _IN_TEXT = re.compile(
     r"(?P<digits>\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?P<power>[eE][-+]?\d{1,3}\b)?"
 )
 _TYPESET = re.compile(r"(?<=\d)(?:\{,\}|,?\\[,!]|[\u202f\u2009\xa0])(?=\d{3}(?!\d))")
-"""Thousands marks as LaTeX and typesetters write them."""
+"""Matches thousands separators as LaTeX and typesetters write them."""
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d{1,3})?")
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS_SEPARATOR = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SPACED = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
 def last_in(text: str) -> Decimal | None:
-    """Return the last number in prose, written the English way. The dash in 10-12 is no minus sign."""
+    """Return the last number in a text, read in English notation. The dash in 10-12 is not a minus sign."""
     found = None
     for found in _IN_TEXT.finditer(_TYPESET.sub(",", text)):  # noqa: B007
         pass
@@ -38,7 +38,7 @@ def expected(value: object, decimal_commas: bool) -> Decimal:
     written = str(value).rpartition("####")[2].strip()
     text = re.sub(rf"\s?[{_CURRENCY}%]\s?", "", _SPACED.sub("", written.replace("−", "-")))
     shown = repr(shorten(written, 60))
-    if decimal_commas and _EITHER.fullmatch(text):
+    if decimal_commas and _AMBIGUOUS_SEPARATOR.fullmatch(text):
         whole, part = re.split("[.,]", text)
         raise ValueError(f"{shown} may have a decimal or a thousands mark. Write {whole}{part} or {whole}.{part}0")
     if _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text):

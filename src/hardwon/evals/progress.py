@@ -1,4 +1,4 @@
-"""How far an eval is: a bar on a terminal, and in a log a line for every twentieth."""
+"""Shows an eval's progress: a bar on a terminal, or else a line after each twentieth of the runs."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from hardwon.core.evals import Plan
-from hardwon.core.text import printable
+from hardwon.core.evals import EvalPlan
+from hardwon.util.text import printable
 
 _LINES = 20
 _BAR = "{percentage:3.0f}% |{bar}| {n_fmt} of {total_fmt} runs{postfix} [{elapsed}, {remaining} left]"
@@ -19,7 +19,7 @@ class Progress:
         self._bar: tqdm[Any] | None = None
         self._part = -1
 
-    def show(self, plan: Plan, finished: int, passed: int) -> None:
+    def show(self, plan: EvalPlan, finished: int, passed: int) -> None:
         if sys.stderr.isatty():
             if self._bar is None:
                 self._bar = tqdm(total=plan.trials, initial=finished, bar_format=_BAR, leave=False, dynamic_ncols=True)
@@ -30,6 +30,7 @@ class Progress:
             self.note(f"{finished:,} of {plan.trials:,} runs finished, {passed:,} passed")
 
     def note(self, line: str) -> None:
+        """Print a line without breaking the bar."""
         tqdm.write(printable(line), file=sys.stderr)
         sys.stderr.flush()
 

@@ -1,20 +1,20 @@
-"""Judging a paused eval's answers again once its scorer has changed, so that a report never mixes two scorers."""
+"""Scores a paused eval's answers again if its scorer has changed, so that a report never mixes two scorers."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator
 
-from hardwon.core import ids
-from hardwon.core.evals import Plan, Trial
+from hardwon.core.evals import EvalPlan, Trial
+from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd
 from hardwon.evals.design import Design
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.journal import Journal
 
 
-async def rescore(journal: Journal, design: Design, plan: Plan, say: Callable[[str], None]) -> dict[int, Trial]:
-    """Return the finished trials, with the present scorer's verdicts. Raises ScorerFailed."""
+async def rescore(journal: Journal, design: Design, plan: EvalPlan, say: Callable[[str], None]) -> dict[int, Trial]:
+    """Return the finished trials, each with the current scorer's verdict. Raises ScorerFailed."""
     record, scorer = EvalJournal(journal, plan.id), design.scorer
     trials = await record.trials(await record.finished())
     stale = [number for number, trial in trials.items() if trial.error is None and trial.scorer != scorer.code]
@@ -22,7 +22,7 @@ async def rescore(journal: Journal, design: Design, plan: Plan, say: Callable[[s
     async def judge(numbers: Iterator[int]) -> None:
         for number in numbers:
             run, case = journal.run(trials[number].execution), design.data.cases[plan.place(number)[0]]
-            if (end := await run.get(ids.RUN_END, RunEnd, fresh=True)) is None:
+            if (end := await run.get(RUN_END, RunEnd, fresh=True)) is None:
                 say(f"{case.where} keeps its earlier score, as its run was erased.")
                 continue
             passed = await scorer.passes(await run.text(end.answer) if end.answer else "", case)
@@ -36,6 +36,6 @@ async def rescore(journal: Journal, design: Design, plan: Plan, say: Callable[[s
         async with asyncio.TaskGroup() as judges:
             for _ in range(plan.concurrency):
                 judges.create_task(judge(shared))
-    except ExceptionGroup as faults:
-        raise faults.exceptions[0] from None
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
     return trials

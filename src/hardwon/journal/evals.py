@@ -1,19 +1,21 @@
-"""The records of a project's evals, written once as a run's entries are.
+"""Stores the records of a project's evals. Like a run's entries, each is written once.
 
-<project>/evals/<eval>/plan, end     what is compared; how it ended
+<project>/evals/<eval>/plan, end     what the eval compares, and how it ended
 <project>/evals/<eval>/trial.<n>     a finished trial's run and score
-<project>/evals/<eval>/revised.<n>   the same, once a changed scorer has judged it
+<project>/evals/<eval>/revised.<n>   the trial again, after a changed scorer has scored it
 """
 
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from typing import TypeVar
 
 from hardwon.core import evals, ids
-from hardwon.core.evals import Ending, Plan, Trial
+from hardwon.core.evals import EvalEnd, EvalPlan, Trial
 from hardwon.core.records import Record
+from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.journal import Journal
 
 R = TypeVar("R", bound=Record)
@@ -21,36 +23,42 @@ R = TypeVar("R", bound=Record)
 _TRIAL = "trial."
 _REVISED = "revised."
 _AT_ONCE = 64
-_PAUSE_PATIENCE = 30 * 86400
-"""A short retention must not take an eval that can still go on."""
+_KEEP_UNFINISHED_FOR = 30 * 86400
+"""Seconds to keep an eval that has not ended, however short the retention, because it can still be resumed."""
+
+log = logging.getLogger("hardwon")
 
 
 class EvalJournal:
+    """Reads and writes the records of one eval."""
+
     def __init__(self, journal: Journal, id: str) -> None:
         assert evals.is_id(id)
         self.id = id
         self._journal = journal
         self._prefix = f"{journal.project}/evals/{id}"
 
-    async def plan(self) -> Plan | None:
-        return await self._read("plan", Plan)
+    async def plan(self) -> EvalPlan | None:
+        return await self._read("plan", EvalPlan)
 
-    async def ending(self) -> Ending | None:
-        return await self._read("end", Ending)
+    async def ending(self) -> EvalEnd | None:
+        return await self._read("end", EvalEnd)
 
     async def finished(self) -> set[int]:
+        """Return the numbers of the trials that have finished."""
         names = await self._journal.store.names(self._prefix)
         return {int(name.removeprefix(_TRIAL)) for name in names if name.startswith(_TRIAL)}
 
     async def trials(self, numbers: Iterable[int]) -> dict[int, Trial]:
+        """Return the finished trials among `numbers`, each with its latest score."""
         wanted, found = sorted(numbers), dict[int, Trial]()
         for offset in range(0, len(wanted), _AT_ONCE):
-            some = wanted[offset : offset + _AT_ONCE]
-            read = await asyncio.gather(*(self._trial(number) for number in some))
-            found |= {number: trial for number, trial in zip(some, read, strict=True) if trial}
+            chunk = wanted[offset : offset + _AT_ONCE]
+            read = await asyncio.gather(*(self._trial(number) for number in chunk))
+            found |= {number: trial for number, trial in zip(chunk, read, strict=True) if trial}
         return found
 
-    async def begin(self, plan: Plan) -> None:
+    async def begin(self, plan: EvalPlan) -> None:
         await self._journal.identity()
         await self._write("plan", plan)
 
@@ -58,11 +66,11 @@ class EvalJournal:
         await self._write(f"{_TRIAL}{number}", trial)
 
     async def revise(self, number: int, trial: Trial) -> None:
-        """The first entry stays, so a crash in between leaves the trial finished."""
+        """Store a trial's new score. Its first entry is kept, so the trial stays finished if this is interrupted."""
         await self._journal.store.delete(f"{self._prefix}/{_REVISED}{number}")
         await self._write(f"{_REVISED}{number}", trial)
 
-    async def end(self, ending: Ending) -> None:
+    async def end(self, ending: EvalEnd) -> None:
         await self._write("end", ending)
 
     async def erase(self) -> None:
@@ -71,24 +79,46 @@ class EvalJournal:
 
     async def _trial(self, number: int) -> Trial | None:
         first = await self._read(f"{_TRIAL}{number}", Trial)
-        return (first and await self._read(f"{_REVISED}{number}", Trial)) or first
+        if first is None:
+            return None
+        return await self._read(f"{_REVISED}{number}", Trial) or first
 
     async def _read(self, name: str, kind: type[R]) -> R | None:
         data = await self._journal.store.read(f"{self._prefix}/{name}")
-        return None if data is None else kind.model_validate_json(data)
+        return None if data is None else decode(self.id, name, data, kind.model_validate_json)
 
     async def _write(self, name: str, entry: Record) -> None:
-        await self._journal.store.create(f"{self._prefix}/{name}", entry.model_dump_json().encode())
+        await self._journal.store.create(f"{self._prefix}/{name}", encode(name, entry.stored()))
 
 
 async def listed(journal: Journal) -> list[EvalJournal]:
-    """Return the project's evals, newest first."""
-    names = filter(evals.is_id, await journal.store.names(f"{journal.project}/evals"))
-    return [EvalJournal(journal, name) for name in sorted(names, key=ids.started_ms, reverse=True)]
+    """Return the project's evals, newest first. An eval with a damaged plan or end is logged and left out."""
+    readable = []
+    for record in await _all(journal):
+        try:
+            await record.plan()
+            await record.ending()
+        except JournalDamaged as error:
+            log.warning("%s", error)
+        else:
+            readable.append(record)
+    return readable
 
 
 async def prune(journal: Journal, before: float, now: float) -> None:
-    for record in await listed(journal):
-        began = ids.started_ms(record.id) / 1000
-        if began < before and (began < now - _PAUSE_PATIENCE or await record.ending()):
+    """Delete the evals that ended before a time, and old ones that never ended."""
+    for record in await _all(journal):
+        if (began := ids.started_ms(record.id) / 1000) >= before:
+            continue
+        try:
+            ending = await record.ending()
+        except JournalDamaged:
+            ending = None
+        is_expired = ending.time < before if ending else began < now - _KEEP_UNFINISHED_FOR
+        if is_expired:
             await record.erase()
+
+
+async def _all(journal: Journal) -> list[EvalJournal]:
+    names = filter(evals.is_id, await journal.store.names(f"{journal.project}/evals"))
+    return [EvalJournal(journal, name) for name in sorted(names, key=ids.started_ms, reverse=True)]

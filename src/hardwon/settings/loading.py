@@ -1,4 +1,4 @@
-"""Finding and reading a project's settings."""
+"""Finds a project, and reads its settings from hardwon.toml, .env and the environment."""
 
 from __future__ import annotations
 
@@ -16,20 +16,25 @@ from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from platformdirs import user_data_path
 
-from hardwon.core.errors import UsageError
-from hardwon.core.secrets import Scrubber, secrets_in
-from hardwon.core.validation import Location, pasting_fault, validate
+from hardwon.core.validation import Location, explain_paste_error, validate
+from hardwon.errors import UsageError
+from hardwon.settings.providers import default_model
 from hardwon.settings.schema import ProjectFile
+from hardwon.util.secrets import Scrubber, secrets_in, secrets_in_headers
 
 FILE = "hardwon.toml"
 NO_PROJECT = f"(There is no {FILE} in this folder or above it, so this is the default project.)"
 
 _LARGEST = 200_000
-_OURS = re.compile(r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)")
+_HARDWON_VARIABLE = re.compile(
+    r"\s*(?:export\s+|set\s+|\$env:)?((?:HARDWON|OPENAI|ANTHROPIC|GEMINI|AZURE_OPENAI|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN)_\w+)"
+)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A project's settings. `env` is the environment merged over .env, without blank values."""
+
     root: Path
     """The folder of hardwon.toml, or the current folder if there is none."""
     file: ProjectFile
@@ -42,6 +47,7 @@ class Settings:
 
     @property
     def home(self) -> Path:
+        """The folder in which the local stack and, by default, the journal keep their data."""
         return self._path(self.env.get("HARDWON_HOME")) or user_data_path("hardwon")
 
     @property
@@ -50,43 +56,50 @@ class Settings:
 
     @property
     def store(self) -> str:
+        """The journal's location: a folder or a URL."""
         store = self.env.get("HARDWON_STORE", "")
         return store if "://" in store else str(self._path(store) or self.home / "journal")
 
     @property
     def local_stack(self) -> bool:
+        """Whether hardwon may start and use its own local servers."""
         return self.env.get("HARDWON_LOCAL_STACK", "true").lower() not in ("false", "0", "no")
 
     @property
     def chains(self) -> Path:
+        """The folder of the project's chain files."""
         return self.root / os.path.expanduser(self.file.chains)
 
     def scrubber(self, *more: str) -> Scrubber:
+        """Return a Scrubber that hides every secret in these settings, and the secrets in `more`."""
         models, servers = self.file.models.values(), self.file.mcp.values()
         names = [*(model.api_key_env for model in models), *(server.api_key_env for server in servers)]
         keys = [self.env.get(name or "", "") for name in names]
         keys += [secret for server in servers for secret in secrets_in(server.env)]
+        keys += [secret for model in models for secret in secrets_in_headers(model.headers)]
         addresses = [self.file.search, *(model.base_url for model in models), *(server.url for server in servers)]
         urls = {str(n): url for n, url in enumerate(addresses) if url}
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
 
     def share(self, prefix: str) -> None:
-        """Put some of .env in the environment, for a library that reads its settings only there."""
+        """Copy the variables with a prefix from .env to the environment, for a library that reads only the latter."""
         for name in [name for name in {*self.env, *os.environ} if name.startswith(prefix)]:
             if name in self.env:
                 os.environ[name] = self.env[name]
             elif not os.environ[name].strip():
-                del os.environ[name]  # the library would take a blank for a value
+                del os.environ[name]  # the library would treat a blank as a real value
 
     def _path(self, value: str | None) -> Path | None:
         return (self.root / os.path.expanduser(value)) if value else None
 
 
 def find_root(folder: Path) -> Path | None:
-    return next((place for place in (folder, *folder.parents) if (place / FILE).is_file()), None)
+    """Return the nearest folder, at or above `folder`, that holds hardwon.toml."""
+    return next((candidate for candidate in (folder, *folder.parents) if (candidate / FILE).is_file()), None)
 
 
 def load_settings(folder: Path | None = None, *, model: str | None = None) -> Settings:
+    """Load the settings of the project at or above a folder. `model` overrides the project's default model."""
     start = (folder or Path.cwd()).resolve()
     if not start.exists():
         raise UsageError(f"There is no folder {start}. Give the one that holds {FILE}.")
@@ -94,7 +107,7 @@ def load_settings(folder: Path | None = None, *, model: str | None = None) -> Se
     file = _read_toml(root / FILE) if (root / FILE).is_file() else ProjectFile()
     layers = (_read_dotenv(root / ".env"), os.environ)
     env = {name: value.strip() for layer in layers for name, value in layer.items() if value and value.strip()}
-    return Settings(root, file, env, model or env.get("HARDWON_MODEL") or file.model)
+    return Settings(root, file, env, model or env.get("HARDWON_MODEL") or file.model or default_model(env, file.models))
 
 
 def _read(path: Path) -> str:
@@ -109,13 +122,14 @@ def _read(path: Path) -> str:
 
 
 def _read_dotenv(path: Path) -> Mapping[str, str | None]:
+    """Parse .env. A malformed line is an error if it sets a variable that hardwon reads, and is otherwise skipped."""
     if not path.is_file():
         return {}
     text = _read(path)
     readable, defined = [], set(os.environ)
     for line in parse_stream(io.StringIO(text)):
         written = line.original.string
-        if (ours := _OURS.match(written)) and (line.error or line.value is None or line.key != ours[1]):
+        if (ours := _HARDWON_VARIABLE.match(written)) and (line.error or line.value is None or line.key != ours[1]):
             number = line.original.line + written[: ours.start(1)].count("\n")
             raise UsageError(f"{path}:{number}: this line cannot be read. Write it as {ours[1]}=value.")
         unset = [name for name in re.findall(r"\$\{([^}:]*)\}", line.value or "") if name not in defined]
@@ -137,12 +151,15 @@ def _read_toml(path: Path) -> ProjectFile:
         found = re.search(r" \(at line (\d+).*", str(error))
         line, problem = (found[1], str(error)[: found.start()]) if found else (len(text.splitlines()), error)
         usual = f'{line}: {problem}. Each key is given once, as key = "text in straight quotes".'
-        raise UsageError(f"{shown}:{pasting_fault(text, int(line)) or usual}") from None
+        raise UsageError(f"{shown}:{explain_paste_error(text, int(line)) or usual}") from None
     return validate(ProjectFile, data, lambda location: f"{shown}:{_line(text, location)}")
 
 
 def _line(text: str, location: Location) -> int:
-    """tomllib keeps no positions, so find the shortest start of the file that holds the key."""
+    """Return the number of the line that defines a key.
+
+    tomllib reports no positions, so this parses ever longer prefixes of the file until one holds the key.
+    """
     lines, whole_until = text.split("\n"), 0
     for count in range(1, min(len(lines), 2000) + 1):
         with suppress(tomllib.TOMLDecodeError):

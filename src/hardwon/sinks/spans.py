@@ -1,6 +1,6 @@
-"""Projecting a run's journal to a tracing backend.
+"""Sends a run's journal to a tracing backend as spans.
 
-A backend appends where the graph upserts, so each span that it has taken is marked in the journal.
+A backend would show a span twice if it were sent twice, so each span that it accepts is marked in the journal.
 """
 
 from __future__ import annotations
@@ -11,39 +11,41 @@ from collections.abc import Sequence
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from hardwon.core import ids
+from hardwon.core.position import Position
 from hardwon.core.records import Mark
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.reading import read_tree
-from hardwon.sinks.once import OneAtATime
-from hardwon.sinks.tree import TreeBuilder
+from hardwon.journal.run_tree import read_tree
+from hardwon.sinks.serial import OneAtATime
+from hardwon.sinks.span_builder import SpanBuilder
 from hardwon.tracing import otel
 from hardwon.tracing.backends import Backend
 
 _BATCH_BYTES = 1_500_000
-"""A gRPC collector takes 4 MiB, and the last span of a batch can add 2."""
+"""A batch is sent once it is this large. A gRPC collector accepts 4 MiB, and the last span can add 2 MiB."""
 _BATCH_SPANS = 200
 
 
 class SpanSink(OneAtATime):
+    """Sends the finished spans of sampled runs to one backend, in batches."""
+
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self._backend = backend
         self._resource = otel.resource()
 
-    async def _project(self, run: RunJournal, positions: Sequence[str] | None) -> None:
+    async def _project(self, run: RunJournal, positions: Sequence[Position] | None) -> None:
         backend = self._backend
 
-        async def unsent(position: str) -> bool:
-            return await run.get(ids.sent(position, backend.name), Mark) is None
+        async def unsent(position: Position) -> bool:
+            return await run.get(position.sent(backend.name), Mark) is None
 
         if not backend.sampled(run.execution) or (tree := await read_tree(run, positions)) is None:
             return
-        # Whole hours, so that a batch that is tried again agrees with the ones before it.
+        # The cut-off is rounded to a whole hour, so that a retried batch uses the same one as the batches before it.
         not_before = (time.time() - backend.oldest) // 3600 * 3600 + 3600 if backend.oldest else 0
-        batch: dict[str, ReadableSpan] = {}
+        batch: dict[Position, ReadableSpan] = {}
         size = 0
-        async for span in TreeBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
+        async for span in SpanBuilder(run, tree, backend.inputs, backend.outputs, not_before).spans(unsent):
             if span.end is None:
                 continue
             batch[span.position] = readable = otel.readable(span, self._resource)
@@ -55,6 +57,6 @@ class SpanSink(OneAtATime):
         if batch:
             await self._send(run, batch)
 
-    async def _send(self, run: RunJournal, batch: dict[str, ReadableSpan]) -> None:
+    async def _send(self, run: RunJournal, batch: dict[Position, ReadableSpan]) -> None:
         await self._backend.send(list(batch.values()))
-        await asyncio.gather(*(run.claim(ids.sent(position, self._backend.name), Mark()) for position in batch))
+        await asyncio.gather(*(run.claim(position.sent(self._backend.name), Mark()) for position in batch))

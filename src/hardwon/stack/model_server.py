@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.files import remove_tree
 from hardwon.stack.modelfile import chat_format, modelfile

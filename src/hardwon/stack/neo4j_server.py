@@ -1,16 +1,16 @@
-"""Neo4j Community Edition, started from its jars, speaking Bolt only."""
+"""Runs Neo4j Community Edition from its jars, with only the Bolt protocol enabled."""
 
 from __future__ import annotations
 
 import secrets
 from pathlib import Path
 
-from hardwon.core.errors import StackError
+from hardwon.errors import StackError
 from hardwon.stack import neo4j_jars, programs
 from hardwon.stack.cache import Cache
 from hardwon.stack.files import write_private
 from hardwon.stack.ports import LOOPBACK
-from hardwon.stack.process import Record, ask, clean_environment
+from hardwon.stack.process import Record, clean_environment, run_command
 from hardwon.stack.server import Server
 
 USERNAME = "neo4j"
@@ -74,8 +74,8 @@ class Neo4jServer(Server):
         write_private(conf / "neo4j.conf", _SETTINGS.format(address=f"{LOOPBACK}:{ports[0]}"))
         if self.is_new:
             self._set_password()
-        places = (f"--home-dir={self.folder}", f"--config-dir={conf}")
-        command = [self._java, *_JVM, "org.neo4j.server.CommunityEntryPoint", *places, "--console-mode"]
+        folders = (f"--home-dir={self.folder}", f"--config-dir={conf}")
+        command = [self._java, *_JVM, "org.neo4j.server.CommunityEntryPoint", *folders, "--console-mode"]
         return command, clean_environment()
 
     def answers(self, record: Record) -> bool:
@@ -107,7 +107,7 @@ class Neo4jServer(Server):
         write_private(arguments, f"org.neo4j.cli.AdminTool dbms set-initial-password {self.password()}")
         env = clean_environment(NEO4J_HOME=str(self.folder), NEO4J_CONF=str(self.folder / "conf"))
         try:
-            done, output = ask([self._java, *_JVM, f"@{arguments.name}"], env, self.folder)
+            done, output = run_command([self._java, *_JVM, f"@{arguments.name}"], env, self.folder)
         finally:
             arguments.unlink()
         if not done:

@@ -1,4 +1,4 @@
-"""Temporal's development server, on a SQLite file."""
+"""Runs Temporal's development server, with its data in a SQLite file."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 
 from hardwon.stack import programs
 from hardwon.stack.ports import LOOPBACK
-from hardwon.stack.process import Record, ask, clean_environment
+from hardwon.stack.process import Record, clean_environment, run_command
 from hardwon.stack.server import Server
 
 NAMESPACE = "default"
@@ -39,7 +39,7 @@ _SETTINGS: dict[str, object] = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }
-# The user's profiles name other servers and hold their keys.
+# The user's Temporal profiles are ignored, because they name other servers and hold the keys to those.
 _NO_PROFILES = ("--disable-config-file", "--disable-config-env", "--env-file", "no-such-file.yaml")
 _NO_NEWS = "--ui-disable-news-fetch"
 
@@ -55,17 +55,18 @@ class TemporalServer(Server):
     def prepare(self, ports: list[int]) -> tuple[list[str], dict[str, str]]:
         env = clean_environment(TEMPORAL_VERSION_CHECK_DISABLED="1")
         command = [self._cli, "server", "start-dev", *_NO_PROFILES]
-        if _NO_NEWS in ask([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
+        if _NO_NEWS in run_command([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
             command.append(_NO_NEWS)
         command += ["--ip", LOOPBACK, "--port", str(ports[0]), "--ui-port", str(ports[1])]
-        # Relative, because the path ends up unescaped in a URL.
+        # The database's path is relative, because Temporal puts it in a URL without escaping it.
         command += ["--db-filename", f"{self.data.name}/temporal.db", "--sqlite-pragma", "journal_mode=WAL"]
         for key, value in _SETTINGS.items():
             command += ["--dynamic-config-value", f"{key}={json.dumps(value)}"]
         return command, env
 
     def answers(self, record: Record) -> bool:
-        # Only the service that stores workflows can tell that one does not exist.
+        # Look up a workflow that does not exist. A "not found" answer proves that the service which stores workflows is
+        # up.
         found, output = self._call(record, "workflow", "describe", "--workflow-id", "hardwon-readiness")
         if not found and "workflow not found" not in output.lower():
             return False
@@ -78,4 +79,4 @@ class TemporalServer(Server):
     def _call(self, record: Record, *arguments: str) -> tuple[bool, str]:
         target = ("--address", f"{LOOPBACK}:{record.ports[0]}", "--namespace", NAMESPACE)
         command = [self._cli, *arguments, *target, "--command-timeout", "5s", *_NO_PROFILES]
-        return ask(command, clean_environment(), self.folder)
+        return run_command(command, clean_environment(), self.folder)

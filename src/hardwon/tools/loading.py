@@ -1,7 +1,8 @@
-"""Finding a project's tools in the files and modules that its settings name."""
+"""Loads a project's tools from the files and modules that its settings name."""
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import importlib
 import importlib.util
@@ -14,10 +15,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from hardwon.agent.conversation import PAGER
 from hardwon.core import ids
-from hardwon.core.conversation import PAGER
-from hardwon.core.errors import UsageError
+from hardwon.errors import UsageError
 from hardwon.tools.definition import AnyTool, Lifespan, Tool
+from hardwon.tools.executor import missing_variable_advice
 
 if TYPE_CHECKING:
     from hardwon.tools.mcp import Server
@@ -25,13 +27,16 @@ if TYPE_CHECKING:
 
 @dataclass
 class Toolbox:
+    """A project's own tools, its lifespan and its MCP servers."""
+
     tools: dict[str, AnyTool] = field(default_factory=dict)
     lifespan: Lifespan | None = None
     servers: list[Server] = field(default_factory=list)
     served: dict[str, AnyTool] | None = None
-    """The tools of the MCP servers, once they have been asked."""
+    """The tools of the MCP servers, or None until `discover` has listed them."""
 
     async def discover(self, built_in: Iterable[str]) -> None:
+        """Connect to the MCP servers and list their tools, unless that was done before."""
         if self.servers and self.served is None:
             from hardwon.tools.mcp import discover
 
@@ -56,6 +61,7 @@ class Toolbox:
 
 
 def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
+    """Import each source, and collect the tools and the lifespan that are defined at its top level."""
     toolbox = Toolbox()
     for source in sources:
         found = [item for item in vars(import_source(source, root)).values() if isinstance(item, Tool | Lifespan)]
@@ -67,6 +73,7 @@ def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
 
 
 def import_source(source: str, root: Path, what: str = "the tools") -> ModuleType:
+    """Import a Python file or a module by name. Raises UsageError, which names `what` and the line that failed."""
     path = (root / os.path.expanduser(source)).resolve()
     is_file = source.endswith(".py")
     if is_file and not path.is_file():
@@ -75,20 +82,25 @@ def import_source(source: str, root: Path, what: str = "the tools") -> ModuleTyp
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
     try:
-        return _import_file(path) if is_file else importlib.import_module(source)
+        return _import_file(path, root) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(root)]
         own = [frame for frame in frames if "site-packages" not in frame.filename and frame.name == "<module>"]
         where = f"{Path(own[-1].filename).relative_to(root)}:{own[-1].lineno}" if own else source
         reason = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, KeyError):
-            reason += ". If that is a variable in .env, export it: tools do not see that file."
+        reason += missing_variable_advice(error)
+        if isinstance(error, ImportError) and not error.name and own and (own[-1].line or "").startswith("from ."):
+            reason += ". If the file is not in a package, import by name, without the dot."
         raise UsageError(f"{where}: {what} could not be loaded. {reason}") from error
 
 
-def _import_file(path: Path) -> ModuleType:
-    """Import under the file's own name where that finds it, so that `import tools` gives the same module."""
+def _import_file(path: Path, root: Path) -> ModuleType:
+    """Import a file, under its own name if Python finds it by that name, so that `import tools` gives one module."""
     importlib.invalidate_caches()
+    in_package = path.parent != root.resolve() or (root / "__init__.py").is_file()
+    nodes = ast.walk(ast.parse(path.read_bytes(), path))
+    if in_package and any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
+        return _import_in_package(path)
     loaded = sys.modules.get(path.stem)
     found = None if loaded or not path.stem.isidentifier() else importlib.util.find_spec(path.stem)
     origin = getattr(loaded, "__file__", None) or (found and found.origin)
@@ -105,3 +117,17 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _import_in_package(path: Path) -> ModuleType:
+    """Import a file that has relative imports under its full name, such as `shop.tools`."""
+    top = path.parent
+    while (top.parent / "__init__.py").is_file() and top != top.parent:
+        top = top.parent
+    if str(top.parent) not in sys.path:
+        sys.path.append(str(top.parent))
+    name = ".".join(path.relative_to(top.parent).with_suffix("").parts).removesuffix(".__init__")
+    package = importlib.util.find_spec(top.name) if "." not in top.name else None
+    if not package or top not in [Path(folder).resolve() for folder in package.submodule_search_locations or ()]:
+        raise UsageError(f"`import {top.name}` does not find its package, the folder {top}. Rename the folder.")
+    return importlib.import_module(name)

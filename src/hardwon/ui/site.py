@@ -1,4 +1,4 @@
-"""What the pages share."""
+"""The services and helpers that all of the dashboard's pages share."""
 
 from __future__ import annotations
 
@@ -8,29 +8,30 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from hardwon.client import listing
-from hardwon.client.locks import RunLocks
 from hardwon.core import ids
-from hardwon.core.errors import RunNotFound, UsageError
+from hardwon.core.position import RUN_START
 from hardwon.core.records import RunStart
+from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.locks import RunLocks
+from hardwon.ui.actions import RunActions
+from hardwon.ui.cache import BackgroundCache
 from hardwon.ui.rendering import templates
-from hardwon.ui.slow import SlowWork
-from hardwon.ui.steering import Steering
+from hardwon.views import listing
 from hardwon.worker.services import Services
 
 
 class Site:
-    """Reading needs only the journal and the graph. Temporal is asked when a run is steered."""
+    """One project's dashboard. Pages read the journal and the graph, and actions on runs go through Temporal."""
 
     def __init__(self, services: Services, temporal_ui: str | None) -> None:
         self.project = services.settings.project
         self.journal = services.open_journal()
         self.graph = services.open_graph()
         self.locks = RunLocks(services.settings)
-        self.steering = Steering(services)
-        self.slow = SlowWork()
+        self.actions = RunActions(services)
+        self.cache = BackgroundCache()
         self._templates = templates()
         local = services.stack.temporal() if services.temporal_is_local else None
         self._temporal_ui = temporal_ui or (local.ui if local else None)
@@ -48,7 +49,7 @@ class Site:
     async def find(self, id: str) -> tuple[RunJournal, RunStart]:
         """Find a run by its execution id, or the newest run of a workflow id."""
         if ids.is_execution_id(id):
-            start = await self.journal.run(id).get(ids.RUN_START, RunStart, fresh=True)
+            start = await self.journal.run(id).get(RUN_START, RunStart, fresh=True)
         else:
             start = await listing.find_start(self.graph, self.journal, id)
         if start is None:
@@ -56,5 +57,6 @@ class Site:
         return self.journal.run(start.execution), start
 
     def workflow_link(self, start: RunStart) -> str | None:
+        """Return the run's address in Temporal's web UI, or None if that UI is not known."""
         path = f"namespaces/{quote(self._namespace, '')}/workflows/{quote(start.workflow_id, '')}"
         return self._temporal_ui and f"{self._temporal_ui.rstrip('/')}/{path}"

@@ -12,24 +12,25 @@ from temporalio.service import RPCError
 
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
-from hardwon.core import state
-from hardwon.core.errors import UsageError
+from hardwon.core import payloads
+from hardwon.core.position import Position
 from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
-from hardwon.core.threads import in_thread
+from hardwon.errors import UsageError
 from hardwon.settings import models, telemetry
-from hardwon.worker import housekeeping, joining
+from hardwon.util.threads import in_thread
+from hardwon.worker import housekeeping, store_check
 from hardwon.worker.services import Services
-from hardwon.worker.serving import serve
+from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 
 _BACKLOG_EVERY = 5.0
-_LAST_METRICS = 2.0
+_METRICS_FLUSH_WAIT = 2.0
 
 log = logging.getLogger("hardwon")
 
 
 async def run_worker(services: Services, stop: asyncio.Event) -> None:
-    """Serve until `stop` is set, then let the calls under way finish."""
+    """Serve the project's queue until `stop` is set, then let the calls in flight finish."""
     settings = services.settings
     toolbox, drain = project_tools(settings), settings.file.worker.drain
     try:
@@ -41,7 +42,7 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
     client = await services.connect_temporal()
     async with (
         open_runtime(services, client, toolbox) as runtime,
-        tending(client, runtime, settings.project),
+        worker_lifecycle(client, runtime, settings.project),
         serve(client, Activities(runtime), settings.project, keep_house=True, drain=drain) as serving,
     ):
         log.info("Serving the task queue %s at %s.", settings.project, client.service_client.config.target_host)
@@ -50,19 +51,23 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
 
 
 @asynccontextmanager
-async def tending(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
-    """What a project's own worker does, and a foreground run does not: the schedule, logs and metrics."""
-    await joining.check_store(client, runtime, queue)
+async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
+    """Check the store, update the cleanup schedule, and turn on logs and metrics for a long-running worker.
+
+    A foreground run does without this.
+    """
+    await store_check.check_store(client, runtime, queue)
     await housekeeping.ensure_schedule(client, runtime, update=True)
     runtime.journal.listeners.append(_log_entry)
     async with AsyncExitStack() as stack:
         if telemetry.exporters(runtime.settings.env, "METRICS"):
-            await stack.enter_async_context(_measuring(client, runtime))
+            await stack.enter_async_context(_export_metrics(client, runtime))
         yield
 
 
 @asynccontextmanager
-async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
+async def _export_metrics(client: Client, runtime: Runtime) -> AsyncIterator[None]:
+    """Collect and export the worker's metrics for the duration of the block."""
     from hardwon.tracing.metrics import Metrics
 
     runtime.settings.share("OTEL_")
@@ -71,7 +76,7 @@ async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
     async def watch_backlog() -> None:
         while True:
             for sink, projection in runtime.projections.items():
-                waiting = f"WorkflowType = '{state.SYNC_WORKFLOW}' AND ExecutionStatus = 'Running'"
+                waiting = f"WorkflowType = '{payloads.SYNC_WORKFLOW}' AND ExecutionStatus = 'Running'"
                 with suppress(RPCError):
                     backlog[sink] = (
                         await client.count_workflows(f"{waiting} AND TaskQueue = '{projection.queue}'")
@@ -94,18 +99,18 @@ async def _measuring(client: Client, runtime: Runtime) -> AsyncIterator[None]:
     finally:
         watcher.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(in_thread(metrics.close), _LAST_METRICS)
+            await asyncio.wait_for(in_thread(metrics.close), _METRICS_FLUSH_WAIT)
 
 
-def _log_entry(execution: str, position: str, entry: Record) -> None:
+def _log_entry(execution: str, position: Position, entry: Record) -> None:
     about = {"execution": execution}
     match entry:
         case RunStart():
             log.info("Run began: chain %s.", entry.chain.name, extra=about)
         case AttemptError():
-            log.warning("%s will be tried again: %s", position.rsplit(".", 2)[0], entry.failure.message, extra=about)
+            log.warning("%s will be tried again: %s", position.subject, entry.failure.message, extra=about)
         case Ask() if not entry.reused_from:
-            log.info("%s waits for approval.", position.removesuffix(".ask"), extra=about)
+            log.info("%s waits for approval.", position.parent, extra=about)
         case RunEnd():
             cause = f" {entry.failure.type}." if entry.failure else ""
             log.info("Run %s: %d tokens.%s", entry.status, entry.usage.total_tokens, cause, extra=about)

@@ -1,4 +1,4 @@
-"""Building what a worker's activities work with."""
+"""Builds the Runtime that a worker's activities use, and the table of its tools."""
 
 from __future__ import annotations
 
@@ -14,16 +14,18 @@ from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import queues
-from hardwon.core.errors import HardwonError, UsageError
+from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
-from hardwon.journal.pacing import Pacer
+from hardwon.journal.rate_limit import Pacer
 from hardwon.learning.recall import Memory, describe_past_runs
+from hardwon.learning.redaction import Redactor
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
-from hardwon.sinks.writer import LessonWriter
+from hardwon.sinks.lesson_writer import LessonWriter
+from hardwon.tools import event_loop
 from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.tools.loading import Toolbox, load_tools
@@ -33,7 +35,7 @@ log = logging.getLogger("hardwon")
 
 
 def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -> Toolbox:
-    """Load the project's tools. One in `more` takes the place of the project's of the same name."""
+    """Load the project's tools. A tool in `more` replaces the project's tool of the same name."""
     project, given = load_tools(settings.file.tools, settings.root), Toolbox()
     for item in more:
         given.add(item)
@@ -46,16 +48,22 @@ def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -
 
 
 async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None = None) -> dict[str, AnyTool]:
-    """A project's tool hides a built-in one of the same name. This starts its MCP servers."""
+    """Return the built-in, project and MCP tools by name. This starts the project's MCP servers.
+
+    A project's tool replaces a built-in tool of the same name.
+    """
     built_in: list[AnyTool] = [calculator, order_tasks, check_plan, past_runs_tool(partial(describe_past_runs, memory))]
     if settings.file.search:
         built_in.append(search_tool(settings.file.search, settings.file.search_contact))
+    for tool in built_in:
+        tool.on_worker_loop = True
     await toolbox.discover(tool.name for tool in built_in)
     return {tool.name: tool for tool in built_in} | toolbox.tools | (toolbox.served or {})
 
 
 @asynccontextmanager
 async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> AsyncIterator[Runtime]:
+    """Open the journal, the graph, the sinks, the tools and the lifespan, and close them when the block ends."""
     settings, journal, graph = services.settings, services.open_journal(), services.open_graph()
     store, owner = await journal.identity(), uuid.uuid4().hex
     journal.patient = True
@@ -67,7 +75,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
         memory, endpoints = services.open_memory(graph), Endpoints(settings)
         if graph and memory:
             stack.push_async_callback(graph.connection.close)
-            await _prepare(graph)
+            await _prepare_graph(graph)
             projections["graph"] = Projection(queue, partial(graph_sink.project, memory.index))
             if memory.index.embedder:
                 stack.push_async_callback(memory.index.embedder.close)
@@ -87,23 +95,23 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
             pacer=Pacer(journal.store),
             tools=await all_tools(settings, toolbox, memory),
         )
+        if memory:
+            memory.index.redactor = Redactor(runtime.tools)
         stack.push_async_callback(runtime.endpoints.close)
         projections |= _span_sinks(runtime, store, stack)
         if toolbox.lifespan:
             try:
-                lifespan = toolbox.lifespan()
-                runtime.deps = await lifespan.__aenter__()
+                runtime.deps = await stack.enter_async_context(event_loop.entered(toolbox.lifespan))
             except Exception as error:
                 reason = journal.scrub.error(f"{type(error).__name__}: {error}")
                 raise HardwonError(
                     f"The project's @lifespan failed to start: {reason}\nCorrect it, then try again."
                 ) from error
-            # It is closed without the error in flight, so that code after a bare `yield` runs too.
-            stack.push_async_callback(lifespan.__aexit__, None, None, None)
         yield runtime
 
 
 async def namespace_id(client: Client) -> str:
+    """Return the id of the client's namespace, which tells one Temporal server's runs from another's."""
     try:
         request = DescribeNamespaceRequest(namespace=client.namespace)
         return (await client.workflow_service.describe_namespace(request, retry=True)).namespace_info.id
@@ -114,6 +122,7 @@ async def namespace_id(client: Client) -> str:
 
 
 def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str, Projection]:
+    """Return a projection for each tracing backend that the environment configures."""
     settings = runtime.settings
     otlp, langsmith = telemetry.otlp(settings.env, "TRACES"), telemetry.langsmith(settings.env, settings.project)
     if not otlp and not langsmith:
@@ -138,8 +147,11 @@ def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str
     }
 
 
-async def _prepare(graph: Graph) -> None:
-    """Refuse a graph that must not be written to. One that is merely away is caught up with later."""
+async def _prepare_graph(graph: Graph) -> None:
+    """Prepare the graph's schema, and raise GraphTooNew for a graph that this release must not write to.
+
+    An unreachable graph is not an error: runs are written to it once it is back.
+    """
     try:
         await graph.connection.prepare()
     except GraphTooNew:

@@ -1,4 +1,4 @@
-"""Rates, latency, tokens and cost over time."""
+"""The page that charts success rates, latency, tokens and cost by day."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hardwon.core.figures import dollars, duration
 from hardwon.graph.connection import Row
 from hardwon.ui import inputs
 from hardwon.ui.charts import Chart, chart, compact
 from hardwon.ui.inputs import Period
 from hardwon.ui.site import Site
+from hardwon.util.formatting import dollars, duration
 
 _PARTS = ("days", "runs", "agents", "tools")
 
@@ -21,7 +21,9 @@ _PARTS = ("days", "runs", "agents", "tools")
 async def page(site: Site, request: Request) -> Response:
     graph, period = site.need_graph(), inputs.period(request)
     queries = {part: partial(graph.run, f"stats_{part}", scope=period.scope, since=period.since) for part in _PARTS}
-    days, runs, agents, tools = await asyncio.gather(*(site.slow.get((part, period), queries[part]) for part in _PARTS))
+    days, runs, agents, tools = await asyncio.gather(
+        *(site.cache.get((part, period), queries[part]) for part in _PARTS)
+    )
     return site.render(
         request,
         "trends",

@@ -1,0 +1,217 @@
+"""Preparing a new run: from its input alone, or from another run that it retries, forks or follows up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from pydantic import JsonValue
+
+from hardwon.activities import families, forks, snapshot
+from hardwon.activities.snapshot import Snapshot
+from hardwon.activities.steps import shape_of
+from hardwon.core.chain import Protocol
+from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput
+from hardwon.core.position import RETRIED, RUN_END, RUN_START, Position
+from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retried, RunEnd, RunStart, Text, ToolCall
+from hardwon.errors import UsageError
+from hardwon.isolation import pool
+from hardwon.journal.copying import Copier
+from hardwon.journal.finalize import DAMAGED
+from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
+from hardwon.journal.run_tree import RunTree, read_tree
+from hardwon.settings.loading import Settings
+from hardwon.tools.definition import AnyTool
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """The fields of a `RunStart` that come from the run's input or its origin. `RunStart` describes each of them."""
+
+    request: Text
+    inputs: Text
+    scope: str
+    names_default: bool | None
+    metadata: dict[str, JsonValue]
+    lessons: bool
+    learn: bool
+    protocol: Protocol | None
+    model: str | None
+    lineage: Lineage
+    digest: str = ""
+    derived_from: str | None = None
+    derivation: Derivation | None = None
+    keys: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class RunInitializer:
+    """Checks a run's input (`resolve`), and then writes what the run starts with (`prepare`)."""
+
+    journal: Journal
+    settings: Settings
+    tools: Mapping[str, AnyTool]
+
+    async def resolve(self, given: AnyInput) -> Snapshot:
+        """Return the chains, models and tools that an input names, and write nothing. Raises UsageError."""
+        if isinstance(given, ForkInput):
+            return (await self._plan_fork(given)).resolved
+        if isinstance(given, RetryInput):
+            return self._snapshot_from(await self._require_ended(given.retry, "retried", "failed"), given.model)
+        if given.continues is None:
+            resolved = await pool.run_in_thread(lambda: snapshot.of_input(given, self.settings, self.tools))
+            snapshot.with_defaults(resolved.chain, given.inputs)
+            return resolved
+        origin = await self._require_ended(given.continues, "followed up", "completed")
+        if given.scope not in (None, origin.scope):
+            raise UsageError(f"{origin.execution} is not a run of the scope {given.scope!r}. Follow up one that is.")
+        if given.chain not in (None, origin.chain.name) or given.max_turns:
+            raise UsageError(f"A follow-up keeps the steps of {origin.execution}. Leave out the chain and max_turns.")
+        return self._snapshot_from(origin.model_copy(update={"budget": given.budget.over(origin.budget)}), given.model)
+
+    async def prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> RunSetup:
+        """Store the run's request and copy what the run reuses. If the run is refused, erase what was written."""
+        try:
+            if isinstance(given, RetryInput):
+                return await self._retry(given, run)
+            if isinstance(given, ForkInput):
+                return await self._fork(given, run)
+            if given.continues:
+                return await self._follow_up(given, given.continues, resolved, run)
+            return await self._new_request(given, given.inputs, resolved, run)
+        except (UsageError, JournalDamaged):
+            await self.journal.erase(run.execution)
+            raise
+
+    async def _new_request(
+        self, given: RunInput, inputs: Mapping[str, JsonValue], resolved: Snapshot, run: RunJournal
+    ) -> RunSetup:
+        named_scope = given.scope or self.settings.file.scope
+        inputs = snapshot.with_defaults(resolved.chain, inputs)
+        return RunSetup(
+            request=await run.keep(given.request),
+            inputs=await run.keep_value(inputs),
+            scope=named_scope or DEFAULT_SCOPE,
+            names_default=named_scope == DEFAULT_SCOPE,
+            metadata=given.metadata,
+            lessons=given.lessons,
+            learn=given.learn,
+            protocol=given.protocol,
+            model=given.model,
+            lineage=Lineage.first(run.execution),
+            digest=given.digest(),
+        )
+
+    async def _follow_up(self, given: RunInput, execution: str, resolved: Snapshot, run: RunJournal) -> RunSetup:
+        copier = await self._copier(execution, run)
+        await copier.copy_conversations()
+        origin = copier.tree.start
+        inputs = await copier.origin.value(origin.inputs) | given.inputs
+        lineage = await self._join_family(copier, "follow-up")
+        return replace(
+            await self._new_request(given, inputs, resolved, run),
+            scope=origin.scope,
+            names_default=bool(origin.names_default),
+            lessons=given.lessons and origin.lessons,
+            learn=given.learn and origin.learn,
+            protocol=given.protocol or origin.protocol,
+            model=given.model or origin.model,
+            lineage=lineage,
+            derived_from=execution,
+            derivation="follow-up",
+        )
+
+    async def _retry(self, given: RetryInput, run: RunJournal) -> RunSetup:
+        copier = await self._copier(given.retry, run)
+        origin = copier.tree.start
+        await copier.copy_steps(range(len(origin.chain.steps)), lambda step: snapshot.with_model(step, given.model))
+        setup = await self._same_request(copier, "retry", given.model, await copier.copy_text(origin.inputs))
+        # A failed run can be retried only once, because two retries would each make the calls that it had not reached.
+        # The claim comes after the copying, so that a retry which is stopped while it copies does not use the claim up.
+        retried = await copier.origin.put(RETRIED, Retried(execution=run.execution))
+        if retried.execution != run.execution:
+            raise UsageError(f"{given.retry} was already retried, as {retried.execution}. Resume that run.")
+        return replace(setup, digest=origin.digest, keys=origin.keys)
+
+    async def _fork(self, given: ForkInput, run: RunJournal) -> RunSetup:
+        copier = await self._copier(given.fork, run)
+        plan = await self._plan_fork(given)
+        await copier.copy_steps(plan.reused_steps)
+        if plan.step and plan.edited_call:
+            call = plan.step.calls[plan.edited_call]
+            assert isinstance(call, ToolCall)
+            await copier.copy_with_result(plan.edited_call, call, given.result or "")
+            if shape_of(plan.step.begin.step).is_single_call:
+                await copier.copy_beginning(plan.step)
+        if plan.step and plan.reused_turns:
+            await copier.copy_first_turns(plan.step, plan.reused_turns)
+        inputs = snapshot.with_defaults(plan.resolved.chain, await copier.origin.value(copier.tree.start.inputs))
+        return await self._same_request(copier, "fork", given.model, await run.keep_value(inputs), repeat=given.repeat)
+
+    async def _same_request(
+        self, copier: Copier, derivation: Derivation, model: str | None, inputs: Text, *, repeat: bool = False
+    ) -> RunSetup:
+        """Return the setup of a retry or a fork, which has its origin's request and options."""
+        origin = copier.tree.start
+        request = await copier.copy_text(origin.request)
+        return RunSetup(
+            request=request,
+            inputs=inputs,
+            scope=origin.scope,
+            names_default=origin.names_default,
+            metadata=origin.metadata,
+            lessons=origin.lessons,
+            learn=origin.learn,
+            protocol=origin.protocol,
+            model=model or origin.model,
+            lineage=await self._join_family(copier, derivation, repeat=repeat),
+            derived_from=copier.origin.execution,
+            derivation=derivation,
+        )
+
+    async def _join_family(self, copier: Copier, derivation: Derivation, *, repeat: bool = False) -> Lineage:
+        """Add the new run to its origin's family, once all is copied. Refuse the run if its copy may be partial."""
+        origin, execution = copier.origin, copier.target.execution
+        lineage = await families.join_family(origin, copier.tree, execution, derivation, self.tools, repeat=repeat)
+        # Erasing a run removes its start first. So if the start is still there, nothing was missing from the copy.
+        if await origin.get(RUN_START, RunStart, fresh=True) is None:
+            raise UsageError(f"{origin.execution} was erased while it was being copied. Start a new run.")
+        return lineage
+
+    async def _plan_fork(self, given: ForkInput) -> forks.ForkPlan:
+        await self._require_ended(given.fork, "forked", "completed", "failed", "cancelled")
+        return await forks.plan_fork(given, await self._tree(given.fork), self.settings, self.tools)
+
+    def _snapshot_from(self, origin: RunStart, model: str | None) -> Snapshot:
+        """Resolve an earlier run's chains against today's settings and tools, with another model if one is given."""
+        chain = snapshot.chain_with_model(origin.chain, model)
+        chains = {name: snapshot.chain_with_model(other, model) for name, other in origin.chains.items()}
+        return snapshot.of_chains(chain, chains, origin.budget, self.settings, self.tools)
+
+    async def _require_ended(self, execution: str, done: str, *statuses: str) -> RunStart:
+        """Return the start of a run that ended with one of the statuses. `done` words the error, as in "retried"."""
+        run = self.journal.run(execution)
+        start = await run.get(RUN_START, RunStart, fresh=True)
+        if start is None:
+            raise UsageError(f"{execution} is not in this project's journal, so it cannot be {done}. Run it anew.")
+        end = await run.get(RUN_END, RunEnd)
+        if end is None:
+            raise UsageError(f"{execution} has not ended, so it cannot be {done}. Wait for it, or resume or cancel it.")
+        if end.failure and end.failure.type == DAMAGED:
+            raise UsageError(f"The journal of {execution} is damaged, so it cannot be {done}. Start a new run.")
+        if end.status not in statuses:
+            hint = " Resume it first." if end.status == "failed" else " Start a new run."
+            raise UsageError(f"{execution} is not a {statuses[0]} run, so it cannot be {done}.{hint}")
+        return start
+
+    async def _tree(self, execution: str) -> RunTree:
+        tree = await read_tree(self.journal.run(execution))
+        if tree is None:
+            raise UsageError(f"{execution} has just been erased. Start a new run.")
+        return tree
+
+    async def _copier(self, execution: str, target: RunJournal) -> Copier:
+        """Return a copier from an earlier run, and note in that run that `target` holds a copy, for `forget`."""
+        origin, tree = self.journal.run(execution), await self._tree(execution)
+        await origin.claim(Position.derived(target.execution), Mark())
+        return Copier(origin, target, tree, shape_of)

@@ -1,0 +1,118 @@
+"""Finds the runs that hold the text of a given run or scope, even if some records were pruned or are damaged."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from hardwon.core import ids
+from hardwon.core.position import RUN_START, Kind
+from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin, StepEnd
+from hardwon.erasure.quotations import sets_scopes
+from hardwon.journal.journal import Journal, JournalDamaged
+from hardwon.journal.run_tree import read_starts, salvage
+
+
+@dataclass
+class RelatedRuns:
+    """An index of a project's runs by scope, and by the runs whose text they copied."""
+
+    journal: Journal
+    workflow_ids: dict[str, str] = field(default_factory=dict)
+    """The workflow id of each run whose start entry can be read."""
+    by_scope: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    copies: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each run, the runs that hold a copy of its text."""
+    unplaced: set[str] = field(default_factory=set)
+    """The damaged runs whose scope cannot be read."""
+
+    @staticmethod
+    async def read(journal: Journal) -> RelatedRuns:
+        """Build the index from the journal's runs, its notes on deleted runs, and its uploaded inputs."""
+        holders, stored = RelatedRuns(journal), set(await journal.executions())
+        async for execution, start in read_starts(journal):
+            if start:
+                holders._add_start(start)
+            if start is None or sets_scopes(start) or (start.derived_from and start.derived_from not in stored):
+                await holders._add_entries(execution)
+        for execution, derived in (await journal.noted_derived_runs()).items():
+            holders.copies[execution].update(derived)
+        for execution in await journal.uploads():
+            holders._add_upload(execution, await journal.uploaded(execution) or b"")
+        return holders
+
+    async def with_copies(self, executions: Iterable[str]) -> set[str]:
+        """Return the given runs and every run that must be erased with them.
+
+        Those are their retries, forks and follow-ups, the runs that they retried, and the runs that they detached.
+        """
+        found = set(executions)
+        pending = list(found)
+        while pending:
+            run = self.journal.run(pending.pop())
+            others = {*self.copies.get(run.execution, ()), *await run.derived_runs()}
+            others |= await self._detached(run.execution)
+            new = set(filter(ids.is_execution_id, others)) - found
+            pending += new
+            found |= new
+        return found
+
+    def _add_start(self, start: RunStart) -> None:
+        self.workflow_ids[start.execution] = start.workflow_id
+        self.by_scope[start.scope].add(start.execution)
+        if start.derived_from:
+            self.copies[start.derived_from].add(start.execution)
+            if start.derivation == "retry":
+                self.copies[start.execution].add(start.derived_from)
+        if isinstance(parent := start.metadata.get("started_by"), str):
+            self.copies[parent].add(start.execution)
+
+    async def _add_entries(self, execution: str) -> None:
+        """Index a run by all its entries.
+
+        A step can set its own scope, and a copied entry names the run it came from.
+        """
+        entries, damaged = await salvage(self.journal.run(execution))
+        for entry in entries.values():
+            if isinstance(entry, StepBegin):
+                self.by_scope[entry.scope].add(execution)
+            if author := getattr(entry, "reused_from", None):
+                self.copies[author].add(execution)
+        if RUN_START in damaged and not any(isinstance(entry, StepBegin) for entry in entries.values()):
+            self.unplaced.add(execution)
+
+    def _add_upload(self, execution: str, data: bytes) -> None:
+        try:
+            given = json.loads(data)
+        except ValueError:
+            self.unplaced.add(execution)
+            return
+        if origin := given.get("continues") or given.get("fork") or given.get("retry"):
+            self.copies[origin].add(execution)
+        else:
+            self.by_scope[given.get("scope") or DEFAULT_SCOPE].add(execution)
+
+    async def _detached(self, execution: str) -> set[str]:
+        """Return the runs that a run detached.
+
+        They are read from the parent's steps, because a detached run that still waits for a worker has no start entry.
+        """
+        run, found = self.journal.run(execution), set()
+        with suppress(JournalDamaged):
+            start = await run.get(RUN_START, RunStart)
+            if start and not any(
+                step.detach for chain in (start.chain, *start.chains.values()) for step in chain.steps
+            ):
+                return set()
+        entries, _ = await salvage(run)
+        for frame in [position.frame for position in entries if position.kind is Kind.BEGIN]:
+            begin, end = entries[frame.begin], entries.get(frame.end)
+            detaches = isinstance(begin, StepBegin) and begin.step.shape == "detach" and not begin.reused_from
+            if detaches and isinstance(end, StepEnd) and end.output:
+                child = await run.value(end.output)
+                if child["started"]:
+                    found.add(child["id"])
+        return found

@@ -1,0 +1,141 @@
+"""Starts a ChainWorkflow, for a client or for a step that detaches a chain."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon import limits
+from hardwon.core import ids, queues
+from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
+from hardwon.core.memo import Memo, MemoFields
+from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
+from hardwon.core.position import Position
+from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin
+from hardwon.core.validation import refuse_deep, validate
+from hardwon.errors import UsageError
+from hardwon.journal.journal import Journal, RunJournal
+from hardwon.util.text import map_strings
+
+_TASK_TIMEOUT = timedelta(seconds=3)
+"""How long Temporal waits for a dead worker before it gives a workflow task to another."""
+
+
+def new_execution_id() -> str:
+    return ids.execution_id(time.time(), uuid.uuid4().hex)
+
+
+def initial_memo(given: AnyInput, project_scope: str | None) -> MemoFields:
+    """Return the memo fields that follow from a run's input.
+
+    The scope is among them so that `forget` can find a run that no worker has begun.
+    """
+    if isinstance(given, RetryInput):
+        return {"retry": given.retry}
+    if not isinstance(given, RunInput):
+        return {}
+    default_scope = None if given.continues else project_scope or DEFAULT_SCOPE
+    return {"scope": given.scope or default_scope, "digest": given.digest()}
+
+
+async def launch(
+    temporal: Client,
+    journal: Journal,
+    given: AnyInput,
+    execution: str,
+    id: str,
+    queue: str,
+    memo: MemoFields,
+    *,
+    by_journal: bool = False,
+) -> str | None:
+    """Start a run's workflow. Return Temporal's run id, or None if the workflow id is taken.
+
+    A large input is passed through the journal and stays out of Temporal's history. `by_journal` does that for any
+    input. The execution id and the project are added to `memo`.
+    """
+    payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
+    data = json.dumps(payload).encode()
+    uploaded = by_journal or len(data) > limits.INLINE_INPUT
+    if uploaded:
+        await journal.upload(execution, data)
+        payload = {UPLOADED: True}
+    elif b'"output_schema"' in data:
+        payload = {VERBATIM: data.decode()}
+    memo = {"execution": execution, "project": journal.project, **memo}
+    retry = isinstance(given, RetryInput)
+    try:
+        started = await temporal.start_workflow(
+            CHAIN_WORKFLOW,
+            payload,
+            id=id,
+            task_queue=queue,
+            task_timeout=_TASK_TIMEOUT,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE if retry else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={MEMO: memo},
+        )
+    except WorkflowAlreadyStartedError:
+        if uploaded and (await _read_memo(temporal, id)).execution != execution:
+            await journal.discard_upload(execution)
+        return None
+    return started.result_run_id
+
+
+async def find_expired_run(temporal: Client, journal: Journal, id: str) -> RunStart | None:
+    """Return the start of the run that had a workflow id, if Temporal has dropped that run and the journal has not.
+
+    Temporal would accept the id again, and so run the same request twice.
+    """
+    if first := await journal.run_with_id(id):
+        try:
+            await temporal.get_workflow_handle(id).describe()
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return first
+    return None
+
+
+async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str, Any]:
+    """Start a step's chain as a separate run. If a run already has the step's workflow id, return that run."""
+    start, step_id = await run.start(), frame.node_id(begin.reused_from or run.execution)
+    given = {
+        **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
+        "request": await run.text(begin.task),
+        "chain": begin.step.chain,
+        "scope": begin.scope if start.shares_text(begin.scope) else None,
+        "inputs": await run.value(begin.inputs) if begin.inputs else {},
+        "metadata": {"started_by": run.execution},
+    }
+    queue, project = activity.info().task_queue, start.project
+    if queue == queues.foreground(project, run.execution):
+        queue = project
+    temporal, id = activity.client(), begin.workflow_id or step_id
+    refuse_deep(given)
+    checked = validate(RunInput, given, lambda _: f"Step {begin.label}")
+    if first := await find_expired_run(temporal, run.journal, id):
+        found = Memo(execution=first.execution, project=first.project, scope=first.scope)
+    else:
+        memo = initial_memo(checked, None) | {"step": step_id}
+        await launch(temporal, run.journal, checked, new_execution_id(), id, queue, memo)
+        found = await _read_memo(temporal, id)
+    started = found.step == step_id
+    # A run that this step started without a scope may have taken the project's scope.
+    other_scope = not started and (found.scope_pending or found.scope not in (None, begin.scope))
+    if found.project != project or other_scope:
+        raise UsageError(f"Step {begin.label}: the id {id!r} belongs to another project or scope. Choose another id.")
+    return {"id": found.execution, "workflow_id": id, "started": started}
+
+
+async def _read_memo(temporal: Client, id: str) -> Memo:
+    workflow = await temporal.get_workflow_handle(id).describe()
+    return Memo.read(await workflow.memo_value(MEMO, None))

@@ -1,0 +1,1 @@
+"""General helpers that depend on no other part of hardwon."""
