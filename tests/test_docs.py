@@ -86,6 +86,8 @@ def reader(project, model):
         return done.stdout
 
     (project.folder / "hardwon.toml").unlink()
+    # Several pages use the same project name, and one must not be given another's lessons.
+    project.stack.cypher("MATCH (n) WHERE n.project IS NOT NULL DETACH DELETE n")
     model.script(script)
     return run
 

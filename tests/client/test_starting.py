@@ -47,7 +47,8 @@ async def test_a_chain_is_the_same_by_name_file_object_or_inline(project, model)
     first, second = model.requests[:2]
     assert [request.body for request in model.requests] == [first.body, second.body] * 5
     assert (first.text, first.body["temperature"], first.body["max_tokens"]) == ("You serve acme.\nAsk", 0, 50)
-    assert "tools" not in first.body and len(second.body["tools"]) == 1
+    assert "tools" not in first.body
+    assert [offered["function"]["name"] for offered in second.body["tools"]] == ["calculator", "read_more"]
     assert second.last == "Ask\n\nThe previous step produced:\nthe facts"
 
 

@@ -17,6 +17,7 @@ from hardwon.core.records import Record
 from hardwon.testing import ScriptedModel
 from support.project import Project, Stack, until
 from support.releases import reading, scenario, storage
+from support.releases.comparing import assert_kept
 from support.releases.scenario import PROJECT, REQUESTS, SCOPE, agent
 from support.served import soon
 
@@ -26,20 +27,6 @@ ENTRY_KINDS = {
     *("verdict", "ask", "decision", "partial", "events", "lesson", "unknown"),
 }
 ENTRY = re.compile(rf"journal/{PROJECT}/runs/(?P<run>[^/]+)/(?!blob\.)(?P<position>.+)")
-
-
-def assert_kept(recorded, now, where=""):
-    """Fail if anything that was recorded has changed or is gone. New keys are allowed."""
-    if isinstance(recorded, dict) and isinstance(now, dict):
-        for key, value in recorded.items():
-            assert key in now, f"{where}.{key} is gone"
-            assert_kept(value, now[key], f"{where}.{key}")
-    elif isinstance(recorded, list) and isinstance(now, list):
-        assert len(now) == len(recorded), f"{where} has another length"
-        for index, value in enumerate(recorded):
-            assert_kept(value, now[index], f"{where}[{index}]")
-    else:
-        assert now == recorded, f"{where} has changed"
 
 
 class Release:

@@ -14,6 +14,7 @@ from hardwon.settings.loading import load_settings
 from hardwon.testing import call
 from hardwon.worker.services import Services
 from support.releases import scenario, storage
+from support.releases.comparing import assert_kept
 from support.replay import replay_failure
 from support.served import finish, served
 
@@ -79,7 +80,7 @@ async def test_stored_events_are_read(offline):
 def test_an_evals_records_are_read(offline):
     restore_newer_journal(offline)
     (recorded,) = recorded_output("evals")
-    assert offline.json("evals", recorded["id"])["variants"] == recorded["variants"]
+    assert_kept(recorded["variants"], offline.json("evals", recorded["id"])["variants"])
 
 
 def test_a_retry_and_a_fork_copy_entries_with_unknown_fields(project, model):

@@ -45,7 +45,7 @@ async def test_a_server_gets_only_its_environment_and_is_restarted_when_it_dies(
         )
         assert (await finish(client)).answer == "ok"
     offered = [entry["function"]["name"] for entry in model.requests[0].body["tools"]]
-    assert offered == ["calculator", "environment", "kit_calculator", "die", "files_read"]
+    assert offered == ["calculator", "environment", "kit_calculator", "die", "files_read", "read_more"]
     _, died, again, mistyped, last = model.requests[-1].results
     assert "outcome is unknown" in died and "RepeatRefused" in again and "[5] is not of type" in mistyped
     assert project.ledger() == ["environment", "files.read", "die", "calculator"]

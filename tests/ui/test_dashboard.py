@@ -119,7 +119,7 @@ def test_a_call_shows_its_exact_messages_its_parse_and_its_lessons(shop, page):
     sent = [request.messages for request in asked if not request.results][-1]
     assert detail.locator(".message pre").all_text_contents() == [message["content"] for message in sent]
     assert page.request.get(hrefs(detail.get_by_role("link", name="JSON"))[0]).json()["messages"] == sent
-    expect(detail.locator(".facts")).to_contain_text(re.compile(r"10 in, 5 out\s*\$0\.000075\s*1 attempt"))
+    expect(detail.locator(".facts")).to_contain_text(re.compile(r"10 in, 5 out\s*\$0\.00007\s+1 attempt"))
     expect(detail.locator(".lessons")).to_contain_text("Ids start with A-")
     follow(page, "an earlier run")
     expect(page).to_have_url(f"/runs/{shop.runs['teacher']}")

@@ -127,9 +127,7 @@ class Eraser:
         for execution in erasure.runs:
             for late in set(await journal.run(execution).derived_runs()) - erasure.runs.keys():
                 await journal.note_derived_runs(execution)
-                self.left[late] = (
-                    f"{late} copied the run meanwhile. Once it has ended, run `hardwon forget {late}`."
-                )
+                self.left[late] = f"{late} copied the run meanwhile. Once it has ended, run `hardwon forget {late}`."
             await journal.erase(execution)
             await journal.discard_upload(execution)
             await journal.mark_reconciled(execution)

@@ -1,0 +1,15 @@
+"""Comparing what a release recorded with what today's code gives."""
+
+
+def assert_kept(recorded, now, where=""):
+    """Fail if anything that was recorded has changed or is gone. New keys are allowed."""
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        for key, value in recorded.items():
+            assert key in now, f"{where}.{key} is gone"
+            assert_kept(value, now[key], f"{where}.{key}")
+    elif isinstance(recorded, list) and isinstance(now, list):
+        assert len(now) == len(recorded), f"{where} has another length"
+        for index, value in enumerate(recorded):
+            assert_kept(value, now[index], f"{where}[{index}]")
+    else:
+        assert now == recorded, f"{where} has changed"
