@@ -18,7 +18,7 @@ VERSION = 1
 
 Role = Literal["system", "user", "assistant", "tool"]
 ChatMessage = dict[str, Any]
-"""A message as Chat Completions writes it. A step's opening is stored so, and people are shown messages so."""
+"""A message as Chat Completions writes it. It is used to store a step's opening and to show messages."""
 
 _MESSAGE_OVERHEAD = 24
 """Bytes that stand for a message's role and separators."""

@@ -118,7 +118,7 @@ class ToolSpec(Record):
 
 
 class ModelSpec(Record):
-    """A model as a run resolved it. The key is never part of this."""
+    """A model as a run resolved it. It never holds the API key."""
 
     alias: str
     name: str
