@@ -56,7 +56,7 @@ def main():
     with ScriptedModel() as model, scratch_project(model.url) as project:
         measure(project, model, providers[0], 100)  # warms the servers
         for provider in providers:
-            short = [measure(project, model, provider, 31) for _ in range(5)]
+            short = [measure(project, model, provider, 31) for _ in range(9)]
             long = [measure(project, model, provider, 411)]
             first = median(seconds for seconds, _ in short)
             print(f"{provider}: first request {first:.2f} s; {around(short, 20)}; {around(long, 400)}", flush=True)
