@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hardwon.client.handle import RunHandle as RunHandle
     from hardwon.core.chain import Budget as Budget, Chain as Chain, Check as Check, Step as Step
     from hardwon.core.events import Event as Event
+    from hardwon.core.files import File as File
     from hardwon.core.result import ChainFailed as ChainFailed, Result as Result
     from hardwon.errors import (
         HardwonError as HardwonError,
@@ -38,6 +39,7 @@ _MODULES = {
     "client.handle": ["RunHandle"],
     "core.chain": ["Budget", "Chain", "Check", "Step"],
     "core.events": ["Event"],
+    "core.files": ["File"],
     "client.answers": ["AlreadyDecided"],
     "journal.approvals": ["Approval"],
     "errors": ["HardwonError", "RunNotFound", "ToolError", "TransientToolError", "UsageError"],

@@ -3,6 +3,10 @@
 REQUEST = 32_000_000
 RESULT = 64_000_000
 """The size of a tool's result, and of a rendered prompt."""
+FILES = 100
+"""How many files one request or one tool result may have."""
+FILE_BYTES = 50_000_000
+"""The bytes of one file, and of all the files of one request or one tool result."""
 STEPS = 200
 TURNS = 100_000
 CALLS_PER_REPLY = 128

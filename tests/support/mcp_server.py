@@ -1,6 +1,6 @@
 """An MCP server that lists one tool a page. With a port it serves HTTP, and demands a key.
 
-A call with `code` gets that JSON-RPC error, and one with `status` that HTTP status.
+A call with `code` gets that JSON-RPC error, and one with `status` that HTTP status. One with `blocks` gets them back.
 """
 
 import asyncio
@@ -42,6 +42,8 @@ async def call_tool(context, params):
     if code := (params.arguments or {}).get("code"):
         page = {"mode": "url", "elicitationId": "1", "url": "https://crm.example/sign-in", "message": "Sign in."}
         raise MCPError(code, "Not yet", {"elicitations": [page]} if code == types.URL_ELICITATION_REQUIRED else None)
+    if blocks := (params.arguments or {}).get("blocks"):
+        return types.CallToolResult.model_validate({"content": blocks})
     with Path("ledger").open("a") as ledger:
         print(params.name, file=ledger)
     if (text := (params.arguments or {}).get("text")) == "held":

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import JsonValue
 
-from hardwon.activities import families, forks, snapshot
+from hardwon.activities import families, forks, snapshot, step_files
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps import shape_of
 from hardwon.core.chain import Protocol
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput
+from hardwon.core.messages import FilePart
 from hardwon.core.position import RETRIED, RUN_END, RUN_START, Position
 from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retried, RunEnd, RunStart, Text, ToolCall
 from hardwon.errors import UsageError
@@ -30,6 +31,7 @@ class RunSetup:
 
     request: Text
     inputs: Text
+    files: list[FilePart]
     scope: str
     names_default: bool | None
     metadata: dict[str, JsonValue]
@@ -54,6 +56,12 @@ class RunInitializer:
 
     async def resolve(self, given: AnyInput) -> Snapshot:
         """Return the chains, models and tools that an input names, and write nothing. Raises UsageError."""
+        resolved = await self._snapshot(given)
+        if isinstance(given, RunInput) and given.files:
+            step_files.require_a_reader(resolved, self.tools)
+        return resolved
+
+    async def _snapshot(self, given: AnyInput) -> Snapshot:
         if isinstance(given, ForkInput):
             return (await self._plan_fork(given)).resolved
         if isinstance(given, RetryInput):
@@ -91,6 +99,7 @@ class RunInitializer:
         return RunSetup(
             request=await run.keep(given.request),
             inputs=await run.keep_value(inputs),
+            files=list(dict.fromkeys([await run.keep_file(file) for file in given.files])),
             scope=named_scope or DEFAULT_SCOPE,
             names_default=named_scope == DEFAULT_SCOPE,
             metadata=given.metadata,
@@ -107,9 +116,12 @@ class RunInitializer:
         await copier.copy_conversations()
         origin = copier.tree.start
         inputs = await copier.origin.value(origin.inputs) | given.inputs
+        await copier.copy_files(origin.files)
         lineage = await self._join_family(copier, "follow-up")
+        setup = await self._new_request(given, inputs, resolved, run)
         return replace(
-            await self._new_request(given, inputs, resolved, run),
+            setup,
+            files=list(dict.fromkeys([*origin.files, *setup.files])),
             scope=origin.scope,
             names_default=bool(origin.names_default),
             lessons=given.lessons and origin.lessons,
@@ -154,9 +166,11 @@ class RunInitializer:
         """Return the setup of a retry or a fork, which has its origin's request and options."""
         origin = copier.tree.start
         request = await copier.copy_text(origin.request)
+        await copier.copy_files(origin.files)
         return RunSetup(
             request=request,
             inputs=inputs,
+            files=origin.files,
             scope=origin.scope,
             names_default=origin.names_default,
             metadata=origin.metadata,

@@ -17,7 +17,7 @@ from hardwon.activities.steps.chain import plan_chain
 from hardwon.chains.yaml_loader import TOO_DEEP
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
-from hardwon.core.inputs import UPLOADED, AnyInput, read_input
+from hardwon.core.inputs import UPLOADED, AnyInput, RunInput, read_input
 from hardwon.core.position import ROOT, RUN_START
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
@@ -102,6 +102,7 @@ async def _write_start(runtime: Runtime, run: RunJournal, request: payloads.Star
         budget=resolved.budget,
         request=setup.request,
         inputs=setup.inputs,
+        files=setup.files,
         scope=setup.scope,
         names_default=setup.names_default,
         metadata=setup.metadata,
@@ -121,9 +122,12 @@ async def _read_input(journal: Journal, run: RunJournal, payload: Any, uploaded:
     try:
         value = await _download(journal, run) if uploaded else payload
         refuse_deep(value)
-        return await pool.run_in_thread(lambda: read_input(map_strings(value, well_formed)))
+        given = await pool.run_in_thread(lambda: read_input(map_strings(value, well_formed)))
     except RecursionError:
         raise UsageError(f"input: {TOO_DEEP}") from None
+    if isinstance(given, RunInput) and given.files and not uploaded:
+        raise UsageError("Files cannot be sent through Temporal. Start the run with Client.start or `hardwon run`.")
+    return given
 
 
 async def _resolve(initializer: RunInitializer, given: AnyInput, execution: str) -> Snapshot:
@@ -139,7 +143,7 @@ async def _resolve(initializer: RunInitializer, given: AnyInput, execution: str)
 
 
 async def _download(journal: Journal, run: RunJournal) -> Any:
-    """Return an input that the client put in the journal because it was too large for Temporal."""
+    """Return an input that the client put in the journal because it was too large for Temporal or had files."""
     data = await journal.uploaded(run.execution)
     if data is not None:
         try:

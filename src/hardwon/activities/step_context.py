@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,11 +11,16 @@ from typing import Any, TypeVar
 from hardwon.agent import prompts
 from hardwon.chains import lint, templates
 from hardwon.core.chain import Chain, Step
+from hardwon.core.messages import FilePart
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import ModelCall, RunStart, StepBegin, StepEnd
+from hardwon.journal.files import returned_files
 from hardwon.journal.journal import RunJournal
 
 T = TypeVar("T")
+
+_FILES_FIELD = re.compile(r"""[.'"]files\b""")
+"""Matches a template that may read a step's `files`. No other gets them, as finding them lists the whole run."""
 
 REVIEW_SCHEMA = {
     "type": "object",
@@ -56,6 +62,11 @@ class StepContext:
     @property
     def scope(self) -> str:
         return self.chain_begin.scope if self.chain_begin else self.start.scope
+
+    @property
+    def files(self) -> list[FilePart]:
+        """The files of the chain around the step: the run's, or those that a sub-chain was given."""
+        return self.chain_begin.files if self.chain_begin else self.start.files
 
     @property
     def topic(self) -> str | None:
@@ -104,6 +115,7 @@ class StepContext:
 
     async def _with_variables(self, sources: Iterable[str], work: Callable[[templates.Variables], T]) -> T:
         """Run `work` off the event loop with the variables that the sources use. No other variable is read."""
+        sources = list(sources)
         run, uses = self.run, [templates.uses(source) for source in sources]
         names = {name for used in uses for name in used.names}
         variables: dict[str, Any] = {"scope": self.scope, **self.extras}
@@ -111,6 +123,8 @@ class StepContext:
             variables["request"] = await run.text(self.chain_begin.task if self.chain_begin else self.start.request)
         if "inputs" in names:
             variables["inputs"] = await run.value((self.chain_begin and self.chain_begin.inputs) or self.start.inputs)
+        if "files" in names:
+            variables["files"] = [file.described() for file in self.files]
         if "previous" in names:
             outputs = await self._previous_outputs(self.index)
             variables["previous"] = outputs if len(outputs) > 1 else next(iter(outputs.values()), None)
@@ -120,6 +134,9 @@ class StepContext:
                 name = self.chain.steps[index].name
                 if any(used.steps is None or name in used.steps for used in uses):
                     variables["steps"][name] = await self._step_result(index)
+                    if any(map(_FILES_FIELD.search, sources)):
+                        returned = await returned_files(run, self.chain_frame.step(index))
+                        variables["steps"][name]["files"] = [file.described() for file in returned]
         if "earlier" in names:
             fan_out = self.chain_frame.step(self.index)
             ends = [await run.need(fan_out.item(n).end, StepEnd) for n in range(self.extras["index"])]

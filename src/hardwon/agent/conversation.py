@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from hardwon import limits
 from hardwon.core.chain import Protocol
 from hardwon.core.failures import FailureKind
 from hardwon.core.messages import (
+    FilePart,
     Message,
     TextPart,
     ToolCallPart,
@@ -127,7 +128,8 @@ class Exchange:
             ]
             said = "\n".join([said, *actions]).strip()
         observations = "\n\n".join(f"Observation: {output}" for output in outputs)
-        return [Message.of("assistant", said), Message.of("user", observations)]
+        files = [file for result in self.results for file in result.files]
+        return [Message.of("assistant", said), Message.of("user", observations, files)]
 
     def _native(self, said: str, outputs: list[str], clip: int) -> list[Message]:
         # Providers validate the calls in the history too, so even a bad call must be sent back well formed.
@@ -140,8 +142,8 @@ class Exchange:
             for call in self.reply.calls
         ]
         results = [
-            Message(role="tool", parts=(ToolResultPart(call_id=call.call_id, name=call.name, text=output),))
-            for call, output in zip(calls, outputs, strict=True)
+            Message(role="tool", parts=(ToolResultPart(call_id=call.call_id, name=call.name, text=text), *result.files))
+            for call, text, result in zip(calls, outputs, self.results, strict=True)
         ]
         text = [TextPart(text=said)] if said else []
         return [Message(role="assistant", parts=(*text, *calls)), *results]
@@ -162,6 +164,16 @@ class Conversation:
     exchanges: Sequence[Exchange]
     summary: str = ""
     """The model's summary of the turns that were dropped."""
+    file_data: Mapping[str, bytes] = field(default_factory=dict)
+    """The bytes of the conversation's files, by the name of their blob. Only a request to a model needs them."""
+
+    def files(self) -> Iterator[FilePart]:
+        """Yield the files of the task, of the earlier tasks and of the tools' results."""
+        yield from self.begin.files
+        for exchange in self.exchanges:
+            yield from self.begin.files_before.get(exchange.turn, ())
+            for result in exchange.results:
+                yield from result.files
 
     def messages(self, view: ContextWindow) -> list[Message]:
         """Return the messages of a request. In a follow-up, the turns of earlier tasks come before the task."""
@@ -170,9 +182,15 @@ class Conversation:
         before = [exchange for exchange in kept if exchange.turn < self.begin.asked_at]
         if before and before[0].asked is None:
             messages.append(Message.of("user", "[The start of this conversation was removed.]"))
+        # Each task has all the files so far. A file is sent with the first task that has it and was not dropped.
+        sent: set[FilePart] = set()
         for exchange in before:
-            messages += exchange.messages(view)
-        messages.append(task)
+            turn = list(exchange.messages(view))
+            if files := self.begin.files_before.get(exchange.turn):
+                turn[0] = turn[0].with_files([file for file in files if file not in sent])
+                sent.update(files)
+            messages += turn
+        messages.append(task.with_files([file for file in self.begin.files if file not in sent]))
         for exchange in kept[len(before) :]:
             if view.keeps_notices and exchange.reply.view.notice:
                 messages[-1] = messages[-1].followed_by(exchange.reply.view.notice)
@@ -199,9 +217,10 @@ class Conversation:
         if window is None:
             return view
         fixed = size([*from_chat(self.begin.opening[protocol]), Message.of("user", self.begin.advice + notice)])
-        room = max(int((window - reserved) / self.tokens_per_byte) - fixed, 4 * _MIN_CLIP)
+        attached = self._size_of_task_files()
+        room = max(int((window - reserved) / self.tokens_per_byte) - fixed - attached, 4 * _MIN_CLIP)
         view = view.model_copy(update={"clip": max(_MIN_CLIP, min(limits.HEAD, room // 4))})
-        if (unchanged := self._cut_as_before(view)) and size(self.messages(unchanged)) <= fixed + room:
+        if (unchanged := self._cut_as_before(view)) and size(self.messages(unchanged)) <= fixed + attached + room:
             return unchanged
 
         task_room = room * 3 // 4
@@ -226,6 +245,12 @@ class Conversation:
             view = view.model_copy(update={"clip": max(_MIN_CLIP, view.clip // 2)})
             total = size(self.exchanges[-1].messages(view))
         return view
+
+    def _size_of_task_files(self) -> int:
+        """Return the room that the files of the task and of earlier tasks take, counted as bytes of text."""
+        earlier = [file for exchange in self.exchanges for file in self.begin.files_before.get(exchange.turn, ())]
+        empty = Message.of("user", "")
+        return size([empty.with_files(list({*earlier, *self.begin.files}))]) - size([empty])
 
     def _cut_as_before(self, view: ContextWindow) -> ContextWindow | None:
         """Return the view with the last turn's cuts, so that the provider's cache holds the start of the request."""

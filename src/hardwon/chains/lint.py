@@ -21,7 +21,7 @@ from hardwon.errors import UsageError, suggest
 from hardwon.schemas import json_schema
 
 _EXPRESSIONS = ("when", "for_each")
-_STEP_FIELDS = ("output", "status")
+_STEP_FIELDS = ("output", "status", "files")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def code_size(chain: Chain) -> int:
 
 def sources(spec: AgentOrToolSpec) -> Iterator[tuple[Location, str]]:
     """Yield the templates that are rendered each time a step or a check runs."""
-    for key in ("system", "prompt", "args", "inputs", "scope", "id"):
+    for key in ("system", "prompt", "files", "args", "inputs", "scope", "id"):
         yield from (((key,), text) for text in templates.texts_in(getattr(spec, key, None)) if text)
 
 
@@ -107,7 +107,7 @@ def _templates(step: Step) -> Iterator[tuple[Location, str]]:
 
 
 def _step_problems(step: Step, earlier: list[str]) -> Iterator[Problem]:
-    outer = ["request", "inputs", "scope", "steps", *(["previous"] if earlier else [])]
+    outer = ["request", "inputs", "files", "scope", "steps", *(["previous"] if earlier else [])]
     inner = [*outer, *(["item", "index", "earlier"] if step.for_each is not None else [])]
     variables: dict[str | int, list[str]] = {"for_each": outer, "check": [*inner, "output", "task"]}
     templates_valid = True

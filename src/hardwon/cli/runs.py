@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 def run(
     request: Annotated[str, Argument(metavar="REQUEST", help="What to do, in quotes, or - to read it from stdin.")],
     chain: Annotated[str | None, Option(metavar="NAME|FILE", help="The chain to run.  [default: agent]")] = None,
+    files: Annotated[
+        list[str] | None, Option("--file", metavar="PATH", help="An image or a PDF to send. May be repeated.")
+    ] = None,
     model: Model = None,
     protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
     max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
@@ -44,7 +47,10 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a chain, starting the local stack if needed."""
+    from hardwon.core.files import read_files
+
     given = {
+        "files": read_files(files or ()),
         "chain": chain,
         "model": model,
         "protocol": protocol,

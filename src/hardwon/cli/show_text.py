@@ -36,6 +36,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
         begin = step.begin
         name = shorten(f"{begin.label} ({begin.step.agent})" if begin.step.agent else begin.label, 80)
         leaves = [[f"lesson {lesson.id}: {shorten(lesson.lesson, 100)}"] for lesson in begin.lessons]
+        if begin.files:
+            leaves.append([f"files: {shorten(', '.join(file.name for file in begin.files), 200)}"])
         if begin.approach:
             leaves.append([f"approach: {', '.join(begin.approach.tools)}"])
         for position, part in run_details.in_sequence(step, below):
@@ -45,7 +47,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
                 case ModelCall() | ToolCall():
                     turn = turn_number(position, step.begin) if isinstance(part, ModelCall) else None
                     line = f"{numbers[position]} {describe_call(part)}" + (f"  turn {turn}" if turn else "")
-                    leaves.append([line, *call_notes(part)])
+                    files = part.files if isinstance(part, ToolCall) else []
+                    leaves.append([line, *call_notes(part), *(f"file {_file_text(f.described())}" for f in files)])
                 case Verdict() | Decision():
                     leaves.append([describe_note(part)])
         status = state.status_of(step.frame, step.end)
@@ -55,6 +58,7 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
         f"{start.execution}  chain {shorten(start.chain.name, 60)}  {outcome(state.status, start.time, end, ROOT)}"
     ]
     lines.append(f"Request: {shorten(start.request.head, 200)}")
+    lines += [f"File: {_file_text(file.described())}" for file in start.files]
     if start.derived_from:
         lines.append(f"{str(start.derivation).capitalize()} of {start.derived_from}")
     lines += _as_tree([branch(step) for step in below.get(ROOT, ())])
@@ -73,6 +77,10 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
     return lines
 
 
+def _file_text(file: dict[str, Any]) -> str:
+    return f"{file['name']} ({file['media_type']}, {count(file['size'], 'byte')})"
+
+
 def _as_tree(branches: list[list[str]]) -> list[str]:
     """Join branches, each a list of lines, with the characters that draw a tree."""
     lines = []
@@ -88,12 +96,13 @@ def call_text(detail: dict[str, Any]) -> str:
     def body(message: dict[str, Any]) -> str:
         calls = [json.dumps(call, ensure_ascii=False) for call in message.get("tool_calls", ())]
         reasoning = message.get("reasoning") and f"[Reasoning: {message['reasoning']}]"
-        return "\n".join(filter(None, [reasoning, message["content"], *calls]))
+        files = [f"[File: {_file_text(file)}]" for file in message.get("files", ())]
+        return "\n".join(filter(None, [reasoning, message["content"], *files, *calls]))
 
     if detail["kind"] == "tool":
         parts = [
             (detail["name"], json.dumps(detail["arguments"], ensure_ascii=False)),
-            ("result", detail["output"]),
+            ("result", body({"content": detail["output"], "files": detail.get("files", ())})),
         ]
     else:
         parts = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
@@ -11,6 +11,7 @@ from hardwon import limits
 from hardwon.chains import files
 from hardwon.chains.lint import Known
 from hardwon.core.chain import Budget, Chain, Protocol
+from hardwon.core.files import File
 from hardwon.core.inputs import ForkInput, RunInput
 from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
@@ -22,6 +23,8 @@ M = TypeVar("M", RunInput, ForkInput)
 class RunOptions(TypedDict, total=False):
     chain: str | os.PathLike[str] | Chain | Mapping[str, Any]
     """A chain's name, the path of a YAML file, a Chain, or the same as a dict."""
+    files: Sequence[File] | None
+    """Images and PDFs that go with the request."""
     model: str | None
     protocol: Protocol | None
     max_turns: int | None

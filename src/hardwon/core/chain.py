@@ -73,6 +73,8 @@ class AgentOrToolSpec(Strict):
     role: str = ""
     system: str = ""
     prompt: str | None = None
+    files: list[str] | None = Field(default=None, exclude_if=lambda files: files is None)
+    """Names, patterns and templates that select the step's files. If None, only a default prompt comes with files."""
     tools: list[str] = []
     model: Name | None = None
     temperature: Temperature | None = None
@@ -91,6 +93,16 @@ class AgentOrToolSpec(Strict):
         if isinstance(value, str):
             return [value] if value else []
         return [getattr(item, "name", item) for item in value] if isinstance(value, list | tuple) else value
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _file_list(cls, value: Any) -> Any:
+        """Accept a single entry, `true` for all the files, and `false` for none."""
+        if isinstance(value, dict):
+            raise ValueError("a template needs quotes around its braces")
+        if isinstance(value, bool):
+            return ["*"] if value else []
+        return [value] if isinstance(value, str) else value
 
     @field_validator("tool", mode="before")
     @classmethod

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from hardwon.core.messages import described_files
 from hardwon.core.position import Position
 from hardwon.core.records import (
     Ask,
@@ -86,7 +87,8 @@ class EventBuilder:
             shown = ""
         match entry:
             case StepBegin():
-                yield {"type": "step_started", "data": {"shape": entry.step.shape, "reused": bool(entry.reused_from)}}
+                step = {"shape": entry.step.shape, "reused": bool(entry.reused_from)}
+                yield {"type": "step_started", "data": step | described_files(entry.files)}
             case StepEnd():
                 yield {"type": "step_ended", "data": {"status": entry.status, "error": _error(entry.failure)}}
             case Partial():
@@ -101,7 +103,8 @@ class EventBuilder:
                 yield {"type": "model_call", "data": data | {"notes": entry.notes, "error": _error(entry.failure)}}
             case ToolCall():
                 texts = {name: shorten(getattr(entry, name).head, _EXCERPT) for name in ("arguments", "output")}
-                yield {"type": "tool_call", "data": {"tool": entry.name, **texts, "error": _error(entry.failure)}}
+                data = {"tool": entry.name, **texts, **described_files(entry.files), "error": _error(entry.failure)}
+                yield {"type": "tool_call", "data": data}
             case Verdict():
                 yield {"type": "review", "data": {"passed": not entry.failure, "error": _error(entry.failure)}}
             case Ask():

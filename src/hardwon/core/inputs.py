@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, PlainValidator, field_validator
 
 from hardwon import limits
 from hardwon.core import ids
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
+from hardwon.core.files import File, from_input, require_within_limits
 from hardwon.core.records import DEFAULT_SCOPE
 from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
 from hardwon.util.text import map_strings, shorten, well_formed
 
 UPLOADED = "uploaded"
-"""The only key of an input that was too large for Temporal, and was uploaded to the journal instead."""
+"""The only key of an input that was too large for Temporal or had files, and was uploaded to the journal instead."""
 VERBATIM = "verbatim"
 """The only key of an input that is sent as JSON text to keep its key order.
 
@@ -30,6 +32,8 @@ class RunInput(Strict):
     """The input of a new run, or of a follow-up to an earlier run."""
 
     request: Annotated[str, Field(max_length=limits.REQUEST)]
+    files: list[Annotated[File, PlainValidator(from_input)]] = Field(default=[], exclude=True)
+    """Files are left out of every dump. They reach a worker only in an input that is uploaded to the journal."""
     chain: Name | dict[str, Any] | None = None
     model: Name | None = None
     protocol: Protocol | None = None
@@ -50,6 +54,12 @@ class RunInput(Strict):
             raise ValueError("it is empty. Say what the chain should do")
         return request
 
+    @field_validator("files")
+    @classmethod
+    def _few_enough(cls, files: list[File]) -> list[File]:
+        require_within_limits(files)
+        return files
+
     @field_validator("metadata", "inputs")
     @classmethod
     def _bounded(cls, value: dict[str, JsonValue], info: Any) -> dict[str, JsonValue]:
@@ -62,6 +72,8 @@ class RunInput(Strict):
         """Return a digest that is equal for two starts of the same request. Metadata is not part of it."""
         defaults = {} if self.continues else {"chain": DEFAULT_CHAIN, "scope": DEFAULT_SCOPE}
         given = self.model_dump(exclude={"metadata"}, exclude_defaults=True)
+        if self.files:
+            given["files"] = [(file.name, hashlib.sha256(file.data).hexdigest()) for file in self.files]
         return ids.digest(json.dumps(defaults | given, sort_keys=True))
 
 

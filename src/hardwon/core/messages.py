@@ -6,6 +6,7 @@ them back unchanged to the model that wrote them.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -46,6 +47,10 @@ class FilePart(_Frozen):
     media_type: str
     size: int
     blob: str
+
+    def described(self) -> dict[str, Any]:
+        """Return the file as templates, events and `--json` show it."""
+        return self.model_dump(exclude={"kind"})
 
 
 class ReasoningPart(_Frozen):
@@ -106,6 +111,13 @@ class Message(_Frozen):
         first, *files = self.parts
         assert isinstance(first, TextPart | ToolResultPart)
         return Message(role=self.role, parts=(first.model_copy(update={"text": f"{first.text}\n\n{text}"}), *files))
+
+    def with_files(self, files: Sequence[FilePart]) -> Message:
+        """Return a user's message with files attached. Its text names them, as no API sends an image's name."""
+        if not files:
+            return self
+        names = json.dumps([file.name for file in files], ensure_ascii=False)
+        return Message(role=self.role, parts=(*self.followed_by(f"Attached files, in order: {names}").parts, *files))
 
     def stored(self) -> dict[str, Any]:
         parts = [{"kind": part.kind, **part.model_dump(exclude_defaults=True)} for part in self.parts]
@@ -172,9 +184,12 @@ def to_chat(message: Message) -> ChatMessage:
         ]
     if reasoning := message.parts_of(ReasoningPart):
         chat["reasoning"] = "\n\n".join(part.text for part in reasoning if part.text) or "(encrypted)"
-    if files := message.parts_of(FilePart):
-        chat["files"] = [file.model_dump(exclude={"kind"}) for file in files]
-    return chat
+    return chat | described_files(message.parts_of(FilePart))
+
+
+def described_files(files: Sequence[FilePart]) -> dict[str, Any]:
+    """Return the key `files` for a JSON object that people read, or no key if there are no files."""
+    return {"files": [file.described() for file in files]} if files else {}
 
 
 def size(messages: Sequence[Message]) -> int:

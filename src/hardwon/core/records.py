@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import traceback
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from hardwon.core.chain import Budget, Chain, Protocol, Step, Thinking
 from hardwon.core.failures import FailureKind
-from hardwon.core.messages import ChatMessage
+from hardwon.core.messages import ChatMessage, FilePart
 from hardwon.errors import ToolError
 
 FORMAT = 1
@@ -25,6 +26,9 @@ TOOL_TIMEOUT = 300.0
 Status = Literal["completed", "failed", "cancelled", "skipped"]
 Compaction = Literal["summary", "drop"]
 Derivation = Literal["retry", "fork", "follow-up"]
+Files = Annotated[list[FilePart], Field(exclude_if=operator.not_)]
+FilesByTurn = Annotated[dict[int, list[FilePart]], Field(exclude_if=operator.not_)]
+"""An entry without files is stored without these fields."""
 
 
 class Record(BaseModel):
@@ -213,6 +217,8 @@ class RunStart(Record):
     scope: str
     request: Text
     inputs: Text
+    files: Files = []
+    """The files of the request. In a follow-up, those of the earlier requests come first."""
     metadata: dict[str, JsonValue]
     lessons: bool
     learn: bool = True
@@ -280,6 +286,7 @@ class Prior(Record):
     turns: int
     asked_at: int = 0
     asked_before: dict[int, Text] = {}
+    files_before: FilesByTurn = {}
 
 
 class Work(Record):
@@ -318,6 +325,8 @@ class StepBegin(Work):
     follows: list[str] = []
     task: Text
     """An agent's prompt, a chain's request, a tool's arguments as JSON, or a fan-out's items as JSON."""
+    files: Files = []
+    """The files that the step was given with its task."""
     inputs: Text | None = None
     workflow_id: str | None = None
     """The workflow id of the chain that this step starts, if that chain is detached."""
@@ -335,6 +344,8 @@ class StepBegin(Work):
     """In a follow-up, the turn before which the task was given."""
     asked_before: dict[int, Text] = {}
     """In a follow-up, each earlier task, by the turn before which it was given."""
+    files_before: FilesByTurn = {}
+    """The files of those earlier tasks."""
 
 
 class StepEnd(Work):
@@ -437,6 +448,8 @@ class ToolCall(Call):
     arguments: Text
     output: Text
     """What the model is told: the result, or the error and how to correct it."""
+    files: Files = []
+    """The files that the tool returned."""
     structured: bool = False
     edited: bool = False
     """Whether a fork put this result in the place of the tool's."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from hardwon.core import ids
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import FilePart
 from hardwon.core.position import RUN_END, RUN_START, Position
 from hardwon.core.records import Lesson, ModelCall, Record, RunEnd, RunStart, StepBegin, Text, ToolCall, WrittenLesson
 from hardwon.graph import deletion
@@ -181,6 +182,7 @@ class QuotationRemover:
             cleaned = await self._cleaned(self.entries[position])
             if cleaned != self.entries[position]:
                 await self.run.replace(position, cleaned)
+        self._blobs.update(file.blob for file in start.files)
         await self.run.discard_blobs(but=self._blobs | {start.request.blob or "", start.inputs.blob or ""})
         await self.run.replace(RUN_START, start.model_copy(update={"redactions": begun + 1}))
 
@@ -220,6 +222,8 @@ class QuotationRemover:
                 text = value if (cleaned := self._clean(whole)) == whole else await self.run.keep(cleaned)
                 self._blobs.add(text.blob or "")
                 return text
+            case FilePart():
+                self._blobs.add(value.blob)
             case Lesson():
                 return None if self.sources.gave(value) else value
             case ModelCall(failure=failure) if (

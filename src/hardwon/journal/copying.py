@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from hardwon.core.chain import Step
 from hardwon.core.failures import FailureKind
+from hardwon.core.files import File
+from hardwon.core.messages import FilePart
 from hardwon.core.position import ROOT, Kind, Position
-from hardwon.core.records import Decision, ModelCall, Prior, Record, StepEnd, Text, ToolCall, Usage, Verdict, Work
+from hardwon.core.records import (
+    Decision,
+    ModelCall,
+    Prior,
+    Record,
+    StepBegin,
+    StepEnd,
+    Text,
+    ToolCall,
+    Usage,
+    Verdict,
+    Work,
+)
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import without_others_text
@@ -40,6 +54,7 @@ class Copier:
     def __post_init__(self) -> None:
         self._children = self.tree.children()
         self._scopes = {step.frame: step.begin.scope for step in self.tree.steps}
+        self._copied_files: set[str] = set()
 
     async def copy_steps(self, indexes: Collection[int], change: Callable[[Step], Step] = lambda step: step) -> None:
         """Copy the usable work of some of the chain's steps. `change` edits each unfinished step that will go on."""
@@ -55,11 +70,14 @@ class Copier:
         for step in self.tree.steps:
             if self.rules_of(step.begin.step).has_turns and set(step.frame.kinds) == {Kind.STEP} and step.end:
                 begin, turns = step.begin, step.end.turns
-                tasks = dict(begin.asked_before)
+                tasks, files = dict(begin.asked_before), dict(begin.files_before)
                 if turns > begin.asked_at:
                     tasks[begin.asked_at] = begin.task
+                    if begin.files:
+                        files[begin.asked_at] = begin.files
                 await self._copy_calls(step, turns)
-                await self._write(step.frame.prior, Prior(turns=turns, asked_at=turns, asked_before=tasks))
+                prior = Prior(turns=turns, asked_at=turns, asked_before=tasks, files_before=files)
+                await self._write(step.frame.prior, prior)
         # An agent whose chain was skipped in the origin still has the turns of the messages before that.
         ended = {step.frame for step in self.tree.steps if step.end}
         for position in await self.origin.positions():
@@ -71,7 +89,10 @@ class Copier:
         await self._copy_calls(step, turns)
         for child in self._children_within(step, turns):
             await self._copy_whole(child)
-        prior = Prior(turns=turns, asked_at=step.begin.asked_at, asked_before=step.begin.asked_before)
+        begin = step.begin
+        prior = Prior(
+            turns=turns, asked_at=begin.asked_at, asked_before=begin.asked_before, files_before=begin.files_before
+        )
         await self._write(step.frame.prior, prior)
 
     async def copy_beginning(self, step: StepTree) -> None:
@@ -80,12 +101,19 @@ class Copier:
     async def copy_with_result(self, position: Position, call: ToolCall, result: str) -> None:
         """Copy a tool call with another result in the place of its own result or error."""
         changes = {"failure": None, "lesson": None, "cure": "", "page": None, "structured": False, "edited": True}
-        edited = call.model_copy(update=changes | {"output": await self.target.keep(result)})
+        edited = call.model_copy(update=changes | {"files": [], "output": await self.target.keep(result)})
         await self._write(position, edited, already_stored="output")
 
     async def copy_text(self, text: Text) -> Text:
         """Return a text that the target run can read. A long text lies in a blob, which is copied."""
         return await self.target.keep(await self.origin.text(text)) if text.blob else text
+
+    async def copy_files(self, files: Iterable[FilePart]) -> None:
+        """Copy the bytes of files to the target run, each only once."""
+        for file in files:
+            if file.blob not in self._copied_files:
+                await self.target.keep_file(File(data=await self.origin.file_data(file), name=file.name))
+                self._copied_files.add(file.blob)
 
     async def _copy_usable_part(self, step: StepTree, change: Callable[[Step], Step]) -> None:
         """Copy a step that succeeded whole, and any other step up to its last usable reply, without its end."""
@@ -152,7 +180,7 @@ class Copier:
         return children
 
     async def _write(self, position: Position, entry: Record, already_stored: str = "") -> None:
-        """Write an entry and its long texts to the target. `already_stored` names a text that the target has."""
+        """Write an entry, its long texts and its files. `already_stored` names a text that the target has."""
         start = self.tree.start
         entry = without_others_text(entry, start, self._scopes.get(position.frame, start.scope))
         changes: dict[str, Any] = {name: time.time() for name in ("time", "ended") if hasattr(entry, name)}
@@ -161,6 +189,10 @@ class Copier:
                 changes[name] = await self.copy_text(value)
             elif name == "asked_before":
                 changes[name] = {turn: await self.copy_text(text) for turn, text in value.items()}
+        if isinstance(entry, StepBegin | ToolCall):
+            await self.copy_files(entry.files)
+        if isinstance(entry, StepBegin | Prior):
+            await self.copy_files(file for files in entry.files_before.values() for file in files)
         if isinstance(entry, Work):
             changes["reused_from"] = entry.reused_from or self.origin.execution
         if isinstance(entry, StepEnd):

@@ -3,10 +3,10 @@
 The keys in the store are:
 
 store.json                               the store's id and format
-<project>/runs/<execution>/<position>    entries, as JSON; `blob.<hash>` holds long text
+<project>/runs/<execution>/<position>    entries, as JSON; `blob.<hash>` holds long text or a file
 <project>/open/<execution>               runs whose end housekeeping has not seen yet
 <project>/ids/<digest>                   the run that has a workflow id, as Temporal may forget that sooner
-<project>/uploads/<execution>            inputs too large for Temporal, until their run starts
+<project>/uploads/<execution>            large inputs and those with files, until their run starts
 <project>/heirs/<execution>/<derived>    the runs that hold copies of a run that has been deleted
 <project>/erasing/<id>                   the plan of a `forget`, until everything in it is erased
 <project>/erased/<execution>             a tombstone, which holds when a run was erased and stops late writes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from hardwon import limits
 from hardwon.core import ids, validation
+from hardwon.core.files import File
+from hardwon.core.messages import FilePart
 from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import Entry, Record, RunStart, Text
 from hardwon.errors import HardwonError, UsageError
@@ -134,6 +137,25 @@ class RunJournal:
         except RecursionError:
             raise UsageError(_TOO_DEEP) from None
         return await self._keep(text)
+
+    async def keep_file(self, file: File) -> FilePart:
+        """Store a file's bytes as a blob and return a reference to it. Equal bytes are stored once in a run."""
+        blob = await asyncio.to_thread(_blob_name, file.data)
+        await self._create(f"{_BLOB}{blob}", file.data)
+        return FilePart(name=self.journal.scrub(file.name), media_type=file.media_type, size=len(file.data), blob=blob)
+
+    async def file_data(self, file: FilePart) -> bytes:
+        """Return a file's bytes. Raise JournalDamaged if they are missing or do not match their hash."""
+
+        async def read() -> tuple[bytes, int]:
+            name = f"{_BLOB}{file.blob}"
+            if (data := await self.stored(name)) is None:
+                raise JournalDamaged.of(self.execution, f"it lacks its file {name!r}")
+            if await asyncio.to_thread(_blob_name, data) != file.blob:
+                raise JournalDamaged.of(self.execution, f"its file {name!r} was cut or changed")
+            return data, len(data)
+
+        return await self.cached(f"file.{file.blob}", read)
 
     async def text(self, text: Text) -> str:
         """Return the whole of a text, reading its blob if it has one."""

@@ -263,6 +263,12 @@ async def read_exchange(run: RunJournal, frame: Position, turn: int) -> Exchange
 
 
 async def read_conversation(run: RunJournal, frame: Position, turn: int) -> Conversation:
+    """Return the conversation before a turn with the bytes of its files, ready to be sent to a model."""
+    conversation = await _read_turns(run, frame, turn)
+    return replace(conversation, file_data={file.blob: await run.file_data(file) for file in conversation.files()})
+
+
+async def _read_turns(run: RunJournal, frame: Position, turn: int) -> Conversation:
     """Return what is left, after earlier compactions, of the conversation before a turn."""
     begin = await run.need(frame.begin, StepBegin)
     view = (await run.need(frame.model_call(turn - 1), ModelCall)).view if turn else None
@@ -284,5 +290,5 @@ async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[Cha
         run = run.journal.run(call.reused_from)
         if await run.get(RUN_START, RunStart, fresh=True) is None:
             return []
-    conversation = replace(await read_conversation(run, frame, turn), summary=await _summary(run, frame, call.view))
+    conversation = replace(await _read_turns(run, frame, turn), summary=await _summary(run, frame, call.view))
     return [to_chat(message) for message in conversation.messages(call.view)]

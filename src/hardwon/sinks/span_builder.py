@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from hardwon.agent.conversation import PAGER
 from hardwon.core.failures import FailureKind
-from hardwon.core.messages import ChatMessage
+from hardwon.core.messages import ChatMessage, described_files
 from hardwon.core.position import ROOT, RUN_END, Position
 from hardwon.core.records import Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.journal.attempts import history
@@ -78,7 +78,10 @@ class SpanBuilder:
         span.link = start.caller
         if start.derived_from:
             span.metadata["derived_from"] = start.derived_from
-        return await self._with_outcome(span, end, ("request", start.request), ("answer", end.answer if end else None))
+        await self._with_outcome(span, end, ("request", start.request), ("answer", end.answer if end else None))
+        if span.inputs:
+            span.inputs |= described_files(start.files)
+        return span
 
     async def _step(self, parent: Span, step: StepTree) -> Span:
         begin, end = step.begin, step.end
@@ -196,7 +199,8 @@ class SpanBuilder:
         if self.inputs:
             arguments = await self._text(call.arguments)
             span.inputs = json.loads(arguments) if call.arguments.size <= CONTENT else {"arguments": arguments}
-        span.outputs = {"output": await self._text(call.output)} if self.outputs else None
+        if self.outputs:
+            span.outputs = {"output": await self._text(call.output), **described_files(call.files)}
 
     def _span(
         self, parent: Span | None, position: Position, name: str, kind: Any, began: float, ended: float | None

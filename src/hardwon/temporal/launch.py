@@ -16,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon import limits
 from hardwon.core import ids, queues
+from hardwon.core.files import to_upload
 from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
 from hardwon.core.memo import Memo, MemoFields
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
@@ -23,6 +24,7 @@ from hardwon.core.position import Position
 from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin
 from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
+from hardwon.journal import files
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.util.text import map_strings
 
@@ -60,12 +62,14 @@ async def launch(
 ) -> str | None:
     """Start a run's workflow. Return Temporal's run id, or None if the workflow id is taken.
 
-    A large input is passed through the journal and stays out of Temporal's history. `by_journal` does that for any
-    input. The execution id and the project are added to `memo`.
+    A large input, or one with files, is passed through the journal and stays out of Temporal's history. `by_journal`
+    does that for any input. The execution id and the project are added to `memo`.
     """
     payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
+    if isinstance(given, RunInput) and given.files:
+        payload["files"] = [to_upload(file, journal.scrub(file.name)) for file in given.files]
     data = json.dumps(payload).encode()
-    uploaded = by_journal or len(data) > limits.INLINE_INPUT
+    uploaded = by_journal or "files" in payload or len(data) > limits.INLINE_INPUT
     if uploaded:
         await journal.upload(execution, data)
         payload = {UPLOADED: True}
@@ -111,6 +115,7 @@ async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str
     given = {
         **start.model_dump(include={"model", "protocol", "lessons", "learn"}),
         "request": await run.text(begin.task),
+        "files": await files.load(run, begin.files),
         "chain": begin.step.chain,
         "scope": begin.scope if start.shares_text(begin.scope) else None,
         "inputs": await run.value(begin.inputs) if begin.inputs else {},

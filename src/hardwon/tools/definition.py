@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from hardwon.agent.arguments import coerced
+from hardwon.core.files import File
 from hardwon.core.records import TOOL_TIMEOUT, ToolSpec
 from hardwon.core.validation import dotted
 from hardwon.errors import ToolError, UsageError, suggest
@@ -42,6 +43,8 @@ class ToolContext:
     """The value that the project's `@lifespan` yielded."""
     scope_named: bool = False
     """False if the run was given no scope. Its `scope` is then "default", but it shares no text with other runs."""
+    files: Sequence[File] = ()
+    """The files that the step's `files` names, or else all the files of its chain."""
 
 
 class BadArguments(Exception):
@@ -58,6 +61,7 @@ class ResultWithText:
 
     texts: Sequence[str]
     value: Any
+    files: Sequence[File] = ()
 
 
 class AnyTool(ABC):

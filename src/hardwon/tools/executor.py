@@ -7,13 +7,14 @@ import inspect
 import os
 import threading
 import traceback
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from hardwon.core.failures import FailureKind
+from hardwon.core.files import File
 from hardwon.core.records import Failure
 from hardwon.errors import ToolError, TransientToolError
 from hardwon.tools import event_loop, network_errors, results
@@ -39,6 +40,7 @@ class ToolOutcome:
     """Whether the call may have had its effect even though it gave no result."""
     ran: bool = False
     """Whether the call failed only because its result was unusable, after the tool had run to its end."""
+    files: Sequence[File] = ()
 
 
 async def call(tool: AnyTool, keywords: dict[str, Any], timeout: float) -> ToolOutcome:
@@ -66,7 +68,7 @@ async def _outcome(tool: AnyTool, keywords: dict[str, Any], abandoned: threading
             written = results.write(value, abandoned)
         except BaseException as error:
             return _failed(error)
-        return ToolOutcome(written.output, written.value)
+        return ToolOutcome(written.output, written.value, files=written.files)
 
     async def finish(value: Any) -> ToolOutcome:
         try:
@@ -77,7 +79,7 @@ async def _outcome(tool: AnyTool, keywords: dict[str, Any], abandoned: threading
             written = await _awaited(value, abandoned)
         except BaseException as error:
             return _failed(error)
-        return ToolOutcome(written.output, written.value)
+        return ToolOutcome(written.output, written.value, files=written.files)
 
     started = start() if inspect.iscoroutinefunction(tool.function) else await _off_loop(start)
     if isinstance(started, ToolOutcome):

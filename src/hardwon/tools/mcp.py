@@ -25,6 +25,7 @@ from hardwon.errors import HardwonError, ToolError, TransientToolError, UsageErr
 from hardwon.schemas import json_schema
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool, BadArguments, NotAllowed, ResultWithText
+from hardwon.tools.mcp_content import read_blocks
 from hardwon.util.http import may_use_proxy, without_login
 from hardwon.util.text import map_strings, shorten, well_formed
 
@@ -237,15 +238,15 @@ class McpTool(AnyTool):
 
     async def _call(self, /, **arguments: Any) -> ResultWithText | str:
         result = await self._server.call(self._own_name, arguments)
-        texts = [_text(block) for block in result.content]
+        texts, files = await asyncio.to_thread(read_blocks, result.content)
         text = "\n".join(texts)
         if result.is_error:
             raise ToolError(text or "The tool reported an error.")
         if (value := result.structured_content) is None:
-            return text
+            return ResultWithText([text], text, files) if files else text
         # The official SDK's server wraps a value that is not an object in {"result": …}.
         return ResultWithText(
-            texts, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value
+            texts, value["result"] if isinstance(value, dict) and list(value) == ["result"] else value, files
         )
 
 
@@ -289,13 +290,6 @@ def _links(data: Any) -> str:
     asked = data.get("elicitations") if isinstance(data, dict) else None
     pages = [each for each in asked if isinstance(each, dict) and "url" in each] if isinstance(asked, list) else []
     return "".join(f"\nAsk the user to open {page['url']} first. {page.get('message', '')}".rstrip() for page in pages)
-
-
-def _text(block: Any) -> str:
-    inner = getattr(block, "resource", block)
-    if isinstance(text := getattr(inner, "text", None), str):
-        return text
-    return f"[{block.type}: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}, not shown]"
 
 
 def _valid_name(name: str) -> str:

@@ -22,6 +22,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from hardwon import limits
+from hardwon.core.files import File, require_within_limits
 from hardwon.tools.definition import ResultWithText
 
 _DEEPEST = 200
@@ -53,6 +54,8 @@ class Written:
     """The text that the model reads."""
     value: str | None
     """The result as JSON, unless it is plain text."""
+    files: Sequence[File] = ()
+    """The files in the result. The text and the JSON have their names in their places."""
 
 
 def write(result: Any, abandoned: threading.Event) -> Written:
@@ -66,7 +69,7 @@ def write(result: Any, abandoned: threading.Event) -> Written:
     writer = JsonWriter(abandoned)
     writer.add(result)
     data = writer.text()
-    return Written("(no output)" if result is None or isinstance(result, str) else data, data)
+    return Written("(no output)" if result is None or isinstance(result, str) else data, data, writer.files)
 
 
 def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.Event) -> Written:
@@ -79,10 +82,10 @@ def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.
             return items.as_list()
         if not items.count:
             return write(end.value, abandoned)
-        returned = JsonWriter(abandoned)
+        returned = JsonWriter(abandoned, items.files)
         returned.add(end.value)
         data = _within_limit(f'{{"items": [{items.text()}], "result": {returned.text()}}}')
-        return Written(data, data)
+        return Written(data, data, returned.files)
     finally:
         generator.close()
 
@@ -93,7 +96,11 @@ def _write_described(result: ResultWithText, abandoned: threading.Event) -> Writ
     written, parsed = write(value, abandoned), [_parsed(text) for text in texts]
     repeated = value in (texts, parsed, *texts, *parsed) or {"result": value} in parsed
     parts = texts if repeated else [*texts, written.output]
-    return Written(_within_limit("\n".join(filter(None, parts))) or written.output, written.value)
+    try:
+        require_within_limits(result.files)
+    except ValueError as error:
+        raise BadResult(f"The tool ran, but its result cannot be passed on: {error}.") from None
+    return Written(_within_limit("\n".join(filter(None, parts))) or written.output, written.value, result.files)
 
 
 def _parsed(text: str) -> Any:
@@ -116,8 +123,9 @@ class JsonWriter:
     interrupted.
     """
 
-    def __init__(self, abandoned: threading.Event) -> None:
+    def __init__(self, abandoned: threading.Event, files: Sequence[File] = ()) -> None:
         self.count = 0
+        self.files = list(files)
         self._abandoned = abandoned
         self._text = io.StringIO()
         self._size = 0
@@ -139,7 +147,7 @@ class JsonWriter:
 
     def as_list(self) -> Written:
         data = _within_limit(f"[{self.text()}]")
-        return Written(data, data)
+        return Written(data, data, self.files)
 
     def _put(self, text: str) -> None:
         self._size += self._text.write(text)
@@ -154,6 +162,10 @@ class JsonWriter:
             self._put(int.__repr__(value))
         elif isinstance(value, float):
             self._put(float.__repr__(value) if math.isfinite(value) else f'"{json.dumps(value)}"')
+        elif isinstance(value, File):
+            self.files.append(value)
+            require_within_limits(self.files)
+            self._object([("file", value.name), ("media_type", value.media_type)], 0)
         elif not depth:
             raise ValueError(f"it contains itself, or is nested over {_DEEPEST} deep.")
         elif isinstance(value, dict):
@@ -206,6 +218,8 @@ class _ModelDumper:
     def _limited(self, value: Any) -> Any:
         """Return a value with every iterator in it limited. A value that holds no iterator is not copied."""
         self._count(len(value) if isinstance(value, str | bytes) else 1)
+        if isinstance(value, File):
+            raise ValueError("it has a File inside a Pydantic model. Return the File beside the model, in a list.")
         if isinstance(value, Iterator):
             return self._items(value)
         if isinstance(value, list | tuple):

@@ -17,7 +17,7 @@ from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.graph.connection import GraphUnavailable
 from hardwon.journal.stores.base import StoreUnavailable
 from hardwon.ui.guard import Guard
-from hardwon.ui.pages import diff, failures, fork, graph, run, runs, trends
+from hardwon.ui.pages import diff, failures, files, fork, graph, run, runs, trends
 from hardwon.ui.site import Site
 from hardwon.worker.services import TemporalUnavailable
 
@@ -25,6 +25,7 @@ _ROUTES = (
     ("GET", "/", runs.page),
     ("GET", "/runs/{id}", run.page),
     ("GET", "/runs/{id}/record", run.record),
+    ("GET", "/runs/{id}/files/{blob}", files.content),
     ("POST", "/runs/{id}/answer", run.answer),
     ("POST", "/runs/{id}/cancel", run.cancel),
     ("GET", "/runs/{id}/graph", graph.page),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from hardwon.core.messages import described_files
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import Ask, Decision, Failure, ModelCall, ToolCall, Verdict
 from hardwon.core.result import Result, milliseconds
@@ -54,6 +55,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
             "status": state.status_of(step.frame, step.end),
             "output": await run.text(step.end.output) if step.end and step.end.output else None,
             "error": _error(step.end.failure if step.end else None),
+            **described_files(step.begin.files),
             "lessons": [lesson.model_dump() for lesson in step.begin.lessons],
             "calls": [_call_summary(numbered[position], step, position) for position in step.calls],
             "decisions": [
@@ -66,6 +68,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
     ]
     return result.to_dict() | {
         "request": await run.text(start.request),
+        **described_files(start.files),
         "chain": start.chain.name,
         "scope": start.scope,
         "metadata": start.metadata,
@@ -111,6 +114,7 @@ def _call_summary(number: int, step: StepTree, position: Position) -> dict[str, 
         "usage": usage.model_dump(exclude={"cost"}),
         "cost": usage.cost,
         "notes": call.notes if isinstance(call, ModelCall) else [],
+        **described_files(call.files if isinstance(call, ToolCall) else []),
         "error": _error(call.failure),
         "reused_from": call.reused_from,
     }

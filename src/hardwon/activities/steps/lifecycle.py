@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from hardwon.activities import approvals, step_context
+from hardwon.activities import approvals, step_context, step_files
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.activities.steps.agent import AgentShape
@@ -18,6 +18,7 @@ from hardwon.chains import templates
 from hardwon.core import payloads
 from hardwon.core.chain import Shape, Step
 from hardwon.core.failures import FailureKind
+from hardwon.core.messages import FilePart
 from hardwon.core.position import Position
 from hardwon.core.records import Decision, Failure, ModelCall, Prior, StepBegin, StepEnd
 from hardwon.errors import UsageError
@@ -63,11 +64,13 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
     run, frame, step = context.run, context.frame, context.step
     prior = await _prior_turns(context)
     began, rendered = time.time(), StepInput()
+    files: list[FilePart] = []
     # Such an end is written before the beginning. After a crash between the two, the step must not be run.
     try:
         if step.when and not await context.evaluate(step.when, templates.holds):
             await close_step(run, frame, StepOutcome("skipped"))
         else:
+            files = await step_files.select(context)
             rendered = await shape_of(step).render_input(runtime, context, prior)
     except UsageError as error:
         failure = Failure(type=FailureKind.PROMPT_ERROR, message=f"Step {context.label}: {error}", teaches=False)
@@ -81,6 +84,7 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
         final=context.final,
         follows=context.follows,
         task=rendered.task,
+        files=files,
         inputs=rendered.inputs,
         workflow_id=rendered.workflow_id,
         items=rendered.items,
@@ -92,6 +96,7 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
         first_turn=prior.turns,
         asked_at=prior.asked_at,
         asked_before=prior.asked_before,
+        files_before=prior.files_before,
     )
     return await run.put(frame.begin, entry)
 

@@ -63,6 +63,7 @@ async def _load(runtime: Runtime, run: RunJournal, position: Position) -> Pendin
 def _summarize(call: PendingCall, entry: ToolCall) -> CallFinished:
     """Return what the workflow needs to know about a finished call to tell whether the agent is stuck."""
     result = entry.failure.message if entry.failure else entry.output.blob or entry.output.head
+    result += "".join(file.blob for file in entry.files)
     digest = int(ids.digest(entry.name, entry.arguments.blob or entry.arguments.head, result)[:11], 16)
     # Whether a repeat may be polling depends on the kind of tool and of failure. The text of a result cannot show it.
     spec, tool = call.start.tools.get(entry.name), call.runtime.tools.get(entry.name)
@@ -162,8 +163,8 @@ async def _run_tool(
         outcome = await executor.call(tool, keywords, spec.timeout)
     if outcome.failure is None:
         if call.is_step and outcome.value is not None:
-            return await call.record(outcome.value, structured=True)
-        return await call.record(outcome.output)
+            return await call.record(outcome.value, files=outcome.files, structured=True)
+        return await call.record(outcome.output, files=outcome.files)
     offered = call.begin.step.tools
     match decisions.after_failure(outcome, spec.name, offered, repeatable=repeatable, earlier_errors=slot.errors):
         case ReportUnknown(advice):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,11 @@ from hardwon.activities import families
 from hardwon.activities.runtime import Runtime
 from hardwon.agent import prompts
 from hardwon.core.call_identity import CallIdentity
+from hardwon.core.files import File
 from hardwon.core.position import Position
 from hardwon.core.records import CallRequest, Failure, Lesson, Page, RunStart, StepBegin, Text, ToolCall, ToolSpec
 from hardwon.journal.family import Family
+from hardwon.journal.files import files_for_tools, load
 from hardwon.journal.journal import RunJournal
 from hardwon.learning.step_lessons import cure_for_failed_call
 from hardwon.tools.definition import ToolContext
@@ -48,12 +51,14 @@ class PendingCall:
         if repeatable and self.start.derived_from:
             key = await self.family.idempotency_key(self.position.frame, identity, key)
         named = self.start.shares_text(self.begin.scope)
-        return ToolContext(self.begin.scope, inputs, self.run.execution, key, self.runtime.deps, named)
+        files = await load(self.run, await files_for_tools(self.run, self.position.frame))
+        return ToolContext(self.begin.scope, inputs, self.run.execution, key, self.runtime.deps, named, files)
 
     async def record(
         self,
         output: str,
         *,
+        files: Sequence[File] = (),
         structured: bool = False,
         page: Page | None = None,
         failure: Failure | None = None,
@@ -68,6 +73,7 @@ class PendingCall:
             name=self.request.name,
             arguments=await self._stored_arguments(),
             output=await self.run.keep(output),
+            files=[await self.run.keep_file(file) for file in files],
             structured=structured,
             page=page,
             failure=failure,

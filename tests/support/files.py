@@ -1,0 +1,24 @@
+"""Small files for tests."""
+
+import base64
+
+from hardwon import File
+
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
+PDF = b"%PDF-1.7\n\xff\xfe"
+
+
+def png(name):
+    """Return an image whose bytes end with its name."""
+    return File(data=PNG + name.encode(), name=name)
+
+
+def pdf(name):
+    return File(data=PDF + name.encode(), name=name)
+
+
+def sent(request):
+    """Return the names of the files, made by `png` and `pdf`, whose bytes a model was sent."""
+    return [file.data.removeprefix(PNG).removeprefix(PDF).decode() for file in request.files]
