@@ -239,4 +239,5 @@ class RequestBuilder:
             thinking=self.model.thinking if self.step.thinking is None else self.step.thinking,
             cache=self.model.cache,
             stream=self.draft if self.model.stream else None,
+            files=self.conversation.file_data,
         )
