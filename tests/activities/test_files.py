@@ -11,8 +11,10 @@ from hardwon.core import payloads
 from hardwon.core.files import to_upload
 from hardwon.core.inputs import UPLOADED
 from hardwon.journal.journal import JournalDamaged
+from hardwon.journal.run_tree import read_tree
 from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, calls, error
+from hardwon.views.diff import compare
 from support.chains import chain
 from support.files import PNG, pdf, png, sent
 from support.models import MODELS, entry
@@ -192,6 +194,14 @@ async def test_a_file_is_stored_once_and_verified(open_worker, model):
     worker.journal.cache.drop(journal._cache_key(f"file.{file.blob}"))
     with pytest.raises(JournalDamaged, match="was cut or changed"):
         await journal.file_data(file)
+
+
+async def test_diff_tells_two_files_of_one_name_apart(open_worker, model):
+    worker = open_worker()
+    model.script(["done", "done"])
+    runs = [worker.journal.run((await run(worker, [File(data=PNG + end)]))["id"]) for end in (b"a", b"b")]
+    difference = (await compare(*[(each, await read_tree(each)) for each in runs])).parting
+    assert difference.a.what == "files" and difference.a.text != difference.b.text
 
 
 async def test_a_run_without_files_stores_nothing_about_them(open_worker, model):

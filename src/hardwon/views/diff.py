@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from hardwon.core.messages import FilePart
 from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Verdict
 from hardwon.core.result import milliseconds
@@ -142,6 +143,7 @@ def _step_outputs(tree: RunTree) -> dict[str, Text | str]:
 def _items(tree: RunTree) -> Iterator[_Item]:
     """Yield everything that a run was given and did, with causes before their effects."""
     yield _Item("request", tree.start.request)
+    yield _Item("files", _files(tree.start.files))
     yield _Item("inputs", tree.start.inputs)
     below = tree.children()
     for step in below.get(ROOT, ()):
@@ -153,6 +155,7 @@ def _items(tree: RunTree) -> Iterator[_Item]:
 def _step_items(step: StepTree, below: Mapping[Position, list[StepTree]]) -> Iterator[_Item]:
     begin, shape = step.begin, step.begin.step.shape
     given: dict[str, Text | str] = {{"tool": "arguments", "each": "items"}.get(shape, "prompt"): begin.task}
+    given["files"] = _files(begin.files)
     if shape == "agent":
         opening = next(iter(begin.opening.values()), [])
         given |= {
@@ -181,10 +184,15 @@ def _compared_values(part: run_details.Part) -> Iterator[tuple[str, Text | str]]
             yield "reply", _reply(part)
         case ToolCall():
             yield f"result of {part.name}", part.output
+            yield f"files from {part.name}", _files(part.files)
         case Verdict():
             yield "check", _error(part.failure) if part.failure else "passed"
         case Decision() if part.failure:  # an approval lets the run go on as if nothing had been asked
             yield "approval", part.said
+
+
+def _files(files: Sequence[FilePart]) -> str:
+    return "\n".join(f"{file.name} ({file.media_type}, hash {file.blob})" for file in files)
 
 
 def _reply(call: ModelCall) -> Text | str:
