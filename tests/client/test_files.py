@@ -50,6 +50,7 @@ def test_a_file_survives_a_kill_and_is_shown_followed_up_and_forgotten(project, 
 
     queued = project.json("run", "Wait", "--detach", "--file", "scan.png")["id"]
     assert len(holding(project, scan)) == 2
+    assert project.stack.temporal_cli("workflow", "terminate", "--workflow-id", queued).returncode == 0
     for id in (queued, "one"):
         project.cli("forget", id)
     assert holding(project, invoice) == holding(project, scan) == []
@@ -122,7 +123,7 @@ async def test_an_mcp_servers_images_and_resources_reach_the_model(project, mode
         await finish(client)
     assert sent(model.requests[-1]) == ["shot", "report"]
     told = "Here.\n[image: file.png, attached]\n[resource: Q1 report.pdf, attached]\n[image: image/svg+xml, not shown]"
-    assert told in model.requests[-1].text
+    assert json.loads(model.requests[-1].results[0])[0] == told
 
 
 def test_the_offline_project_takes_files(hardwon_project, tmp_path):
