@@ -282,6 +282,11 @@ class Position(str):
         """Whether it can name a request for approval."""
         return self.kind in FRAME_KINDS or self.kind in (Kind.TOOL_CALL, Kind.REPEATED_REQUEST)
 
+    @staticmethod
+    def call_ref(turn: int, index: int) -> str:
+        """Return how a model names one of its own tool calls, such as `t3.c0`. `below` reads it back."""
+        return f"{Kind.MODEL_CALL.value}{turn}.{Kind.TOOL_CALL.value}{index}"
+
     def below(self, text: str) -> Position | None:
         """Return the position that some text, such as `t3.c0`, names under this frame. None if it names none."""
         return Position.parse(f"{self}.{text}")

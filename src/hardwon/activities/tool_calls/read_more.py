@@ -34,7 +34,7 @@ async def _text(run: RunJournal, frame: Position, turn: int, ref: str) -> str:
     if ref == CALLS_REF:
         exchanges = [await read_exchange(run, frame, earlier) for earlier in range(turn)]
         return "\n".join(
-            f"ref t{exchange.turn}.c{index}: {call.name} {shorten(call.arguments.head, 200)} "
+            f"ref {Position.call_ref(exchange.turn, index)}: {call.name} {shorten(call.arguments.head, 200)} "
             f"gave {shorten(call.output.head, 200)}"
             for exchange in exchanges
             for index, call in enumerate(exchange.results)
