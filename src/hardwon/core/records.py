@@ -14,7 +14,7 @@ from hardwon.core.failures import FailureKind
 from hardwon.core.messages import ChatMessage, FilePart
 from hardwon.errors import ToolError
 
-FORMAT = 1
+FORMAT = 2
 """The version of the journal's layout and of these entries."""
 
 
