@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from hardwon.core.errors import StackError
 from openai import OpenAI
 
+from hardwon.errors import StackError
 from hardwon.stack import programs
 from hardwon.stack.cache import Cache
 from hardwon.stack.local import MODEL_CONTEXT_WINDOW, default_cache, model_name

@@ -5,8 +5,8 @@ from __future__ import annotations
 import gguf
 import numpy as np
 import pytest
-from hardwon.core.errors import StackError
 
+from hardwon.errors import StackError
 from hardwon.stack.cache import Cache, Install
 from hardwon.stack.downloads.gguf_conversion import Converter
 from hardwon.stack.downloads.model_weights import choose_gguf
