@@ -69,6 +69,11 @@ def test_an_answer_that_rests_on_an_invented_observation_is_not_taken(start):
     assert read(f"{start}\nObservation: saved\nFINAL ANSWER: It is saved.").answer is None
 
 
+def test_a_model_that_observes_without_an_action_is_told_what_was_wrong():
+    reply = read("Thought: I know this.\nAction: None\nObservation: Done\nFINAL ANSWER: Paris")
+    assert reply.answer is None and "your Observation is not real" in reply.feedback
+
+
 HOW = {"how": "Run\n```sh\nls }\n```\nand look."}
 OBJECT = {"type": "object", "required": ["how"]}
 NUMBERS = {"type": "array", "items": {"type": "integer"}}

@@ -88,6 +88,13 @@ _MALFORMED = _Unusable(
     "If you know the answer, write\nFINAL ANSWER: your answer",
     5,
 )
+_INVENTED_OBSERVATION = _Unusable(
+    FailureKind.MALFORMED_REPLY,
+    "The answer followed an Observation that the model wrote itself.",
+    "No tool was called, so your Observation is not real. If you need a tool, write its Action and Action Input, and "
+    "stop. If you need none, reply with only this line:\nFINAL ANSWER: your answer",
+    5,
+)
 _GARBLED = _Unusable(
     FailureKind.MALFORMED_REPLY,
     "The model's tool call could not be read.",
@@ -152,7 +159,8 @@ def parse_response(
     parsed = parse_reply(reply.content, list(tools))
     if tools and isinstance(parsed, Answer) and _follows_observation(parsed, text):
         parsed = parse_reply(text.partition(OBSERVATION_LINE)[0], list(tools))
-        parsed = parsed if isinstance(parsed, Action) else None
+        if not isinstance(parsed, Action):
+            return unusable(_INVENTED_OBSERVATION)
     if parsed is None:
         return unusable(_MALFORMED)
     if isinstance(parsed, Action):
