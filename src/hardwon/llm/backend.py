@@ -36,9 +36,41 @@ from hardwon.util.secrets import Scrubber
 from hardwon.util.text import well_formed
 
 _FINISH_REASONS = {
-    "length": ("max_tokens", "model_length", "max_output_tokens", "model_context_window_exceeded"),
-    "content_filter": ("sensitive", "guardrail_intervened"),
-    "error": ("abort", "network_error", "insufficient_system_resource", "pause_turn"),
+    "length": (
+        "max_tokens",
+        "model_length",
+        "max_output_tokens",
+        "model_context_window_exceeded",
+        "token_limit",
+        "repetition",
+    ),
+    "content_filter": (
+        "sensitive",
+        "guardrail_intervened",
+        "content_filtered",
+        "refusal",
+        "safety",
+        "recitation",
+        "blocklist",
+        "prohibited_content",
+        "spii",
+        "image_safety",
+        "model_armor",
+        "error_toxic",
+    ),
+    "error": (
+        "abort",
+        "aborted",
+        "cancelled",
+        "canceled",
+        "failed",
+        "incomplete",
+        "timeout",
+        "network_error",
+        "error_limit",
+        "insufficient_system_resource",
+        "pause_turn",
+    ),
     "tool_calls": ("tool_call", "function_call", "malformed_function_call", "malformed_tool_use"),
 }
 """hardwon's finish reasons, each with the other words that providers use for it."""
@@ -175,14 +207,16 @@ class Backend:
         if transfer.completion:
             self.is_ollama |= transfer.completion.system_fingerprint == "fp_ollama"
             given = transfer.completion.finish_reason
-            finish_reason = _FINISH_REASON.get(given or "", given)
+            finish_reason = _known_finish_reason(given) or given  # servers have many words for a normal end
         else:
             given = details.get("finish_reason")
             usual = _FINISH_REASON.get(response.finish_reason or "", response.finish_reason)
-            finish_reason = (
-                "stop" if transfer.draft.abandoned else _FINISH_REASON.get(str(given).lower(), usual or given)
-            )
-            if finish_reason is None:
+            if transfer.draft.abandoned:
+                finish_reason = "stop"
+            elif given or usual:
+                # These APIs list their normal ends, so any other reason means that the reply is not whole.
+                finish_reason = _known_finish_reason(given) or usual or "error"
+            else:
                 raise self._broken_off()
         if finish_reason == "error":
             raise Transient(FailureKind.BROKEN_REPLY, f"{self._where} gave up on its reply ({given or 'error'}).")
@@ -246,6 +280,11 @@ class Backend:
 
     def _broken_off(self) -> Transient:
         return Transient(FailureKind.BROKEN_REPLY, f"The reply from {self._where} broke off before its end.")
+
+
+def _known_finish_reason(given: str | None) -> str | None:
+    """Return hardwon's word for a provider's finish reason, which may have a detail after a colon."""
+    return _FINISH_REASON.get((given or "").partition(":")[0].strip().lower())
 
 
 def _tools_and_output(request: Request, sent: Set[str]) -> ModelRequestParameters:

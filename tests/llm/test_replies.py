@@ -1,0 +1,58 @@
+"""Replies that end oddly, and fields that must survive the trip to the next request."""
+
+import json
+
+import pytest
+
+from hardwon.core.messages import Message, ToolCallPart, ToolResultPart, with_provider_data
+from hardwon.llm.errors import ModelError, Transient
+from hardwon.testing import Reply, say
+from support.models import endpoint, hello
+
+
+def events(*bodies):
+    text = "".join(f"data: {json.dumps(body)}\n\n" for body in bodies)
+    return Reply(text.encode(), headers={"content-type": "text/event-stream"})
+
+
+def response(status, stream, **fields):
+    """Return a reply of the Responses API that holds half an answer and ends with a status."""
+    content = [{"type": "output_text", "text": "Half", "annotations": []}]
+    item = {"type": "message", "id": "m", "role": "assistant", "status": "incomplete", "content": content}
+    start = {"id": "r", "object": "response", "created_at": 1, "model": "m", "status": "in_progress", "output": []}
+    end = start | {"status": status, "output": [item], **fields}
+    if not stream:
+        return Reply(end)
+    return events(
+        {"type": "response.created", "response": start},
+        {"type": "response.output_text.delta", "item_id": "m", "content_index": 0, "delta": "Half", "logprobs": []},
+        {"type": f"response.{status}", "response": end},
+    )
+
+
+async def test_chat_finish_reasons_are_read_in_any_case_and_an_unknown_one_is_a_normal_end(model):
+    cut = ("MAX_TOKENS", "SAFETY", "content_filter: RECITATION", "refusal", "repetition")
+    async with endpoint(model.url) as opened:
+        for given in (*cut, "STOP", "eos", "end_turn", "COMPLETE", "stop_sequence"):
+            model.script([say("Half", finish_reason=given)])
+            assert (await opened.complete(hello())).is_whole == (given not in cut), given
+        for given in ("cancelled", "ERROR"):
+            model.script([say("Half", finish_reason=given)])
+            with pytest.raises(Transient, match=given):
+                await opened.complete(hello())
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_an_incomplete_response_is_never_an_answer(model, stream):
+    async with endpoint(model.url, "openai") as opened:
+        for details in (None, {}, {"reason": "max_messages"}, {"reason": "steered"}, {"reason": "new"}):
+            model.script([response("incomplete", stream, incomplete_details=details)])
+            with pytest.raises(Transient, match=r"gave up|broke off"):
+                await opened.complete(hello(stream=stream))
+
+
+async def test_geminis_other_reason_is_an_error(model):
+    model.script([events({"candidates": [{"content": {"parts": [{"text": "Half"}]}, "finishReason": "OTHER"}]})])
+    async with endpoint(model.url, "google", "gemini-3.8-flash") as opened:
+        with pytest.raises(Transient, match="OTHER"):
+            await opened.complete(hello())
