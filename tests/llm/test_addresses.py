@@ -200,3 +200,18 @@ def test_cache_reads_and_writes_are_priced(name, own, per_million):
     spec = ModelSpec(alias="m", name=name, endpoint="http://127.0.0.1:9", output_price=1 if own else None, **own)
     usage = Usage(input_tokens=10_000, cached_tokens=7000, cache_write_tokens=2000)
     assert prices.cost(spec, usage) == pytest.approx(per_million / 100)
+
+
+def test_a_name_or_a_key_of_another_provider_does_not_go_to_openai(settings):
+    found = settings('[models.m]\nname = "deepseek-chat"\napi_key_env = "DEEPSEEK_API_KEY"', **AMBIENT)
+    assert models.resolve(found, "Claude-Sonnet-5-6").provider == "anthropic"
+    assert models.resolve(found, "ft:gpt-5:acme::1").provider == "openai"
+    for alias, advice in {
+        "m": 'provider = "deepseek"',
+        "Anthropic:claude-sonnet-5-6": 'provider = "anthropic" and name = "claude-sonnet-5-6"',
+        "groq/llama": 'provider = "groq" and name = "llama"',
+        "llama3:8b": "its base_url",
+    }.items():
+        with pytest.raises(UsageError, match=advice):
+            models.resolve(found, alias)
+    assert models.resolve(settings(OPENAI_BASE_URL="http://127.0.0.1:9/v1"), "llama3:8b").provider == "openai-chat"

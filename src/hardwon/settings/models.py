@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -12,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from hardwon.core.records import ModelSpec
 from hardwon.errors import UsageError
-from hardwon.settings.loading import Settings
+from hardwon.settings.loading import FILE, Settings
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS, maker
 from hardwon.settings.schema import ModelEntry, web_address
 from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
@@ -108,13 +109,30 @@ def is_local(settings: Settings, alias: str) -> bool:
 
 
 def provider_of(settings: Settings, alias: str) -> str:
-    """Return the provider that a model names, or else the one that its address or its name implies."""
+    """Return the provider that a model names, or else the one that its address or its name implies.
+
+    Raise UsageError if only the name is there to go by, and it or the key points to another provider.
+    """
     entry = settings.file.models.get(alias, ModelEntry())
     if entry.provider:
         return entry.provider
     if entry.base_url or "OPENAI_BASE_URL" in settings.env or is_local(settings, alias):
         return COMPATIBLE
-    return maker(entry.name or alias)
+    name = entry.name or alias
+    table = f'[models."{alias}"]'
+    # No maker has a colon or a slash in a model's name, except in the names of OpenAI's fine-tuned models.
+    if (prefixed := re.match(r"([^:/]*)[:/](.*)", name)) and not name.startswith("ft:"):
+        prefix, rest = prefixed[1].lower(), prefixed[2]
+        fix = f'provider = "{prefix}" and name = "{rest}"' if prefix in PROVIDERS else "its provider or its base_url"
+        raise UsageError(f"The model name {name!r} does not choose a provider. In {FILE}, set {fix} under {table}.")
+    implied = maker(name)
+    owners = [owner for owner, each in PROVIDERS.items() if (entry.api_key_env or "").upper() in each.key_variables]
+    if owners and implied not in owners:
+        raise UsageError(
+            f"Model {alias!r} would send {entry.api_key_env} to {implied}. "
+            f'Set provider = "{owners[0]}", or a base_url, under {table}.'
+        )
+    return implied
 
 
 def address(settings: Settings, alias: str) -> Address:

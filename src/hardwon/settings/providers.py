@@ -77,6 +77,7 @@ PROVIDERS = {
 
 def maker(model: str) -> str:
     """Return the provider that a model's bare name goes to."""
+    model = model.lower()
     if model.startswith("claude-"):
         return "anthropic"
     return "google" if model.startswith("gemini-") else "openai"
