@@ -26,7 +26,8 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]{0,256}:([^/\s@]{1,1024})@")
 _URL_KEY = re.compile(
     r"[?&](?:key|sig|[\w-]{0,40}(?:(?:api|access|subscription)[_-]?key|token|secret|password))=([^&#\s]{1,2048})", re.I
 )
-_LOGIN_HEADER = re.compile("auth|key|token|secret|honeycomb-team", re.IGNORECASE)
+_LOGIN_HEADER = re.compile("auth|key|token|secret|cookie|honeycomb-team", re.IGNORECASE)
+_LOGIN_FIELD = re.compile(r"(?:auth|(?<!cache.)key|credential|cookie|connection.?string)s?$", re.IGNORECASE)
 # Providers echo a rejected key with its middle starred out.
 _KEY_SHAPE = re.compile(r"\b(?:sk-|Bearer )(?=[\w*.-]{0,200}[\d*])[\w*.-]{8,}")
 
@@ -77,7 +78,21 @@ def secrets_in(environment: Mapping[str, str]) -> set[str]:
 
 def secrets_in_headers(headers: Mapping[str, str]) -> set[str]:
     found = {value for name, value in headers.items() if _LOGIN_HEADER.search(name)}
+    cookies = ";".join(value for name, value in headers.items() if name.lower() == "cookie")
+    found |= set(re.findall(r'="?([^;"]+)', cookies))
     return found | {secret.removeprefix("Bearer ") for secret in found}
+
+
+def secrets_in_json(value: Any, name: str = "") -> set[str]:
+    """Return the strings, at any depth, whose fields are named like secrets, and the logins in URLs."""
+    if isinstance(value, dict):
+        return {secret for field, inner in value.items() for secret in secrets_in_json(inner, field)}
+    if isinstance(value, list):
+        return {secret for inner in value for secret in secrets_in_json(inner, name)}
+    if not isinstance(value, str):
+        return set()
+    is_secret = is_secret_argument(name) or _LOGIN_FIELD.search(name)
+    return secrets_in({"SECRET" if is_secret else "": value})
 
 
 class Scrubber:
