@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from hardwon.cli.project import _public
 from hardwon.core.messages import Message, ToolCallPart, ToolResultPart, with_provider_data
 from hardwon.core.records import ModelSpec, Usage
 from hardwon.errors import UsageError
@@ -215,3 +216,10 @@ def test_a_name_or_a_key_of_another_provider_does_not_go_to_openai(settings):
         with pytest.raises(UsageError, match=advice):
             models.resolve(found, alias)
     assert models.resolve(settings(OPENAI_BASE_URL="http://127.0.0.1:9/v1"), "llama3:8b").provider == "openai-chat"
+
+
+def test_a_cookie_and_the_secrets_in_extra_body_are_hidden(settings):
+    body = '{api_key = "first-0123", sources = [{login = {key = "second-0123"}}], prompt_cache_key = "support-0123"}'
+    found = settings(f'[models.m]\nheaders = {{Cookie = "a=b; session=third-0123"}}\nextra_body = {body}')
+    assert found.scrubber()("first-0123 second-0123 third-0123 support-0123") == "[redacted] " * 3 + "support-0123"
+    assert "-0123" not in json.dumps(_public(found)["models"])

@@ -117,13 +117,17 @@ def check(
 
 
 def _public(settings: Settings) -> dict[str, Any]:
-    """Return the settings with logins hidden. Any argument or variable of an MCP server may be one, so all are."""
+    """Return the settings with logins hidden.
+
+    Any header or extra field of a model, and any argument or variable of an MCP server, may be one, so all are hidden.
+    """
     from hardwon.util.http import without_login
     from hardwon.util.secrets import REDACTED
 
     shown = settings.file.model_copy(update={"model": settings.model}).model_dump()
     for model in shown["models"].values():
         model["headers"] = dict.fromkeys(model["headers"], REDACTED)
+        model["extra_body"] = dict.fromkeys(model["extra_body"], REDACTED)
     for server in shown["mcp"].values():
         server["env"] = dict.fromkeys(server["env"], REDACTED)
         server["command"] = server["command"] and [server["command"][0], *[REDACTED] * len(server["command"][1:])]

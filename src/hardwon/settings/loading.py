@@ -20,7 +20,7 @@ from hardwon.core.validation import Location, explain_paste_error, validate
 from hardwon.errors import UsageError
 from hardwon.settings.providers import default_model
 from hardwon.settings.schema import ProjectFile
-from hardwon.util.secrets import Scrubber, secrets_in, secrets_in_headers
+from hardwon.util.secrets import Scrubber, secrets_in, secrets_in_headers, secrets_in_json
 
 FILE = "hardwon.toml"
 NO_PROJECT = f"(There is no {FILE} in this folder or above it, so this is the default project.)"
@@ -77,6 +77,7 @@ class Settings:
         keys = [self.env.get(name or "", "") for name in names]
         keys += [secret for server in servers for secret in secrets_in(server.env)]
         keys += [secret for model in models for secret in secrets_in_headers(model.headers)]
+        keys += [secret for model in models for secret in secrets_in_json(model.extra_body)]
         addresses = [self.file.search, *(model.base_url for model in models), *(server.url for server in servers)]
         urls = {str(n): url for n, url in enumerate(addresses) if url}
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
