@@ -1,9 +1,11 @@
 """An eval's digest, which decides whether a paused eval continues. The pinned values come from release 0.1."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated
+from unittest.mock import AsyncMock
 
 import mcp_types
 import pytest
@@ -11,7 +13,8 @@ from pydantic import BaseModel, Field
 
 from hardwon import Chain, Step, tool
 from hardwon.core.records import ModelSpec
-from hardwon.evals import fingerprints
+from hardwon.errors import UsageError
+from hardwon.evals import fingerprints, runner
 from hardwon.evals.design import design
 from hardwon.settings.loading import load_settings
 from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
@@ -118,3 +121,20 @@ def test_a_field_added_since_0_1_counts_only_if_it_is_set(designed, monkeypatch)
     monkeypatch.setitem(fields, ModelSpec, fields[ModelSpec].replace("max_tokens", "").replace("declared", ""))
     snapshot = designed(TOOLS["plain"]).variants[0].resolved
     assert fingerprints._ignored(snapshot.models["main"]).keys() & {"max_tokens", "declared"} == {"max_tokens"}
+
+
+async def test_an_eval_that_0_1_paused_with_its_default_model_is_not_started_anew(tmp_path, monkeypatch):
+    (tmp_path / "hardwon.toml").write_text("")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    settings, cases = load_settings(tmp_path), [{"request": "1+1", "expected": "2"}]
+    chosen, named = (design(cases, options, settings, {}) for options in ({}, {"models": ["gpt-4o"]}))
+    stored = chosen.plan().model_copy(update={"digest": "2699c635e60d1a60d669416ce93b1251"})
+    record = SimpleNamespace(id=stored.id, plan=AsyncMock(return_value=stored), ending=AsyncMock(return_value=None))
+    monkeypatch.setattr(runner, "listed", AsyncMock(return_value=[record]))
+    monkeypatch.setattr(runner.RunLocks, "is_paused", lambda self, id: True)
+    evaluation = runner.Evaluation(SimpleNamespace(settings=settings, report=print), "run it again.")
+    client = SimpleNamespace(journal=None)
+    with ExitStack() as held:
+        with pytest.raises(UsageError, match="pass --model gpt-4o"):
+            await evaluation._resume_or_begin(client, chosen, held, False)
+        assert await evaluation._resume_or_begin(client, named, held, False) == stored

@@ -6,7 +6,8 @@ import json
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Annotated, Any, TypedDict, cast
 
@@ -27,6 +28,7 @@ from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
 from hardwon.evals.fingerprints import Fingerprint, fingerprint
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
+from hardwon.settings.providers import DEFAULT_IN_0_1, default_model
 from hardwon.tools.definition import AnyTool
 from hardwon.util.text import shorten
 
@@ -98,6 +100,8 @@ class Design:
     variants: list[Variant]
     scorer: scorers.Scorer
     concurrency: int | None
+    former_variants: list[Variant] | None = None
+    """The variants with release 0.1's default model, if the eval names no model."""
 
     @property
     def uses_local_model(self) -> bool:
@@ -116,6 +120,10 @@ class Design:
     def matches(self, plan: evals.EvalPlan) -> bool:
         """Return whether a stored plan, of this release or of 0.1, was made from the same design."""
         return plan.digest == self.digest() or plan.digest == self.digest(as_in_0_1=True)
+
+    def matches_with_former_default(self, plan: evals.EvalPlan) -> bool:
+        """Return whether a stored plan was made from this design with release 0.1's default model."""
+        return self.former_variants is not None and replace(self, variants=self.former_variants).matches(plan)
 
     def plan(self) -> evals.EvalPlan:
         """Return the record of a new eval with this design."""
@@ -164,7 +172,11 @@ def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools:
             snapshot.with_defaults(variant.resolved.chain, inputs)
         except UsageError as error:
             raise UsageError(f"{case.where}: {str(error).removeprefix('input: ')}") from None
-    return Design(read, variants, scorer, own.concurrency)
+    former_variants = None
+    if not own.models and settings.model == default_model(settings.env, settings.file.models):
+        with suppress(UsageError):  # these settings may give no way to call that model
+            former_variants = _variants(own, shared, replace(settings, model=DEFAULT_IN_0_1), tools)
+    return Design(read, variants, scorer, own.concurrency, former_variants)
 
 
 def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyTool]) -> None:

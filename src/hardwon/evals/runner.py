@@ -33,6 +33,7 @@ from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.locks import RunLocks
 from hardwon.runner import takeover
 from hardwon.runner.foreground import ApprovalHandler
+from hardwon.settings.providers import DEFAULT_IN_0_1
 from hardwon.temporal import lookup
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker import housekeeping
@@ -97,11 +98,14 @@ class Evaluation:
     async def _resume_or_begin(self, client: Client, chosen: Design, held: ExitStack, fresh: bool) -> EvalPlan:
         """Lock and return the plan of a paused eval with this design, or else store and lock a new plan."""
         new, say = chosen.plan(), self._services.report
+        with_former_default = None
         for record in await listed(client.journal):
             if not self._locks.is_paused(record.id) or not (plan := await record.plan()) or await record.ending():
                 continue
             if not chosen.matches(plan):
-                if plan.source == new.source:
+                if not fresh and chosen.matches_with_former_default(plan):
+                    with_former_default = plan
+                elif plan.source == new.source:
                     say(f"{plan.id} is paused, but its cases, variants or tools differ.")
                     say(f"To drop it: hardwon cancel {plan.id}")
             elif held.enter_context(self._locks.hold(plan.id)):
@@ -112,6 +116,12 @@ class Evaluation:
                     say(message)
                     return plan
                 await cancellation.cancel(client, plan.id)
+        if with_former_default:
+            raise UsageError(
+                f"{with_former_default.id} is this eval, paused with {DEFAULT_IN_0_1}, which is no longer the default "
+                f'model. To go on with it, pass --model {DEFAULT_IN_0_1} (models=["{DEFAULT_IN_0_1}"]). '
+                f"To drop it: hardwon cancel {with_former_default.id}"
+            )
         held.enter_context(self._locks.hold(new.id))
         await EvalJournal(client.journal, new.id).begin(new)
         say(f"Eval {new.id}. If it is stopped, {self._again}")

@@ -10,6 +10,8 @@ Api = Literal["chat", "responses", "messages", "gemini", "converse"]
 
 COMPATIBLE = "openai-chat"
 """Any server that speaks OpenAI's Chat Completions."""
+DEFAULT_IN_0_1 = "gpt-4o"
+"""The model that release 0.1 used when none was named."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,9 @@ def maker(model: str) -> str:
 
 def default_model(env: Mapping[str, str], declared: Collection[str]) -> str:
     """Return a current model of the first provider that has a key or an address."""
-    if "gpt-4o" in declared:
-        return "gpt-4o"  # such an entry adjusted 0.1's default, and may be what keeps prompts on a private server
+    # Such an entry adjusted 0.1's default, and may be what keeps prompts on a private server.
+    if DEFAULT_IN_0_1 in declared:
+        return DEFAULT_IN_0_1
     defaults = {provider.default_model: provider for provider in PROVIDERS.values() if provider.default_model}
     usable = (
         model
