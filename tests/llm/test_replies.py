@@ -56,3 +56,16 @@ async def test_geminis_other_reason_is_an_error(model):
     async with endpoint(model.url, "google", "gemini-3.8-flash") as opened:
         with pytest.raises(Transient, match="OTHER"):
             await opened.complete(hello())
+
+
+async def test_a_users_betas_join_the_librarys(model):
+    dropped = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch", "path": "messages.1.content.0"}
+    earlier = Message.of("assistant", "Hi").model_copy(
+        update={"author": "anthropic:claude-sonnet-5-6", "details": {"input_transformations": [dropped]}}
+    )
+    model.script(lambda request: "Hi")
+    for headers in ((), (("Anthropic-Beta", "one, two"),)):
+        async with endpoint(model.url, "anthropic", headers=headers) as opened:
+            await opened.complete(hello(earlier, Message.of("user", "More"), thinking="high"))
+    needed, joined = (request.headers["anthropic-beta"] for request in model.requests)
+    assert joined == f"{needed},one,two"

@@ -15,10 +15,11 @@ from hardwon.util.http import may_use_proxy, without_login
 
 CONNECT_TIMEOUT = 10.0
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+_BETAS = "anthropic-beta"
 _PROTOCOL_HEADERS = {
     "accept",
     "accept-encoding",
-    "anthropic-beta",
+    _BETAS,
     "anthropic-version",
     "connection",
     "content-length",
@@ -83,7 +84,11 @@ class HttpClient(httpx2.AsyncClient):
         for name in set(request.headers) - _PROTOCOL_HEADERS:
             del request.headers[name]
         if self._is_home(request.url):
+            # The library asks for the betas that its request needs, so the user's are added to those.
+            lists = (request.headers.get(_BETAS, ""), self._own_headers.get(_BETAS, ""))
             request.headers.update(self._own_headers)
+            if betas := dict.fromkeys(" ".join(lists).replace(",", " ").split()):
+                request.headers[_BETAS] = ",".join(betas)
 
     def _is_home(self, url: httpx2.URL) -> bool:
         is_upgrade = (self._home.scheme, self._home.port, url.scheme, url.port) == ("http", None, "https", None)
