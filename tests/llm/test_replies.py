@@ -69,3 +69,24 @@ async def test_a_users_betas_join_the_librarys(model):
             await opened.complete(hello(earlier, Message.of("user", "More"), thinking="high"))
     needed, joined = (request.headers["anthropic-beta"] for request in model.requests)
     assert joined == f"{needed},one,two"
+
+
+@pytest.mark.parametrize("provider", ["openai-chat", "deepseek", "openrouter", "zai"])
+@pytest.mark.parametrize("stream", [True, False])
+async def test_each_field_of_reasoning_goes_back_as_it_came(model, provider, stream):
+    blocks = [{"type": "reasoning.text", "text": "Add.", "index": 0, "format": "unknown"}]
+    calls = {"tool_calls": [{"id": "c1", "function": {"name": "add", "arguments": "{}"}}]}
+    asked = Message(role="assistant", parts=(ToolCallPart(call_id="c1", name="add", arguments="{}"),))
+    result = Message(role="tool", parts=(ToolResultPart(call_id="c1", name="add", text="3"),))
+    async with endpoint(model.url, provider, "maker/model") as opened:
+        for fields in (
+            {"reasoning_content": ""},
+            {"reasoning": "Add."},
+            {"reasoning_content": "Add.", "reasoning_details": blocks},
+        ):
+            body = {"choices": [{"delta" if stream else "message": fields | calls, "finish_reason": "tool_calls"}]}
+            model.script([events(body) if stream else Reply(json.dumps(body).encode()), "3"])
+            stored = json.dumps((await opened.complete(hello(stream=stream))).message.stored())
+            await opened.complete(hello(with_provider_data(asked, Message.from_stored(json.loads(stored))), result))
+            sent = model.requests[-1].body["messages"][2]
+            assert sent.items() >= fields.items() and not sent["content"]

@@ -196,7 +196,7 @@ class _Chunks:
         calls = [
             call | {"function": {"name": call["name"], "arguments": "".join(call["arguments"])}} for call in self._calls
         ]
-        message: dict[str, Any] = {key: "".join(pieces) or None for key, pieces in self._texts.items()}
+        message: dict[str, Any] = {key: "".join(pieces) for key, pieces in self._texts.items() if pieces}
         message |= {"tool_calls": calls, "reasoning_details": [_joined(pieces) for pieces in self._details]}
         return self._whole | {"choices": [{"message": message, "finish_reason": self.finish_reason}]}
 

@@ -70,8 +70,9 @@ def build_model(address: Address, name: str, http: HttpClient) -> Model:
 
             provider = _on_openai_sdk(address, http)
             if address.provider in ("openrouter", "cerebras", "zai"):
-                dialect: Any = type(infer_model(f"{address.provider}:{name}", lambda _: provider))
-                return cast(Model, dialect(name, provider=provider, profile=profile))
+                dialect = type(infer_model(f"{address.provider}:{name}", lambda _: provider))
+                combined = type(dialect.__name__, (ChatModel, dialect), {})
+                return cast(Model, combined(name, provider=provider, profile=profile))
             return ChatModel(name, provider=provider, profile=profile)
 
 
