@@ -90,3 +90,15 @@ async def test_each_field_of_reasoning_goes_back_as_it_came(model, provider, str
             await opened.complete(hello(with_provider_data(asked, Message.from_stored(json.loads(stored))), result))
             sent = model.requests[-1].body["messages"][2]
             assert sent.items() >= fields.items() and not sent["content"]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_response_that_failed_for_its_input_is_not_retried(model, stream):
+    transient = ("server_error", "rate_limit_exceeded", "vector_store_timeout")
+    permanent = ("invalid_prompt", "invalid_image", "image_content_policy_violation", "bio_policy", "empty_image_file")
+    async with endpoint(model.url, "openai") as opened:
+        for code in (*transient, *permanent):
+            model.script([response("failed", stream, error={"code": code, "message": "No."})])
+            with pytest.raises(ModelError, match=r"No\.") as raised:
+                await opened.complete(hello(stream=stream))
+            assert isinstance(raised.value, Transient) == (code in transient), code

@@ -49,6 +49,8 @@ _REASONING = re.compile(
 )
 _MISSING = re.compile(r"passed back|missing|expected `thinking`|must start with", re.IGNORECASE)
 _FILE = re.compile(r"image|\bfile|\bpdf\b|document|vision|multi-?modal|content must be a string", re.IGNORECASE)
+_BAD_INPUT = re.compile(r"invalid_prompt|data_residency_mismatch|\w+_policy(_violation)?|(\w+_)?image(_\w+)?")
+"""The codes with which Responses fails, under the status 200, for what the request holds."""
 _PARAMETERS = {
     "max_tokens": r"\bmax_(output_)?tokens\b",
     "max_completion_tokens": r"\bmax_completion_tokens\b",
@@ -129,6 +131,8 @@ def classify(status: int, body: Any, headers: Mapping[str, str], call: Call, kin
     fields, detail = _read(body)
     if status == 200:
         status = next((code for key in ("code", "status_code") if isinstance(code := fields.get(key), int)), status)
+    if status == 200 and _BAD_INPUT.fullmatch(str(fields.get("code"))):
+        status = 400
     clues = f"{fields.get('code')} {fields.get('type')} {detail}"
     said = f"{call.where} answered {status}: {detail}"
 
