@@ -142,6 +142,8 @@ class ModelSpec(Record):
     output_price: float | None = None
     cached_price: float | None = None
     cache_write_price: float | None = None
+    has_list_price: bool = True
+    """False if the requests ask for a service tier that is billed at other prices."""
     fallback: ModelSpec | None = None
 
 
