@@ -223,3 +223,13 @@ def test_a_cookie_and_the_secrets_in_extra_body_are_hidden(settings):
     found = settings(f'[models.m]\nheaders = {{Cookie = "a=b; session=third-0123"}}\nextra_body = {body}')
     assert found.scrubber()("first-0123 second-0123 third-0123 support-0123") == "[redacted] " * 3 + "support-0123"
     assert "-0123" not in json.dumps(_public(found)["models"])
+
+
+@pytest.mark.parametrize(("tier", "is_known"), [("priority", False), ("flex", False), ("default", True)])
+def test_another_service_tier_has_no_list_price(settings, tier, is_known):
+    toml = f'[models.gpt-5]\nextra_body = {{service_tier = "{tier}"}}\n'
+    listed, own = (
+        prices.cost(models.resolve(settings(toml + more, OPENAI_API_KEY=KEY), "gpt-5"), Usage(input_tokens=10**6))
+        for more in ("", "input_price = 3\noutput_price = 9")
+    )
+    assert (listed is not None, own) == (is_known, 3)

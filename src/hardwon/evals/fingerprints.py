@@ -34,7 +34,7 @@ _FIELDS_IN_0_1: dict[type[BaseModel], str] = {
 """The fields that always count. Any other field counts only when it differs from its default."""
 
 _PACING = {"timeout", "retry_for", "requests_per_second", "stream"}
-_PRICES = {"input_price", "output_price", "cached_price", "cache_write_price"}
+_PRICES = {"input_price", "output_price", "cached_price", "cache_write_price", "has_list_price"}
 _NEVER_COUNTED = _PACING | _PRICES | {"cache", "provider", "compaction"}
 """The model settings that never count. Users change some to get past a pause, and an upgrade changes the others."""
 

@@ -18,6 +18,8 @@ def cost(model: ModelSpec, usage: Usage) -> float | None:
     cached = min(usage.cached_tokens, usage.input_tokens)
     written = min(usage.cache_write_tokens, usage.input_tokens - cached)
     if model.input_price is None or model.output_price is None:
+        if not model.has_list_price:
+            return None
         return _list_price(model, usage.input_tokens, usage.output_tokens, cached, written)
     total = (usage.input_tokens - cached - written) * model.input_price + usage.output_tokens * model.output_price
     if cached:

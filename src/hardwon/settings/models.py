@@ -27,6 +27,8 @@ _LOCAL_DEFAULTS = {
     "input_price": 0,
     "output_price": 0,
 }
+_STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "on_demand")
+"""The values of `service_tier` that are billed at the list price."""
 
 NO_MODEL = """\
 There is no model to call. Do one of these:
@@ -80,6 +82,8 @@ def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> Mo
     chosen = entry.model_dump(
         exclude={"name", "provider", "base_url", "api_key_env", "headers", "extra_body", "fallback"}
     )
+    tier = entry.extra_body.get("service_tier") or entry.extra_body.get("serviceTier")
+    chosen["has_list_price"] = tier is None or str(tier).lower() in _STANDARD_TIERS
     if is_local(settings, alias):
         name, endpoint = model_name(settings.file.local_model), LOCAL
         chosen |= {key: value for key, value in _LOCAL_DEFAULTS.items() if key not in entry.model_fields_set}
