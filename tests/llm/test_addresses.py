@@ -233,3 +233,18 @@ def test_another_service_tier_has_no_list_price(settings, tier, is_known):
         for more in ("", "input_price = 3\noutput_price = 9")
     )
     assert (listed is not None, own) == (is_known, 3)
+
+
+def test_a_real_name_close_to_an_alias_is_no_typo(settings):
+    toml = '[models.claude-sonnet]\nname = "claude-sonnet-5-6"\n[models.claude-haiku]\nname = "claude-haiku-5-5"'
+    found = settings(toml, ANTHROPIC_API_KEY=KEY)
+    assert [models.resolve(found, name).provider for name in (found.model, "claude-haiku-5-5")] == ["anthropic"] * 2
+    with pytest.raises(UsageError, match="Did you mean 'claude-haiku'"):
+        models.resolve(settings(f'{toml}\nbase_url = "http://127.0.0.1:9"'), "claude-haiku-5-5")
+
+
+@pytest.mark.parametrize(("provider", "path"), [("anthropic", "/v1/"), ("google", "/v1beta"), ("deepseek", "/v1")])
+def test_the_default_address_with_its_version_gets_the_usual_key(settings, provider, path):
+    for root, key in ((PROVIDERS[provider].base_url, "ambient-key-1"), ("http://127.0.0.1:9", None)):
+        found = settings(f'[models.m]\nprovider = "{provider}"\nbase_url = "{root}{path}"', **AMBIENT)
+        assert models.address(found, "m").key == key

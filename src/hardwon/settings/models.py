@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from hardwon.core.records import ModelSpec
 from hardwon.errors import UsageError
 from hardwon.settings.loading import FILE, Settings
-from hardwon.settings.providers import COMPATIBLE, PROVIDERS, maker
+from hardwon.settings.providers import COMPATIBLE, PROVIDERS, default_model, maker
 from hardwon.settings.schema import ModelEntry, web_address
 from hardwon.stack.local import MODEL_CONTEXT_WINDOW, LocalStack, model_name
 from hardwon.util.http import without_login
@@ -73,12 +73,8 @@ def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> Mo
     """Return the spec that a run stores for a model. Raise UsageError if these settings give no way to call it."""
     entry = settings.file.models.get(alias, ModelEntry())
     declared = alias in settings.file.models
-    # A typo in the alias of a private server's model would otherwise send the prompt to a public provider.
-    aliases = [name for name, other in settings.file.models.items() if other.name]
-    if not declared and alias != LOCAL and (near := get_close_matches(alias, aliases, n=1, cutoff=0.75)):
-        raise UsageError(
-            f"Unknown model {alias!r}. Did you mean {near[0]!r}? If not, add an empty [models] entry for it."
-        )
+    if not declared:
+        _refuse_typo(settings, alias)
     chosen = entry.model_dump(
         exclude={"name", "provider", "base_url", "api_key_env", "headers", "extra_body", "fallback"}
     )
@@ -97,6 +93,21 @@ def resolve(settings: Settings, alias: str, *, with_fallback: bool = True) -> Mo
             f"Model {alias!r} has the fallback {entry.fallback!r}, which cannot be called. {error}"
         ) from None
     return ModelSpec(alias=alias, name=name, endpoint=endpoint, declared=declared, fallback=fallback, **chosen)
+
+
+def _refuse_typo(settings: Settings, name: str) -> None:
+    """Raise UsageError for a name close to an alias, as it could send a private server's prompts to a provider."""
+    entries = settings.file.models
+    at_maker = [
+        entry.name for entry in entries.values() if not entry.base_url and entry.provider in (None, maker(name))
+    ]
+    if name in (LOCAL, default_model(settings.env, entries), *at_maker):
+        return
+    aliases = [alias for alias, entry in entries.items() if entry.name]
+    if near := get_close_matches(name, aliases, n=1, cutoff=0.75):
+        raise UsageError(
+            f"Unknown model {name!r}. Did you mean {near[0]!r}? If not, add an empty [models] entry for it."
+        )
 
 
 def with_fallbacks(specs: Iterable[ModelSpec]) -> list[ModelSpec]:
@@ -156,7 +167,8 @@ def address(settings: Settings, alias: str) -> Address:
         variable = "AWS_REGION" if name == "bedrock" else provider.url_variable
         raise UsageError(f"Model {alias!r} has no address. Set {variable}, or give it a base_url.")
     usual_key = next((key for key in provider.key_variables if key in settings.env), provider.key_variables[-1])
-    key_name = entry.api_key_env or (usual_key if base_url == default else None)
+    is_default = base_url.removesuffix(provider.optional_path) == (default or "").removesuffix(provider.optional_path)
+    key_name = entry.api_key_env or (usual_key if is_default else None)
     key = settings.env.get(key_name or "")
     # Bedrock can sign with AWS's credentials, and a server at an address of the user's own may need no key.
     needs_key = name != "bedrock" and not entry.base_url and provider.url_variable not in settings.env
@@ -168,7 +180,7 @@ def address(settings: Settings, alias: str) -> Address:
         raise UsageError(f"{key_name} holds characters that no key has, such as curly quotes. Copy it again.")
     if provider.extra and not _is_installed(provider.extra[1]):
         raise UsageError(f"Model {alias!r} needs the SDK of {name}. Run: pip install 'hardwon[{provider.extra[0]}]'")
-    ambient = base_url == default and key_name in provider.key_variables
+    ambient = is_default and key_name in provider.key_variables
     headers = (_ambient_headers(name, settings.env) if ambient else {}) | entry.headers
     key_name = key_name or f"api_key_env in [models.{alias}]"
     return Address(base_url, key, key_name, ambient, tuple(headers.items()), name, extra_body)

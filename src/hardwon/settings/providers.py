@@ -23,6 +23,8 @@ class Provider:
     """The variable that moves the provider's address, and its usual key with it."""
     key_header: str = "authorization"
     """`authorization` takes the key as a bearer token, and any other header takes it bare."""
+    optional_path: str = ""
+    """An end of the base URL that users may write or leave off."""
     default_model: str | None = None
     extra: tuple[str, str] | None = None
     """The extra of hardwon that the provider needs, and a module that it installs."""
@@ -38,6 +40,7 @@ PROVIDERS = {
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY",),
         "ANTHROPIC_BASE_URL",
+        optional_path="/v1",
         default_model="claude-sonnet-5-6",
     ),
     "google": Provider(
@@ -46,6 +49,7 @@ PROVIDERS = {
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "GOOGLE_GEMINI_BASE_URL",
         key_header="x-goog-api-key",
+        optional_path="/v1beta",
         default_model="gemini-3.8-flash",
         extra=("google", "google.genai"),
     ),
@@ -62,7 +66,7 @@ PROVIDERS = {
         "chat", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("ALIBABA_API_KEY", "DASHSCOPE_API_KEY")
     ),
     "cerebras": Provider("chat", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",)),
-    "deepseek": Provider("chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",)),
+    "deepseek": Provider("chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), optional_path="/v1"),
     "fireworks": Provider("chat", "https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",)),
     "groq": Provider("chat", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",)),
     "mistral": Provider("chat", "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
