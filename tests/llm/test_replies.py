@@ -102,3 +102,12 @@ async def test_a_response_that_failed_for_its_input_is_not_retried(model, stream
             with pytest.raises(ModelError, match=r"No\.") as raised:
                 await opened.complete(hello(stream=stream))
             assert isinstance(raised.value, Transient) == (code in transient), code
+
+
+async def test_anthropic_does_not_stream_unasked(model):
+    model.script(lambda request: "Hi")
+    async with endpoint(model.url, "anthropic") as opened:
+        for max_tokens in (None, 60_000):
+            await opened.complete(hello(stream=False, max_tokens=max_tokens))
+    sent = [(bool(request.body.get("stream")), request.body["max_tokens"]) for request in model.requests]
+    assert sent == [(False, 16_000), (False, 60_000)]

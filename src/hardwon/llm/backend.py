@@ -75,6 +75,8 @@ _FINISH_REASONS = {
 }
 """hardwon's finish reasons, each with the other words that providers use for it."""
 _FINISH_REASON = {word: reason for reason, words in _FINISH_REASONS.items() for word in (reason, *words)}
+_UNSTREAMED_MAX_TOKENS = 16_000
+"""Anthropic's `max_tokens` if none is set and there is to be no stream. Without one, the library streams anyway."""
 _DROPPED_REASONING = "The provider dropped earlier reasoning, because the conversation before it has changed."
 _KNOWN_ERRORS: dict[type[Exception], errors.Kind] = {
     exceptions.ModelContextWindowExceededError: "overflow",
@@ -163,6 +165,8 @@ class Backend:
             "cache": True,
         }
         settings: dict[str, Any] = {name: value for name, value in values.items() if name in sent}
+        if self.api == "messages" and "stream" not in sent:
+            settings.setdefault("max_tokens", _UNSTREAMED_MAX_TOKENS)
         if "stop" in sent:
             settings["stop_sequences"] = request.stop
         extra_body = json.loads(self._address.extra_body)
