@@ -111,3 +111,9 @@ async def test_anthropic_does_not_stream_unasked(model):
             await opened.complete(hello(stream=False, max_tokens=max_tokens))
     sent = [(bool(request.body.get("stream")), request.body["max_tokens"]) for request in model.requests]
     assert sent == [(False, 16_000), (False, 60_000)]
+
+
+async def test_a_response_with_the_status_complete_is_whole(model):
+    model.script([response("complete", stream=False)])
+    async with endpoint(model.url, "openai") as opened:
+        assert (await opened.complete(hello(stream=False))).finish_reason == "stop"

@@ -36,6 +36,7 @@ from hardwon.util.secrets import Scrubber
 from hardwon.util.text import well_formed
 
 _FINISH_REASONS = {
+    "stop": ("complete",),
     "length": (
         "max_tokens",
         "model_length",
