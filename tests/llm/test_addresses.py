@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from hardwon.cli.project import _public
 from hardwon.core.messages import Message, ToolCallPart, ToolResultPart, with_provider_data
 from hardwon.core.records import ModelSpec, Usage
 from hardwon.errors import UsageError
@@ -200,3 +201,50 @@ def test_cache_reads_and_writes_are_priced(name, own, per_million):
     spec = ModelSpec(alias="m", name=name, endpoint="http://127.0.0.1:9", output_price=1 if own else None, **own)
     usage = Usage(input_tokens=10_000, cached_tokens=7000, cache_write_tokens=2000)
     assert prices.cost(spec, usage) == pytest.approx(per_million / 100)
+
+
+def test_a_name_or_a_key_of_another_provider_does_not_go_to_openai(settings):
+    found = settings('[models.m]\nname = "deepseek-chat"\napi_key_env = "DEEPSEEK_API_KEY"', **AMBIENT)
+    assert models.resolve(found, "Claude-Sonnet-5-6").provider == "anthropic"
+    assert models.resolve(found, "ft:gpt-5:acme::1").provider == "openai"
+    for alias, advice in {
+        "m": 'provider = "deepseek"',
+        "Anthropic:claude-sonnet-5-6": 'provider = "anthropic" and name = "claude-sonnet-5-6"',
+        "groq/llama": 'provider = "groq" and name = "llama"',
+        "llama3:8b": "its base_url",
+    }.items():
+        with pytest.raises(UsageError, match=advice):
+            models.resolve(found, alias)
+    assert models.resolve(settings(OPENAI_BASE_URL="http://127.0.0.1:9/v1"), "llama3:8b").provider == "openai-chat"
+
+
+def test_a_cookie_and_the_secrets_in_extra_body_are_hidden(settings):
+    body = '{api_key = "first-0123", sources = [{login = {key = "second-0123"}}], prompt_cache_key = "support-0123"}'
+    found = settings(f'[models.m]\nheaders = {{Cookie = "a=b; session=third-0123"}}\nextra_body = {body}')
+    assert found.scrubber()("first-0123 second-0123 third-0123 support-0123") == "[redacted] " * 3 + "support-0123"
+    assert "-0123" not in json.dumps(_public(found)["models"])
+
+
+@pytest.mark.parametrize(("tier", "is_known"), [("priority", False), ("flex", False), ("default", True)])
+def test_another_service_tier_has_no_list_price(settings, tier, is_known):
+    toml = f'[models.gpt-5]\nextra_body = {{service_tier = "{tier}"}}\n'
+    listed, own = (
+        prices.cost(models.resolve(settings(toml + more, OPENAI_API_KEY=KEY), "gpt-5"), Usage(input_tokens=10**6))
+        for more in ("", "input_price = 3\noutput_price = 9")
+    )
+    assert (listed is not None, own) == (is_known, 3)
+
+
+def test_a_real_name_close_to_an_alias_is_no_typo(settings):
+    toml = '[models.claude-sonnet]\nname = "claude-sonnet-5-6"\n[models.claude-haiku]\nname = "claude-haiku-5-5"'
+    found = settings(toml, ANTHROPIC_API_KEY=KEY)
+    assert [models.resolve(found, name).provider for name in (found.model, "claude-haiku-5-5")] == ["anthropic"] * 2
+    with pytest.raises(UsageError, match="Did you mean 'claude-haiku'"):
+        models.resolve(settings(f'{toml}\nbase_url = "http://127.0.0.1:9"'), "claude-haiku-5-5")
+
+
+@pytest.mark.parametrize(("provider", "path"), [("anthropic", "/v1/"), ("google", "/v1beta"), ("deepseek", "/v1")])
+def test_the_default_address_with_its_version_gets_the_usual_key(settings, provider, path):
+    for root, key in ((PROVIDERS[provider].base_url, "ambient-key-1"), ("http://127.0.0.1:9", None)):
+        found = settings(f'[models.m]\nprovider = "{provider}"\nbase_url = "{root}{path}"', **AMBIENT)
+        assert models.address(found, "m").key == key

@@ -10,6 +10,8 @@ Api = Literal["chat", "responses", "messages", "gemini", "converse"]
 
 COMPATIBLE = "openai-chat"
 """Any server that speaks OpenAI's Chat Completions."""
+DEFAULT_IN_0_1 = "gpt-4o"
+"""The model that release 0.1 used when none was named."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Provider:
     """The variable that moves the provider's address, and its usual key with it."""
     key_header: str = "authorization"
     """`authorization` takes the key as a bearer token, and any other header takes it bare."""
+    optional_path: str = ""
+    """An end of the base URL that users may write or leave off."""
     default_model: str | None = None
     extra: tuple[str, str] | None = None
     """The extra of hardwon that the provider needs, and a module that it installs."""
@@ -36,6 +40,7 @@ PROVIDERS = {
         "https://api.anthropic.com",
         ("ANTHROPIC_API_KEY",),
         "ANTHROPIC_BASE_URL",
+        optional_path="/v1",
         default_model="claude-sonnet-5-6",
     ),
     "google": Provider(
@@ -44,6 +49,7 @@ PROVIDERS = {
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "GOOGLE_GEMINI_BASE_URL",
         key_header="x-goog-api-key",
+        optional_path="/v1beta",
         default_model="gemini-3.8-flash",
         extra=("google", "google.genai"),
     ),
@@ -60,7 +66,7 @@ PROVIDERS = {
         "chat", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("ALIBABA_API_KEY", "DASHSCOPE_API_KEY")
     ),
     "cerebras": Provider("chat", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",)),
-    "deepseek": Provider("chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",)),
+    "deepseek": Provider("chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), optional_path="/v1"),
     "fireworks": Provider("chat", "https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",)),
     "groq": Provider("chat", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",)),
     "mistral": Provider("chat", "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
@@ -77,6 +83,7 @@ PROVIDERS = {
 
 def maker(model: str) -> str:
     """Return the provider that a model's bare name goes to."""
+    model = model.lower()
     if model.startswith("claude-"):
         return "anthropic"
     return "google" if model.startswith("gemini-") else "openai"
@@ -84,8 +91,9 @@ def maker(model: str) -> str:
 
 def default_model(env: Mapping[str, str], declared: Collection[str]) -> str:
     """Return a current model of the first provider that has a key or an address."""
-    if "gpt-4o" in declared:
-        return "gpt-4o"  # such an entry adjusted 0.1's default, and may be what keeps prompts on a private server
+    # Such an entry adjusted 0.1's default, and may be what keeps prompts on a private server.
+    if DEFAULT_IN_0_1 in declared:
+        return DEFAULT_IN_0_1
     defaults = {provider.default_model: provider for provider in PROVIDERS.values() if provider.default_model}
     usable = (
         model
