@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from statistics import mean
 
-from gsm8k import last_number
 from office import TOOLS, tasks
 from recall import read
 
 from hardwon.cli import logs
+from hardwon.evals.numbers import last_in
 from hardwon.util import statistics
 from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
@@ -114,7 +114,7 @@ async def gsm8k(client, problems):
     print(f"GSM8K: {len(told)} of {len(problems)} problems are given a lesson or an approach", flush=True)
     for lessons in (False, True) if told else ():
         results = [await finish(client, p["question"], model="roomy", lessons=lessons, learn=False) for p in told]
-        right = sum(last_number(r.answer) == last_number(p["answer"]) for r, p in zip(results, told, strict=True))
+        right = sum(last_in(r.answer or "") == last_in(p["answer"]) for r, p in zip(results, told, strict=True))
         print(
             f"of those, {right} are right {'with' if lessons else 'without'} ({wilson(right, len(told))})", flush=True
         )
