@@ -178,7 +178,14 @@ async def test_forget_is_finished_wherever_it_was_killed(project, model, monkeyp
         writes_left = None
         assert writes > 15 and holding(project, "Zelda") == [] and await housekeeper.unfinished() == []
         assert await client.journal.executions() == [reader.id] and await read_tree(client.journal.run(reader.id))
-        assert not any(vars(await erasing.forget(client, runs[0].id)).values())
+
+        async def nothing_is_left():
+            again = vars(await erasing.forget(client, runs[0].id))
+            histories = again.pop("histories")  # Temporal deletes these in the background
+            assert not any(again.values())
+            return not histories
+
+        await soon(nothing_is_left, timeout=150)
 
 
 async def test_copies_are_found_through_runs_that_cleanup_has_taken(project, model):
