@@ -1,6 +1,7 @@
 """Runs that name no scope are shown none of each other's values."""
 
 import json
+import re
 
 from opentelemetry import trace
 
@@ -57,6 +58,7 @@ def journal_of(project, result):
 
 
 def has_marker(text):
+    text = re.sub(r"exec-\d+-[0-9a-z]{6}", "", text)  # an id ends in random letters, which may spell the marker
     return MARKER in text or "-77123" in text or " 77123" in text
 
 
