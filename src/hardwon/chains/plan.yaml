@@ -30,5 +30,4 @@ steps:
       Its specification:
       {{ steps.ecko.output }}
 
-      What are the tasks? No tool writes them. Give the list, whole, as your final answer.
-    tools: [past_runs]
+      What are the tasks?
