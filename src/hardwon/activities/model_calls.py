@@ -265,7 +265,7 @@ async def _turn_result(run: RunJournal, at: payloads.CallModel, entry: ModelCall
     turn.input_tokens, turn.output_tokens = usage.input_tokens, usage.output_tokens
     if usage.cost is None and not usage.total_tokens:
         # The usage is estimated, or a server that reports none would never exhaust a budget.
-        usage = Usage(input_tokens=entry.request_bytes // 3, output_tokens=entry.content.size // 3)
+        usage = Usage.estimate(entry.request_bytes, entry.content.size)
         step = (await run.need(at.frame.begin, StepBegin)).step
         usage = usage.model_copy(update={"cost": prices.cost((await run.start()).models[step.model or ""], usage)})
     turn.charged, turn.cost = usage.total_tokens, usage.cost or 0

@@ -13,6 +13,7 @@ from hardwon import limits
 from hardwon.core.chain import Protocol
 from hardwon.core.failures import FailureKind
 from hardwon.core.messages import (
+    BYTES_PER_TOKEN,
     FilePart,
     Message,
     TextPart,
@@ -296,7 +297,7 @@ class Conversation:
         """
         last = self.exchanges[-1].reply if self.exchanges else None
         measured = last.usage.input_tokens / last.request_bytes if last and last.request_bytes else 0
-        return min(1.0, max(1 / 3, measured * 1.1))
+        return min(1.0, max(1 / BYTES_PER_TOKEN, measured * 1.1))
 
     def _kept(self, view: ContextWindow) -> list[Exchange]:
         kept = [exchange for exchange in self.exchanges if exchange.turn >= view.first_turn]

@@ -21,6 +21,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 ChatMessage = dict[str, Any]
 """A message as Chat Completions writes it. It is used to store a step's opening and to show messages."""
 
+BYTES_PER_TOKEN = 3
 _MESSAGE_OVERHEAD = 24
 """Bytes that stand for a message's role and separators."""
 _CALL_OVERHEAD = 29
@@ -195,6 +196,11 @@ def described_files(files: Sequence[FilePart]) -> dict[str, Any]:
 def size(messages: Sequence[Message]) -> int:
     """Return about how many bytes of text the messages stand for in a prompt."""
     return sum(_MESSAGE_OVERHEAD + sum(map(_part_size, message.parts)) for message in messages)
+
+
+def estimate_tokens(text_bytes: int) -> int:
+    """Return about how many tokens some bytes of text take. The estimate is on the high side for prose."""
+    return text_bytes // BYTES_PER_TOKEN
 
 
 def _part_size(part: Part) -> int:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from hardwon.core.chain import Budget, Chain, Protocol, Step, Thinking
 from hardwon.core.failures import FailureKind
-from hardwon.core.messages import ChatMessage, FilePart
+from hardwon.core.messages import ChatMessage, FilePart, estimate_tokens
 from hardwon.errors import ToolError
 
 FORMAT = 2
@@ -65,6 +65,11 @@ class Usage(Record):
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @staticmethod
+    def estimate(request_bytes: int, reply_bytes: int) -> Usage:
+        """Return the likely usage of a call whose provider reported none."""
+        return Usage(input_tokens=estimate_tokens(request_bytes), output_tokens=estimate_tokens(reply_bytes))
 
     @staticmethod
     def sum(parts: Iterable[Usage]) -> Usage:

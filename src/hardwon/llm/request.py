@@ -11,7 +11,7 @@ from hardwon.agent.parser import observed_action
 from hardwon.agent.response import OBSERVATION_LINE, Reply
 from hardwon.core.chain import Protocol, Step
 from hardwon.core.failures import FailureKind
-from hardwon.core.messages import size
+from hardwon.core.messages import estimate_tokens, size
 from hardwon.core.records import ContextWindow, ModelCall, ModelSpec, ToolSpec, Usage
 from hardwon.llm.draft import Draft
 from hardwon.llm.endpoint import Endpoint
@@ -121,8 +121,7 @@ class RequestBuilder:
         if (request.stream and endpoint.can_stream) or not self._has_invented:
             reply = await endpoint.complete(request)
             if self.draft.abandoned:  # the usage would have come at the stream's end
-                usage = Usage(input_tokens=self.request_bytes // 3, output_tokens=len(reply.content.encode()) // 3)
-                return replace(reply, usage=usage)
+                return replace(reply, usage=Usage.estimate(self.request_bytes, len(reply.content.encode())))
             return reply
         stopped = await endpoint.complete(replace(request, stop=[OBSERVATION_LINE]))
         has_whole_action = observed_action(stopped.content + OBSERVATION_LINE, self.tools)
@@ -153,7 +152,7 @@ class RequestBuilder:
     def _shrink(self, endpoint: Endpoint, overflow: Overflow) -> None:
         """Fit the conversation to the window that the provider named, or else to two thirds of the last request."""
         if not self._learn_from(endpoint):
-            self._narrow_window(min(self._window or self.request_bytes, self.request_bytes // 3) * 2 // 3)
+            self._narrow_window(min(self._window or self.request_bytes, estimate_tokens(self.request_bytes)) * 2 // 3)
             self.view = self._fit()
         if (self._window or 0) < _MIN_WINDOW:
             hint = "Lower max_tokens, shorten the system prompt, or use a model with a larger window."
@@ -191,7 +190,7 @@ class RequestBuilder:
         if self._window:
             reserved = self._max_tokens or min(self._window // 4, 8192)
             if self.protocol == "native":
-                reserved += tools_size([*self.step_tools.values(), PAGER]) // 3
+                reserved += estimate_tokens(tools_size([*self.step_tools.values(), PAGER]))
         wanted = ContextWindow(
             protocol=self.protocol,
             clip=limits.HEAD,
