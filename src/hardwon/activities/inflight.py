@@ -1,7 +1,8 @@
 """Keeping a model call or a tool call going after the activity attempt that started it has ended.
 
-Temporal ends an attempt when it misses the attempt's heartbeats, and a few seconds of outage are enough for that. The
-call goes on as a task of the worker, and the next attempt attaches to that task.
+Temporal ends an attempt when it misses the attempt's heartbeats, and a few seconds of outage are enough for that. An
+attempt also ends when its workflow continues as new. The call goes on as a task of the worker, and the next attempt
+attaches to that task.
 """
 
 from __future__ import annotations
@@ -12,9 +13,12 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 T = TypeVar("T")
+
+_GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class InFlightCalls:
@@ -42,6 +46,8 @@ class InFlightCalls:
                 await asyncio.wait([task])
             elif not task.done() and key not in self._watchers:
                 self._watchers[key] = asyncio.create_task(_stop_with_workflow(task))
+            if details and details.not_found:  # this is routine, so the SDK is told not to log it as a failure
+                raise ApplicationError("The attempt is over.", category=ApplicationErrorCategory.BENIGN) from None
             raise
         result: T = task.result()
         return result
@@ -62,12 +68,20 @@ class InFlightCalls:
 
 
 async def _stop_with_workflow(call: asyncio.Task[Any]) -> None:
-    """Cancel a call once its workflow has ended. This polls, as a terminated workflow sends no cancellation."""
-    info = activity.info()
-    workflow = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+    """Cancel a call once its workflow has ended, and has not just continued as new.
+
+    This polls, as a terminated workflow sends no cancellation, and a later attempt may be on another worker.
+    """
+    client, info = activity.client(), activity.info()
+    id, first_run = info.workflow_id or "", None
     while True:
         try:
-            if (await workflow.describe()).status != WorkflowExecutionStatus.RUNNING:
+            if first_run is None:
+                own = await client.get_workflow_handle(id, run_id=info.workflow_run_id).describe()
+                first_run = own.raw_info.first_run_id
+            latest = await client.get_workflow_handle(id).describe()
+            # A retry of the run has the same workflow id, but another first run.
+            if latest.status not in _GOING_ON or latest.raw_info.first_run_id != first_run:
                 break
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:

@@ -312,6 +312,8 @@ class Frame:
     """The steps of a chain that have ended."""
     failing: bool = False
     """Whether a child has failed. The other children then stop before their next call."""
+    calling: bool = False
+    """Whether the frame's model call or tool call is in flight. After continue-as-new, the frame attaches to it."""
 
     def __post_init__(self) -> None:
         self.path = Position(self.path)

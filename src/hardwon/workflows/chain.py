@@ -98,6 +98,7 @@ class ChainWorkflow:
         run.cancelled = self._cancelled
         run.start_syncing()
         self._deadline_task = asyncio.create_task(budgets.enforce_deadline(run))
+        self._hand_over_task = asyncio.create_task(continue_as_new.leave_slow_calls(run))
         finished = await run_root(FrameContext(run, run.state.root))
         if not finished and not run.halted:
             await continue_as_new.prepare(run.projectors)
@@ -114,11 +115,18 @@ class ChainWorkflow:
         return result
 
     async def _shield_from_cancellation(self, work: Coroutine[Any, Any, Any]) -> dict[str, Any] | RunState:
-        """Await the work. A cancellation interrupts the calls in flight, but the run's end is still recorded."""
+        """Await the work, or return the run's state once the run can continue as new beside its calls in flight.
+
+        A cancellation interrupts the calls in flight, but the run's end is still recorded.
+        """
         task: asyncio.Task[dict[str, Any] | RunState] = asyncio.create_task(work)
         while not task.done():
+            if self._context and self._context.can_hand_over:
+                return self._context.state
             try:
-                await workflow.wait_condition(task.done)
+                await workflow.wait_condition(
+                    lambda: task.done() or (self._context is not None and self._context.can_hand_over)
+                )
             except asyncio.CancelledError:
                 self._cancelled = True
                 if self._context:

@@ -33,6 +33,12 @@ class RunContext:
         """Whether anything has happened since the last continue-as-new."""
         self.frames = {frame.path: frame for frame in state.root.self_and_descendants()}
         self.projectors: list[Projector] = []
+        self.interrupted = False
+        self.leaves_calls = False
+        """Whether the run will continue as new without waiting for its model calls and tool calls."""
+        self.calling: set[Frame] = set()
+        """The frames that await a model call or a tool call."""
+        self._recording = 0
         self._calls: list[workflow.ActivityHandle[Any]] = []
         self._beginnings: list[workflow.ActivityHandle[Any]] = []
         self._published: list[str] | None = None
@@ -51,6 +57,12 @@ class RunContext:
         """Whether frames should stop before their next call, because the run has halted or will continue as new."""
         return self.halted or continue_as_new.is_due(self.state, made_progress=self.made_progress)
 
+    @property
+    def can_hand_over(self) -> bool:
+        """Whether the run may continue as new now, because all that is in flight are calls that it leaves."""
+        activities = len(self._calls) + len(self._beginnings) + self._recording
+        return self.leaves_calls and not self.halted and 0 < len(self.calling) == activities
+
     def start_syncing(self) -> None:
         self.projectors = [Projector(self.state.run, sink) for sink in self.state.sinks]
 
@@ -67,9 +79,23 @@ class RunContext:
             under_way.remove(handle)
             self.made_progress = True
 
+    async def call_outside(self, frame: Frame, name: str, argument: Any, result: type[T], position: Position) -> T:
+        """Run a frame's model call or tool call. Such a call outlives its activity, so it can cross continue-as-new."""
+        frame.calling = True
+        self.calling.add(frame)
+        try:
+            return await self.call(name, argument, result, position)
+        finally:
+            frame.calling = False
+            self.calling.remove(frame)
+
     async def record(self, name: str, argument: Any, result: type[T], position: Position) -> T:
         """Run an activity that writes the entry at a position, and notify the sinks. `interrupt` lets it finish."""
-        written = await activity_options.start(name, argument, result, summary=position)
+        self._recording += 1
+        try:
+            written = await activity_options.start(name, argument, result, summary=position)
+        finally:
+            self._recording -= 1
         self.made_progress = True
         self.notify_sinks(position)
         return written
@@ -84,6 +110,7 @@ class RunContext:
 
     def interrupt(self) -> None:
         """Cancel the activities that were started with `call`."""
+        self.interrupted = True
         for handle in self._calls:
             handle.cancel()
         # Beginning a step renders its templates, which may be slow.

@@ -66,7 +66,9 @@ class FrameContext:
 
     @property
     def should_stop(self) -> bool:
-        """Whether this frame should stop before its next call."""
+        """Whether this frame should stop before its next call. A call that is already in flight is awaited first."""
+        if self.frame.calling:
+            return self.run.cancelled or self.run.interrupted
         return self.abandoned or self.run.should_stop
 
     def self_and_ancestors(self) -> Iterator[FrameContext]:

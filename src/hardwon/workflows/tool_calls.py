@@ -34,7 +34,7 @@ async def _run_call(context: FrameContext, run_step: FrameRunner) -> FrameResult
         if context.should_stop:
             return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
         request = payloads.PositionRef(run.ref, frame.path)
-        result = await run.call(payloads.CALL_TOOL, request, payloads.ToolCallResult, frame.path)
+        result = await run.call_outside(frame, payloads.CALL_TOOL, request, payloads.ToolCallResult, frame.path)
         match result.outcome:
             case NeedsApproval(until, number):
                 approvals.ask(context, until, number)
