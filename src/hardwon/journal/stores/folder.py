@@ -34,12 +34,12 @@ class FolderStore:
         self._workers = root / "_workers"
 
     async def read(self, key: str) -> bytes | None:
-        def read() -> bytes | None:
-            with suppress(FileNotFoundError):
-                return (self._root / key).read_bytes()
-            return None
-
-        return await self._run(read)
+        path = self._root / key
+        with self._report_outage(), suppress(FileNotFoundError):
+            # Most reads are of absent entries, and finding that out costs far less than handing over to a thread.
+            path.stat()
+            return await asyncio.get_running_loop().run_in_executor(_THREADS, path.read_bytes)
+        return None
 
     async def create(self, key: str, data: bytes) -> bool:
         def create() -> bool:
@@ -147,8 +147,13 @@ class FolderStore:
             _sync_folder(path.parent)
 
     async def _run(self, work: Callable[[], T]) -> T:
-        try:
+        with self._report_outage():
             return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+
+    @contextmanager
+    def _report_outage(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise StoreUnavailable(
                 f"The journal at {self._root} cannot be used: {error}. "
