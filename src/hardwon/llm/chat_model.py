@@ -50,4 +50,4 @@ class ChatModel(OpenAIChatModel):
                 fields[part.id] = part.content
             else:
                 rest.append(part)
-        return replace(message, parts=rest), fields
+        return (message if len(rest) == len(message.parts) else replace(message, parts=rest)), fields
