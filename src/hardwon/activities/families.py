@@ -24,6 +24,7 @@ from hardwon.core.records import (
     ToolCall,
     UnknownOutcome,
 )
+from hardwon.journal.counting import is_own_turn
 from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, read_tree
@@ -57,6 +58,29 @@ async def join_family(
     if repeat:
         return lineage.model_copy(update={"may_repeat": await family.starts(), "request": execution})
     return lineage
+
+
+async def record_discarded(run: RunJournal, discarded: RunTree, tools: Tools) -> None:
+    """Record the side effects of steps that a retry will run again, as if a fork had made them.
+
+    So the retry asks a person before it repeats one, and an idempotent call with the same arguments keeps its key.
+    """
+    if not discarded.steps:
+        return
+    start, branch = discarded.start, f"{run.execution}-discarded"
+    lineage = (await family_of(run, start, tools)).lineage
+    family = Family(run.journal, lineage.model_copy(update={"branch": branch}))
+    await family.add_member(run.execution)
+    await family.record_fork(branch)
+    for step in discarded.steps:
+        if step.begin.step.shape == "detach" and step.begin.inputs:
+            await family.record_start(detach_name(step.begin.step.name))
+        for position, call in step.calls.items():
+            if isinstance(call, ToolCall) and call.name in start.tools and is_own_turn(position, step.begin):
+                await _record_call(family, run, start, step, position, call, tools)
+                if isinstance(sent := await run.value(call.arguments), dict):
+                    identity = await identify(run, position, call.name, sent, tools.get(call.name))
+                    await family.record_fork_call(identity, start.tools[call.name])
 
 
 async def identify(
@@ -113,7 +137,8 @@ async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Too
         if step.begin.step.shape == "detach" and step.begin.inputs and not step.begin.reused_from:
             await family.record_start(detach_name(step.begin.step.name))
         for position, call in step.calls.items():
-            if isinstance(call, ToolCall) and call.name in tree.start.tools:
+            was_recorded_when_copied = call.reused_from and tree.start.lineage
+            if isinstance(call, ToolCall) and call.name in tree.start.tools and not was_recorded_when_copied:
                 await _record_call(family, run, tree.start, step, position, call, tools)
     for name in await run.positions():
         if name.kind is Kind.UNKNOWN_OUTCOME:
@@ -124,8 +149,6 @@ async def _record_call(
     family: Family, run: RunJournal, start: RunStart, step: StepTree, position: Position, call: ToolCall, tools: Tools
 ) -> None:
     """Record that a tool with side effects was started, or else the idempotency key that the call used."""
-    if call.reused_from and start.lineage:
-        return  # the call was recorded when it was copied
     spec, tool = start.tools[call.name], tools.get(call.name)
     if not spec.idempotent or (tool and not tool.spec.idempotent):
         if call.reused_from or await run.get(position.attempt(0), Attempt):

@@ -18,6 +18,7 @@ from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retri
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal.copying import Copier
+from hardwon.journal.failed_items import failed_items, reopen
 from hardwon.journal.finalize import DAMAGED
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.run_tree import RunTree, read_tree
@@ -65,7 +66,8 @@ class RunInitializer:
         if isinstance(given, ForkInput):
             return (await self._plan_fork(given)).resolved
         if isinstance(given, RetryInput):
-            return self._snapshot_from(await self._require_ended(given.retry, "retried", "failed"), given.model)
+            statuses = ("failed", "completed") if given.items else ("failed",)
+            return self._snapshot_from(await self._require_ended(given.retry, "retried", *statuses), given.model)
         if given.continues is None:
             resolved = await pool.run_in_thread(lambda: snapshot.of_input(given, self.settings, self.tools))
             snapshot.with_defaults(resolved.chain, given.inputs)
@@ -136,6 +138,8 @@ class RunInitializer:
     async def _retry(self, given: RetryInput, run: RunJournal) -> RunSetup:
         copier = await self._copier(given.retry, run)
         origin = copier.tree.start
+        if given.items:
+            copier = await self._reopen_failed_items(copier, given.items_error)
         await copier.copy_steps(range(len(origin.chain.steps)), lambda step: snapshot.with_model(step, given.model))
         setup = await self._same_request(copier, "retry", given.model, await copier.copy_text(origin.inputs))
         # A failed run can be retried only once, because two retries would each make the calls that it had not reached.
@@ -144,6 +148,15 @@ class RunInitializer:
         if retried.execution != run.execution:
             raise UsageError(f"{given.retry} was already retried, as {retried.execution}. Resume that run.")
         return replace(setup, digest=origin.digest, keys=origin.keys)
+
+    async def _reopen_failed_items(self, copier: Copier, error: str | None) -> Copier:
+        """Return a copier that leaves the failed items to be done again, and with them the steps that follow."""
+        origin, tree = copier.origin, copier.tree
+        if tree.end and tree.end.status == "completed" and not failed_items(tree, error):
+            raise UsageError(f"{origin.execution} completed with no such failed item, so there is nothing to retry.")
+        reopened = reopen(tree, error)
+        await families.record_discarded(origin, reopened.discarded, self.tools)
+        return replace(copier, tree=reopened.kept, left_failed=reopened.left_failed)
 
     async def _fork(self, given: ForkInput, run: RunJournal) -> RunSetup:
         copier = await self._copier(given.fork, run)

@@ -91,6 +91,7 @@ async def _write_start(runtime: Runtime, run: RunJournal, request: payloads.Star
         workflow_id=activity.info().workflow_id or "",
         digest=request.digest or setup.digest,  # the client made its digest before secrets were taken out of the input
         temporal=runtime.temporal,
+        queue=activity.info().task_queue,
         time=request.time,
         project=journal.project,
         caller=request.caller,

@@ -20,7 +20,7 @@ _APPROVALS_SHOWN = 10
 
 def list_runs(
     status: Annotated[
-        str | None, Option(metavar="TEXT", help="running, waiting, paused, completed, failed or cancelled.")
+        str | None, Option(metavar="TEXT", help="running, waiting, paused, completed, failed, recovered or cancelled.")
     ] = None,
     scope: AnyScope = None,
     since: Since = None,
@@ -54,6 +54,8 @@ def _as_text(runs: list[RunSummary]) -> str:
     lines = [header]
     for run, row in zip(runs, rows, strict=True):
         lines.append(row)
+        if run.retried_by:
+            lines.append(f"  retried by {run.retried_by}")
         lines += [f"  approval of {describe(approval, 300)}" for approval in run.approvals[:_APPROVALS_SHOWN]]
         if len(run.approvals) > _APPROVALS_SHOWN:
             lines.append(f"  and {len(run.approvals) - _APPROVALS_SHOWN:,} more")

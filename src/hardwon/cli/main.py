@@ -23,6 +23,7 @@ from hardwon.cli import (
     evals,
     lessons,
     list_runs,
+    operating,
     project,
     runs,
     show,
@@ -59,6 +60,7 @@ def _options(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": runs.run,
     "resume": runs.resume,
+    "retry": operating.retry,
     "cancel": runs.cancel,
     "approve": approvals.approve,
     "reject": approvals.reject,

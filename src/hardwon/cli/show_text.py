@@ -61,6 +61,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
     lines += [f"File: {_file_text(file.described())}" for file in start.files]
     if start.derived_from:
         lines.append(f"{str(start.derivation).capitalize()} of {start.derived_from}")
+    if state.retried_by:
+        lines.append(f"Retried by {state.retried_by}")
     lines += _as_tree([branch(step) for step in below.get(ROOT, ())])
     if end and end.answer:
         lines.append(f"Answer: {shorten(end.answer.head, 400)}")

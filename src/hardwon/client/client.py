@@ -12,6 +12,7 @@ from typing import Any, Self, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecution
 
+from hardwon.client import retries
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
@@ -107,6 +108,19 @@ class Client:
         """Start a copy of an ended run from one of its steps or turns, with changes. The earlier work is reused."""
         given = build_fork((await self.get(id)).id, step, options)
         return await self.submit(given, new_execution_id(), None, task_queue or self.project)
+
+    async def retry(
+        self,
+        *ids: str,
+        since: datetime | None = None,
+        error: str | None = None,
+        chain: str | None = None,
+        scope: str | None = None,
+        model: str | None = None,
+        dry_run: bool = False,
+    ) -> builtins.list[retries.Retry]:
+        """Queue a retry of each matching run that failed or has failed items. Give `ids`, or `since` for their end."""
+        return await retries.retry(self, retries.Selection(ids, since, error, chain, scope), model, dry_run=dry_run)
 
     async def submit(self, given: AnyInput, execution: str, id: str | None, queue: str) -> RunHandle:
         """Start a workflow. If its id is taken by the same request, return a handle on that run."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
@@ -23,6 +24,11 @@ def new_id() -> str:
 
 def is_id(text: str) -> bool:
     return re.fullmatch(rf"{_PREFIX}\d{{1,15}}-[0-9a-z]{{6}}", text) is not None
+
+
+def is_trial(metadata: Mapping[str, object]) -> bool:
+    """Return whether a run's metadata says that an eval started the run."""
+    return is_id(str(metadata.get("eval")))
 
 
 @dataclass

@@ -82,6 +82,10 @@ class RetryInput(Strict):
 
     retry: str
     model: Name | None = None
+    items: bool = False
+    """Whether the failed items of fan-outs that collected their errors are done again, even in a completed run."""
+    items_error: Name | None = None
+    """With `items`, the one type of error whose items are done again."""
 
 
 class ForkInput(Strict):

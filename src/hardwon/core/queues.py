@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from hardwon.core import evals, ids
 
 
@@ -21,6 +23,13 @@ def eval_runs(project: str, id: str) -> str:
 def is_eval_runs(project: str, queue: str) -> bool:
     id = queue.removeprefix(f"{project}-").removesuffix("-runs")
     return evals.is_id(id) and queue == eval_runs(project, id)
+
+
+def is_private(project: str, queue: str) -> bool:
+    """Return whether only one command serves a queue, and no worker does. A queue that is not known counts too."""
+    return (
+        not queue or re.fullmatch(rf"{re.escape(project)}-[a-z]+-\d{{1,15}}-[0-9a-z]{{6}}(-runs)?", queue) is not None
+    )
 
 
 def housekeeping_prefix(store: str) -> str:

@@ -219,6 +219,8 @@ class RunStart(Record):
     """A digest of the input, which is equal for two starts of the same request."""
     temporal: str
     """The id of the namespace, which tells one Temporal server's runs from another's."""
+    queue: str = ""
+    """The task queue on which the run began. It is empty in a run of release 0.1."""
     time: float
     project: str
     scope: str
@@ -274,7 +276,7 @@ class RunEnd(Record):
 
 
 class Retried(Record):
-    """Names the execution that retried this failed run. A run can be retried only once."""
+    """Names the execution that retried this run, or its failed items. A run can be retried only once."""
 
     kind: Literal["retried"] = "retried"
     execution: str

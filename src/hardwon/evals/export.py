@@ -31,7 +31,9 @@ async def matching(graph: Graph | None, journal: Journal, filters: listing.Filte
     the filters name an eval.
     """
     rows: dict[str, Row] = {}
-    for found in await listing.list_runs(graph, journal, replace(filters, limit=2**31 - 1)):
+    for found in await listing.list_runs(
+        graph, journal, replace(filters, limit=2**31 - 1, with_recovered=filters.status == "failed")
+    ):
         if chain not in (None, found.chain) or ("eval" in found.metadata and "eval" not in filters.metadata):
             continue
         start = await journal.run(found.id).get(RUN_START, RunStart)

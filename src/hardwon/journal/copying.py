@@ -50,6 +50,8 @@ class Copier:
     target: RunJournal
     tree: RunTree
     rules_of: Callable[[Step], CopyRules]
+    left_failed: Collection[Position] = ()
+    """The failed steps that are copied whole, so that they are not done again."""
 
     def __post_init__(self) -> None:
         self._children = self.tree.children()
@@ -117,7 +119,7 @@ class Copier:
 
     async def _copy_usable_part(self, step: StepTree, change: Callable[[Step], Step]) -> None:
         """Copy a step that succeeded whole, and any other step up to its last usable reply, without its end."""
-        if step.end and step.end.status in ("completed", "skipped"):
+        if step.frame in self.left_failed or (step.end and step.end.status in ("completed", "skipped")):
             await self._copy_whole(step)
             return
         replies = [call for call in step.calls.values() if isinstance(call, ModelCall)]

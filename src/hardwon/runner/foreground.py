@@ -18,13 +18,14 @@ from hardwon.activities.definitions import Activities
 from hardwon.activities.run_init import RunInitializer
 from hardwon.activities.runtime import Runtime
 from hardwon.chains.lint import Known
+from hardwon.client import retries
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.core import queues
 from hardwon.core.inputs import AnyInput, RetryInput
-from hardwon.core.position import RETRIED, RUN_START
-from hardwon.core.records import Retried, RunStart
+from hardwon.core.position import RUN_START
+from hardwon.core.records import RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.journal.journal import Listener
@@ -96,9 +97,7 @@ class Foreground:
         """Continue a paused run, or retry a failed one. If the run was already retried, its latest retry is resumed."""
         await self._services.start()
         async with await self._connect() as client:
-            handle = await client.get(id)
-            while retry := await client.journal.run(handle.id).get(RETRIED, Retried):
-                handle = await client.get(retry.execution)
+            handle = await retries.latest_retry(client, await client.get(id))
             if await self._running(client, handle):
                 if model:
                     raise UsageError("--model is for a failed run. One that has not ended keeps its model.")
@@ -179,17 +178,18 @@ class Foreground:
         return await self._join(client, handle)
 
     async def _retry(self, client: Client, failed: RunHandle, model: str | None) -> Result:
+        """Retry a failed run and wait for it. A worker's run is retried by a worker, with its keys and tools."""
         async with self._runtime(client, Toolbox()) as runtime:
             await housekeeping.reconcile_run(client.temporal, runtime, failed.id)
-        if await client.journal.run(failed.id).get(RUN_START, RunStart) is None:
+        if (start := await client.journal.run(failed.id).get(RUN_START, RunStart)) is None:
             advice = "It is not in the journal here, so it has no turn to go on from. Run it anew."
             raise HardwonError(f"{(await failed.outcome()).summary}\n{advice}")
-        given = await self._prepare(RetryInput(retry=failed.id, model=model))
-        # The retry keeps the workflow id, so `--id` and `show` find it, unless another run has taken that id.
-        newest = await lookup.describe(client.temporal, failed.workflow_id)
-        memo = await lookup.read_memo(newest) if newest else None
-        keeps_id = memo is None or failed.id in (memo.execution, memo.retry)
-        return await self._start(client, given, failed.workflow_id if keeps_id else None)
+        given = RetryInput(retry=failed.id, model=model)
+        if queues.is_private(client.project, await retries.served_on(client, start)):
+            return await self._start(client, await self._prepare(given), await retries.workflow_id(client, start))
+        retry = await retries.submit(client, start, given)
+        self._services.report(f"Run {retry.id}")
+        return await self._join(client, retry)
 
     async def _join(self, client: Client, handle: RunHandle) -> Result:
         """Wait for a run that was started earlier. If the run is paused or becomes paused, serve it in this process."""

@@ -56,7 +56,7 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[Position] 
         "tool_calls": [_tool_call(start, step, at, call) for step, at, call in calls if isinstance(call, ToolCall)],
         "failures": [row for step in tree.steps for row in projection.failure_rows(step.within(start), step)],
     }
-    retried = await run.get(RETRIED, Retried) if tree.end and tree.end.failure else None
+    retried = await run.get(RETRIED, Retried) if tree.end else None
     execution = {
         "id": start.execution,
         "fields": execution_fields(start),

@@ -33,6 +33,8 @@ class Search:
     since: str
     before: str | None
     """The cursor of the last run on the page before."""
+    unretried: bool = False
+    """Whether the graph leaves out the runs that it knows to have been retried."""
 
     def __post_init__(self) -> None:
         if self.before and not ids.is_execution_id(self.before.partition("~")[2]):
@@ -68,7 +70,7 @@ async def in_graph(graph: Graph, search: Search, limit: int) -> Found:
     rows = await graph.run_parts(
         [source, "runs_matching", order, "runs_as_rows"],
         field,
-        **{name: getattr(search, name) for name in (*_FIELDS, "since", "words")},
+        **{name: getattr(search, name) for name in (*_FIELDS, "since", "words", "unretried")},
         search=lucene,
         until=until,
         until_id=until_id,
@@ -83,7 +85,8 @@ async def warm_up(graph: Graph) -> None:
     everything = Search("", None, None, None, "", None)
     with suppress(GraphUnavailable, TimeoutError):
         async with asyncio.timeout(_WARM_UP):
-            for change in ({}, {"status": "failed"}, {"scope": "default"}, {"text": "hardwon"}):
+            changes: list[Row] = [{}, {"status": "failed"}, {"scope": "default"}, {"text": "hardwon"}]
+            for change in changes:
                 await in_graph(graph, replace(everything, **change), 1)
 
 

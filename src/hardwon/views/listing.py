@@ -12,7 +12,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from hardwon.core import ids
-from hardwon.core.position import RUN_END, RUN_START
+from hardwon.core.position import RETRIED, RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import ErrorInfo, Tokens
 from hardwon.errors import RunNotFound, UsageError, suggest
@@ -26,7 +26,7 @@ from hardwon.sinks.graph import execution_ending, execution_fields
 from hardwon.util.text import iso, iso_moment, well_formed
 from hardwon.views.status import RunState, RunStatus, read_state
 
-STATUSES: tuple[RunStatus, ...] = ("running", "waiting", "paused", "completed", "failed", "cancelled")
+STATUSES: tuple[RunStatus, ...] = ("running", "waiting", "paused", "completed", "failed", "recovered", "cancelled")
 """The statuses that a list can be filtered by."""
 NO_LIMIT = 2**31 - 1
 
@@ -64,6 +64,8 @@ class RunSummary:
     approvals: list[Approval] = field(default_factory=list)
     paused: bool = False
     """Whether the run needs `hardwon resume`. A run whose status is "waiting" can be paused too."""
+    retried_by: str | None = None
+    """The run that retried this run, or its failed items."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Filters:
     since: datetime | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     limit: int = 50
+    with_recovered: bool = False
+    """Whether the status "failed" also takes the failed runs that were retried."""
 
     def __post_init__(self) -> None:
         if self.status is not None and self.status not in STATUSES:
@@ -90,13 +94,13 @@ async def list_runs(
     if filters.status == "paused" and locks is None:
         raise UsageError("Paused runs cannot be selected here. `hardwon list --status paused` lists them.")
     found: list[RunSummary] = []
-    # A row that is stored as "running" can turn out to have another status. If that leaves too few, read all rows.
+    # A row can turn out to have another status than the stored one. If that leaves too few, read all rows.
     for limit in (filters.limit, NO_LIMIT):
-        rows = await _stored_rows(graph, journal, replace(filters, status=stored_status(filters.status), limit=limit))
+        rows = await _stored_rows(graph, journal, replace(filters, limit=limit))
         found = []
         for stored in rows:
             row = await current_row(journal, locks, stored)
-            if has_status(row, filters.status):
+            if has_status(row, filters.status) or (filters.with_recovered and row["status"] == "recovered"):
                 found.append(_summary(row))
             if len(found) == filters.limit:
                 return found
@@ -107,31 +111,39 @@ async def list_runs(
 
 def stored_status(wanted: str | None) -> str | None:
     """Return the status under which the graph stores the runs that a status filter asks for."""
-    return "running" if wanted in ("waiting", "paused") else wanted
+    return {"waiting": "running", "paused": "running", "recovered": "failed"}.get(wanted or "", wanted)
 
 
 def has_status(row: Row, wanted: str | None) -> bool:
     """Return whether a row from `current_row` passes a status filter. "running" takes every run that has not ended."""
     if wanted == "paused":
         return bool(row.get("paused"))
-    return wanted in (None, row.get("status"), stored_status(row.get("status")))
+    if wanted == "running":
+        return stored_status(row.get("status")) == wanted
+    return wanted in (None, row.get("status"))
 
 
 async def current_row(journal: Journal, locks: RunLocks | None, row: Row) -> Row:
-    """Bring the row of an unfinished run up to date, and add its `approvals` and whether it is `paused`.
+    """Bring a row up to date, and add the run's `approvals`, whether it is `paused`, and what it was `retriedBy`.
 
     The graph lags behind the journal, and does not know what a run waits for.
     """
     if row.get("status") == "running":
         row = await _read_row(journal, row["id"]) or row
-    if row.get("status") != "running":
+    if not ids.is_execution_id(row["id"]):
         return row
+    run, is_open = journal.run(row["id"]), row.get("status") == "running"
     try:
-        state = await read_state(journal.run(row["id"]), None, locks)
+        if not (is_open or await run.stored(RETRIED)):
+            return row
+        state = await read_state(run, None if is_open else await run.need(RUN_END, RunEnd), locks)
     except JournalDamaged as error:  # one damaged run must not keep the others from being listed
         log.warning("%s", error)
+        if not is_open:
+            return row
         state = RunState(None, paused=locks is not None and locks.is_paused(row["id"]))
-    return row | {"status": state.status, "approvals": list(state.approvals), "paused": state.paused}
+    current = {"approvals": list(state.approvals), "paused": state.paused, "retriedBy": state.retried_by}
+    return row | {"status": state.status} | current
 
 
 async def journal_rows(journal: Journal, since: str, before: str | None = None) -> AsyncIterator[Row]:
@@ -157,12 +169,13 @@ def _start_order(execution: str) -> tuple[int, str]:
 async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) -> list[Row]:
     """Return the matching rows from the graph, which has indexes, or from the journal if the graph is unavailable."""
     since = iso_moment(filters.since)
-    wanted = metadata_index(filters.metadata)
+    wanted, status = metadata_index(filters.metadata), stored_status(filters.status)
     if graph:
         try:
             rows = await graph.run(
                 "executions",
-                status=filters.status,
+                status=status,
+                unretried=filters.status == "failed" and not filters.with_recovered,
                 scope=filters.scope,
                 since=since,
                 metadata=wanted,
@@ -177,7 +190,7 @@ async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) 
     async for row in journal_rows(journal, since):
         if row["status"] == "damaged":
             log.warning("%s", row["errorMessage"])
-        matches = filters.status in (None, row["status"]) and filters.scope in (None, row["scope"])
+        matches = status in (None, row["status"]) and filters.scope in (None, row["scope"])
         if matches and set(wanted) <= set(row["metadataIndex"]):
             found.append(row)
         if len(found) == filters.limit:
@@ -253,4 +266,5 @@ def _summary(row: Row) -> RunSummary:
         cost=row.get("cost"),
         approvals=row.get("approvals", []),
         paused=row.get("paused", False),
+        retried_by=row.get("retriedBy"),
     )

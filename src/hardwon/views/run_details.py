@@ -67,6 +67,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
         for step in tree.steps
     ]
     return result.to_dict() | {
+        "status": state.status,
         "request": await run.text(start.request),
         **described_files(start.files),
         "chain": start.chain.name,
@@ -74,6 +75,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
         "metadata": start.metadata,
         "start_time": iso(start.time),
         "derived_from": start.derived_from,
+        "retried_by": state.retried_by,
         "steps": steps,
         "findings": [asdict(finding) | {"call": numbered[finding.position]} for finding in diagnose(tree)],
     }

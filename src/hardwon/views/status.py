@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from hardwon.core.position import Kind, Position
-from hardwon.core.records import RunEnd, Status, StepEnd
+from hardwon.core.position import RETRIED, Kind, Position
+from hardwon.core.records import Retried, RunEnd, Status, StepEnd
 from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
 
-RunStatus = Literal["running", "waiting", "paused", Status, "damaged"]
+RunStatus = Literal["running", "waiting", "paused", Status, "recovered", "damaged"]
 """A run is "waiting" while a request for approval is open, and otherwise "paused" if the foreground process that
-served it on this machine has stopped. Only a step is "skipped". Lists say "damaged" of a run that cannot be read."""
+served it on this machine has stopped. A failed run is "recovered" once a retry has taken it over. Only a step is
+"skipped". Lists say "damaged" of a run that cannot be read."""
 
 
 def run_status(end: RunEnd | StepEnd | None, *, waiting: bool, paused: bool) -> RunStatus:
@@ -40,9 +41,13 @@ class RunState:
     approvals: Sequence[Approval] = ()
     """The requests for approval that are neither answered nor expired."""
     paused: bool = False
+    retried_by: str | None = None
+    """The run that retried this run, or its failed items."""
 
     @property
     def status(self) -> RunStatus:
+        if self.retried_by and self.end and self.end.status == "failed":
+            return "recovered"
         return run_status(self.end, waiting=bool(self.approvals), paused=self.paused)
 
     def status_of(self, position: Position, end: StepEnd | None = None) -> RunStatus:
@@ -63,11 +68,13 @@ class RunState:
 async def read_state(
     run: RunJournal, end: RunEnd | None, locks: RunLocks | None, stored: Collection[Position] | None = None
 ) -> RunState:
-    """Read what an unfinished run waits for, and whether it is paused. Without `locks`, no run counts as paused.
+    """Read which run retried an ended run, or what an unfinished run waits for and whether it is paused.
 
+    Without `locks`, no run counts as paused.
     A caller that has already listed the run's positions passes them as `stored`, which saves a second listing.
     """
     if end:
-        return RunState(end)
+        retried = await run.get(RETRIED, Retried)
+        return RunState(end, retried_by=retried.execution if retried else None)
     paused = locks is not None and locks.is_paused(run.execution)
     return RunState(None, await approvals.waiting(run, stored), paused)

@@ -15,6 +15,7 @@ RETURN labels(n) AS labels, properties(n) AS properties
 MATCH (e:chain_execution)
 WHERE e.project = $project AND e.startTime >= $since
   AND ($status IS NULL OR e.status = $status)
+  AND NOT ($unretried AND EXISTS { (e)<-[:derived_from]-(:chain_execution {derivation: 'retry'}) })
   AND ($scope IS NULL OR e.scope = $scope)
   AND all(pair IN $metadata WHERE pair IN e.metadataIndex)
 RETURN e {.*, userRequest: left(e.userRequest, 500)} AS execution

@@ -16,6 +16,7 @@ WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
   // This is a CASE because, with an OR, Neo4j would make two searches and sort every run.
   AND CASE WHEN e.startTime = $until THEN e.id < $until_id ELSE true END
   AND ($status IS NULL OR e.status = $status)
+  AND NOT ($unretried AND EXISTS { (e)<-[:derived_from]-(:chain_execution {derivation: 'retry'}) })
   AND ($scope IS NULL OR e.scope = $scope)
   AND ($chain IS NULL OR e.chain = $chain)
   AND all(word IN $words WHERE

@@ -92,6 +92,7 @@ async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[st
         "end": end,
         "status": state.status,
         "paused": state.paused,
+        "retried_by": state.retried_by,
         "waiting": state.approvals,
         "derived": sorted(position.name for position in stored if position.kind is Kind.DERIVED),
         "temporal": site.workflow_link(start),

@@ -37,6 +37,7 @@ async def page(site: Site, request: Request) -> Response:
         chain=query.get("chain", "").strip() or None,
         since=iso(time.time() - seconds(age)) if age else "",
         before=query.get("before") or None,
+        unretried=status == "failed",
     )
     found, outage = await _find(site, search, _PAGE if status == search.status else _OPEN_RUNS)
     runs = await asyncio.gather(*(current_row(site.journal, site.locks, run) for run in found.runs))

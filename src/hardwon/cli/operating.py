@@ -1,0 +1,47 @@
+"""The commands for running a project in production."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hardwon.cli.options import AnyScope, Json, Model, moment
+from hardwon.cli.output import note, say, say_json, table
+from hardwon.util.formatting import count
+from hardwon.util.text import shorten
+
+
+def retry(
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Only these runs.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="WHEN", help="Runs that ended within an age such as 12h, or after an ISO date.")
+    ] = None,
+    error: Annotated[str | None, Option(metavar="TYPE", help="Only this type of error, such as BadKey.")] = None,
+    chain: Annotated[str | None, Option(metavar="NAME", help="Only this chain.")] = None,
+    scope: AnyScope = None,
+    model: Model = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs, and retry none.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Retry failed runs and failed items on the workers."""
+    from hardwon.cli.session import open_services, with_client
+    from hardwon.client import retries
+
+    selection = retries.Selection(ids or (), moment(since), error, chain, scope)
+    taken = with_client(open_services(), lambda client: retries.retry(client, selection, model, dry_run=dry_run))
+    if as_json:
+        say_json([asdict(run) for run in taken])
+    elif taken:
+        rows = [
+            (run.id, shorten(run.chain, 20), shorten(run.error, 40), f"{run.failed_items:,}", run.retried_by or "")
+            for run in taken
+        ]
+        say(table([("ID", "CHAIN", "ERROR", "FAILED ITEMS", "RETRIED BY"), *rows]))
+    if not taken:
+        note("No failed run matches. A run is retried only once, and an eval retries its own runs.")
+    elif dry_run:
+        note(f"{count(len(taken), 'run')} would be retried.")
+    else:
+        note(f"Queued {count(len(taken), 'run')} for `hardwon worker`. `hardwon list` shows how they do.")
