@@ -117,3 +117,21 @@ async def test_a_response_with_the_status_complete_is_whole(model):
     model.script([response("complete", stream=False)])
     async with endpoint(model.url, "openai") as opened:
         assert (await opened.complete(hello(stream=False))).finish_reason == "stop"
+
+
+async def test_the_caches_tokens_are_read_under_each_servers_name(model):
+    async with endpoint(model.url) as opened:
+        for fields, expected in [
+            ({"cached_tokens": 60}, (100, 60, 0)),
+            ({"prompt_cache_hit_tokens": 60}, (100, 60, 0)),
+            ({"cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}, (100, 60, 30)),
+            ({"prompt_tokens_details": {"cached_tokens": 60, "cache_creation_tokens": 30}}, (100, 60, 30)),
+            ({"cache_read_input_tokens": 60, "cache_creation_input_tokens": 900}, (1000, 60, 900)),
+        ]:
+            usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105, **fields}
+            choice = {"delta": {"content": "Hi"}, "finish_reason": "stop"}
+            for chunk in ({"choices": [choice], "usage": usage}, {"choices": [choice | {"usage": usage}]}):
+                model.script([events(chunk)])
+                used = (await opened.complete(hello())).usage
+                assert (used.input_tokens, used.cached_tokens, used.cache_write_tokens) == expected
+                assert used.output_tokens == 5

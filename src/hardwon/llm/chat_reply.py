@@ -85,6 +85,8 @@ class _Choice(_Loose):
 class _Details(_Loose):
     cached_tokens: _Count | None = None
     cache_write_tokens: _Count | None = None
+    cache_creation_tokens: _Count | None = None
+    """LiteLLM's name for the tokens that were written to the cache."""
     reasoning_tokens: _Count | None = None
 
 
@@ -94,20 +96,32 @@ class _Usage(_Loose):
     total_tokens: _Count | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
+    cached_tokens: _Count | None = None
+    """Kimi's count of the cache's tokens. The next is DeepSeek's, and the last two are LiteLLM's."""
+    prompt_cache_hit_tokens: _Count | None = None
+    cache_read_input_tokens: _Count | None = None
+    cache_creation_input_tokens: _Count | None = None
 
     def well_formed(self) -> dict[str, Any]:
         read, shown = self.prompt_tokens or 0, self.completion_tokens or 0
         # Some providers bill reasoning as output, and count it only in the total.
         written = max(shown, (self.total_tokens or 0) - read if read else 0)
         cache, output = self.prompt_tokens_details or _Details(), self.completion_tokens_details or _Details()
+        cached = (
+            cache.cached_tokens
+            or self.cached_tokens
+            or self.prompt_cache_hit_tokens
+            or self.cache_read_input_tokens
+            or 0
+        )
+        stored = cache.cache_write_tokens or cache.cache_creation_tokens or self.cache_creation_input_tokens or 0
+        if cached + stored > read:  # some gateways leave the cache's tokens out of the input, as Anthropic does
+            read += stored if cached <= read else cached + stored
         return {
             "prompt_tokens": read,
             "completion_tokens": written,
             "total_tokens": read + written,
-            "prompt_tokens_details": {
-                "cached_tokens": cache.cached_tokens or 0,
-                "cache_write_tokens": cache.cache_write_tokens or 0,
-            },
+            "prompt_tokens_details": {"cached_tokens": cached, "cache_write_tokens": stored},
             "completion_tokens_details": {"reasoning_tokens": output.reasoning_tokens or written - shown},
         }
 
@@ -187,6 +201,8 @@ class _Chunks:
                 self._whole |= {key: fields[key] for key in ("model", "usage", "system_fingerprint") if fields.get(key)}
             for choice in (chunk.get("choices") or ())[:1]:
                 self.has_choice = True
+                if choice.get("usage") and not chunk.get("usage"):  # where Kimi puts it
+                    self._whole["usage"] = choice["usage"]
                 self.finish_reason = choice.get("finish_reason") or self.finish_reason
                 self._add_delta(choice.get("delta") or {})
         except (AttributeError, TypeError, KeyError) as error:
