@@ -131,3 +131,13 @@ def test_the_offline_project_takes_files(hardwon_project, tmp_path):
     hardwon_project.model.script(["done"])
     hardwon_project.run("Read", files=[png("scan")])
     assert sent(hardwon_project.model.requests[0]) == ["scan"]
+
+
+async def test_the_built_in_chains_give_the_files_to_the_steps_that_need_them(project, model):
+    task = {"id": "a", "title": "Add", "description": "Add up", "depends_on": [], "acceptance_criteria": ["A sum"]}
+    verdict = '{"reasons": "", "passed": true}'
+    model.script(["spec", "tasks", "spec", json.dumps({"tasks": [task]}), "5", verdict, "report"])
+    async with served(project) as client:
+        answers = [(await finish(client, chain=name, files=[pdf("a")])).answer for name in ("plan", "deliver")]
+    assert answers == ["tasks", "report"]
+    assert [sent(request) for request in model.requests] == [["a"], [], ["a"], [], ["a"], [], []]

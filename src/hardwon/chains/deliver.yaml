@@ -4,6 +4,7 @@ steps:
   - name: ecko
     agent: Ecko Agent
     role: Request Optimization
+    files: "*"
     system: |
       You turn a loose request into a specification that someone else can work from.
       State the goal, the requirements, what is out of scope, and how to tell that the work is done.
@@ -60,6 +61,7 @@ steps:
     agent: Worker Agent
     role: Task Execution
     for_each: steps.order.output
+    files: "*"
     system: You carry out one task of a larger piece of work. Your answer is the task's result, whole.
     prompt: |
       The work as a whole:

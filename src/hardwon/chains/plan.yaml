@@ -4,6 +4,7 @@ steps:
   - name: ecko
     agent: Ecko Agent
     role: Request Optimization
+    files: "*"
     system: |
       You turn a loose request into a specification that someone else can work from.
       State the goal, the requirements, what is out of scope, and how to tell that the work is done.
