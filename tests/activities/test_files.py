@@ -1,5 +1,6 @@
 """Which files steps, tools and derived runs get. These tests need no server."""
 
+import itertools
 import json
 
 import pytest
@@ -13,10 +14,10 @@ from hardwon.core.inputs import UPLOADED
 from hardwon.journal.journal import JournalDamaged
 from hardwon.journal.run_tree import read_tree
 from hardwon.temporal.launch import new_execution_id
-from hardwon.testing import call, calls, error
+from hardwon.testing import call, calls, error, say
 from hardwon.views.diff import compare
 from support.chains import chain
-from support.files import PNG, pdf, png, sent
+from support.files import PNG, long_pdf, pdf, png, sent
 from support.models import MODELS, entry
 from support.serverless import ServerlessWorker
 
@@ -128,8 +129,10 @@ async def test_a_chain_that_a_model_calls_gets_the_files(open_worker, model):
 
 async def test_files_that_nothing_would_read_or_that_came_through_temporal_are_refused(open_worker):
     worker = open_worker()
-    with pytest.raises(ApplicationError, match="No step of the chain 'chain' would get the files"):
-        await run(worker, chain=chain(("a", {"prompt": "Own"})))
+    deaf = chain(("a", {"prompt": "Own"}))
+    for steps in (deaf, chain(("outer", {"chain": deaf})), chain(("outer", {"chain": deaf, "files": "*"}))):
+        with pytest.raises(ApplicationError, match="No step of the chain 'chain' would get the files"):
+            await run(worker, chain=steps)
     with pytest.raises(ApplicationError, match="cannot be sent through Temporal"):
         await worker.start(files=[to_upload(png("a"), "a")])
 
@@ -209,3 +212,53 @@ async def test_a_run_without_files_stores_nothing_about_them(open_worker, model)
     model.script([call("names"), "done", "again"])
     await worker.run(continues=(await worker.run())["id"])
     assert not [path for path in worker.folder.rglob("*") if path.is_file() and b'"files' in path.read_bytes()]
+
+
+async def test_a_name_is_found_however_its_accents_are_encoded(open_worker, model):
+    model.script(["done"] * 2)
+    worker = open_worker()
+    for saved, written in itertools.permutations(["M\u00e4rz.pdf", "Ma\u0308rz.pdf"]):
+        await run(worker, [pdf(saved)], chain=chain(("a", {"files": written})))
+    assert [len(request.files) for request in model.requests] == [1, 1]
+
+
+@pytest.mark.parametrize("provider", MODELS)
+async def test_old_pictures_are_dropped_when_a_provider_takes_no_more(open_worker, model, provider):
+    numbers = iter(range(12))
+
+    def script(request):
+        if len(request.files) > 8:
+            return error(400, f"Too much media: 0 document pages + {len(request.files)} images > 8")
+        if not request.tools:
+            return "Pictures were taken."
+        return "done" if (number := next(numbers, None)) is None else call("shoot", name=str(number))
+
+    model.script(script)
+    worker = open_worker(settings=f'model = "m"\n{entry("m", provider, model.url)}')
+    assert (await run(worker, max_turns=20))["answer"] == "done"
+    last = model.requests[-1]
+    assert sent(last)[:2] == NAMES and sent(last)[-1] == "11" and "Pictures were taken." in last.text
+
+
+async def test_a_file_that_is_too_long_is_sent_once_and_named_in_the_error(open_worker, model):
+    model.script(lambda request: error(400, "prompt is too long: 500000 tokens > 200000 maximum"))
+    failure = (await run(open_worker(), [long_pdf(300)]))["error"]
+    assert failure["type"] == "ContextOverflow" and "long.pdf (application/pdf). Give fewer" in failure["message"]
+    assert len(model.requests) == 1
+
+
+async def test_a_pdf_counts_by_its_pages_and_leaves_room_for_text(open_worker, model):
+    @tool(idempotent=True)
+    def note() -> str:
+        return "x" * 3000
+
+    worker = open_worker(note, settings="[models.gpt-4o]\ncontext_window = 100000")
+    statuses = []
+    for pages in (1, 100):
+        model.script([call("note").costing(0, 0), say("done").costing(0, 0)])
+        statuses.append((await run(worker, [long_pdf(pages)], budget={"tokens": 100_000}))["status"])
+    assert statuses == ["completed", "failed"]
+
+    model.script([call("note"), call("note"), "done"])
+    await run(worker, [long_pdf(100)])
+    assert model.requests[-1].results == ["x" * 3000] * 2

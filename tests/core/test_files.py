@@ -7,7 +7,8 @@ from hardwon.client.inputs import build_input
 from hardwon.core import ids
 from hardwon.core.files import read_files
 from hardwon.core.inputs import read_input
-from support.files import PDF, PNG, png
+from hardwon.util.pdf import count_pages
+from support.files import PDF, PNG, long_pdf, png
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,7 @@ from support.files import PDF, PNG, png
 def test_the_content_decides_the_type(tmp_path, data, media_type):
     (path := tmp_path / "März scan.txt").write_bytes(data)
     assert File(path) == File(data=data, media_type="text/html", name="März scan.txt")
+    assert File(data=data, name=path.relative_to(tmp_path)) == File(path)
     assert (File(str(path)).media_type, File(path).data) == (media_type, data)
 
 
@@ -78,3 +80,10 @@ def test_the_digest_covers_names_and_bytes_and_is_unchanged_without_files():
     assert digest(png("a")) == digest(png("a"))
     others = [digest(), digest(png("a")), digest(File(data=PNG, name="a")), digest(File(data=PNG, name="b"))]
     assert len(set(others)) == len(others)
+
+
+def test_a_pdf_whose_pages_cannot_be_counted_has_one(capfd):
+    whole = long_pdf(7).data
+    assert count_pages(whole) == count_pages(b"\xef\xbb\xbf" + whole) == 7
+    assert [count_pages(data) for data in (PDF, whole[:200], long_pdf(7, "secret").data)] == [1, 1, 1]
+    assert capfd.readouterr().err == ""

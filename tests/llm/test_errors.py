@@ -3,6 +3,7 @@ from time import time
 
 import pytest
 
+from hardwon.core.messages import FilePart
 from hardwon.llm.breaker import COOL_DOWN, THRESHOLD, Breaker
 from hardwon.llm.errors import Call, Overflow, Refused, Transient, classify
 from hardwon.testing import Reply
@@ -105,3 +106,28 @@ async def test_reasoning_that_only_the_total_counts_is_output(model, usage, outp
     model.script([Reply(body)])
     async with endpoint(model.url) as opened:
         assert (await opened.complete(hello())).usage.output_tokens == output
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "expected"),
+    [
+        (400, "Too many images in request. Max is 10.", "ContextOverflow"),
+        (400, "Exceeded maximum number of images (50) allowed in the request.", "ContextOverflow"),
+        (400, "image dimensions exceed max allowed size for many-image requests: 2000 pixels", "ContextOverflow"),
+        (400, "At most 4 image(s) may be provided in one prompt.", "ContextOverflow"),
+        (400, "At most 0 image(s) may be provided in one prompt.", "UnsupportedFile"),
+        (400, "image: unknown format", "UnsupportedFile"),
+        (400, "The format is not valid.", "response_format"),
+        (400, "No throughput is provisioned. See the documentation.", "ModelRejected"),
+        (404, "The model `seer-vision` does not exist.", "UnknownModel"),
+    ],
+)
+def test_a_file_is_blamed_only_for_its_own_errors(status, message, expected):
+    files = [FilePart(name="a.png", media_type="image/png", size=1, blob="b")]
+    error = classify(status, {"message": message}, {}, Call("there", "m", "KEY", {"response_format"}, files))
+    assert getattr(error, "parameter", error.type) == expected
+
+
+def test_a_file_that_an_error_quotes_is_left_out_of_its_message():
+    error = classified(422, "Input {'url': 'data:image/png;base64," + "iVBOR/+w" * 1000 + "=='} is not a string")
+    assert "base64,…'} is not a string" in str(error)

@@ -3,7 +3,8 @@
 import re
 
 from hardwon import tool
-from hardwon.testing import call, error, say
+from hardwon.testing import ScriptedModel, call, error, say
+from support.models import entry
 from support.served import finish, served
 
 FACT = "The vault's code is 7431."
@@ -79,3 +80,49 @@ async def test_summaries_count_against_the_budget_when_the_window_is_learnt_late
     summarised = "".join(request.text for request in reader.summary_requests)
     assert len(reader.summary_requests) > 1
     assert all(f"<{number}>" in summarised + reader.requests[-1].text for number in range(1, 32))
+
+
+async def test_a_summary_is_counted_and_kept_when_a_fallback_makes_the_call(project, model):
+    reader = Reader(30, summaries=[say(f"Found: {FACT}").costing(7000, 0)])
+    outage = error(503, headers={"retry-after": "60"})
+    model.script(lambda request: outage if request.tools and reader.summary_requests else reader(request))
+    with ScriptedModel(reader) as spare:
+        first = entry("m", "openai", model.url, 'fallback = "spare"', "context_window = 6000")
+        project.configure("\n".join(['model = "m"', first, entry("spare", "anthropic", spare.url)]))
+        async with served(project, page) as client:
+            result = await finish(client, max_turns=30)
+    assert spare.requests and len(reader.summary_requests) == 1
+    assert result.usage.total_tokens == 7000 + 15 * 30
+
+
+async def test_a_long_summary_is_cut_with_a_note_and_fits_a_fork_to_a_smaller_model(project, model):
+    reader = Reader(40, summaries=[f"Found: {FACT} " + "ж" * 9000] * 99)
+    small = entry("small", "openai-chat", model.url, "context_window = 1900")
+    project.configure(f"[models.gpt-4o]\ncontext_window = 30000\n{small}")
+
+    def script(request):
+        is_too_long = request.body["model"] == "small" and len(request.text.encode()) > 1900 * 3
+        return error(400, "The maximum context length is 1900 tokens.") if is_too_long else reader(request)
+
+    @tool(idempotent=True, name="page")
+    def russian_page(number: int) -> str:
+        return "ж" * 1500
+
+    model.script(script)
+    async with served(project, russian_page) as client:
+        result = await finish(client, max_turns=40)
+        forked = await (await client.fork(result.id, "agent", turn=40, model="small")).result()
+    notes = [note for node in project.nodes("llm_call") for note in node.get("notes", ())]
+    assert any("cut to 7,500 bytes" in note for note in notes)
+    assert int(re.search(r"at most (\d+) words", reader.summary_requests[0].text)[1]) < 7500 / 15
+    assert forked.answer == "done" and FACT in reader.requests[-1].text
+
+
+async def test_the_request_for_a_summary_leaves_room_for_max_tokens(project, model):
+    project.configure("[models.gpt-4o]\nmax_tokens = 4000")
+    reader = Reader(45)
+    overflow = error(400, "This model's maximum context length is 6000 tokens.")
+    model.script(lambda r: overflow if len(reader.requests) > 40 and len(r.text) > 2000 * 3 else reader(r))
+    async with served(project, page) as client:
+        await finish(client, max_turns=45)
+    assert FACT in reader.requests[-1].text and "<3>" not in reader.requests[-1].text

@@ -1,6 +1,9 @@
 """Small files for tests."""
 
 import base64
+import io
+
+from pypdf import PdfWriter
 
 from hardwon import File
 
@@ -17,6 +20,17 @@ def png(name):
 
 def pdf(name):
     return File(data=PDF + name.encode(), name=name)
+
+
+def long_pdf(pages, password=None):
+    """Return a real PDF of blank pages."""
+    writer, written = PdfWriter(), io.BytesIO()
+    for _ in range(pages):
+        writer.add_blank_page(100, 100)
+    if password:
+        writer.encrypt(password)
+    writer.write(written)
+    return File(data=written.getvalue(), name="long.pdf")
 
 
 def sent(request):

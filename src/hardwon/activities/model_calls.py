@@ -123,6 +123,9 @@ class _ModelCall:
             if endpoint and model.requests_per_second:
                 await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second)
 
+        summariser = Summariser(self._run, self._position, model, wait_for_rate_limit)
+        if next_attempt.number:
+            conversation = await summariser.recover(conversation)
         request = RequestBuilder(
             conversation,
             step,
@@ -131,7 +134,7 @@ class _ModelCall:
             # A typed step with no tools writes only JSON, and in the native protocol the server can enforce that.
             "native" if step.output_schema and not step.tools else start.protocol or model.protocol,
             _REPEAT_NOTICE.format(repeats=at.repeats) if at.repeats >= REPEATS_BEFORE_NOTICE else "",
-            Summariser(self._run, self._position, model, wait_for_rate_limit),
+            summariser,
         )
         if endpoint is None:
             assert error

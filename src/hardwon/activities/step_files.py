@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.step_context import StepContext
-from hardwon.core.chain import Step
+from hardwon.core.chain import Chain, Step
 from hardwon.core.messages import FilePart
 from hardwon.core.position import Kind
 from hardwon.errors import UsageError, suggest
@@ -34,9 +35,8 @@ async def select(context: StepContext) -> list[FilePart]:
 
 def require_a_reader(resolved: Snapshot, tools: Mapping[str, AnyTool]) -> None:
     """Refuse files for a chain in which nothing could read them, as its answer would silently ignore them."""
-    for step in resolved.chain.steps:
-        if step.files or (step.check and step.check.files) or (step.files is None and _has_default_prompt(step)):
-            return
+    if _has_a_reader(resolved.chain, resolved.chains):
+        return
     for tool in (tools[name] for name in resolved.tools if name in tools):
         if tool.context_parameters and getattr(tool.function, "__module__", None) != builtin.__name__:
             return
@@ -44,6 +44,23 @@ def require_a_reader(resolved: Snapshot, tools: Mapping[str, AnyTool]) -> None:
         f"No step of the chain {resolved.chain.name!r} would get the files. "
         'Add `files: "*"` to the steps that need them, or use another chain.'
     )
+
+
+def _has_a_reader(chain: Chain, chains: Mapping[str, Chain]) -> bool:
+    """Tell whether a step or a check is given a chain's files, in that chain or in one that it passes them to."""
+    to_visit, seen = [chain], set()
+    while to_visit:
+        for step in to_visit.pop().steps:
+            if step.check and step.check.files:
+                return True
+            if not (step.files or (step.files is None and _has_default_prompt(step))):
+                continue
+            if step.detach or not isinstance(step.chain, str):
+                return True
+            if step.chain not in seen:
+                seen.add(step.chain)
+                to_visit.append(chains[step.chain])
+    return False
 
 
 def _has_default_prompt(step: Step) -> bool:
@@ -60,6 +77,7 @@ def _flattened(value: Any) -> Iterator[Any]:
 
 def _named(name: str, files: Sequence[FilePart]) -> list[FilePart]:
     """Return the files with a name, or those that fit a pattern with `*`. Only a pattern may match none."""
+    name = unicodedata.normalize("NFC", name)
     if exact := [file for file in files if file.name == name]:
         return exact
     if "*" in name:

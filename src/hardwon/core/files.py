@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,7 +49,7 @@ class File:
             data, name = _read(Path(path)), name or Path(path).name
         elif path is not None or not isinstance(data, bytes | bytearray | memoryview):
             raise UsageError('A File takes a path or bytes: File("scan.png"), or File(data=png, name="scan.png").')
-        data, name = bytes(data), shorten(printable(name or ""), limits.NAME)
+        data, name = bytes(data), shorten(unicodedata.normalize("NFC", printable(str(name or ""))), limits.NAME)
         found = _media_type(data, f"The file {name!r}" if name else "The file", media_type)
         object.__setattr__(self, "name", name or f"file.{found.partition('/')[2]}")
         object.__setattr__(self, "media_type", found)

@@ -25,7 +25,7 @@ BYTES_PER_TOKEN = 3
 _MESSAGE_OVERHEAD = 24
 """Bytes that stand for a message's role and separators."""
 _CALL_OVERHEAD = 29
-_FILE_BYTES = 5000
+_PAGE_BYTES = 5000
 """The text that takes about as many tokens as an image or a page."""
 
 
@@ -48,10 +48,11 @@ class FilePart(_Frozen):
     media_type: str
     size: int
     blob: str
+    pages: int = 1
 
     def described(self) -> dict[str, Any]:
         """Return the file as templates, events and `--json` show it."""
-        return self.model_dump(exclude={"kind"})
+        return self.model_dump(exclude={"kind", "pages"})
 
 
 class ReasoningPart(_Frozen):
@@ -208,4 +209,4 @@ def _part_size(part: Part) -> int:
         return _CALL_OVERHEAD + len(part.name) + len(part.arguments.encode())
     if part.kind == "reasoning":
         return max(len(part.text.encode()), len(part.signature or "") // 2)
-    return _FILE_BYTES if part.kind == "file" else len(part.text.encode())
+    return _PAGE_BYTES * part.pages if part.kind == "file" else len(part.text.encode())

@@ -163,9 +163,9 @@ class Position(str):
     def unchecked(self) -> Position:
         return self._child(Kind.UNCHECKED)
 
-    def summary(self, next_turn: int) -> Position:
-        """Return where this model call stores its summary of the turns before `next_turn`."""
-        return self._child(Kind.SUMMARY, next_turn)
+    def summary(self, number: int) -> Position:
+        """Return where this model call stores one of its summaries, which are counted from 0."""
+        return self._child(Kind.SUMMARY, number)
 
     def attempt(self, number: int) -> Position:
         return self._child(Kind.ATTEMPT, number)

@@ -567,6 +567,8 @@ class Summary(Record):
     """A model's summary of the turns that a compaction drops. It is stored at once, as it is paid for."""
 
     kind: Literal["summary"] = "summary"
+    next_turn: int
+    """The first turn that it does not cover."""
     text: Text = Text()
     """The summary, which includes the one before it. It is empty if the model gave no usable one."""
     note: str

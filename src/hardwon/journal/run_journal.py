@@ -19,6 +19,7 @@ from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import Entry, Record, RunStart, Text
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal.encoding import JournalDamaged, decode, encode
+from hardwon.util.pdf import count_pages
 from hardwon.util.text import map_strings
 
 if TYPE_CHECKING:
@@ -142,7 +143,9 @@ class RunJournal:
         """Store a file's bytes as a blob and return a reference to it. Equal bytes are stored once in a run."""
         blob = await asyncio.to_thread(_blob_name, file.data)
         await self._create(f"{_BLOB}{blob}", file.data)
-        return FilePart(name=self.journal.scrub(file.name), media_type=file.media_type, size=len(file.data), blob=blob)
+        pages = await asyncio.to_thread(count_pages, file.data) if file.media_type == "application/pdf" else 1
+        name = self.journal.scrub(file.name)
+        return FilePart(name=name, media_type=file.media_type, size=len(file.data), blob=blob, pages=pages)
 
     async def file_data(self, file: FilePart) -> bytes:
         """Return a file's bytes. Raise JournalDamaged if they are missing or do not match their hash."""

@@ -28,9 +28,8 @@ _WINDOW = re.compile(
 )
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _]api[ _]key", re.IGNORECASE)
 _ONE_TOOL = re.compile(r"schema|tools[.\[]\d", re.IGNORECASE)
-_FORMAT = re.compile(
-    r"response.format|json.?schema|structured.output|response.?schema|grammar|\bformat\b", re.IGNORECASE
-)
+_FORMAT = re.compile(r"response.format|json.?schema|structured.output|response.?schema|grammar", re.IGNORECASE)
+_ANY_FORMAT = re.compile(r"\bformat\b", re.IGNORECASE)
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(hard_limit|not_active)|credit balance|insufficient (credit|balance)", re.I
 )
@@ -48,7 +47,16 @@ _REASONING = re.compile(
     re.IGNORECASE,
 )
 _MISSING = re.compile(r"passed back|missing|expected `thinking`|must start with", re.IGNORECASE)
-_FILE = re.compile(r"image|\bfile|\bpdf\b|document|vision|multi-?modal|content must be a string", re.IGNORECASE)
+_FILE = re.compile(
+    r"image|\bfile|\bpdf\b|document(?!ation)|(?<![a-z])vision|multi-?modal|content must be a string", re.IGNORECASE
+)
+_TOO_MANY_FILES = re.compile(
+    r"too (much media|many images)|many-image request|maximum (number of images|of \d+ pdf pages)|total image size"
+    r"|at most [1-9]\d* image|\d+ images, exceeding",
+    re.IGNORECASE,
+)
+_ECHOED_FILE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]+")
+"""Some servers quote the request in an error, whose message then goes to the graph and to Temporal's history."""
 _BAD_INPUT = re.compile(r"invalid_prompt|data_residency_mismatch|\w+_policy(_violation)?|(\w+_)?image(_\w+)?")
 """The codes with which Responses fails, under the status 200, for what the request holds."""
 _PARAMETERS = {
@@ -118,11 +126,15 @@ class Garbled(ModelError):
         super().__init__(FailureKind.MALFORMED_REPLY, message, teaches=True)
 
 
+def name_files(files: Sequence[FilePart]) -> str:
+    """Return the names and types of some files, for an error's message."""
+    return shorten(", ".join(dict.fromkeys(f"{file.name} ({file.media_type})" for file in files)), 300)
+
+
 def unreadable(model: str, files: Sequence[FilePart], said: str = "") -> ModelError:
     """Return the error for a model that cannot read some files. `said` is the provider's message, if any."""
-    named = shorten(", ".join(dict.fromkeys(f"{file.name} ({file.media_type})" for file in files)), 300)
     advice = "Use a model that reads such files, or give it the content as text."
-    cause = f"The model {model} cannot read {named}. {said}".rstrip()
+    cause = f"The model {model} cannot read {name_files(files)}. {said}".rstrip()
     return ModelError(FailureKind.UNSUPPORTED_FILE, f"{cause} ({advice})")
 
 
@@ -150,6 +162,8 @@ def classify(status: int, body: Any, headers: Mapping[str, str], call: Call, kin
     if kind == "overflow" or status == 413 or (status in (200, 400, 422, 429, 500) and too_large):
         window = _WINDOW.search(detail)
         return Overflow(said, int(window[1].replace(",", "")) if window else None)
+    if status in (400, 422) and call.files and _TOO_MANY_FILES.search(clues):
+        return Overflow(said, None)  # the files of old turns go with those turns
     if status in (400, 404, 422, 500) and (refusal := _refusal(status, fields.get("param"), clues, said, call, kind)):
         return refusal
     advice = headers.get("x-should-retry")
@@ -173,13 +187,15 @@ def _read(body: Any) -> tuple[Mapping[str, Any], str]:
     message = fields.get("message") or fields.get("Message") or error or "no details"
     # OpenRouter's own message says only that the provider behind it failed.
     upstream = fields["metadata"].get("raw") if isinstance(fields.get("metadata"), dict) else None
-    return fields, shorten(f"{message}: {upstream}" if upstream else str(message), 1000)
+    return fields, shorten(_ECHOED_FILE.sub("…", f"{message}: {upstream}" if upstream else str(message)), 1000)
 
 
 def _refusal(status: int, named: object, clues: str, said: str, call: Call, kind: Kind | None) -> ModelError | None:
     """Return the error for a part of the request that the model does not take, if the reply names one."""
     about = f"{named} {clues}"
-    if status != 404 and "response_format" in call.sent and (kind == "schema" or _FORMAT.search(about)):
+    is_about_file = call.files and _FILE.search(clues) and not _NO_MODEL.search(clues)
+    is_about_schema = kind == "schema" or _FORMAT.search(about) or (_ANY_FORMAT.search(about) and not is_about_file)
+    if status != 404 and "response_format" in call.sent and is_about_schema:
         return Refused("response_format", said)
     if status == 400 and "tools" in call.sent and _TOOLS_OR_REASONING.search(clues):
         return Refused("tools", f'{said} (With provider = "openai" it takes both.)', lasting=False)
@@ -195,7 +211,7 @@ def _refusal(status: int, named: object, clues: str, said: str, call: Call, kind
     if parameter := _refused_parameter(named, clues, call.sent):
         # Another step may ask for a level of thinking that the model has.
         return Refused(parameter, said, lasting=parameter != "thinking")
-    if call.files and _FILE.search(clues) and (status != 500 or _REFUSES.search(clues)):
+    if is_about_file and (status != 500 or _REFUSES.search(clues)):
         return unreadable(call.model, call.files, said)
     return None
 

@@ -11,11 +11,11 @@ from hardwon.agent.parser import observed_action
 from hardwon.agent.response import OBSERVATION_LINE, Reply
 from hardwon.core.chain import Protocol, Step
 from hardwon.core.failures import FailureKind
-from hardwon.core.messages import estimate_tokens, size
+from hardwon.core.messages import FilePart, estimate_tokens, size
 from hardwon.core.records import ContextWindow, ModelCall, ModelSpec, ToolSpec, Usage
 from hardwon.llm.draft import Draft
 from hardwon.llm.endpoint import Endpoint
-from hardwon.llm.errors import Overflow, Refused
+from hardwon.llm.errors import Overflow, Refused, name_files
 from hardwon.llm.parameters import MAX_OPENAI_TOOLS, Request, enforceable, tools_size
 from hardwon.llm.summary import Summariser
 from hardwon.util.text import shorten
@@ -151,11 +151,18 @@ class RequestBuilder:
 
     def _shrink(self, endpoint: Endpoint, overflow: Overflow) -> None:
         """Fit the conversation to the window that the provider named, or else to two thirds of the last request."""
-        if not self._learn_from(endpoint):
+        refused = self.conversation.messages(self.view)
+        self._learn_from(endpoint)
+        # Files cannot be cut, so a smaller window may give the same request. That one is not sent again.
+        while (messages := self.conversation.messages(self.view)) == refused:
             self._narrow_window(min(self._window or self.request_bytes, estimate_tokens(self.request_bytes)) * 2 // 3)
+            if (self._window or 0) < _MIN_WINDOW:
+                break
             self.view = self._fit()
         if (self._window or 0) < _MIN_WINDOW:
             hint = "Lower max_tokens, shorten the system prompt, or use a model with a larger window."
+            if files := [file for message in messages for file in message.parts_of(FilePart)]:
+                hint = f"It has {name_files(files)}. Give fewer or smaller files, or use a model that takes more."
             raise Overflow(f"{overflow} ({hint})", None) from None
 
     def _learn_from(self, endpoint: Endpoint) -> bool:

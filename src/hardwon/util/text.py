@@ -27,6 +27,11 @@ def shorten(text: str, width: int) -> str:
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
+def first_bytes(text: str, limit: int) -> str:
+    """Return as much of a text as fits in a number of bytes."""
+    return text[:limit].encode()[:limit].decode(errors="ignore")
+
+
 def iso(seconds: float) -> str:
     """Format a time as ISO 8601 in UTC with milliseconds, so that such strings sort in time order."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
