@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hardwon.client.answers import AlreadyDecided as AlreadyDecided
     from hardwon.client.client import Client as Client, connect as connect
     from hardwon.client.handle import RunHandle as RunHandle
+    from hardwon.client.threads import Thread as Thread, ThreadMessage as ThreadMessage
     from hardwon.core.chain import Budget as Budget, Chain as Chain, Check as Check, Step as Step
     from hardwon.core.events import Event as Event
     from hardwon.core.files import File as File
@@ -37,6 +38,7 @@ _MODULES = {
     "runner.blocking": ["run"],
     "client.client": ["Client", "connect"],
     "client.handle": ["RunHandle"],
+    "client.threads": ["Thread", "ThreadMessage"],
     "core.chain": ["Budget", "Chain", "Check", "Step"],
     "core.events": ["Event"],
     "core.files": ["File"],

@@ -33,6 +33,10 @@ MEMORY = 1024**3
 """The bytes of memory for rendering a template or checking a value, on top of the values that are read."""
 VALIDATOR_SECONDS = 30
 """The wall-clock time for a Pydantic model's validators, which may wait for a service."""
+HISTORY = 100_000
+"""How many earlier messages a request may bring from another system."""
+THREAD_FILES = 20
+"""How many files of a thread's earlier messages a new message has besides its own."""
 METADATA = 64_000
 NAME = 200
 """The length of a scope, a workflow id, or the name of a step, chain or model."""

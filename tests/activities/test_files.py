@@ -66,7 +66,6 @@ async def test_each_api_gets_the_files_and_each_request_begins_with_the_last(ope
     model.script([*shots, *["FINAL ANSWER: done"] * 3])
     first = await run(worker, protocol=protocol)
     second = await run(worker, [pdf("f")], continues=first["id"])
-    await worker.journal.erase(first["id"])
     assert (await run(worker, [], continues=second["id"]))["status"] == "completed"
 
     assert sent(model.requests[0]) == NAMES and json.dumps(NAMES) in model.requests[0].last

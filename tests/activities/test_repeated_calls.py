@@ -175,7 +175,7 @@ async def test_after_a_fork_a_later_message_asks_only_for_a_call_that_the_fork_m
     first = await worker.run(chain=chain(("agent", {"tools": ["credit"]})))
     failed = await worker.run(continues=first["id"])
     assert await asks({"order": 1, "reason": "late"}, fork=failed["id"], step="agent") == 0
+    assert await asks({"order": 3}, retry=failed["id"]) == 1
     assert await asks({"order": 2}, continues=first["id"]) == 0
     assert await asks({"order": 1}, continues=first["id"]) == 1
-    assert await asks({"order": 3}, retry=failed["id"]) == 1
     assert await asks({"order": 4}, fork=first["id"], step="agent") == 1

@@ -20,7 +20,6 @@ def test_a_follow_up_has_the_earlier_turns_and_pays_only_for_its_own(project, mo
     first = project.json("run", "Six times seven?", "--id", "chat", "--scope", "ada", "--no-lessons")
     second = project.json("run", "Plus one?", "--continue", "chat")
     third = project.json("run", "Again?", "--continue", second["id"], status=1)
-    assert "Resume it first" in project.cli("run", "x", "--continue", third["id"], status=2).stderr
     assert (
         "not a run of the scope 'bo'" in project.cli("run", "x", "--continue", "chat", "--scope", "bo", status=2).stderr
     )
@@ -31,8 +30,7 @@ def test_a_follow_up_has_the_earlier_turns_and_pays_only_for_its_own(project, mo
     assert second["usage"]["total_tokens"] == 15 and len(project.nodes("chain_execution", scope="ada")) == 4
     assert len(project.nodes("llm_call", executionId=second["id"])) == 1
     assert project.json("show", second["id"])["derived_from"] == first["id"]
-    assert project.json("show", second["id"], "--call", "1")["messages"] == model.requests[0].messages
-    assert project.json("show", second["id"], "--call", "4")["messages"] == model.requests[2].messages
+    assert project.json("show", second["id"], "--call", "1")["messages"] == model.requests[2].messages
 
 
 async def test_a_long_conversation_drops_its_start_and_keeps_the_latest_request(project, model):

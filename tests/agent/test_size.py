@@ -7,7 +7,7 @@ from temporalio.client import Client
 import hardwon
 from hardwon import limits, tool
 from hardwon.core.position import ROOT
-from hardwon.journal.run_tree import messages_sent
+from hardwon.journal.conversations import messages_sent
 from hardwon.testing import call, error
 from support.served import finish, histories, history_bytes, served
 

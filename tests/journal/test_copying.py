@@ -75,9 +75,10 @@ async def test_a_follow_up_hands_each_agent_its_conversation(worker, model):
     assert said == ["first", "one", "second", "two", "third"]
 
 
-async def test_a_follow_up_that_lost_its_prior_entry_does_not_give_the_old_answer(worker, model, offline, monkeypatch):
-    model.script(["one"])
-    state = await worker.start(continues=(await worker.run(chain=AGENT))["id"])
+async def test_a_fork_that_lost_its_prior_entry_does_not_give_the_old_answer(worker, model, offline, monkeypatch):
+    model.script(["one", call("repeat", times=1), "two"])
+    origin = await worker.run(continues=(await worker.run(chain=AGENT))["id"])
+    state = await worker.start(fork=origin["id"], step="agent", turn=2)
     (worker.folder / "p" / "runs" / state.run.execution / "s0.prior").unlink()
     with pytest.raises(ApplicationError, match=r"JournalDamaged.*s0\.prior"):
         await ServerlessWorker(offline, monkeypatch, repeat).finish(state)

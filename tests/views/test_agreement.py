@@ -78,17 +78,17 @@ async def test_every_interface_gives_the_same_status_order_turns_and_totals(proj
     assert re.findall(r"─ step (.+?)  ", text) == names
     assert [span["extra"]["metadata"]["step"] for span in spans if "step" in span["extra"]["metadata"]] == names
 
-    # Turn numbers: the agents "sum" and "pay" start with two turns from the first message.
-    turns = [None, None, 1, 2, 1, 1, None, None, 1, 2]
+    # Turn numbers: the journal's go on from the first message, and those that people see start again.
+    turns = [1, 2, 1, 1, 1, 2]
     assert [call["turn"] for call in model_calls] == turns
-    assert [row.title for row in rows if row.kind == "model"] == [f"Turn {n}" if n else "Earlier turn" for n in turns]
-    assert re.findall(r"  turn (\d+)", text) == [str(n) for n in turns if n]
+    assert [row.title for row in rows if row.kind == "model"] == [f"Turn {n}" for n in turns]
+    assert re.findall(r"  turn (\d+)", text) == [str(n) for n in turns]
     nodes = project.nodes("llm_call", executionId=result.id)
     assert {node["id"] for node in nodes} == {
         Position(row.position).node_id(result.id) for row in rows if row.title.startswith("Turn")
     }
 
-    # Totals: six replies of 15 tokens are paid for, and four are reused.
+    # Totals: six replies of 15 tokens are paid for.
     assert {
         result.usage.total_tokens,
         shown["usage"]["total_tokens"],

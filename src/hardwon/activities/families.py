@@ -13,6 +13,7 @@ from typing import Any
 
 from hardwon.core import ids
 from hardwon.core.call_identity import CallIdentity
+from hardwon.core.failures import FailureKind
 from hardwon.core.position import RUN_START, Kind, Position
 from hardwon.core.records import (
     Attempt,
@@ -52,6 +53,8 @@ async def join_family(
     family = await family_of(origin, tree.start, tools)
     await _record_run(family, origin, tree, tools)
     await family.add_member(execution)
+    if derivation == "follow-up":
+        await _record_interrupted(family, origin, tree, tools)
     if derivation == "fork":
         await family.record_fork(execution)
     lineage = family.lineage.derive(derivation, execution)
@@ -157,6 +160,18 @@ async def _record_call(
         identity = CallIdentity(call.name, await run.value(call.arguments))
         asker = step.calls.get(position.parent, step.begin)
         await family.idempotency_key(step.frame, identity, own_key(start, asker.reused_from, position, identity))
+
+
+async def _record_interrupted(family: Family, run: RunJournal, tree: RunTree, tools: Tools) -> None:
+    """Record the calls that a run's end interrupted as unknown, so that no later message repeats one unasked."""
+    for step in tree.steps:
+        for position, call in step.calls.items():
+            if not (isinstance(call, ToolCall) and call.failure and call.failure.type == FailureKind.CANCELLED):
+                continue
+            spec, tool = tree.start.tools.get(call.name), tools.get(call.name)
+            if spec and (not spec.idempotent or (tool and not tool.spec.idempotent)):
+                identity = await identify(run, position, call.name, await run.value(call.arguments), tool)
+                await family.record_unknown(identity, spec)
 
 
 async def _record_old_unknown(family: Family, run: RunJournal, position: Position, tools: Tools) -> None:

@@ -19,8 +19,8 @@ from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Unche
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal import attempts
+from hardwon.journal.conversations import read_conversation
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import read_conversation
 from hardwon.learning.copy_guard import find_copied_values
 from hardwon.llm import prices
 from hardwon.llm.endpoint import Endpoint

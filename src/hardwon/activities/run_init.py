@@ -1,4 +1,4 @@
-"""Preparing a new run: from its input alone, or from another run that it retries, forks or follows up."""
+"""Preparing a new run: from its input alone, from the message before it, or from a run that it retries or forks."""
 
 from __future__ import annotations
 
@@ -7,14 +7,25 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import JsonValue
 
-from hardwon.activities import families, forks, snapshot, step_files
+from hardwon.activities import families, forks, next_message, snapshot, step_files
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps import shape_of
 from hardwon.core.chain import Protocol
-from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput
+from hardwon.core.inputs import DEFAULT_CHAIN, AnyInput, ForkInput, RetryInput, RunInput
 from hardwon.core.messages import FilePart
 from hardwon.core.position import RETRIED, RUN_END, RUN_START, Position
-from hardwon.core.records import DEFAULT_SCOPE, Derivation, Lineage, Mark, Retried, RunEnd, RunStart, Text, ToolCall
+from hardwon.core.records import (
+    DEFAULT_SCOPE,
+    ChainChoice,
+    Derivation,
+    Lineage,
+    Mark,
+    Retried,
+    RunEnd,
+    RunStart,
+    Text,
+    ToolCall,
+)
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal.copying import Copier
@@ -22,6 +33,7 @@ from hardwon.journal.failed_items import failed_items, reopen
 from hardwon.journal.finalize import DAMAGED
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.run_tree import RunTree, read_tree
+from hardwon.journal.threads import ThreadRecord, previous_message, read_start
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 
@@ -45,6 +57,11 @@ class RunSetup:
     derived_from: str | None = None
     derivation: Derivation | None = None
     keys: dict[str, str] = field(default_factory=dict)
+    previous: str | None = None
+    thread: str | None = None
+    history: Text | None = None
+    choice: ChainChoice | None = None
+    file_runs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -55,49 +72,54 @@ class RunInitializer:
     settings: Settings
     tools: Mapping[str, AnyTool]
 
-    async def resolve(self, given: AnyInput) -> Snapshot:
-        """Return the chains, models and tools that an input names, and write nothing. Raises UsageError."""
-        resolved = await self._snapshot(given)
+    async def resolve(self, given: AnyInput, previous: RunStart | None = None) -> Snapshot:
+        """Return the chains, models and tools that an input names, and write nothing. Raises UsageError.
+
+        `previous` is the start of the last message, if the input is a message to a thread that has one.
+        """
+        resolved = await self._snapshot(given, previous)
         if isinstance(given, RunInput) and given.files:
             step_files.require_a_reader(resolved, self.tools)
         return resolved
 
-    async def _snapshot(self, given: AnyInput) -> Snapshot:
+    async def _snapshot(self, given: AnyInput, previous: RunStart | None) -> Snapshot:
         if isinstance(given, ForkInput):
             return (await self._plan_fork(given)).resolved
         if isinstance(given, RetryInput):
             statuses = ("failed", "completed") if given.items else ("failed",)
             return self._snapshot_from(await self._require_ended(given.retry, "retried", *statuses), given.model)
-        if given.continues is None:
-            resolved = await pool.run_in_thread(lambda: snapshot.of_input(given, self.settings, self.tools))
-            snapshot.with_defaults(resolved.chain, given.inputs)
-            return resolved
-        origin = await self._require_ended(given.continues, "followed up", "completed")
-        if given.scope not in (None, origin.scope):
-            raise UsageError(f"{origin.execution} is not a run of the scope {given.scope!r}. Follow up one that is.")
-        if given.chain not in (None, origin.chain.name) or given.max_turns:
-            raise UsageError(f"A follow-up keeps the steps of {origin.execution}. Leave out the chain and max_turns.")
-        return self._snapshot_from(origin.model_copy(update={"budget": given.budget.over(origin.budget)}), given.model)
+        if given.continues and await read_start(self.journal, given.continues) is None:
+            raise UsageError(f"{given.continues} is not in this project's journal, so it cannot be followed up.")
+        if previous:
+            given = await next_message.with_defaults(self.journal, given, previous)
+            if given.chain is None:
+                budget = given.budget.over(previous.budget)
+                return self._snapshot_from(previous.model_copy(update={"budget": budget}), given.model)
+        request = given
+        resolved = await pool.run_in_thread(lambda: snapshot.of_input(request, self.settings, self.tools))
+        snapshot.with_defaults(resolved.chain, given.inputs)
+        return resolved
 
-    async def prepare(self, given: AnyInput, resolved: Snapshot, run: RunJournal) -> RunSetup:
+    async def prepare(
+        self, given: AnyInput, resolved: Snapshot, run: RunJournal, previous: RunStart | None = None
+    ) -> RunSetup:
         """Store the run's request and copy what the run reuses. If the run is refused, erase what was written."""
         try:
             if isinstance(given, RetryInput):
                 return await self._retry(given, run)
             if isinstance(given, ForkInput):
                 return await self._fork(given, run)
-            if given.continues:
-                return await self._follow_up(given, given.continues, resolved, run)
-            return await self._new_request(given, given.inputs, resolved, run)
+            if previous:
+                return await self._next_message(given, previous, resolved, run)
+            return await self._new_request(given, resolved, run)
         except (UsageError, JournalDamaged):
             await self.journal.erase(run.execution)
             raise
 
-    async def _new_request(
-        self, given: RunInput, inputs: Mapping[str, JsonValue], resolved: Snapshot, run: RunJournal
-    ) -> RunSetup:
+    async def _new_request(self, given: RunInput, resolved: Snapshot, run: RunJournal) -> RunSetup:
         named_scope = given.scope or self.settings.file.scope
-        inputs = snapshot.with_defaults(resolved.chain, inputs)
+        inputs = snapshot.with_defaults(resolved.chain, given.inputs)
+        name = given.chain or DEFAULT_CHAIN
         return RunSetup(
             request=await run.keep(given.request),
             inputs=await run.keep_value(inputs),
@@ -111,28 +133,30 @@ class RunInitializer:
             model=given.model,
             lineage=Lineage.first(run.execution),
             digest=given.digest(),
+            history=await run.keep_value(given.history) if given.history else None,
+            choice=ChainChoice(name=name, max_turns=given.max_turns, budget=given.budget)
+            if isinstance(name, str)
+            else None,
         )
 
-    async def _follow_up(self, given: RunInput, execution: str, resolved: Snapshot, run: RunJournal) -> RunSetup:
-        copier = await self._copier(execution, run)
-        await copier.copy_conversations()
-        origin = copier.tree.start
-        inputs = await copier.origin.value(origin.inputs) | given.inputs
-        await copier.copy_files(origin.files)
-        lineage = await self._join_family(copier, "follow-up")
-        setup = await self._new_request(given, inputs, resolved, run)
+    async def _next_message(self, given: RunInput, previous: RunStart, resolved: Snapshot, run: RunJournal) -> RunSetup:
+        """Return the setup of a thread's next message, which refers to the earlier messages and copies none."""
+        lineage = await self._join_family(await self._copier(previous.execution, run), "follow-up")
+        whole = await next_message.with_defaults(self.journal, given, previous)
+        setup = await self._new_request(whole, resolved, run)
+        files = await next_message.earlier_files(self.journal, previous, setup.files)
         return replace(
             setup,
-            files=list(dict.fromkeys([*origin.files, *setup.files])),
-            scope=origin.scope,
-            names_default=bool(origin.names_default),
-            lessons=given.lessons and origin.lessons,
-            learn=given.learn and origin.learn,
-            protocol=given.protocol or origin.protocol,
-            model=given.model or origin.model,
+            files=[*files, *setup.files],
+            file_runs={file.blob: execution for file, execution in files.items()},
+            scope=previous.scope,
+            names_default=bool(previous.names_default),
+            digest=given.digest(),
+            choice=setup.choice if whole.chain else None,
             lineage=lineage,
-            derived_from=execution,
+            derived_from=previous.execution,
             derivation="follow-up",
+            previous=previous.execution,
         )
 
     async def _retry(self, given: RetryInput, run: RunJournal) -> RunSetup:
@@ -145,9 +169,13 @@ class RunInitializer:
         # A failed run can be retried only once, because two retries would each make the calls that it had not reached.
         # The claim comes after the copying, so that a retry which is stopped while it copies does not use the claim up.
         retried = await copier.origin.put(RETRIED, Retried(execution=run.execution))
+        if retried.superseded:
+            raise UsageError(
+                f"The thread of {given.retry} has gone on, so it cannot be retried. Send the message again."
+            )
         if retried.execution != run.execution:
             raise UsageError(f"{given.retry} was already retried, as {retried.execution}. Resume that run.")
-        return replace(setup, digest=origin.digest, keys=origin.keys)
+        return replace(setup, digest=origin.digest, keys=origin.keys, thread=origin.thread, choice=origin.choice)
 
     async def _reopen_failed_items(self, copier: Copier, error: str | None) -> Copier:
         """Return a copier that leaves the failed items to be done again, and with them the steps that follow."""
@@ -171,7 +199,10 @@ class RunInitializer:
         if plan.step and plan.reused_turns:
             await copier.copy_first_turns(plan.step, plan.reused_turns)
         inputs = snapshot.with_defaults(plan.resolved.chain, await copier.origin.value(copier.tree.start.inputs))
-        return await self._same_request(copier, "fork", given.model, await run.keep_value(inputs), repeat=given.repeat)
+        setup = await self._same_request(copier, "fork", given.model, await run.keep_value(inputs), repeat=given.repeat)
+        if setup.previous:  # the fork begins a thread of its own, which keeps the earlier messages from being pruned
+            await (await ThreadRecord.named(self.journal, run.execution)).adopt(run.execution)
+        return setup
 
     async def _same_request(
         self, copier: Copier, derivation: Derivation, model: str | None, inputs: Text, *, repeat: bool = False
@@ -194,6 +225,9 @@ class RunInitializer:
             lineage=await self._join_family(copier, derivation, repeat=repeat),
             derived_from=copier.origin.execution,
             derivation=derivation,
+            previous=await previous_message(self.journal, origin),
+            history=origin.history and await copier.copy_text(origin.history),
+            file_runs=origin.file_runs,
         )
 
     async def _join_family(self, copier: Copier, derivation: Derivation, *, repeat: bool = False) -> Lineage:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
+import time
+from collections.abc import Awaitable
+from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import limits
-from hardwon.activities.run_init import RunInitializer
+from hardwon.activities.run_init import RunInitializer, RunSetup
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps.chain import plan_chain
+from hardwon.activities.threads import Admission
 from hardwon.chains.yaml_loader import TOO_DEEP
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
@@ -26,6 +30,7 @@ from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
+from hardwon.journal.threads import ThreadRecord
 from hardwon.settings import models
 from hardwon.util.text import map_strings, well_formed
 
@@ -42,7 +47,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     entry = await run.get(RUN_START, RunStart)
     if entry is None:
-        entry = await _write_start(runtime, run, request, await _read_input(journal, run, request.input, uploaded))
+        entry = await _begin(runtime, run, request, await _read_input(journal, run, request.input, uploaded))
     elif entry.workflow_id != journal.scrub(activity.info().workflow_id or ""):
         raise UsageError(f"The execution id {run.execution} belongs to another workflow. Leave it out of the memo.")
     await journal.note_id(entry)
@@ -80,12 +85,39 @@ def wrong_store(journal: Journal, execution: str) -> ApplicationError:
     return ApplicationError(message, type=FailureKind.WRONG_STORE)
 
 
-async def _write_start(runtime: Runtime, run: RunJournal, request: payloads.StartRun, given: AnyInput) -> RunStart:
+async def _begin(runtime: Runtime, run: RunJournal, request: payloads.StartRun, given: AnyInput) -> RunStart:
+    """Write a run's start. A message to a thread first waits for its turn."""
+    initializer = RunInitializer(runtime.journal, runtime.settings, runtime.tools)
+    if not (isinstance(given, RunInput) and (thread := await ThreadRecord.of_input(runtime.journal, given))):
+        resolved = await _resolve(initializer, given, run.execution)
+        return await _write_start(runtime, run, request, resolved, initializer.prepare(given, resolved, run))
+    admission = Admission(runtime, thread, run.execution)
+    try:
+        previous = await admission.wait_for_turn(given, is_from_hardwon=request.digest is not None)
+        resolved = await _resolve(initializer, given, run.execution, previous)
+        await admission.claim(previous)
+        if activity.info().attempt > 1:  # the time in the queue does not count against the run's budget
+            request = replace(request, time=time.time())
+        setup = initializer.prepare(given, resolved, run, previous)
+        start = await _write_start(runtime, run, request, resolved, setup, thread.id)
+    except (UsageError, JournalDamaged):
+        await thread.dequeue(run.execution)
+        raise
+    await thread.dequeue(run.execution)
+    return start
+
+
+async def _write_start(
+    runtime: Runtime,
+    run: RunJournal,
+    request: payloads.StartRun,
+    resolved: Snapshot,
+    preparing: Awaitable[RunSetup],
+    thread: str | None = None,
+) -> RunStart:
     journal = runtime.journal
-    initializer = RunInitializer(journal, runtime.settings, runtime.tools)
-    resolved = await _resolve(initializer, given, run.execution)
     await journal.mark_open(run.execution)
-    setup = await initializer.prepare(given, resolved, run)
+    setup = await preparing
     entry = RunStart(
         execution=run.execution,
         workflow_id=activity.info().workflow_id or "",
@@ -115,6 +147,11 @@ async def _write_start(runtime: Runtime, run: RunJournal, request: payloads.Star
         derived_from=setup.derived_from,
         derivation=setup.derivation,
         keys=setup.keys,
+        thread=thread or setup.thread,
+        previous=setup.previous,
+        history=setup.history,
+        choice=setup.choice,
+        file_runs=setup.file_runs,
     )
     return await run.put(RUN_START, entry)
 
@@ -131,10 +168,12 @@ async def _read_input(journal: Journal, run: RunJournal, payload: Any, uploaded:
     return given
 
 
-async def _resolve(initializer: RunInitializer, given: AnyInput, execution: str) -> Snapshot:
+async def _resolve(
+    initializer: RunInitializer, given: AnyInput, execution: str, previous: RunStart | None = None
+) -> Snapshot:
     """Resolve an input. A run that is refused leaves no record, so the reason is also logged."""
     try:
-        resolved = await initializer.resolve(given)
+        resolved = await initializer.resolve(given, previous)
         for alias in resolved.models:
             models.address(initializer.settings, alias)
     except UsageError as error:

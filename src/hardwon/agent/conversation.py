@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -24,7 +24,7 @@ from hardwon.core.messages import (
     with_provider_data,
 )
 from hardwon.core.position import Position
-from hardwon.core.records import ContextWindow, ModelCall, Page, StepBegin, Text, ToolCall, ToolSpec
+from hardwon.core.records import ContextWindow, Lesson, ModelCall, Page, StepBegin, Text, ToolCall, ToolSpec
 from hardwon.util.text import first_bytes
 
 TASK_REF = "task"
@@ -56,11 +56,17 @@ class Exchange:
     review: str | None = None
     """The feedback with which a check rejected this turn's answer."""
     asked: Text | None = None
-    """In a follow-up, the earlier task that was given just before this turn."""
+    """In a thread, the earlier task that was given just before this turn."""
     blobs: Mapping[str, str] = field(default_factory=dict)
     """The whole text of a long reply or earlier task, by the name of its blob."""
     original: Message | None = None
     """The reply as its model wrote it, if that model needs more of it back than text and calls."""
+    files: Sequence[FilePart] = ()
+    advice: str = ""
+    lessons: Sequence[Lesson] = ()
+    """The files, the advice and the lessons that came with the earlier task."""
+    execution: str = ""
+    """The run that stores the turn's long texts and files."""
     _cached_messages: dict[object, list[Message]] = field(default_factory=dict, init=False, compare=False)
 
     def messages(self, view: ContextWindow) -> Sequence[Message]:
@@ -74,6 +80,10 @@ class Exchange:
             self._cached_messages.clear()
             self._cached_messages[key] = self._earlier_task(reply_clip) + messages
         return self._cached_messages[key]
+
+    def all_files(self) -> list[FilePart]:
+        """Return the files of the earlier task and of the tools' results."""
+        return [*self.files, *(file for result in self.results for file in result.files)]
 
     def is_cut(self, view: ContextWindow) -> bool:
         """Tell whether a view shows only part of a result or of an earlier task."""
@@ -171,34 +181,43 @@ class Conversation:
     file_data: Mapping[str, bytes] = field(default_factory=dict)
     """The bytes of the conversation's files, by the name of their blob. Only a request to a model needs them."""
 
-    def files(self) -> Iterator[FilePart]:
-        """Yield the files of the task, of the earlier tasks and of the tools' results."""
-        yield from self.begin.files
-        for exchange in self.exchanges:
-            yield from self.begin.files_before.get(exchange.turn, ())
-            for result in exchange.results:
-                yield from result.files
-
     def messages(self, view: ContextWindow) -> list[Message]:
-        """Return the messages of a request. In a follow-up, the turns of earlier tasks come before the task."""
-        *messages, task = self._opening(view)
-        kept = self._kept(view)
+        """Return the messages of a request. In a thread, the turns of earlier tasks come before the task.
+
+        Earlier turns are sent as they were sent before, so that the provider's cache holds them.
+        """
+        messages, kept = list(from_chat(self.begin.opening[view.protocol])), self._kept(view)
         before = [exchange for exchange in kept if exchange.turn < self.begin.asked_at]
+        # With copies of its earlier turns, a step is sent what release 0.1 sent: the note comes with the task.
+        note = self._compaction_note(view)
+        first_note, last_note = (note, "") if before and self.begin.earlier else ("", note)
         if before and before[0].asked is None:
-            messages.append(Message.of("user", "[The start of this conversation was removed.]"))
-        # Each task has all the files so far. A file is sent with the first task that has it and was not dropped.
-        sent: set[FilePart] = set()
-        for exchange in before:
-            turn = list(exchange.messages(view))
-            if files := self.begin.files_before.get(exchange.turn):
-                turn[0] = turn[0].with_files([file for file in files if file not in sent])
-                sent.update(files)
-            messages += turn
-        messages.append(task.with_files([file for file in self.begin.files if file not in sent]))
-        for exchange in kept[len(before) :]:
+            messages.append(Message.of("user", first_note or "[The start of this conversation was removed.]"))
+            first_note = ""
+        # A task may repeat the files and the advice of earlier tasks. Each is sent with the first task that has it.
+        sent: set[FilePart | str] = set()
+
+        def add_task(advice: str, text: str, files: Sequence[FilePart]) -> None:
+            nonlocal first_note
+            text = "\n\n".join(filter(None, [first_note, "" if advice in sent else advice, text]))
+            messages.append(Message.of("user", text).with_files([file for file in files if file not in sent]))
+            sent.update([advice, *files])
+            first_note = ""
+
+        def add_reply(exchange: Exchange, reply: Sequence[Message]) -> None:
             if view.keeps_notices and exchange.reply.view.notice:
                 messages[-1] = messages[-1].followed_by(exchange.reply.view.notice)
-            messages += exchange.messages(view)
+            messages.extend(reply)
+
+        for exchange in before:
+            turn = exchange.messages(view)
+            if exchange.asked:
+                add_task(self._earlier_advice(exchange), turn[0].text, exchange.files)
+            add_reply(exchange, turn[1:] if exchange.asked else turn)
+        task = "\n\n".join(filter(None, [self._task(view), last_note]))
+        add_task("" if self.lessons_withdrawn else self.begin.advice, task, self.begin.files)
+        for exchange in kept[len(before) :]:
+            add_reply(exchange, exchange.messages(view))
         if view.notice:
             messages[-1] = messages[-1].followed_by(view.notice)
         return messages
@@ -221,7 +240,7 @@ class Conversation:
         if window is None:
             return view
         fixed = size([*from_chat(self.begin.opening[protocol]), Message.of("user", self.begin.advice + notice)])
-        attached = self._size_of_task_files()
+        attached = self._size_of_attachments()
         free = int((window - reserved) / self.tokens_per_byte) - fixed
         # The size of files is a rough guess, so the text always keeps a share. The provider says if that is too much.
         room = max(free - attached, free // 4, 4 * _MIN_CLIP)
@@ -252,20 +271,28 @@ class Conversation:
             total = size(self.exchanges[-1].messages(view))
         return view
 
-    def _size_of_task_files(self) -> int:
-        """Return the room that the files of the task and of earlier tasks take, counted as bytes of text."""
-        earlier = [file for exchange in self.exchanges for file in self.begin.files_before.get(exchange.turn, ())]
-        empty = Message.of("user", "")
-        return size([empty.with_files(list({*earlier, *self.begin.files}))]) - size([empty])
+    def _size_of_attachments(self) -> int:
+        """Return the room that the files of all tasks and the advice of earlier tasks take, as bytes of text."""
+        files = {*self.begin.files, *(file for exchange in self.exchanges for file in exchange.files)}
+        advice = "".join(set(map(self._earlier_advice, self.exchanges)) - {self.begin.advice})
+        return size([Message.of("user", advice).with_files(list(files))]) - size([Message.of("user", "")])
+
+    def _earlier_advice(self, exchange: Exchange) -> str:
+        """Return the advice that came with an earlier task, unless one of its lessons is no longer given."""
+        if not exchange.advice or self.lessons_withdrawn or not self.begin.advice:
+            return ""
+        given = {lesson.lesson for lesson in self.begin.lessons}
+        return exchange.advice if given.issuperset(lesson.lesson for lesson in exchange.lessons) else ""
 
     def _cut_as_before(self, view: ContextWindow) -> ContextWindow | None:
         """Return the view with the last turn's cuts, so that the provider's cache holds the start of the request."""
-        if not self.exchanges or self.exchanges[-1].turn < self.begin.asked_at:
+        if not self.exchanges:
             return None
         last = self.exchanges[-1].reply.view
         if (last.protocol, last.window) != (view.protocol, view.window) or last.clip * 2 <= view.clip:
             return None
-        return view.model_copy(update={"clip": last.clip, "task_clip": last.task_clip, "whole_from": last.whole_from})
+        task_clip = last.task_clip if self.exchanges[-1].turn >= self.begin.asked_at else None
+        return view.model_copy(update={"clip": last.clip, "task_clip": task_clip, "whole_from": last.whole_from})
 
     def _with_replies_cut(self, view: ContextWindow, room: int) -> ContextWindow:
         """Cut long replies, the oldest first, if the turns do not fit. The newest stays whole if it fits alone."""
@@ -308,17 +335,22 @@ class Conversation:
         return [exchange.without_lessons() for exchange in kept] if self.lessons_withdrawn else kept
 
     def _opening(self, view: ContextWindow) -> list[Message]:
-        task = _paged(self.task[: view.task_clip], Page(ref=TASK_REF, offset=0, total=self.begin.task.size))
-        if self.begin.advice and not self.lessons_withdrawn:
-            task = f"{self.begin.advice}\n\n{task}"
-        if view.first_turn:
-            task += (
-                f"\n\n[Your turns 0 to {view.first_turn - 1} were removed to fit the context window. Their calls "
-                f'were made: do not repeat them. {PAGER.name} with ref "{CALLS_REF}" and offset 0 lists them.]'
-            )
-            if self.summary:
-                task += _SUMMARY_HEADING + first_bytes(self.summary, summary_bytes(view.window))
+        """Return the messages of a request without any turns."""
+        advice = "" if self.lessons_withdrawn else self.begin.advice
+        task = "\n\n".join(filter(None, [advice, self._task(view), self._compaction_note(view)]))
         return [*from_chat(self.begin.opening[view.protocol]), Message.of("user", task)]
+
+    def _task(self, view: ContextWindow) -> str:
+        return _paged(self.task[: view.task_clip], Page(ref=TASK_REF, offset=0, total=self.begin.task.size))
+
+    def _compaction_note(self, view: ContextWindow) -> str:
+        """Return the text that stands for the dropped turns, if there are any."""
+        if not view.first_turn:
+            return ""
+        return (
+            f"[Your turns 0 to {view.first_turn - 1} were removed to fit the context window. Their calls "
+            f'were made: do not repeat them. {PAGER.name} with ref "{CALLS_REF}" and offset 0 lists them.]'
+        ) + (_SUMMARY_HEADING + first_bytes(self.summary, summary_bytes(view.window)) if self.summary else "")
 
 
 def summary_bytes(window: int | None) -> int:

@@ -35,20 +35,23 @@ def cleanup(
 def forget(
     id: Annotated[str | None, Argument(metavar="[ID]", help="A run, or a lesson.")] = None,
     scope: Annotated[str | None, Option(metavar="NAME", help="Erase every run and failure of a scope.")] = None,
+    thread: Annotated[str | None, Option(metavar="ID", help="Erase every message of a thread.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Erase a run, a lesson or a scope."""
+    """Erase a run, a lesson, a thread or a scope."""
     from hardwon.client import erasing
     from hardwon.core import evals
     from hardwon.evals import cancellation
 
-    if id and not scope:
+    if sum(map(bool, (id, scope, thread))) != 1:
+        raise UsageError("Give either an id, --thread or --scope.")
+    if id:
         erase = cancellation.forget if evals.is_id(id) else erasing.forget
         _erase(lambda client: erase(client, well_formed(id)), "Erased", as_json)
-    elif scope and not id:
+    elif scope:
         _erase(lambda client: erasing.forget_scope(client, well_formed(scope)), "Erased", as_json)
-    else:
-        raise UsageError("Give either an id or --scope.")
+    elif thread:
+        _erase(lambda client: erasing.forget_thread(client, well_formed(thread)), "Erased", as_json)
 
 
 def _erase(work: Callable[[Client], Awaitable[Pruned]], verb: str, as_json: bool) -> None:

@@ -1,8 +1,10 @@
 """The options that several commands share, and the functions that parse their values."""
 
+import json
 import sys
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,6 +18,9 @@ Model = Annotated[
     str | None, Option(metavar="NAME", help="A [models] entry, `local`, or a name that the server knows.")
 ]
 Meta = Annotated[list[str] | None, Option("--meta", metavar="K=V", help="Metadata. May be repeated.")]
+History = Annotated[
+    str | None, Option(metavar="FILE", help="Earlier messages from another system, as JSON with role and content.")
+]
 
 Call = Annotated[str | None, Option(metavar="NAME", help="Which one, if several wait. `list` names them.")]
 By = Annotated[str | None, Option(metavar="NAME", help="Who answers. By default, your user name.")]
@@ -37,6 +42,30 @@ def read_request(request: str) -> str:
     if len(text) > limits.REQUEST:
         raise UsageError(f"The request is over the limit of {limits.REQUEST:,} characters. Split it.")
     return text.rstrip("\r\n")
+
+
+def read_history(path: str | None) -> list[Any] | None:
+    """Return the messages in a file: a JSON list, an object with `messages`, or one JSON message on each line."""
+    if path is None:
+        return None
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(4 * limits.REQUEST + 1)
+        if len(data) > 4 * limits.REQUEST:
+            raise UsageError(f"{path} is over the limit of {limits.REQUEST:,} characters. Keep the newest messages.")
+        text = data.decode(json.detect_encoding(data))
+        try:
+            value = json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                raise
+            value = [json.loads(line) for line in text.split("\n") if line.strip()]
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}. Check the path given to --history.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not JSON: {error}. Save it as a list of messages with role and content.") from None
+    value = value.get("messages", value) if isinstance(value, dict) else value
+    return value if isinstance(value, list) else [value]
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

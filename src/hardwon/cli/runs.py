@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.options import Id, Json, Meta, Model, pairs, read_request
+from hardwon.cli.options import History, Id, Json, Meta, Model, pairs, read_history, read_request
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import HardwonError, UsageError
 
@@ -38,9 +38,13 @@ def run(
     budget: Annotated[
         list[str] | None, Option(metavar="K=V", help="tokens=N, cost=DOLLARS or time=10m. May be repeated.")
     ] = None,
-    continues: Annotated[
-        str | None, Option("--continue", metavar="ID", help="Follow up a run, with its turns.")
+    thread: Annotated[
+        str | None, Option(metavar="ID", help="Send the request as a conversation's next message.")
     ] = None,
+    continues: Annotated[
+        str | None, Option("--continue", metavar="ID", help="Send it as the next message after a run.")
+    ] = None,
+    history: History = None,
     no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
     no_learn: Annotated[bool, Option("--no-learn", help="Let later runs learn nothing from this one.")] = False,
     detach: Annotated[bool, Option("--detach", help="Leave the run to `hardwon worker`, and print its id.")] = False,
@@ -59,7 +63,9 @@ def run(
         "inputs": pairs("--input", inputs),
         "metadata": pairs("--meta", meta),
         "budget": pairs("--budget", budget),
+        "thread": thread,
         "continues": continues,
+        "history": read_history(history),
         "lessons": not no_lessons,
         "learn": not no_learn,
     }

@@ -59,6 +59,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
     ]
     lines.append(f"Request: {shorten(start.request.head, 200)}")
     lines += [f"File: {_file_text(file.described())}" for file in start.files]
+    if start.thread:
+        lines.append(f"Thread: {start.thread}")
     if start.derived_from:
         lines.append(f"{str(start.derivation).capitalize()} of {start.derived_from}")
     if state.retried_by:

@@ -16,6 +16,7 @@ from hardwon.client import retries
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
+from hardwon.client.threads import Thread
 from hardwon.core import ids
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
 from hardwon.core.payloads import CHAIN_WORKFLOW
@@ -23,6 +24,7 @@ from hardwon.embeddings import Embedder
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_execution_id
@@ -89,6 +91,11 @@ class Client:
             return await self._handle(found)
         raise RunNotFound(id)
 
+    def thread(self, id: str) -> Thread:
+        """Return the conversation with an id, or the one that an execution id belongs to."""
+        check_id(id)
+        return Thread(well_formed(id), self.journal, RunLocks(self.services.settings))
+
     async def list(
         self,
         *,
@@ -127,6 +134,10 @@ class Client:
         check_id(id)
         given = await self.pinned(given)
         memo = initial_memo(given, self.services.settings.file.scope)
+        thread = await ThreadRecord.of_input(self.journal, given) if isinstance(given, RunInput) else None
+        if thread and isinstance(given, RunInput):
+            require_scope(given, latest := await thread.latest())
+            memo["scope"] = latest.scope if latest else memo["scope"]
         if caller := current_traceparent() or self.services.settings.env.get("TRACEPARENT"):
             memo["traceparent"] = caller
         if id and isinstance(given, RetryInput):
@@ -139,6 +150,8 @@ class Client:
             if old.digest == digest:
                 return await self.get(id)
         elif run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, memo):
+            if thread:  # this fixes the message's place before the caller can send another
+                await thread.enqueue(execution, id or execution)
             return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)
         else:
             first = await self.temporal.get_workflow_handle(id or execution).describe()

@@ -19,6 +19,7 @@ from hardwon.erasure.related_runs import RelatedRuns
 from hardwon.errors import HardwonError, RunNotFound
 from hardwon.journal.journal import JournalDamaged
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import ThreadRecord, messages_from
 from hardwon.temporal import lookup
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import housekeeping
@@ -75,6 +76,22 @@ async def forget_scope(client: Client, scope: str) -> Forgotten:
         runs = {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)} | runs
         holders.unplaced -= {run for run in holders.unplaced if await client.graph.get_node(run)}
     return await _forget(client, holders, runs, scope, listed)
+
+
+async def forget_thread(client: Client, id: str) -> Forgotten:
+    """Erase a thread's messages, with their retries and forks. A thread that began as a fork spares its origin."""
+    journal = client.journal
+    thread = await ThreadRecord.named(journal, id)
+    runs = {execution: await thread.queued_workflow(execution) for execution in await thread.queue()}
+    runs |= {await thread.execution_at(number): "" for number in await thread.numbers()}
+    with suppress(JournalDamaged):
+        async for start in messages_from(journal, await thread.execution_at(0) or thread.first):
+            runs[start.execution] = start.workflow_id
+            if start.lineage or start.derivation == "fork":
+                break  # only a conversation of release 0.1 has messages from before its thread
+    if not runs:
+        raise HardwonError(f"There is no thread {id!r} in this project, so nothing was erased. Check the id.")
+    return await _forget(client, await RelatedRuns.read(journal), runs)
 
 
 async def _find_execution(client: Client, holders: RelatedRuns, id: str) -> dict[str, str]:

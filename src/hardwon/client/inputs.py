@@ -36,8 +36,12 @@ class RunOptions(TypedDict, total=False):
     learn: bool
     """Whether later runs may learn from this run."""
     budget: Budget | Mapping[str, Any] | None
+    thread: str | None
+    """The id of a conversation, to which the request is the next message. A new id begins one."""
     continues: str | None
-    """The id of a completed run. The new run is a follow-up that continues that run's conversation."""
+    """The id of a run. The request is the next message in that run's conversation."""
+    history: Sequence[Mapping[str, Any]] | None
+    """Earlier messages from another system, each with `role` and `content`. Only a first message can have them."""
 
 
 class ForkOptions(TypedDict, total=False):

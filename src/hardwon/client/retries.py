@@ -22,6 +22,7 @@ from hardwon.journal.failed_items import failed_items, may_have_failed_items
 from hardwon.journal.finalize import DAMAGED
 from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.journal.run_tree import read_tree
+from hardwon.journal.threads import retry_of
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import new_execution_id
 from hardwon.util.concurrency import map_in_batches
@@ -93,8 +94,8 @@ async def retry(client: Client, selection: Selection, model: str | None, *, dry_
 
 async def latest_retry(client: Client, handle: RunHandle) -> RunHandle:
     """Return the last run in a line of retries, which is the given run if it was never retried."""
-    while retried := await client.journal.run(handle.id).get(RETRIED, Retried):
-        handle = await client.get(retried.execution)
+    while retried := await retry_of(client.journal, handle.id):
+        handle = await client.get(retried)
     return handle
 
 

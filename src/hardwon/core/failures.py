@@ -58,6 +58,8 @@ class FailureKind(StrEnum):
     BUDGET_EXCEEDED = "BudgetExceeded"
     CANCELLED = "Cancelled"
     TERMINATED = "Terminated"
+    ABANDONED = "Abandoned"
+    QUEUED = "Queued"
     TIMED_OUT = "TimedOut"
     LOST = "Lost"
     ACTIVITY_ERROR = "ActivityError"

@@ -5,14 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, PlainValidator, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, PlainValidator, field_validator, model_validator
 
 from hardwon import limits
 from hardwon.core import ids
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Turns
 from hardwon.core.files import File, from_input, require_within_limits
+from hardwon.core.history import History, read_history
 from hardwon.core.records import DEFAULT_SCOPE
 from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
@@ -29,7 +30,7 @@ DEFAULT_CHAIN = "agent"
 
 
 class RunInput(Strict):
-    """The input of a new run, or of a follow-up to an earlier run."""
+    """The input of a new run, which may be a message to a thread."""
 
     request: Annotated[str, Field(max_length=limits.REQUEST)]
     files: list[Annotated[File, PlainValidator(from_input)]] = Field(default=[], exclude=True)
@@ -44,8 +45,18 @@ class RunInput(Strict):
     lessons: bool = True
     learn: bool = True
     budget: Budget = Budget.model_construct()
+    thread: Name | None = None
+    """The thread that this request is the next message to. The last message's options become the defaults."""
     continues: Name | None = None
-    """The execution that this request follows up. That run's chain, scope and inputs become the defaults."""
+    """An execution, to whose thread this request is the next message."""
+    history: Annotated[History, BeforeValidator(read_history)] = []
+    """Earlier messages from another system."""
+
+    @model_validator(mode="after")
+    def _one_thread(self) -> Self:
+        if self.thread and self.continues:
+            raise ValueError("it has both `thread` and `continues`. Give only one of them")
+        return self
 
     @field_validator("request")
     @classmethod
@@ -70,7 +81,7 @@ class RunInput(Strict):
 
     def digest(self) -> str:
         """Return a digest that is equal for two starts of the same request. Metadata is not part of it."""
-        defaults = {} if self.continues else {"chain": DEFAULT_CHAIN, "scope": DEFAULT_SCOPE}
+        defaults = {} if self.continues or self.thread else {"chain": DEFAULT_CHAIN, "scope": DEFAULT_SCOPE}
         given = self.model_dump(exclude={"metadata"}, exclude_defaults=True)
         if self.files:
             given["files"] = [(file.name, hashlib.sha256(file.data).hexdigest()) for file in self.files]

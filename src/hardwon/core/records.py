@@ -208,6 +208,14 @@ class Lineage(Record):
         return self.model_copy(update={"request": execution}) if derivation == "follow-up" else self
 
 
+class ChainChoice(Record):
+    """How an input chose its chain. The next message of a thread looks the chain up again in the same way."""
+
+    name: str
+    max_turns: int | None = None
+    budget: Budget = Budget()
+
+
 class RunStart(Record):
     """A run's snapshot of its input, its chain, its models and its tools."""
 
@@ -227,7 +235,9 @@ class RunStart(Record):
     request: Text
     inputs: Text
     files: Files = []
-    """The files of the request. In a follow-up, those of the earlier requests come first."""
+    """The files of the request. In a thread, those of the earlier messages come first."""
+    file_runs: Annotated[dict[str, str], Field(exclude_if=operator.not_)] = {}
+    """For each file of an earlier message, by the name of its blob, the run that stores its bytes."""
     metadata: dict[str, JsonValue]
     lessons: bool
     learn: bool = True
@@ -246,6 +256,14 @@ class RunStart(Record):
     derivation: Derivation | None = None
     lineage: Lineage | None = None
     """The run's place in its family, or None in a run of release 0.1."""
+    thread: str | None = None
+    """The id of the thread that the run is a message to."""
+    previous: str | None = None
+    """The run of the message before this one. A retry or a fork has that of its origin."""
+    history: Text | None = None
+    """The earlier messages that the request brought from another system, as JSON."""
+    choice: ChainChoice | None = None
+    """How the chain was chosen, or None if it was not chosen by name."""
     guarded: list[str] = []
     """In a fork of release 0.1: the tools with side effects that its origin had called."""
     keys: dict[str, str] = {}
@@ -280,6 +298,8 @@ class Retried(Record):
 
     kind: Literal["retried"] = "retried"
     execution: str
+    superseded: bool = False
+    """Whether that execution is no retry but the thread's next message, after which the run cannot be retried."""
 
 
 class Mark(Record):
@@ -288,12 +308,28 @@ class Mark(Record):
     kind: Literal["mark"] = "mark"
 
 
+class Earlier(Record):
+    """Where the turns of an agent's earlier messages are: those of one step or one import, and then `messages`."""
+
+    execution: str | None = None
+    frame: str = ""
+    """With `execution`, the step that this step continues."""
+    imported: str | None = None
+    """The run whose imported messages come first, if this step continues no step."""
+    messages: list[str] = []
+    """The runs that other chains handled since then, oldest first. Each counts as one turn."""
+    view: ContextWindow | None = None
+    model: str = ""
+    """The view and the model of the agent's last call."""
+
+
 class Prior(Record):
-    """The turns of another run that a step inherits, though the step itself begins anew."""
+    """The turns of other runs that a step inherits, though the step itself begins anew. See `StepBegin`."""
 
     kind: Literal["prior"] = "prior"
     turns: int
     asked_at: int = 0
+    earlier: Earlier | None = None
     asked_before: dict[int, Text] = {}
     files_before: FilesByTurn = {}
 
@@ -350,11 +386,18 @@ class StepBegin(Work):
     first_turn: int = 0
     """The turns before this one were reused from another run."""
     asked_at: int = 0
-    """In a follow-up, the turn before which the task was given."""
+    """In a thread, the turn before which the task was given."""
+    earlier: Earlier | None = None
+    """Where the turns before `asked_at` are. A follow-up of release 0.1 has copies of them instead."""
     asked_before: dict[int, Text] = {}
-    """In a follow-up, each earlier task, by the turn before which it was given."""
+    """In a step that has such copies, each earlier task, by the turn before which it was given."""
     files_before: FilesByTurn = {}
     """The files of those earlier tasks."""
+
+    @property
+    def first_stored_turn(self) -> int:
+        """The first of the step's turns that its own run stores."""
+        return self.asked_at if self.earlier else 0
 
 
 class StepEnd(Work):

@@ -23,6 +23,7 @@ from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, RunErased
 from hardwon.journal.run_tree import read_starts, salvage
+from hardwon.journal.threads import prune_threads
 from hardwon.temporal import lookup
 
 _ABANDONED_AFTER = 30
@@ -133,6 +134,7 @@ class Eraser:
             await journal.mark_reconciled(execution)
             counts.journals += execution in stored
         await prune_families(journal)
+        await prune_threads(journal)
         if self.graph:
             await deletion.erase_executions(self.graph, list(erasure.runs), counts)
             if erasure.lesson:

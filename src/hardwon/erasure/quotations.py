@@ -183,7 +183,8 @@ class QuotationRemover:
             if cleaned != self.entries[position]:
                 await self.run.replace(position, cleaned)
         self._blobs.update(file.blob for file in start.files)
-        await self.run.discard_blobs(but=self._blobs | {start.request.blob or "", start.inputs.blob or ""})
+        self._blobs.update(text.blob or "" for text in (start.request, start.inputs, start.history) if text)
+        await self.run.discard_blobs(but=self._blobs)
         await self.run.replace(RUN_START, start.model_copy(update={"redactions": begun + 1}))
 
     async def _quotations_in(self, entry: Record) -> list[str]:

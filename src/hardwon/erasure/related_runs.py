@@ -92,7 +92,7 @@ class RelatedRuns:
             return
         if origin := given.get("continues") or given.get("fork") or given.get("retry"):
             self.copies[origin].add(execution)
-        else:
+        elif given.get("scope") or not given.get("thread"):  # the memo has the scope that a message inherits
             self.by_scope[given.get("scope") or DEFAULT_SCOPE].add(execution)
 
     async def _detached(self, execution: str) -> set[str]:

@@ -6,6 +6,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 from hardwon.core import ids
@@ -18,6 +19,7 @@ from hardwon.graph.graph import Graph
 from hardwon.journal import evals
 from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, JournalDamaged
+from hardwon.journal.threads import prune_threads, runs_to_keep
 from hardwon.util.text import iso
 
 _SECONDS_A_BATCH = 10
@@ -32,15 +34,18 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
     retention, counts = progress.retention, replace(progress.counts)
     before = max(0.0, progress.now - retention.executions)
     failures_before = iso(max(0.0, progress.now - retention.failures))
+    began = time.monotonic()
+    is_old = partial(_is_old, journal, before, set(await journal.open_executions()))
+    kept = await runs_to_keep(journal, is_old)
     if retention.dry_run:
-        counts = await deletion.count_old(graph, iso(before), failures_before) if graph else Pruned()
-        counts.journals = len(await _old_journals(journal, graph, before))
+        counts = await deletion.count_old(graph, iso(before), failures_before, kept) if graph else Pruned()
+        counts.journals = len(await _old_journals(journal, graph, before, kept))
         return replace(progress, counts=counts, done=True)
 
-    began = time.monotonic()
-    journals = await _old_journals(journal, graph, before, progress.last_journal)
+    journals = await _old_journals(journal, graph, before, kept, progress.last_journal)
     # Every batch lists the runs again. Working five times as long as the listing took keeps that overhead small.
     deadline = time.monotonic() + max(_SECONDS_A_BATCH, 5 * (time.monotonic() - began))
+    kept_ids = dict.fromkeys(kept, True)
     while time.monotonic() < deadline:
         # Journals are deleted first. Otherwise a late sync could write a deleted run into the graph again.
         if journals:
@@ -49,7 +54,9 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
             await asyncio.gather(*map(journal.erase, chunk))
             counts.journals += len(chunk)
             progress = replace(progress, last_journal=chunk[-1])
-        elif graph and (old := await graph.run("old_executions", before=iso(before), limit=EXECUTIONS_AT_ONCE)):
+        elif graph and (
+            old := await graph.run("old_executions", before=iso(before), kept=kept_ids, limit=EXECUTIONS_AT_ONCE)
+        ):
             await deletion.delete_executions(graph, [row["id"] for row in old], counts)
         elif graph and await deletion.delete_some_patterns(graph, "old_patterns", counts, before=failures_before):
             continue
@@ -59,6 +66,7 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
                     await journal.discard_upload(execution)
             await evals.prune(journal, before, progress.now)
             await prune_families(journal)
+            await prune_threads(journal)
             await _sweep_erased(journal, graph, progress.now)
             await _prune_derived_run_notes(journal)
             await journal.store.sweep()
@@ -66,28 +74,30 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
     return replace(progress, counts=counts)
 
 
-async def _old_journals(journal: Journal, graph: Graph | None, before: float, after: str = "") -> list[str]:
-    """Return the runs that ended before a time, sorted by id and starting after the id `after`."""
+async def _old_journals(
+    journal: Journal, graph: Graph | None, before: float, kept: set[str], after: str = ""
+) -> list[str]:
+    """Return the runs, other than `kept`, that ended before a time, sorted by id and starting after the id `after`."""
     # A run that the graph still shows as running keeps its journal, which is needed to sync its end.
     unsynced = {row["id"] for row in await graph.run("old_running", before=iso(before))} if graph else set()
     begun = sorted(
         execution
-        for execution in await journal.executions()
+        for execution in set(await journal.executions()) - kept
         if execution > after and ids.started_ms(execution) < int(before * 1000) and execution not in unsynced
     )
-    still_open = set(await journal.open_executions())
-
-    async def is_old(execution: str) -> bool:
-        with suppress(JournalDamaged):
-            if end := await journal.run(execution).get(RUN_END, RunEnd, fresh=True):
-                return end.time < before
-        return execution not in still_open
-
+    is_old = partial(_is_old, journal, before, set(await journal.open_executions()))
     old: list[str] = []
     for offset in range(0, len(begun), EXECUTIONS_AT_ONCE):
         chunk = begun[offset : offset + EXECUTIONS_AT_ONCE]
         old += compress(chunk, await asyncio.gather(*map(is_old, chunk)))
     return old
+
+
+async def _is_old(journal: Journal, before: float, still_open: set[str], execution: str) -> bool:
+    with suppress(JournalDamaged):
+        if end := await journal.run(execution).get(RUN_END, RunEnd, fresh=True):
+            return end.time < before
+    return execution not in still_open and ids.started_ms(execution) < before * 1000
 
 
 async def _sweep_erased(journal: Journal, graph: Graph | None, now: float) -> None:

@@ -70,6 +70,8 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 async def _follows_up(journal: Journal, start: RunStart | None) -> bool:
     """Return whether a run is a follow-up, or a retry or fork of one."""
+    if start and (start.previous or start.history):
+        return True
     while start and start.derived_from and start.derivation != "follow-up":
         start = await journal.run(start.derived_from).get(RUN_START, RunStart)
     return start is not None and start.derivation == "follow-up"

@@ -72,9 +72,9 @@ async def delete_patterns(graph: Graph, query_name: str, counts: Pruned, **param
         pass
 
 
-async def count_old(graph: Graph, executions_before: str, patterns_before: str) -> Pruned:
-    """Count what retention would delete, without deleting it."""
-    counts = Pruned(**(await graph.run("count_old", before=executions_before))[0])
+async def count_old(graph: Graph, executions_before: str, patterns_before: str, kept: set[str]) -> Pruned:
+    """Count what retention would delete, without deleting it. The runs in `kept` stay whatever their age."""
+    counts = Pruned(**(await graph.run("count_old", before=executions_before, kept=dict.fromkeys(kept, True)))[0])
     for kind, name in KINDS.items():
         rows = await graph.run_parts(["old_patterns", "count_patterns"], kind, before=patterns_before)
         setattr(counts, name, rows[0]["count"])

@@ -1,4 +1,4 @@
-"""Copying part of one run's journal into a new run, which is how a retry, a fork or a follow-up starts."""
+"""Copying part of one run's journal into a new run, which is how a retry or a fork starts."""
 
 from __future__ import annotations
 
@@ -67,35 +67,13 @@ class Copier:
             if step.frame.top_step.number in indexes:
                 await self._copy_usable_part(step, change)
 
-    async def copy_conversations(self) -> None:
-        """For a follow-up, copy the turns and tasks of each agent step in the chain and its sub-chains."""
-        for step in self.tree.steps:
-            if self.rules_of(step.begin.step).has_turns and set(step.frame.kinds) == {Kind.STEP} and step.end:
-                begin, turns = step.begin, step.end.turns
-                tasks, files = dict(begin.asked_before), dict(begin.files_before)
-                if turns > begin.asked_at:
-                    tasks[begin.asked_at] = begin.task
-                    if begin.files:
-                        files[begin.asked_at] = begin.files
-                await self._copy_calls(step, turns)
-                prior = Prior(turns=turns, asked_at=turns, asked_before=tasks, files_before=files)
-                await self._write(step.frame.prior, prior)
-        # An agent whose chain was skipped in the origin still has the turns of the messages before that.
-        ended = {step.frame for step in self.tree.steps if step.end}
-        for position in await self.origin.positions():
-            if position.kind is Kind.PRIOR and position.frame not in ended:
-                await self._copy_prior_turns(position)
-
     async def copy_first_turns(self, step: StepTree, turns: int) -> None:
         """Copy a step's first turns without its beginning, so that the step's prompts are rendered again."""
         await self._copy_calls(step, turns)
         for child in self._children_within(step, turns):
             await self._copy_whole(child)
-        begin = step.begin
-        prior = Prior(
-            turns=turns, asked_at=begin.asked_at, asked_before=begin.asked_before, files_before=begin.files_before
-        )
-        await self._write(step.frame.prior, prior)
+        links = {name: getattr(step.begin, name) for name in ("asked_at", "earlier", "asked_before", "files_before")}
+        await self._write(step.frame.prior, Prior(turns=turns, **links))
 
     async def copy_beginning(self, step: StepTree) -> None:
         await self._write(step.frame.begin, step.begin)
@@ -122,8 +100,8 @@ class Copier:
         if step.frame in self.left_failed or (step.end and step.end.status in ("completed", "skipped")):
             await self._copy_whole(step)
             return
-        replies = [call for call in step.calls.values() if isinstance(call, ModelCall)]
-        turns = max((turn + 1 for turn, reply in enumerate(replies) if not reply.failure), default=0)
+        usable = [at.turn for at, call in step.calls.items() if isinstance(call, ModelCall) and not call.failure]
+        turns = max(usable, default=-1) + 1
         if not self.rules_of(step.begin.step).has_work_to_keep(step, turns, step.frame in self._children):
             return
         begin = step.begin.model_copy(update={"first_turn": turns, "step": change(step.begin.step)})
@@ -166,7 +144,7 @@ class Copier:
     async def _copy_prior_turns(self, position: Position) -> None:
         """Copy the turns that a step took over from an earlier run. The step has those even if it never began."""
         frame, prior = position.frame, await self.origin.need(position, Prior)
-        for turn in range(prior.turns):
+        for turn in range(prior.asked_at if prior.earlier else 0, prior.turns):
             reply = await self.origin.need(frame.model_call(turn), ModelCall)
             calls = [frame.tool_call(turn, index) for index in range(len(reply.calls))]
             for other in (frame.model_call(turn), *calls, frame.verdict(turn)):

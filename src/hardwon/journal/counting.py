@@ -1,7 +1,7 @@
-"""How a run's turns are numbered and its tokens are counted, given that it may hold copies from an earlier run.
+"""How a run's turns are numbered and its tokens are counted.
 
-A follow-up starts with copies of the turns that answered earlier messages. The journal numbers all turns from 0,
-copies included. People see only the turns that answer the follow-up's own message, numbered from 1.
+The journal numbers an agent's turns from 0 through all the messages of its thread. People see only the turns that
+answer the run's own message, numbered from 1.
 """
 
 from __future__ import annotations

@@ -45,18 +45,20 @@ async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> 
     """Write a step's end with its totals unless the journal has one, and return the end that the journal holds."""
     if ended := await run.get(frame.end, StepEnd):
         return ended
+    begin = await run.get(frame.begin, StepBegin)
+    first = begin.first_stored_turn if begin else 0
     replies: list[ModelCall] = []
-    while reply := await run.get(frame.model_call(len(replies)), ModelCall):
+    while reply := await run.get(frame.model_call(first + len(replies)), ModelCall):
         replies.append(reply)
     turns = [reply.calls for reply in replies]
-    if (begin := await run.get(frame.begin, StepBegin)) and begin.step.shape == "tool":
+    if begin and begin.step.shape == "tool":
         turns = [[await step_call(run, begin)]]
     tool_calls = sum(map(len, turns[:-1]))
     # Only the last turn's calls can be unfinished.
     for index, request in enumerate(turns[-1] if turns else ()):
-        tool_calls += await _close_call(run, frame.tool_call(len(turns) - 1, index), request)
+        tool_calls += await _close_call(run, frame.tool_call(first + len(turns) - 1, index), request)
     usage = Usage.sum(map(billed_usage, replies))
-    end = StepEnd(time=time.time(), usage=usage, turns=len(replies), tool_calls=tool_calls, **vars(outcome))
+    end = StepEnd(time=time.time(), usage=usage, turns=first + len(replies), tool_calls=tool_calls, **vars(outcome))
     return await run.put(frame.end, end)
 
 

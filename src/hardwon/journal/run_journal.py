@@ -153,6 +153,9 @@ class RunJournal:
         async def read() -> tuple[bytes, int]:
             name = f"{_BLOB}{file.blob}"
             if (data := await self.stored(name)) is None:
+                start = await self.get(RUN_START, RunStart)
+                if start and (earlier := start.file_runs.get(file.blob)):
+                    return await self.journal.run(earlier).file_data(file), file.size
                 raise JournalDamaged.of(self.execution, f"it lacks its file {name!r}")
             if await asyncio.to_thread(_blob_name, data) != file.blob:
                 raise JournalDamaged.of(self.execution, f"its file {name!r} was cut or changed")

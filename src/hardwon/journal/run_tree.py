@@ -1,20 +1,17 @@
-"""Reads a run's journal as a tree of steps, and rebuilds the conversation of an agent step."""
+"""Reads a run's journal as a tree of steps."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Container, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count, islice
 
-from hardwon.agent.conversation import Conversation, Exchange
-from hardwon.core.messages import ChatMessage, Message, to_chat
 from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position, in_order
 from hardwon.core.records import (
     Ask,
     CallRequest,
-    ContextWindow,
     Decision,
     ModelCall,
     Record,
@@ -186,7 +183,7 @@ def _required_positions(start: RunStart, step: StepTree) -> Iterator[Position]:
     frame, spec, end = step.frame, step.begin.step, step.end
     if spec.shape == "agent":
         turns = max([end.turns if end else 0, *(position.turn + 1 for position in step.calls)])
-        for turn in range(turns):
+        for turn in range(step.begin.first_stored_turn, turns):
             yield frame.model_call(turn)
             if turn < turns - 1 and isinstance(reply := step.calls.get(frame.model_call(turn)), ModelCall):
                 yield from (frame.tool_call(turn, index) for index in range(len(reply.calls)))
@@ -244,51 +241,3 @@ async def read_many(run: RunJournal, positions: Sequence[Position]) -> dict[Posi
 async def step_call(run: RunJournal, begin: StepBegin) -> CallRequest:
     """Return the one call of a tool step."""
     return CallRequest(id="step", name=begin.step.tool or "", arguments=await run.value(begin.task))
-
-
-async def read_exchange(run: RunJournal, frame: Position, turn: int) -> Exchange:
-    """Return a turn that is over. Every later turn needs it again, so it is cached with its messages."""
-
-    async def read() -> tuple[Exchange, int]:
-        reply = await run.need(frame.model_call(turn), ModelCall)
-        results = [await run.need(frame.tool_call(turn, index), ToolCall) for index in range(len(reply.calls))]
-        verdict = await run.get(frame.verdict(turn), Verdict) if reply.answer else None
-        asked = (await run.need(frame.begin, StepBegin)).asked_before.get(turn)
-        blobs = {t.blob: await run.text(t) for t in (reply.answer, reply.long_said, asked) if t and t.blob}
-        original = Message.from_stored(await run.value(reply.message)) if reply.message else None
-        exchange = Exchange(turn, reply, results, verdict.feedback if verdict else None, asked, blobs, original)
-        return exchange, 2 * sum(map(len, [*blobs.values(), *(entry.model_dump_json() for entry in (reply, *results))]))
-
-    return await run.cached(f"exchange.{frame}.{turn}", read)
-
-
-async def read_conversation(run: RunJournal, frame: Position, turn: int) -> Conversation:
-    """Return the conversation before a turn with the bytes of its files, ready to be sent to a model."""
-    conversation = await _read_turns(run, frame, turn)
-    return replace(conversation, file_data={file.blob: await run.file_data(file) for file in conversation.files()})
-
-
-async def _read_turns(run: RunJournal, frame: Position, turn: int) -> Conversation:
-    """Return what is left, after earlier compactions, of the conversation before a turn."""
-    begin = await run.need(frame.begin, StepBegin)
-    view = (await run.need(frame.model_call(turn - 1), ModelCall)).view if turn else None
-    exchanges = [await read_exchange(run, frame, n) for n in range(view.first_turn if view else 0, turn)]
-    return Conversation(begin, await run.text(begin.task), exchanges, await _summary(run, frame, view))
-
-
-async def _summary(run: RunJournal, frame: Position, view: ContextWindow | None) -> str:
-    if view is None or view.summary_turn is None:
-        return ""
-    summary = (await run.need(frame.model_call(view.summary_turn), ModelCall)).summary
-    return await run.text(summary) if summary else ""
-
-
-async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[ChatMessage]:
-    """A reused call may have been made under another prompt. If its own run is gone, there are no messages."""
-    call = await run.need(frame.model_call(turn), ModelCall)
-    if call.reused_from and call.reused_from != (await run.need(frame.begin, StepBegin)).reused_from:
-        run = run.journal.run(call.reused_from)
-        if await run.get(RUN_START, RunStart, fresh=True) is None:
-            return []
-    conversation = replace(await _read_turns(run, frame, turn), summary=await _summary(run, frame, call.view))
-    return [to_chat(message) for message in conversation.messages(call.view)]

@@ -27,7 +27,7 @@ def find_copied_values(calls: Sequence[CallRequest], conversation: Conversation)
     # A lesson that release 0.1 stored has no `working_calls`, so it may quote a cure without saying so.
     cures = [lesson for lesson in given if lesson.cured or lesson.working_calls is None]
     placeholders = {found for lesson in given if not lesson.has_values for found in PLACEHOLDER.findall(lesson.lesson)}
-    earlier = [text.head for text in conversation.begin.asked_before.values()]
+    earlier = [exchange.asked.head for exchange in conversation.exchanges if exchange.asked]
     own_text = " ".join(
         [conversation.task, *earlier, *(result.output.head for result in results if not result.failure)]
     )

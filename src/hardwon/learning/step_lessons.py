@@ -1,4 +1,4 @@
-"""Decides which lessons a step gets when it begins, in a follow-up, in a fork, and after a failed tool call."""
+"""Decides which lessons a step gets when it begins, in a thread, in a fork, and after a failed tool call."""
 
 from __future__ import annotations
 
@@ -13,20 +13,25 @@ from hardwon.learning.recall import Memory, Recalled
 
 
 async def recall_for_step(
-    memory: Memory, start: RunStart, step: Step, scope: str, topic: str | None, previous: StepBegin | None
+    memory: Memory, start: RunStart, step: Step, scope: str, topic: str | None, previous: Sequence[StepBegin]
 ) -> Recalled:
     """Return the lessons and the approach for a step's topic, or for the run's request if the step has no topic.
 
-    In a follow-up, `previous` is the same step in the run before, and its lessons are kept too. A message such as
-    "Yes, go ahead" resembles no stored request, and would otherwise get no lessons.
+    In a thread, `previous` are the steps of the message before, and the lessons that fit this step are kept too. A
+    message such as "Yes, go ahead" resembles no stored request, and would otherwise get no lessons. Kept lessons come
+    first, so that the advice stays the same unless there is something new.
     """
     named = start.shares_text(scope)
     found = await memory.recall(topic or start.request.head, scope, step.tools, start.execution, step.name, named=named)
-    if previous is None or previous.scope != scope:
+    if not (previous := [begin for begin in previous if begin.scope == scope]):
         return found
-    clusters = {lesson.cluster for lesson in found.lessons}
-    kept = {lesson.id: lesson.score for lesson in previous.lessons if lesson.cluster not in clusters}
-    return replace(found, lessons=[*found.lessons, *await memory.lessons(kept, named)][: 2 * MOST_LESSONS])
+    fitting = [lesson for begin in previous for lesson in begin.lessons if lesson.tool in (None, *step.tools)]
+    kept = await memory.lessons({lesson.id: lesson.score for lesson in fitting}, named)
+    new = [lesson for lesson in found.lessons if all(lesson.cluster != old.cluster for old in kept)]
+    approach = previous[-1].approach
+    if approach is None or not set(approach.tools) <= set(step.tools):
+        approach = None
+    return replace(found, lessons=[*kept, *new][-2 * MOST_LESSONS :], approach=found.approach or approach)
 
 
 def fork_reuses_lessons(original: StepBegin, step: Step, scope: str, topic: str | None) -> bool:

@@ -23,13 +23,14 @@ from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.core import queues
-from hardwon.core.inputs import AnyInput, RetryInput
-from hardwon.core.position import RUN_START
-from hardwon.core.records import RunStart
+from hardwon.core.inputs import AnyInput, RetryInput, RunInput
+from hardwon.core.position import RUN_END, RUN_START
+from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.journal.journal import Listener
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.runner import takeover
 from hardwon.settings import models
 from hardwon.temporal import lookup
@@ -153,8 +154,12 @@ class Foreground:
 
     async def _prepare(self, given: AnyInput) -> AnyInput:
         """Check an input, and start the services that it needs."""
-        initializer = RunInitializer(self._services.open_journal(), self._settings, await self._tools())
-        resolved = await initializer.resolve(given)
+        journal, previous = self._services.open_journal(), None
+        if isinstance(given, RunInput) and (thread := await ThreadRecord.of_input(journal, given)):
+            require_scope(given, previous := await thread.latest())
+            if previous and await journal.run(previous.execution).get(RUN_END, RunEnd) is None:
+                self._services.report(f"The thread's last message, {previous.execution}, has not ended yet.")
+        resolved = await RunInitializer(journal, self._settings, await self._tools()).resolve(given, previous)
         await self._services.start(model=models.any_local(resolved.models.values()))
         return given
 

@@ -49,7 +49,7 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[Position] 
     if (tree := await read_tree(run, positions)) is None:
         return
     start = tree.start
-    # A follow-up's earlier turns have their nodes in the runs that it is derived from.
+    # A follow-up of release 0.1 has copies of earlier turns, whose nodes belong to the runs that made them.
     calls = [(step, at, call) for step in tree.steps for at, call in step.calls.items() if is_own_turn(at, step.begin)]
     rows = {
         "llm_calls": [_model_call(start, step, at, call) for step, at, call in calls if isinstance(call, ModelCall)],
@@ -99,6 +99,7 @@ def execution_fields(start: RunStart) -> Row:
         "workflowId": start.workflow_id,
         "chain": start.chain.name,
         "derivation": start.derivation,
+        "thread": start.thread,
         "metadata": json.dumps(start.metadata, ensure_ascii=False),
         "metadataIndex": metadata_index(start.metadata),
     }
@@ -143,7 +144,7 @@ def _step(start: RunStart, step: StepTree) -> Row:
         "status": end.status,
         "output": end.output.head[:TEXT] if end.output else "",
         "toolCalls": end.tool_calls,
-        "turns": end.turns,
+        "turns": end.turns - begin.first_stored_turn,
         **_usage(end.usage),
         "duration": milliseconds(begin.time, end.time),
         **_error(end.failure),

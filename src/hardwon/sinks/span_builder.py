@@ -14,9 +14,10 @@ from hardwon.core.messages import ChatMessage, described_files
 from hardwon.core.position import ROOT, RUN_END, Position
 from hardwon.core.records import Failure, ModelCall, RunEnd, StepEnd, Text, ToolCall, Usage
 from hardwon.journal.attempts import history
+from hardwon.journal.conversations import messages_sent
 from hardwon.journal.counting import billed_usage
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
+from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.tracing.span import Attributes, Event, Span
 from hardwon.util.text import iso
 
@@ -218,7 +219,10 @@ class SpanBuilder:
             ours |= {"true_start_time": iso(began), "true_end_time": iso(ended or began)}
         hidden = {"expected"} if "eval" in start.metadata and not self.outputs else set()
         span.metadata = ours | {key: value for key, value in start.metadata.items() if key not in {*ours, *hidden}}
-        span.attributes = {"gen_ai.conversation.id": start.workflow_id, "hardwon.execution.id": start.execution}
+        span.attributes = {
+            "gen_ai.conversation.id": start.thread or start.workflow_id,
+            "hardwon.execution.id": start.execution,
+        }
         return span
 
     async def _text(self, text: Text) -> str:

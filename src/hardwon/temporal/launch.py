@@ -45,7 +45,7 @@ def initial_memo(given: AnyInput, project_scope: str | None) -> MemoFields:
         return {"retry": given.retry}
     if not isinstance(given, RunInput):
         return {}
-    default_scope = None if given.continues else project_scope or DEFAULT_SCOPE
+    default_scope = None if given.continues or given.thread else project_scope or DEFAULT_SCOPE
     return {"scope": given.scope or default_scope, "digest": given.digest()}
 
 

@@ -12,9 +12,10 @@ from hardwon.core.messages import ChatMessage
 from hardwon.core.position import RUN_START, Kind, Position, in_order
 from hardwon.core.records import ModelCall, Partial, Record, RunStart, StepBegin, StepEnd
 from hardwon.journal import attempts
+from hardwon.journal.conversations import messages_sent
 from hardwon.journal.counting import turn_number
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import messages_sent, read_decisions, read_many
+from hardwon.journal.run_tree import read_decisions, read_many
 from hardwon.ui.cache import BackgroundCache
 from hardwon.views import outline
 

@@ -13,9 +13,10 @@ from hardwon.core.records import Ask, Decision, Failure, ModelCall, ToolCall, Ve
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import UsageError
 from hardwon.journal import attempts
+from hardwon.journal.conversations import messages_sent
 from hardwon.journal.counting import billed_usage, turn_number
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import RunTree, StepTree, messages_sent
+from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.util.formatting import count
 from hardwon.util.text import iso
 from hardwon.views.diagnosis import diagnose
@@ -76,6 +77,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
         "start_time": iso(start.time),
         "derived_from": start.derived_from,
         "retried_by": state.retried_by,
+        "thread": start.thread,
         "steps": steps,
         "findings": [asdict(finding) | {"call": numbered[finding.position]} for finding in diagnose(tree)],
     }

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from hardwon.core.position import RETRIED, Kind, Position
-from hardwon.core.records import Retried, RunEnd, Status, StepEnd
+from hardwon.core.position import Kind, Position
+from hardwon.core.records import RunEnd, Status, StepEnd
 from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import retry_of
 
 RunStatus = Literal["running", "waiting", "paused", Status, "recovered", "damaged"]
 """A run is "waiting" while a request for approval is open, and otherwise "paused" if the foreground process that
@@ -74,7 +75,6 @@ async def read_state(
     A caller that has already listed the run's positions passes them as `stored`, which saves a second listing.
     """
     if end:
-        retried = await run.get(RETRIED, Retried)
-        return RunState(end, retried_by=retried.execution if retried else None)
+        return RunState(end, retried_by=await retry_of(run.journal, run.execution))
     paused = locks is not None and locks.is_paused(run.execution)
     return RunState(None, await approvals.waiting(run, stored), paused)

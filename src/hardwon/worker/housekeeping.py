@@ -23,24 +23,18 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import ids, payloads, queues
-from hardwon.core.failures import FailureKind
 from hardwon.core.position import RUN_END, RUN_START
-from hardwon.core.records import Failure, RunEnd, RunStart
+from hardwon.core.records import RunEnd, RunStart
 from hardwon.erasure.eraser import Eraser
 from hardwon.errors import HardwonError, UsageError
-from hardwon.journal.finalize import close_run
 from hardwon.learning.index import Index
-from hardwon.temporal import lookup
+from hardwon.temporal import endings, lookup
 
 _INTERVAL = 5.0
 
 _NEVER_STARTED_AFTER = 86400
 _SPAN_FLUSH_WAIT = 2.0
 """Seconds for which a finished run waits for a tracing backend. A later worker sends the remaining spans."""
-_FAILURE_BY_STATUS = {
-    Status.TERMINATED: (FailureKind.TERMINATED, "The workflow was terminated in Temporal."),
-    Status.TIMED_OUT: (FailureKind.TIMED_OUT, "The workflow timed out in Temporal."),
-}
 
 log = logging.getLogger("hardwon")
 
@@ -131,15 +125,7 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> Non
     if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
         return
     if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(RUN_END, RunEnd):
-        kind, message = _FAILURE_BY_STATUS.get(
-            status or Status.FAILED, (FailureKind.LOST, "The workflow ended before its last write.")
-        )
-        # An eval cancels its runs by terminating them, which needs no worker.
-        of_eval = workflow is not None and queues.is_eval_runs(journal.project, workflow.task_queue)
-        if status == Status.CANCELED or (status == Status.TERMINATED and of_eval):
-            await close_run(run, cancelled=True)
-        else:
-            await close_run(run, failure=Failure(type=kind, message=message, teaches=False))
+        await endings.close_as_its_workflow_ended(run, workflow)
         for sink, projection in runtime.projections.items():
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(

@@ -14,6 +14,7 @@ from hardwon.agent import prompts
 from hardwon.core.payloads import AgentPlan
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import Lesson, ModelCall, Prior, StepBegin, Verdict
+from hardwon.journal.earlier_turns import previous_beginnings
 from hardwon.journal.finalize import StepOutcome
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import StepTree
@@ -33,8 +34,7 @@ class AgentShape(StepShape):
         recalls = context.kind is not Kind.REVIEW and original is None
         recalled: Recalled | None = None
         if recalls:
-            is_follow_up = prior.asked_at > 0
-            earlier = await _beginning_in_origin(runtime, context) if is_follow_up else None
+            earlier = await previous_beginnings(context.run, prior.earlier)
             recalled = await runtime.ask_memory(
                 start,
                 lambda memory: step_lessons.recall_for_step(memory, start, step, context.scope, context.topic, earlier),

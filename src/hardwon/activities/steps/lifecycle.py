@@ -22,6 +22,7 @@ from hardwon.core.messages import FilePart
 from hardwon.core.position import Position
 from hardwon.core.records import Decision, Failure, ModelCall, Prior, StepBegin, StepEnd
 from hardwon.errors import UsageError
+from hardwon.journal.earlier_turns import find_earlier_turns
 from hardwon.journal.finalize import StepOutcome, close_step
 from hardwon.journal.journal import RunJournal
 
@@ -44,7 +45,7 @@ async def begin(runtime: Runtime, run: RunJournal, frame: Position) -> payloads.
     entry = await run.get(frame.begin, StepBegin)
     if entry is None:
         entry = await _write_beginning(runtime, await step_context.locate(run, start, frame))
-    reused = bool(entry.reused_from or entry.first_turn)
+    reused = bool(entry.reused_from or entry.first_turn > entry.first_stored_turn)
     if ended := await run.get(frame.end, StepEnd):
         return payloads.StepPlan(entry.step.shape, entry.label, ended=ended.status, reused=reused)
     plan = payloads.StepPlan.of(entry.label, await shape_of(entry.step).plan(run, frame, entry))
@@ -62,8 +63,7 @@ async def end(run: RunJournal, request: payloads.EndStep) -> bool:
 async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
     """Render a step's input and record it. A step that is skipped, or whose templates fail, also gets its end."""
     run, frame, step = context.run, context.frame, context.step
-    prior = await _prior_turns(context)
-    began, rendered = time.time(), StepInput()
+    began, rendered, prior = time.time(), StepInput(), Prior(turns=0)
     files: list[FilePart] = []
     # Such an end is written before the beginning. After a crash between the two, the step must not be run.
     try:
@@ -71,7 +71,8 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
             await close_step(run, frame, StepOutcome("skipped"))
         else:
             files = await step_files.select(context)
-            rendered = await shape_of(step).render_input(runtime, context, prior)
+            taken = await _prior_turns(context)
+            rendered, prior = await shape_of(step).render_input(runtime, context, taken), taken
     except UsageError as error:
         failure = Failure(type=FailureKind.PROMPT_ERROR, message=f"Step {context.label}: {error}", teaches=False)
         await close_step(run, frame, StepOutcome("failed", failure=failure))
@@ -95,6 +96,7 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
         recalled=rendered.recalled,
         first_turn=prior.turns,
         asked_at=prior.asked_at,
+        earlier=prior.earlier,
         asked_before=prior.asked_before,
         files_before=prior.files_before,
     )
@@ -102,17 +104,20 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
 
 
 async def _prior_turns(context: StepContext) -> Prior:
-    """Return the turns that a step takes over from another run.
+    """Return the turns that a step takes over: those that a fork copied for it, or those of its thread.
 
     Copied turns without their `Prior` are damage: the step would take the old turns for replies to its new task.
     """
-    run, frame = context.run, context.frame
-    if context.start.derived_from is None:
-        return Prior(turns=0)
-    first_reply = await run.get(frame.model_call(0), ModelCall)
-    if first_reply and first_reply.reused_from:
-        return await run.need(frame.prior, Prior)
-    return await run.get(frame.prior, Prior) or Prior(turns=0)
+    run, start, frame = context.run, context.start, context.frame
+    if start.derived_from and (copied := await run.get(frame.prior, Prior)):
+        return copied
+    prior = Prior(turns=0)
+    if shape_of(context.step).has_turns:
+        prior = await find_earlier_turns(run, start, frame, context.step.name, context.scope)
+    for turn in {0, prior.turns} if start.derived_from else ():
+        if (reply := await run.get(frame.model_call(turn), ModelCall)) and reply.reused_from:
+            return await run.need(frame.prior, Prior)
+    return prior
 
 
 async def _ask_for_approval(runtime: Runtime, run: RunJournal, frame: Position, entry: StepBegin) -> float | None:

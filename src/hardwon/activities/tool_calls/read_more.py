@@ -10,8 +10,8 @@ from hardwon import limits
 from hardwon.agent.conversation import CALLS_REF, TASK_REF
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import Page, StepBegin, ToolCall
+from hardwon.journal.conversations import read_turns
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import read_exchange
 from hardwon.tools.definition import BadArguments
 from hardwon.util.text import shorten
 
@@ -28,11 +28,10 @@ async def read_page(run: RunJournal, frame: Position, turn: int, arguments: Mapp
 async def _text(run: RunJournal, frame: Position, turn: int, ref: str) -> str:
     """Return the text that a ref names: a task, the list of the step's earlier calls, or one call's result."""
     begin = await run.need(frame.begin, StepBegin)
-    tasks = {TASK_REF: begin.task} | {f"{TASK_REF}{at}": task for at, task in begin.asked_before.items()}
-    if ref in tasks:
-        return await run.text(tasks[ref])
+    if ref == TASK_REF:
+        return await run.text(begin.task)
     if ref == CALLS_REF:
-        exchanges = [await read_exchange(run, frame, earlier) for earlier in range(turn)]
+        exchanges = await read_turns(run, frame, 0, turn)
         return "\n".join(
             f"ref {Position.call_ref(exchange.turn, index)}: {call.name} {shorten(call.arguments.head, 200)} "
             f"gave {shorten(call.output.head, 200)}"
@@ -40,6 +39,14 @@ async def _text(run: RunJournal, frame: Position, turn: int, ref: str) -> str:
             for index, call in enumerate(exchange.results)
         )
     named = frame.below(ref)
-    if named and named.kind is Kind.TOOL_CALL and named.frame == frame and (call := await run.get(named, ToolCall)):
-        return await run.text(call.output)
+    if named and named.kind is Kind.TOOL_CALL and named.frame == frame:
+        if call := await run.get(named, ToolCall):
+            return await run.text(call.output)
+        for earlier in await read_turns(run, frame, named.turn, min(named.turn + 1, begin.asked_at)):
+            if named.number < len(earlier.results):
+                return await run.journal.run(earlier.execution).text(earlier.results[named.number].output)
+    if task := re.fullmatch(rf"{TASK_REF}(\d{{1,9}})", ref):
+        for earlier in await read_turns(run, frame, int(task[1]), min(int(task[1]) + 1, begin.asked_at)):
+            if earlier.asked:
+                return await run.journal.run(earlier.execution).text(earlier.asked)
     raise BadArguments(f"There is no text with the ref {shorten(ref, 40)!r}.")

@@ -1,6 +1,7 @@
 // name: old_executions
 MATCH (e:chain_execution)
 WHERE e.project = $project AND e.startTime < $before AND coalesce(e.endTime, '') < $before AND e.status <> 'running'
+  AND $kept[e.id] IS NULL
 RETURN e.id AS id ORDER BY e.startTime LIMIT $limit
 
 // name: old_running
@@ -9,6 +10,7 @@ MATCH (e:chain_execution {status: 'running'}) WHERE e.project = $project AND e.s
 // name: count_old
 MATCH (e:chain_execution)
 WHERE e.project = $project AND e.startTime < $before AND coalesce(e.endTime, '') < $before AND e.status <> 'running'
+  AND $kept[e.id] IS NULL
 RETURN count(e) AS executions,
        sum(COUNT { (e)<-[:belongs_to]-(:agent_step) }) AS steps,
        sum(COUNT { (e)<-[:belongs_to]-(:agent_step)<-[:part_of]-(:llm_call|tool_call) }) AS calls

@@ -1,0 +1,70 @@
+"""Thread, through which a caller reads a conversation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hardwon.core.position import RUN_END
+from hardwon.core.records import RunEnd, RunStart
+from hardwon.errors import UsageError
+from hardwon.journal.journal import Journal
+from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import ThreadRecord, messages_from
+from hardwon.util.text import iso
+from hardwon.views.status import RunStatus, read_state
+
+
+@dataclass(frozen=True)
+class ThreadMessage:
+    """What the user or the assistant said in a thread."""
+
+    role: Literal["user", "assistant"]
+    content: str
+    run: str | None = None
+    """The execution id of the run that handled the message, or None if it was imported."""
+    status: RunStatus | None = None
+    """That run's status."""
+    time: str | None = None
+    files: tuple[str, ...] = ()
+    """The names of the files that came with the message."""
+
+
+@dataclass(frozen=True)
+class Thread:
+    """A reference to one conversation. `Client.thread` returns one."""
+
+    id: str
+    _journal: Journal
+    _locks: RunLocks
+
+    async def messages(self, *, limit: int | None = None, scope: str | None = None) -> list[ThreadMessage]:
+        """Return the messages, oldest first, or only the newest `limit` of them. A queued message is not among them.
+
+        With `scope`, a thread of any other scope has no messages.
+        """
+        if limit is not None and limit < 1:
+            raise UsageError("The limit must be at least 1. Leave it out to get every message.")
+        await self._journal.identity()
+        latest = await (await ThreadRecord.named(self._journal, self.id)).latest()
+        if latest is None or scope not in (None, latest.scope):
+            return []
+        newest_first: list[ThreadMessage] = []
+        async for start in messages_from(self._journal, latest.execution):
+            newest_first += reversed(await self._messages_of(start))
+            if limit and len(newest_first) >= limit:
+                break
+        return newest_first[:limit][::-1]
+
+    async def _messages_of(self, start: RunStart) -> list[ThreadMessage]:
+        run = self._journal.run(start.execution)
+        end = await run.get(RUN_END, RunEnd)
+        status = (await read_state(run, end, self._locks)).status
+        found = [ThreadMessage(**imported) for imported in (await run.value(start.history) if start.history else ())]
+        files = tuple(file.name for file in start.files if file.blob not in start.file_runs)
+        found.append(
+            ThreadMessage("user", await run.text(start.request), run.execution, status, iso(start.time), files)
+        )
+        if end and end.answer:
+            found.append(ThreadMessage("assistant", await run.text(end.answer), run.execution, status, iso(end.time)))
+        return found

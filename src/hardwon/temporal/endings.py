@@ -1,0 +1,81 @@
+"""Writes the end of a run whose workflow ended without doing so, and ends runs that no process will serve again."""
+
+from __future__ import annotations
+
+import time
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus as Status
+from temporalio.service import RPCError, RPCStatusCode
+
+from hardwon.core import queues
+from hardwon.core.failures import FailureKind
+from hardwon.core.position import RUN_START
+from hardwon.core.records import Failure
+from hardwon.journal.finalize import close_run
+from hardwon.journal.journal import RunJournal
+from hardwon.journal.locks import RunLocks
+
+OPEN = (Status.RUNNING, Status.CONTINUED_AS_NEW)
+
+_UNSERVED_AFTER = 120
+"""Seconds without a poll after which a task queue counts as unserved. A worker's poll lasts a minute."""
+_FAILURE_BY_STATUS = {
+    Status.TERMINATED: (FailureKind.TERMINATED, "The workflow was terminated in Temporal."),
+    Status.TIMED_OUT: (FailureKind.TIMED_OUT, "The workflow timed out in Temporal."),
+}
+_ABANDONED = "The process that served this message had stopped, and the next message of its thread was waiting."
+
+
+async def close_as_its_workflow_ended(run: RunJournal, workflow: WorkflowExecution | None) -> None:
+    """Write a run's end from the status of its workflow, which has ended or is unknown to Temporal."""
+    status = workflow.status if workflow else None
+    kind, message = _FAILURE_BY_STATUS.get(
+        status or Status.FAILED, (FailureKind.LOST, "The workflow ended before its last write.")
+    )
+    # An eval cancels its runs by terminating them, which needs no worker.
+    of_eval = workflow is not None and queues.is_eval_runs(run.journal.project, workflow.task_queue)
+    if status == Status.CANCELED or (status == Status.TERMINATED and of_eval):
+        await close_run(run, cancelled=True)
+    else:
+        await close_run(run, failure=Failure(type=kind, message=message, teaches=False))
+
+
+async def end_if_abandoned(client: Client, locks: RunLocks, run: RunJournal, workflow: WorkflowExecution) -> bool:
+    """End a foreground run whose process has stopped, and return whether it was such a run.
+
+    On the run's own machine its lock shows that at once. From elsewhere, only the silence on its task queue does.
+    """
+    if workflow.task_queue != locks.queue(run.execution):
+        return False
+    if not (locks.is_paused(run.execution) or await _is_unserved(client, workflow)):
+        return False
+    with locks.hold(run.execution) as is_free:  # this keeps `hardwon resume` from taking the run over meanwhile
+        if not is_free:
+            return False
+        try:
+            await client.get_workflow_handle(workflow.id, run_id=workflow.run_id).terminate(reason=_ABANDONED)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return False
+        if await run.stored(RUN_START):
+            await close_run(run, failure=Failure(type=FailureKind.ABANDONED, message=_ABANDONED, teaches=False))
+        locks.forget(run.execution)
+    return True
+
+
+async def _is_unserved(client: Client, workflow: WorkflowExecution) -> bool:
+    """Return whether no process has polled a workflow's task queue for a long time."""
+    since = time.time() - _UNSERVED_AFTER
+    if workflow.start_time.timestamp() > since:
+        return False
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=workflow.task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    pollers = (await client.workflow_service.describe_task_queue(request)).pollers
+    return all(poller.last_access_time.ToSeconds() < since for poller in pollers)
