@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hardwon.agent.parser import parse_reply as parse_reply
+    from hardwon.batches.passes import BatchSummary as BatchSummary
+    from hardwon.batches.runner import BatchPaused as BatchPaused, batch as batch
     from hardwon.client.answers import AlreadyDecided as AlreadyDecided
     from hardwon.client.client import Client as Client, connect as connect
     from hardwon.client.handle import RunHandle as RunHandle
@@ -47,6 +49,8 @@ _MODULES = {
     "errors": ["HardwonError", "RunNotFound", "ToolError", "TransientToolError", "UsageError"],
     "agent.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],
+    "batches.passes": ["BatchSummary"],
+    "batches.runner": ["BatchPaused", "batch"],
     "evals.blocking": ["evaluate"],
     "evals.cases": ["Case"],
     "evals.report": ["EvalReport"],

@@ -16,6 +16,7 @@ from hardwon.core.records import ModelSpec
 from hardwon.errors import UsageError
 from hardwon.evals import fingerprints, runner
 from hardwon.evals.design import design
+from hardwon.journal.locks import RunLocks
 from hardwon.settings.loading import load_settings
 from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.mcp import McpTool
@@ -131,7 +132,7 @@ async def test_an_eval_that_0_1_paused_with_its_default_model_is_not_started_ane
     stored = chosen.plan().model_copy(update={"digest": "2699c635e60d1a60d669416ce93b1251"})
     record = SimpleNamespace(id=stored.id, plan=AsyncMock(return_value=stored), ending=AsyncMock(return_value=None))
     monkeypatch.setattr(runner, "listed", AsyncMock(return_value=[record]))
-    monkeypatch.setattr(runner.RunLocks, "is_paused", lambda self, id: True)
+    monkeypatch.setattr(RunLocks, "is_paused", lambda self, id: True)
     evaluation = runner.Evaluation(SimpleNamespace(settings=settings, report=print), "run it again.")
     client = SimpleNamespace(journal=None)
     with ExitStack() as held:

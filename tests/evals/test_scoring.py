@@ -14,7 +14,7 @@ from hardwon.util.statistics import paired_difference, wilson
 
 async def passes(scorer, expected, answer, decimal_commas=False):
     case = Case("1", "Why?", expected, where="a.csv:2")
-    return await choose(scorer, DataSet("a.csv", [case], decimal_commas)).passes(answer, case)
+    return (await choose(scorer, DataSet("a.csv", [case], decimal_commas)).score(answer, case)).passed
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,9 @@ async def test_a_function_scores_and_must_give_a_verdict(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "own_scorer.py").write_text("async def ends(answer, case):\n    return answer.endswith(case.expected)")
     assert await passes("own_scorer.py:ends", "b", "ab") and not await passes("own_scorer:ends", "b", "ba")
-    for verdict in (None, 0.7, "no"):
+    for verdict, passed in ((0.7, True), (0.49, False), ((0.5, "Half right."), True), ((False, None), False)):
+        assert await passes(lambda answer, case, verdict=verdict: verdict, "a", "a") is passed
+    for verdict in (None, 7, -0.1, float("nan"), "no", "1", [1], ("Good.", 1), (1, 2), {"score": 1}):
         with pytest.raises(ScorerFailed, match="Return True or False"):
             await passes(lambda answer, case, verdict=verdict: verdict, "a", "a")
 

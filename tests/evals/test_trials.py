@@ -6,7 +6,7 @@ from hardwon import Chain, Step
 from hardwon.core.chain import Budget
 from hardwon.core.position import ROOT
 from hardwon.core.records import Failure, RunEnd, RunStart, StepBegin, StepEnd, Usage
-from hardwon.evals.trials import ran_out_of_time
+from hardwon.evals.faults import ran_out_of_time
 from hardwon.journal.run_tree import RunTree, StepTree, read_tree
 from support.served import finish, served
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from typer import Argument, Option
 
@@ -14,7 +15,44 @@ from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import UsageError
 from hardwon.util.formatting import count
 
-_HOW_TO_GO_ON = "run the same `hardwon eval` command again to go on."
+if TYPE_CHECKING:
+    from hardwon.evals.runs import Job
+
+J = TypeVar("J", bound="Job")
+T = TypeVar("T")
+
+# The options that `eval` and `batch` share.
+RequestColumn = Annotated[str | None, Option(metavar="NAME", help="The field that holds the request.")]
+FirstCases = Annotated[int | None, Option(metavar="N", help="Take only the first N rows.")]
+RunsAtOnce = Annotated[int | None, Option(metavar="N", help="Runs at a time.  [default: 4, or 1 with the local model]")]
+CaseProtocol = Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")]
+CaseTurns = Annotated[int | None, Option(metavar="N", help="The most turns for each step.")]
+CaseScope = Annotated[str | None, Option(metavar="NAME", help="For the rows that name no scope.")]
+CaseInputs = Annotated[
+    list[str] | None, Option("--input", metavar="K=V", help="An input for every row. May be repeated.")
+]
+CaseBudget = Annotated[
+    list[str] | None, Option(metavar="K=V", help="For each run: tokens=N, cost=DOLLARS or time=10m.")
+]
+NoLessons = Annotated[bool, Option("--no-lessons", help="Keep lessons and examples out of the prompts.")]
+
+
+def run_job(kind: type[J], command: str, work: Callable[[J], Coroutine[Any, Any, T]]) -> T:
+    """Run an eval or a batch with a progress bar. An interrupt says how to go on with it."""
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.evals.progress import Progress
+    from hardwon.worker.services import Services
+
+    how_to_go_on = f"run the same `hardwon {command}` command again to go on."
+    reserve_stdout()
+    with Progress() as progress:
+
+        def interrupt_message() -> str | None:
+            progress.close()
+            return job.serving and f"{job.serving} is paused: {how_to_go_on}"
+
+        job = kind(Services(open_services().settings, progress.note), how_to_go_on, progress.show)
+        return wait_for(work(job), interrupt_message=interrupt_message)
 
 
 def evaluate(
@@ -24,27 +62,28 @@ def evaluate(
     ] = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help="Repeat it to compare models likewise.")] = None,
     scorer: Annotated[
-        str, Option(metavar="NAME", help="exact, number, contains, completes, or FILE.py:FUNCTION.")
+        str, Option(metavar="NAME", help="exact, number, contains, completes, judge:FILE or FILE.py:FUNCTION.")
     ] = "exact",
-    request_column: Annotated[str | None, Option(metavar="NAME", help="The field that holds the request.")] = None,
-    expected_column: Annotated[str | None, Option(metavar="NAME", help="The one with the right answer.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", help="Take only the first N cases.")] = None,
-    concurrency: Annotated[
-        int | None, Option(metavar="N", help="Runs at a time.  [default: 4, or 1 with the local model]")
+    judge_model: Annotated[str | None, Option(metavar="NAME", help="The model of a judge: scorer.")] = None,
+    compare: Annotated[
+        str | None, Option(metavar="lessons", help="Compare the chain without and with what was learnt.")
     ] = None,
+    request_column: RequestColumn = None,
+    expected_column: Annotated[str | None, Option(metavar="NAME", help="The one with the right answer.")] = None,
+    limit: FirstCases = None,
+    concurrency: RunsAtOnce = None,
     min_pass: Annotated[float | None, Option(metavar="SHARE", help="Exit with 1 below this rate, such as 0.8.")] = None,
     max_regressions: Annotated[int | None, Option(metavar="N", min=0, help="Exit with 1 above this many.")] = None,
-    protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
-    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
-    scope: Annotated[str | None, Option(metavar="NAME", help="For the cases that name no scope.")] = None,
-    inputs: Annotated[
-        list[str] | None, Option("--input", metavar="K=V", help="An input for every case. May be repeated.")
-    ] = None,
-    budget: Annotated[
-        list[str] | None, Option(metavar="K=V", help="For each run: tokens=N, cost=DOLLARS or time=10m.")
-    ] = None,
-    no_lessons: Annotated[bool, Option("--no-lessons", help="Keep past failures out of the prompts.")] = False,
-    learn: Annotated[bool, Option("--learn", help="Let later runs learn from these.")] = False,
+    protocol: CaseProtocol = None,
+    max_turns: CaseTurns = None,
+    scope: CaseScope = None,
+    inputs: CaseInputs = None,
+    budget: CaseBudget = None,
+    no_lessons: NoLessons = False,
+    learn: Annotated[bool, Option("--learn", help="Make scores feedback, and `expected` the correction.")] = False,
+    attempts: Annotated[int, Option(metavar="N", help="With --learn: try a case up to N times, with a hint.")] = 1,
+    thumbs_only: Annotated[bool, Option("--thumbs-only", help="With --learn: give no corrections.")] = False,
+    share: Annotated[bool, Option("--share", help="With --learn: give the examples to every scope.")] = False,
     yes: Annotated[bool, Option("--yes", help="Let cases from `hardwon cases` repeat their side effects.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Cancel a paused eval of this command, and start over.")] = False,
     as_json: Json = False,
@@ -54,16 +93,15 @@ def evaluate(
     If it is stopped, the same command goes on with it.
     """
     from hardwon.cli import eval_text
-    from hardwon.cli.session import open_services, wait_for
     from hardwon.evals.design import EvalOptions
-    from hardwon.evals.progress import Progress
     from hardwon.evals.runner import Evaluation
-    from hardwon.worker.services import Services
 
     options: dict[str, Any] = {
         "chains": chain or [],
         "models": model or [],
+        "compare": compare,
         "scorer": scorer,
+        "judge_model": judge_model,
         "request_column": request_column,
         "expected_column": expected_column,
         "limit": limit,
@@ -75,23 +113,16 @@ def evaluate(
         "budget": pairs("--budget", budget),
         "lessons": not no_lessons,
         "learn": learn,
+        "attempts": attempts,
+        "thumbs_only": thumbs_only,
+        "share": share,
         "repeat": yes,
     }
     if min_pass is not None and not 0 <= min_pass <= 1:
         raise UsageError(f"--min-pass takes a share from 0 to 1, such as 0.8, not {min_pass:g}.")
-    if max_regressions is not None and len(options["chains"]) < 2 and len(options["models"]) < 2:
-        raise UsageError("--max-regressions needs a baseline. Give --chain or --model twice.")
-    reserve_stdout()
-    with Progress() as progress:
-
-        def interrupt_message() -> str | None:
-            progress.close()
-            return evaluation.serving and f"{evaluation.serving} is paused: {_HOW_TO_GO_ON}"
-
-        evaluation = Evaluation(Services(open_services().settings, progress.note), _HOW_TO_GO_ON, progress.show)
-        report = wait_for(
-            evaluation.run(file, cast(EvalOptions, options), fresh=fresh), interrupt_message=interrupt_message
-        )
+    if max_regressions is not None and not compare and len(options["chains"]) < 2 and len(options["models"]) < 2:
+        raise UsageError("--max-regressions needs a baseline. Give --chain or --model twice, or --compare lessons.")
+    report = run_job(Evaluation, "eval", lambda job: job.run(file, cast(EvalOptions, options), fresh=fresh))
     problems = report.problems(min_pass=min_pass, max_regressions=max_regressions)
     if as_json:
         say_json(report.to_dict() | {"problems": problems})

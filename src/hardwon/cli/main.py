@@ -16,6 +16,7 @@ from typer import Option
 
 from hardwon.cli import (
     approvals,
+    batch,
     child_processes,
     dashboard,
     diff,
@@ -76,6 +77,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "forget": erase.forget,
     "diff": diff.diff,
     "ui": dashboard.ui,
+    "batch": batch.batch,
     "eval": evals.evaluate,
     "evals": evals.list_evals,
     "cases": evals.cases,

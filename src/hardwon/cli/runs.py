@@ -88,7 +88,7 @@ def resume(
 
     reserve_stdout()
     if id and evals.is_id(id):
-        raise UsageError("An eval needs its data set, so run the same `hardwon eval` command again to go on.")
+        raise UsageError(f"{id} needs its data, so run the same `hardwon {evals.kind_of(id)}` command again to go on.")
     if id:
         _Terminal(as_json).finish(lambda foreground: foreground.resume(id, model))
 
@@ -113,7 +113,7 @@ def resume(
 
 
 def cancel(id: Id, as_json: Json = False) -> None:
-    """Stop a run or an eval."""
+    """Stop a run, an eval or a batch."""
     from hardwon.cli.session import open_services, wait_for
     from hardwon.core import evals
     from hardwon.runner.foreground import Foreground

@@ -1,4 +1,7 @@
-"""Defines the ids and the records of evals. None of these records holds a case's text."""
+"""Defines the ids and the records of evals. None of these records holds a case's text.
+
+A batch is recorded as an eval with one variant, whose trials pass if their runs complete.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +18,20 @@ from hardwon.core.records import Record, Usage
 WORKFLOW: Final = "HardwonEvalWorkflow"
 RUN_TRIAL: Final = "hardwon.run_trial"
 
-_PREFIX = "eval-"
+Kind = Literal["eval", "batch"]
 
 
-def new_id() -> str:
-    return _PREFIX + ids.execution_id(time.time(), uuid.uuid4().hex).removeprefix("exec-")
+def new_id(kind: Kind = "eval") -> str:
+    return kind + ids.execution_id(time.time(), uuid.uuid4().hex).removeprefix("exec")
 
 
 def is_id(text: str) -> bool:
-    return re.fullmatch(rf"{_PREFIX}\d{{1,15}}-[0-9a-z]{{6}}", text) is not None
+    """Return whether a text is the id of an eval or a batch."""
+    return re.fullmatch(r"(eval|batch)-\d{1,15}-[0-9a-z]{6}", text) is not None
+
+
+def kind_of(id: str) -> Kind:
+    return "batch" if id.startswith("batch-") else "eval"
 
 
 def is_trial(metadata: Mapping[str, object]) -> bool:
@@ -54,6 +62,8 @@ class EvalPlan(Record):
     variants: list[str]
     scorer: str
     concurrency: int
+    output: str = ""
+    """For a batch, a digest of its output file's path."""
 
     @property
     def trials(self) -> int:
@@ -71,17 +81,32 @@ class EvalPlan(Record):
         return f"{self.id}-c{case + 1}-v{variant + 1}"
 
 
+class PracticeRun(Record):
+    """A further attempt at a case that did not pass, made with a hint."""
+
+    execution: str
+    passed: bool
+    usage: Usage
+
+
 class Trial(Record):
     """The result of one case under one variant."""
 
     execution: str
     passed: bool
+    score: float | None = None
+    """The score from 0 to 1. Release 0.1 stored none."""
     scorer: str = ""
-    """The digest of the scorer's code, if the user wrote the scorer."""
+    """The digest of the scorer's code, if the user wrote the scorer, or of a judge's rubric and model."""
     error: str | None
     """The failure type, if the run did not complete."""
     usage: Usage
     duration_ms: int
+    judging: Usage | None = None
+    """What a judge used, on this run and on the practice runs."""
+    judge_error: str | None = None
+    """The failure type of the judge's run, if the judge gave no score."""
+    practice: list[PracticeRun] = []
 
 
 class EvalEnd(Record):

@@ -13,7 +13,7 @@ def foreground(project: str, id: str) -> str:
 
 
 def eval_runs(project: str, id: str) -> str:
-    """Return the task queue of an eval's runs.
+    """Return the task queue of an eval's or a batch's runs.
 
     Trials wait for their runs, so on a shared queue the trials could take every slot and block the runs.
     """
@@ -30,6 +30,11 @@ def is_private(project: str, queue: str) -> bool:
     return (
         not queue or re.fullmatch(rf"{re.escape(project)}-[a-z]+-\d{{1,15}}-[0-9a-z]{{6}}(-runs)?", queue) is not None
     )
+
+
+def server_of(project: str, queue: str) -> str:
+    """Return the command that serves a queue which is not a foreground run's: `eval`, `batch` or `worker`."""
+    return evals.kind_of(queue.removeprefix(f"{project}-")) if is_eval_runs(project, queue) else "worker"
 
 
 def housekeeping_prefix(store: str) -> str:

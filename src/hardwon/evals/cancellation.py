@@ -1,4 +1,4 @@
-"""Cancels or erases an eval. Neither needs a running worker."""
+"""Cancels or erases an eval or a batch. Neither needs a running worker."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from hardwon.worker import housekeeping
 from hardwon.worker.wiring import open_runtime
 
 
-def under_way(plan: EvalPlan, finished: Container[int]) -> list[str]:
+async def under_way(record: EvalJournal, plan: EvalPlan, finished: Container[int]) -> list[str]:
     """Return the workflow ids of the runs that may have begun but have no score yet.
 
-    Trials start in order, so these are the first unfinished ones.
+    Release 0.1 did not mark its runs as open. Trials start in order, so its runs are the first unfinished ones.
     """
     unfinished = (number for number in range(plan.trials) if number not in finished)
-    return [plan.workflow_id(number) for number in islice(unfinished, plan.concurrency)]
+    return sorted({*await record.open_runs(), *map(plan.workflow_id, islice(unfinished, plan.concurrency))})
 
 
 async def cancel(client: Client, id: str) -> None:
@@ -48,7 +48,7 @@ async def stop(client: Client, plan: EvalPlan) -> None:
     await record.end(EvalEnd(time=time.time(), status="cancelled"))
     await _terminate(client, plan.id)
     stopped = []
-    for id in under_way(plan, await record.finished()):
+    for id in await under_way(record, plan, await record.finished()):
         run = await lookup.describe(client.temporal, id)
         if run and run.status == WorkflowExecutionStatus.RUNNING:
             execution = (await lookup.read_memo(run)).execution
@@ -74,7 +74,7 @@ async def forget(client: Client, id: str) -> erasing.Forgotten:
             raise HardwonError(f"{id} has not ended, so nothing was erased. Run `hardwon cancel {id}` first.")
         trials = await record.trials(await record.finished())
         runs = {trial.execution: plan.workflow_id(number) for number, trial in trials.items()}
-        for unscored in under_way(plan, trials):
+        for unscored in await under_way(record, plan, trials):
             if run := await lookup.describe(client.temporal, unscored):
                 runs[(await lookup.read_memo(run)).execution] = unscored
     total = await erasing.forget_runs(client, runs, prefix=f"{id}-")
@@ -86,7 +86,7 @@ async def forget(client: Client, id: str) -> erasing.Forgotten:
 
 async def _terminate(client: Client, id: str) -> None:
     try:
-        await client.temporal.get_workflow_handle(id).terminate(reason="The eval was cancelled.")
+        await client.temporal.get_workflow_handle(id).terminate(reason=f"The {evals.kind_of(id)} was cancelled.")
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise

@@ -38,6 +38,8 @@ class Columns:
 
     request: str | None = None
     expected: str | None = None
+    scored: bool = True
+    """Whether the rows have expected values. A batch's rows do not."""
 
     @property
     def request_names(self) -> tuple[str, ...]:
@@ -74,7 +76,7 @@ def read_case(row: Iterable[tuple[str, Any]], number: int, where: str, columns: 
         raise UsageError(f"{where}: the {request} is empty. Fill it in, or remove the case.")
     if isinstance(text, dict | list):
         raise UsageError(f"{where}: the {request} should be text. Put named values under `inputs`.")
-    expected = _find_column(fields, columns.expected, EXPECTED, "expected", where)
+    expected = _find_column(fields, columns.expected, EXPECTED, "expected", where) if columns.scored else None
     return Case(
         id=_short_text(fields, "id", where) or str(number),
         request=as_text(text),

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from itertools import combinations, product
-from typing import Annotated, Any, TypedDict, cast
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field
 
 from hardwon import limits
-from hardwon.activities import snapshot
-from hardwon.activities.snapshot import Snapshot
-from hardwon.chains import files
-from hardwon.client.inputs import RunOptions, build_input
 from hardwon.core import evals, ids
-from hardwon.core.chain import Budget, Chain, Protocol, Strict
+from hardwon.core.chain import Budget, Protocol, Strict
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
-from hardwon.evals import datasets, scorers
-from hardwon.evals.cases import Case, Columns, as_text, column_name, is_blank
-from hardwon.evals.fingerprints import Fingerprint, fingerprint
+from hardwon.evals import datasets, judge, scorers
+from hardwon.evals.cases import Case, Columns, as_text
+from hardwon.evals.practice import Practice
+from hardwon.evals.variants import AnyChain, Variant, default_concurrency
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.settings.providers import DEFAULT_IN_0_1, default_model
@@ -33,20 +30,21 @@ from hardwon.tools.definition import AnyTool
 from hardwon.util.text import shorten
 
 MOST_VARIANTS = 8
+MOST_ATTEMPTS = 10
 SHOWN = 2000
 """The most characters of a request, an expected value or an answer that a report keeps."""
 
-_CONCURRENCY = 4
 _RUN_OPTIONS = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
-
-AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
 
 
 class EvalOptions(TypedDict, total=False):
     chains: Sequence[AnyChain]
     models: Sequence[str]
     """Each chain runs with each model. The first pair is the baseline."""
+    compare: Literal["lessons"] | None
+    """Compare one chain without and with what the project has learnt."""
     scorer: str | scorers.Function
+    judge_model: str | None
     request_column: str | None
     expected_column: str | None
     limit: int | None
@@ -59,16 +57,24 @@ class EvalOptions(TypedDict, total=False):
     """The budget of each single run."""
     lessons: bool
     learn: bool
+    attempts: int
+    thumbs_only: bool
+    share: bool
     repeat: bool
     """Whether cases exported from real runs may use tools with side effects."""
 
 
-class _EvalSettings(Strict):
+class EvalSettings(Strict):
     """The options that belong to the eval itself and are not passed to its runs."""
 
     chains: list[Any] = []
     models: list[str] = []
+    compare: Literal["lessons"] | None = None
     scorer: Any = "exact"
+    judge_model: str | None = None
+    attempts: Annotated[int, Field(ge=1, le=MOST_ATTEMPTS)] = 1
+    thumbs_only: bool = False
+    share: bool = False
     request_column: str | None = None
     expected_column: str | None = None
     limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
@@ -77,35 +83,27 @@ class _EvalSettings(Strict):
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One chain with one model. An eval runs every case through every variant."""
-
-    name: str
-    input: RunInput
-    """The input that all of the variant's runs share. Each case adds its own request and inputs."""
-    resolved: Snapshot
-    fingerprint: Fingerprint
-
-    def inputs_for(self, case: Case) -> dict[str, Any]:
-        """Return the chain inputs for a case. A column that has the name of a chain input supplies that input."""
-        named = {name: case.fields.get(column_name(name)) for name in self.resolved.chain.inputs}
-        return {**self.input.inputs, **{k: v for k, v in named.items() if not is_blank(v)}, **case.inputs}
-
-
-@dataclass(frozen=True)
 class Design:
     """Everything that an eval runs. It stays in the calling process, and only its `plan` is stored."""
 
     data: datasets.DataSet
     variants: list[Variant]
-    scorer: scorers.Scorer
+    scorer: scorers.Scorer | judge.Judge
     concurrency: int | None
     former_variants: list[Variant] | None = None
     """The variants with release 0.1's default model, if the eval names no model."""
+    practice: Practice = field(default_factory=Practice)
+
+    @property
+    def learns(self) -> bool:
+        return self.variants[-1].input.learn
 
     @property
     def uses_local_model(self) -> bool:
-        return any(models.any_local(variant.resolved.models.values()) for variant in self.variants)
+        snapshots = [variant.resolved for variant in self.variants]
+        if isinstance(self.scorer, judge.Judge):
+            snapshots.append(self.scorer.resolved)
+        return any(models.any_local(resolved.models.values()) for resolved in snapshots)
 
     def digest(self, *, as_in_0_1: bool = False) -> str:
         """Return a digest that is equal for two evals that do the same thing."""
@@ -115,7 +113,8 @@ class Design:
             parts = variant.fingerprint
             tools = parts.code if as_in_0_1 else parts.code + parts.newer_specs
             variants.append((variant.input.digest(), parts.snapshot, tools))
-        return ids.digest(json.dumps(cases, sort_keys=True), variants, self.scorer.name)
+        practice = [] if self.practice == Practice() else [astuple(self.practice)]
+        return ids.digest(json.dumps(cases, sort_keys=True), variants, self.scorer.name, *practice)
 
     def matches(self, plan: evals.EvalPlan) -> bool:
         """Return whether a stored plan, of this release or of 0.1, was made from the same design."""
@@ -135,48 +134,60 @@ class Design:
             cases=len(self.data.cases),
             variants=[variant.name for variant in self.variants],
             scorer=self.scorer.name,
-            # The local model answers one call at a time. Concurrent runs would only queue up and distort the timings.
-            concurrency=self.concurrency or (1 if self.uses_local_model else _CONCURRENCY),
+            concurrency=self.concurrency or default_concurrency(self.uses_local_model),
         )
 
     def input(self, plan: evals.EvalPlan, trial: int) -> tuple[Case, RunInput]:
         """Return a trial's case and the input of its run.
 
         The text that a report shows is stored in the run's metadata, so erasing the run leaves none of the case's text.
+        Only the last variant teaches, since a case that an earlier variant had taught would flatter the later ones.
         """
         row, column = plan.place(trial)
         case, variant = self.data.cases[row], self.variants[column]
         metadata: dict[str, Any] = {"eval": plan.id, "case": case.id, "variant": plan.variants[column]}
         if case.expected is not None:
             metadata["expected"] = case.expected if len(text := as_text(case.expected)) < SHOWN else text[:SHOWN]
-        given = {"request": case.request, "inputs": variant.inputs_for(case), "metadata": metadata}
-        return case, variant.input.model_copy(update=given | {"scope": case.scope or variant.input.scope})
+        teaches = self.learns and column == len(self.variants) - 1
+        return case, variant.input_for(case, metadata).model_copy(update={"learn": teaches})
 
 
 def design(data: datasets.Data, options: EvalOptions, settings: Settings, tools: Mapping[str, AnyTool]) -> Design:
     """Read the cases, resolve the variants and choose the scorer. Raises UsageError for any mistake in them."""
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     own = validate(
-        _EvalSettings, {key: value for key, value in given.items() if key not in _RUN_OPTIONS}, lambda _: "eval"
+        EvalSettings, {key: value for key, value in given.items() if key not in _RUN_OPTIONS}, lambda _: "eval"
     )
     shared = {"learn": False} | {key: given[key] for key in _RUN_OPTIONS if key in given}
     read = datasets.read(data, Columns(own.request_column, own.expected_column), own.limit)
-    scorer = scorers.choose(own.scorer, read)
+    practice = Practice(attempts=own.attempts, thumbs_only=own.thumbs_only, share=own.share)
+    if practice != Practice() and not shared["learn"]:
+        raise UsageError("--attempts, --thumbs-only and --share say how an eval learns. Add --learn.")
+    scorer = _scorer(own, read, settings)
     variants = _variants(own, shared, settings, tools)
     if not own.repeat and any(ids.is_execution_id(case.id) for case in read.cases):
         _refuse_side_effects(variants, tools)
     for case, variant in product(read.cases, variants):
-        inputs = variant.inputs_for(case)
-        try:
-            validate(RunInput, {"request": case.request, "inputs": inputs}, lambda _: "input")
-            snapshot.with_defaults(variant.resolved.chain, inputs)
-        except UsageError as error:
-            raise UsageError(f"{case.where}: {str(error).removeprefix('input: ')}") from None
+        variant.check(case)
     former_variants = None
     if not own.models and settings.model == default_model(settings.env, settings.file.models):
         with suppress(UsageError):  # these settings may give no way to call that model
             former_variants = _variants(own, shared, replace(settings, model=DEFAULT_IN_0_1), tools)
-    return Design(read, variants, scorer, own.concurrency, former_variants)
+    return Design(read, variants, scorer, own.concurrency, former_variants, practice)
+
+
+def _scorer(own: EvalSettings, data: datasets.DataSet, settings: Settings) -> scorers.Scorer | judge.Judge:
+    if isinstance(own.scorer, str) and own.scorer.startswith(judge.PREFIX) and not _is_in_judge_module(own.scorer):
+        return judge.load(own.scorer, own.judge_model, settings)
+    if own.judge_model:
+        raise UsageError("--judge-model is the model of a judge. Add --scorer judge:FILE.")
+    return scorers.choose(own.scorer, data)
+
+
+def _is_in_judge_module(scorer: str) -> bool:
+    """Return whether `judge:NAME` is a MODULE:NAME, which names a function in the user's own judge.py."""
+    name = scorer.removeprefix(judge.PREFIX)
+    return name.isidentifier() and not Path(name).exists() and Path("judge.py").is_file()
 
 
 def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyTool]) -> None:
@@ -191,19 +202,18 @@ def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyToo
 
 
 def _variants(
-    own: _EvalSettings, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]
+    own: EvalSettings, shared: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]
 ) -> list[Variant]:
-    """Return a variant for each pair of a chain and a model."""
+    """Return a variant for each pair of a chain and a model, or the two variants that `compare` asks for."""
     pairs = list(product(own.chains or [DEFAULT_CHAIN], own.models or [settings.model]))
     if len(pairs) > MOST_VARIANTS:
         raise UsageError(f"That makes {len(pairs)} variants, and the limit is {MOST_VARIANTS}. Compare fewer at once.")
-    known, variants = snapshot.known(settings, tools), list[Variant]()
+    if own.compare and (len(pairs) > 1 or not shared.get("lessons", True)):
+        raise UsageError("--compare lessons takes one chain and one model. Give one of each, and no --no-lessons.")
+    variants = list[Variant]()
     for chain, model in pairs:
-        # The input holds the whole chain, so that editing its file does not change an eval that is running.
-        if isinstance(chain, str) and chain in known.chains:
-            chain = files.available(settings.chains)[chain]
-        given = build_input("-", cast(RunOptions, {**shared, "chain": chain, "model": model}), known)
-        resolved = snapshot.of_input(given, settings, tools)
+        variant = Variant.of({**shared, "chain": chain, "model": model}, settings, tools)
+        resolved = variant.resolved
         steps = (step for each in (resolved.chain, *resolved.chains.values()) for step in each.steps)
         if step := next((step for step in steps if step.detach), None):
             raise UsageError(
@@ -218,11 +228,15 @@ def _variants(
         name = shorten(" / ".join(name_parts), 60)
         if any(other.name == name for other in variants):
             name = f"{name} #{len(variants) + 1}"
-        variants.append(Variant(name, given, resolved, fingerprint(resolved, tools)))
+        variants.append(replace(variant, name=name))
     for one, other in combinations(variants, 2):
         if one.input.model != other.input.model and one.fingerprint == other.fingerprint:
             raise UsageError(
                 f"No step of {one.resolved.chain.name} takes the run's model, so {one.name} and {other.name} would "
                 "be the same. Remove `model` from the steps that you want to compare."
             )
+    if own.compare:
+        (only,) = variants
+        without = replace(only, name="without lessons", input=only.input.model_copy(update={"lessons": False}))
+        return [without, replace(only, name="with lessons")]
     return variants

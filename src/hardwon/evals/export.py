@@ -34,7 +34,8 @@ async def matching(graph: Graph | None, journal: Journal, filters: listing.Filte
     for found in await listing.list_runs(
         graph, journal, replace(filters, limit=2**31 - 1, with_recovered=filters.status == "failed")
     ):
-        if chain not in (None, found.chain) or ("eval" in found.metadata and "eval" not in filters.metadata):
+        is_case = "eval" in filters.metadata and "started_by" not in found.metadata  # neither a judge nor practice
+        if chain not in (None, found.chain) or ("eval" in found.metadata and not is_case):
             continue
         start = await journal.run(found.id).get(RUN_START, RunStart)
         if start and not await _follows_up(journal, start):

@@ -1,14 +1,17 @@
-"""Shows an eval's progress: a bar on a terminal, or else a line after each twentieth of the runs."""
+"""Shows the progress of an eval or a batch: a bar on a terminal, or else a line after each twentieth of the runs."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any, Self
 
 from tqdm import tqdm
 
-from hardwon.core.evals import EvalPlan
 from hardwon.util.text import printable
+
+Watch = Callable[[int, int, str], None]
+"""A progress callback. It gets the number of runs, how many have finished, and a few words on the results so far."""
 
 _LINES = 20
 _BAR = "{percentage:3.0f}% |{bar}| {n_fmt} of {total_fmt} runs{postfix} [{elapsed}, {remaining} left]"
@@ -19,15 +22,15 @@ class Progress:
         self._bar: tqdm[Any] | None = None
         self._part = -1
 
-    def show(self, plan: EvalPlan, finished: int, passed: int) -> None:
+    def show(self, total: int, finished: int, so_far: str) -> None:
         if sys.stderr.isatty():
             if self._bar is None:
-                self._bar = tqdm(total=plan.trials, initial=finished, bar_format=_BAR, leave=False, dynamic_ncols=True)
-            self._bar.set_postfix_str(f"{passed} passed", refresh=False)
+                self._bar = tqdm(total=total, initial=finished, bar_format=_BAR, leave=False, dynamic_ncols=True)
+            self._bar.set_postfix_str(so_far, refresh=False)
             self._bar.update(finished - self._bar.n)
-        elif (part := finished * _LINES // plan.trials) != self._part:
+        elif (part := finished * _LINES // total) != self._part:
             self._part = part
-            self.note(f"{finished:,} of {plan.trials:,} runs finished, {passed:,} passed")
+            self.note(f"{finished:,} of {total:,} runs finished, {so_far}")
 
     def note(self, line: str) -> None:
         """Print a line without breaking the bar."""

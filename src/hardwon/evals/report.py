@@ -35,6 +35,13 @@ class Scored:
     passed: bool
     answer: str | None
     error: str | None
+    score: float
+    reason: str | None
+    """What the scorer said about the answer."""
+    tokens: int
+    duration_ms: int
+    practice: list[str]
+    """The runs of the further attempts, which do not count towards the score."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class CaseResult:
     expected: str | None
     results: list[Scored]
     """One result for each variant, in the order of the variants."""
+    seen: bool = False
+    """Whether the request was among the stored examples when one of its runs began."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,28 @@ class Change:
     """`better` or `worse` if the interval excludes 0, and otherwise `unclear`."""
     regressions: list[str]
     fixes: list[str]
+
+
+@dataclass(frozen=True)
+class Judging:
+    """What a judge used on one variant's answers."""
+
+    usage: Tokens
+    cost: float | None
+    errors: dict[str, int]
+    """The number of answers that the judge gave no score, by type of failure."""
+
+
+@dataclass(frozen=True)
+class PracticeTotals:
+    """The further attempts at the cases that a variant did not pass."""
+
+    cases: int
+    passed: int
+    """The number of those cases that passed with a hint."""
+    runs: int
+    usage: Tokens
+    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +107,9 @@ class VariantResult:
     cost: float | None
     median_ms: int
     change: Change | None
+    mean_score: float
+    judging: Judging | None
+    practice: PracticeTotals | None
 
 
 @dataclass(frozen=True)
@@ -100,6 +134,8 @@ class EvalReport(EvalSummary):
     """The first variant is the baseline."""
     cases: list[CaseResult]
     """The cases that every variant has finished."""
+    cost: float | None
+    """The cost of every finished trial, with its judging and its practice."""
 
     def problems(self, *, min_pass: float | None = None, max_regressions: int | None = None) -> list[str]:
         """Return the reasons for which CI should fail.
@@ -108,7 +144,11 @@ class EvalReport(EvalSummary):
         """
         if self.status != "completed":
             return [f"{self.id} is {self.status}, with {self.finished:,} of {self.runs:,} runs finished."]
-        found = []
+        found = [
+            f"The judge gave no score to {sum(variant.judging.errors.values()):,} of the answers of {variant.name}."
+            for variant in self.variants
+            if variant.judging and variant.judging.errors
+        ]
         for variant in self.variants[1:] or self.variants:
             name, change = variant.name, variant.change
             if sum(variant.errors.values()) == variant.cases:
@@ -158,7 +198,9 @@ async def read_report(journal: Journal, locks: RunLocks, id: str) -> EvalReport:
         _variant(name, [row[index] for _, row in rows], _change(cases, index) if index else None)
         for index, name in enumerate(plan.variants)
     ]
-    return EvalReport(**vars(await _summary(record, plan, locks, len(trials))), variants=variants, cases=cases)
+    spent = (u for t in trials.values() for u in (t.usage, t.judging, *(run.usage for run in t.practice)) if u)
+    summary = await _summary(record, plan, locks, len(trials))
+    return EvalReport(**vars(summary), variants=variants, cases=cases, cost=Usage.sum(spent).cost)
 
 
 async def _summary(record: EvalJournal, plan: EvalPlan, locks: RunLocks, finished: int) -> EvalSummary:
@@ -170,22 +212,40 @@ async def _summary(record: EvalJournal, plan: EvalPlan, locks: RunLocks, finishe
 
 
 async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseResult:
-    start, results = None, []
+    start, results, seen = None, [], False
     for trial in trials:
         run = journal.run(trial.execution)
-        start = start or await run.get(RUN_START, RunStart, fresh=True)
+        if own_start := await run.get(RUN_START, RunStart, fresh=True):
+            start, seen = start or own_start, seen or "seen" in own_start.metadata
         end = await run.get(RUN_END, RunEnd, fresh=True)
         answer = shorten_middle(await run.text(end.answer), SHOWN) if end and end.answer else None
-        results.append(Scored(trial.execution, trial.passed, answer, trial.error))
+        results.append(
+            Scored(
+                run=trial.execution,
+                passed=trial.passed,
+                answer=answer,
+                error=trial.error,
+                score=_score(trial),
+                reason=None,
+                tokens=trial.usage.total_tokens,
+                duration_ms=trial.duration_ms,
+                practice=[attempt.execution for attempt in trial.practice],
+            )
+        )
     if start is None:
         return CaseResult(str(number), None, None, results)
     expected = start.metadata.get("expected")
     return CaseResult(
-        str(start.metadata["case"]),
+        str(start.metadata.get("case", number)),
         start.request.head[:SHOWN],
         None if expected is None else as_text(expected),
         results,
+        seen,
     )
+
+
+def _score(trial: Trial) -> float:
+    return float(trial.passed) if trial.score is None else trial.score
 
 
 def _variant(name: str, trials: Sequence[Trial], change: Change | None) -> VariantResult:
@@ -201,7 +261,24 @@ def _variant(name: str, trials: Sequence[Trial], change: Change | None) -> Varia
         cost=usage.cost,
         median_ms=round(median([trial.duration_ms for trial in trials] or [0])),
         change=change,
+        mean_score=sum(map(_score, trials)) / max(1, len(trials)),
+        judging=_judging(trials),
+        practice=_practice(trials),
     )
+
+
+def _judging(trials: Sequence[Trial]) -> Judging | None:
+    if not (parts := [trial.judging for trial in trials if trial.judging]):
+        return None
+    usage, errors = Usage.sum(parts), Counter(trial.judge_error for trial in trials if trial.judge_error)
+    return Judging(Tokens.of(usage), usage.cost, dict(errors.most_common()))
+
+
+def _practice(trials: Sequence[Trial]) -> PracticeTotals | None:
+    if not (cases := [trial.practice for trial in trials if trial.practice]):
+        return None
+    usage, passed = Usage.sum(run.usage for runs in cases for run in runs), sum(any(r.passed for r in c) for c in cases)
+    return PracticeTotals(len(cases), passed, sum(map(len, cases)), Tokens.of(usage), usage.cost)
 
 
 def _change(cases: Sequence[CaseResult], index: int) -> Change:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -14,9 +14,6 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from hardwon.activities.definitions import Activities
-from hardwon.activities.runtime import Runtime
-from hardwon.client.answers import approval_reporter
 from hardwon.client.client import Client
 from hardwon.client.handle import FINAL_STATUSES
 from hardwon.core import evals, queues
@@ -27,23 +24,14 @@ from hardwon.evals.datasets import Data
 from hardwon.evals.design import Design, EvalOptions, design
 from hardwon.evals.report import EvalReport, read_report
 from hardwon.evals.rescoring import rescore
-from hardwon.evals.scorers import ScorerFailed
+from hardwon.evals.runs import Job, Runs, connected
+from hardwon.evals.scoring import Scoring, audience
 from hardwon.evals.trials import Trials
 from hardwon.journal.evals import EvalJournal, listed
-from hardwon.journal.locks import RunLocks
-from hardwon.runner import takeover
-from hardwon.runner.foreground import ApprovalHandler
 from hardwon.settings.providers import DEFAULT_IN_0_1
-from hardwon.temporal import lookup
-from hardwon.tools.definition import AnyTool, Lifespan
-from hardwon.worker import housekeeping
-from hardwon.worker.services import Services
-from hardwon.worker.task_queues import Serving, serve, workflow_runner
-from hardwon.worker.wiring import all_tools, open_runtime, project_tools
+from hardwon.worker.task_queues import Serving, workflow_runner
+from hardwon.worker.wiring import all_tools, project_tools
 from hardwon.workflows.evals import EvalWorkflow
-
-Watch = Callable[[EvalPlan, int, int], None]
-"""A progress callback. It gets the numbers of finished and passed trials, at the start and after each trial."""
 
 _SHUTDOWN = 0.5
 
@@ -52,43 +40,18 @@ class EvalPaused(HardwonError):
     """The eval cannot continue until the user fixes something. Its finished trials are kept."""
 
 
-class Evaluation:
-    """Runs an eval, and acts as the worker of its runs.
-
-    `serving` is the eval that an interruption would pause. `again` is the end of a sentence that tells the user how to
-    continue a paused eval.
-    """
-
-    def __init__(
-        self,
-        services: Services,
-        again: str,
-        watch: Watch | None = None,
-        tools: Iterable[AnyTool | Lifespan] = (),
-        attend: ApprovalHandler | None = None,
-    ) -> None:
-        self.serving: str | None = None
-        self._services = services
-        self._again = again
-        self._watch = watch or (lambda plan, finished, passed: None)
-        self._more_tools = tools
-        self._attend = attend
-        self._locks = RunLocks(services.settings)
+class Evaluation(Job):
+    """Runs an eval, and acts as the worker of its runs."""
 
     async def run(self, data: Data, options: EvalOptions, *, fresh: bool = False) -> EvalReport:
         """Continue the paused eval that has the same design, or start a new one. `fresh` cancels the paused eval."""
         services, toolbox = self._services, project_tools(self._services.settings, self._more_tools)
         try:
             chosen = design(data, options, services.settings, await all_tools(services.settings, toolbox))
-            await services.start(model=chosen.uses_local_model)
-            async with (
-                Client(services, await services.connect_temporal()) as client,
-                open_runtime(services, client.temporal, toolbox) as runtime,
-            ):
-                runtime.journal.listeners.append(approval_reporter(services.report))
+            async with connected(services, toolbox, model=chosen.uses_local_model) as (client, runtime):
                 with ExitStack() as held:
                     plan = await self._resume_or_begin(client, chosen, held, fresh)
-                    await self._serve(client, runtime, chosen, plan)
+                    await self._serve(Scoring(Runs(client, runtime, plan.id, self._attend), chosen, plan))
                     report = await read_report(client.journal, self._locks, plan.id)
                     self._locks.forget(plan.id)
                     return report
@@ -127,49 +90,46 @@ class Evaluation:
         say(f"Eval {new.id}. If it is stopped, {self._again}")
         return new
 
-    async def _serve(self, client: Client, runtime: Runtime, chosen: Design, plan: EvalPlan) -> None:
+    async def _serve(self, scoring: Scoring) -> None:
         """Run the plan's remaining trials until the eval completes or is cancelled. Raises EvalPaused."""
-        record, local = EvalJournal(client.journal, plan.id), self._services.temporal_is_local
+        client, record, plan = scoring.runs.client, scoring.runs.record, scoring.plan
         self.serving = plan.id
-        try:
-            earlier = await rescore(client.journal, chosen, plan, self._services.report)
-        except ScorerFailed as error:
-            raise self._paused(plan, client.journal.scrub.error(str(error))) from None
-        passed = {number: trial.passed for number, trial in earlier.items()}
-        passes = sum(passed.values())
-
-        def finished(number: int, trial: Trial) -> None:
-            nonlocal passes
-            passes, passed[number] = passes + trial.passed, trial.passed
-            self._watch(plan, len(passed), passes)
-
-        self._watch(plan, len(passed), passes)
-        for id in [plan.id, *cancellation.under_way(plan, passed)]:
-            if run := await lookup.describe(client.temporal, id):
-                await takeover.release_tasks(client.temporal, run)
-        first = next((number for number in range(plan.trials) if number not in passed), plan.trials)
-        cursor = evals.Cursor(plan.trials, plan.concurrency, runtime.settings.file.worker.history_events, first)
-        trials = Trials(client, runtime, chosen, plan, finished, self._attend)
-        queue = queues.eval_runs(client.project, plan.id)
-        async with (
-            serve(client.temporal, Activities(runtime), queue, keep_house=local) as runs,
-            _serve_trials(client, trials, plan) as serving,
-        ):
-            if local:
-                with suppress(RPCError, UsageError):
-                    await housekeeping.ensure_schedule(client.temporal, runtime, update=False)
-            workflow = asyncio.create_task(_run_workflow(client, plan, cursor))
+        if scoring.design.learns:
+            self._services.report(audience(scoring.design, self._services.settings.file.scope))
+        interrupted = [plan.id, *await cancellation.under_way(record, plan, await record.finished())]
+        async with scoring.runs.served(interrupted) as runs:
             try:
-                either: list[asyncio.Future[Any]] = [workflow, trials.pause_reason]
-                await runs.until(serving.until(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)))
-            finally:
-                workflow.cancel()
-            if not await record.ending() and trials.pause_reason.done():
-                raise self._paused(plan, trials.pause_reason.result())
-            if not await record.ending() and workflow.result():
-                await record.end(EvalEnd(time=time.time(), status="completed"))
-            else:
-                await cancellation.stop(client, plan)
+                earlier = await runs.until(rescore(scoring, self._services.report))
+            except HardwonError as error:
+                raise self._paused(plan, client.journal.scrub.error(str(error))) from None
+            passed = {number: trial.passed for number, trial in earlier.items()}
+            passes = sum(passed.values())
+
+            def finished(number: int, trial: Trial) -> None:
+                nonlocal passes
+                passes, passed[number] = passes + trial.passed, trial.passed
+                self._watch(plan.trials, len(passed), f"{passes:,} passed")
+
+            self._watch(plan.trials, len(passed), f"{passes:,} passed")
+            first = next((number for number in range(plan.trials) if number not in passed), plan.trials)
+            history_events = self._services.settings.file.worker.history_events
+            cursor, trials = (
+                evals.Cursor(plan.trials, plan.concurrency, history_events, first),
+                Trials(scoring, finished),
+            )
+            async with _serve_trials(client, trials, plan) as serving:
+                workflow = asyncio.create_task(_run_workflow(client, plan, cursor))
+                try:
+                    either: list[asyncio.Future[Any]] = [workflow, trials.pause_reason]
+                    await runs.until(serving.until(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)))
+                finally:
+                    workflow.cancel()
+                if not await record.ending() and trials.pause_reason.done():
+                    raise self._paused(plan, trials.pause_reason.result())
+                if not await record.ending() and workflow.result():
+                    await record.end(EvalEnd(time=time.time(), status="completed"))
+                else:
+                    await cancellation.stop(client, plan)
         self.serving = None
 
     def _paused(self, plan: EvalPlan, reason: str) -> EvalPaused:

@@ -1,8 +1,9 @@
-"""Stores the records of a project's evals. Like a run's entries, each is written once.
+"""Stores the records of a project's evals and batches. Like a run's entries, each is written once.
 
 <project>/evals/<eval>/plan, end     what the eval compares, and how it ended
 <project>/evals/<eval>/trial.<n>     a finished trial's run and score
-<project>/evals/<eval>/revised.<n>   the trial again, after a changed scorer has scored it
+<project>/evals/<eval>/revised.<n>   the trial again, after a changed scorer has scored it or a batch has retried it
+<project>/evals/<eval>/open/<id>     the workflow id of a run that may be under way
 """
 
 from __future__ import annotations
@@ -70,6 +71,16 @@ class EvalJournal:
         await self._journal.store.delete(f"{self._prefix}/{_REVISED}{number}")
         await self._write(f"{_REVISED}{number}", trial)
 
+    async def mark_open(self, workflow_id: str) -> None:
+        await self._journal.store.create(f"{self._prefix}/open/{workflow_id}", b"")
+
+    async def mark_closed(self, workflow_id: str) -> None:
+        await self._journal.store.delete(f"{self._prefix}/open/{workflow_id}")
+
+    async def open_runs(self) -> list[str]:
+        """Return the workflow ids of the runs that were started and have not been seen to end."""
+        return await self._journal.store.names(f"{self._prefix}/open")
+
     async def end(self, ending: EvalEnd) -> None:
         await self._write("end", ending)
 
@@ -91,10 +102,12 @@ class EvalJournal:
         await self._journal.store.create(f"{self._prefix}/{name}", encode(name, entry.stored()))
 
 
-async def listed(journal: Journal) -> list[EvalJournal]:
-    """Return the project's evals, newest first. An eval with a damaged plan or end is logged and left out."""
+async def listed(journal: Journal, kind: evals.Kind = "eval") -> list[EvalJournal]:
+    """Return the project's evals or batches, newest first. One with a damaged plan or end is logged and left out."""
     readable = []
     for record in await _all(journal):
+        if evals.kind_of(record.id) != kind:
+            continue
         try:
             await record.plan()
             await record.ending()

@@ -212,7 +212,7 @@ class Foreground:
                 reported = True
                 await asyncio.wait([waiting], timeout=1)
             if not self._is_foreground(handle) and await self._running(client, handle):
-                server = "eval" if queues.is_eval_runs(client.project, handle.task_queue) else "worker"
+                server = queues.server_of(client.project, handle.task_queue)
                 self._services.report(
                     f"{handle.id} is on the queue {handle.task_queue}. Waiting for `hardwon {server}`."
                 )

@@ -59,11 +59,13 @@ async def launch(
     memo: MemoFields,
     *,
     by_journal: bool = False,
+    again: bool = False,
 ) -> str | None:
     """Start a run's workflow. Return Temporal's run id, or None if the workflow id is taken.
 
     A large input, or one with files, is passed through the journal and stays out of Temporal's history. `by_journal`
-    does that for any input. The execution id and the project are added to `memo`.
+    does that for any input. The execution id and the project are added to `memo`. A retry may take the id of a
+    workflow that has ended, and with `again` any run may.
     """
     payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
     if isinstance(given, RunInput) and given.files:
@@ -76,7 +78,7 @@ async def launch(
     elif b'"output_schema"' in data:
         payload = {VERBATIM: data.decode()}
     memo = {"execution": execution, "project": journal.project, **memo}
-    retry = isinstance(given, RetryInput)
+    retry = again or isinstance(given, RetryInput)
     try:
         started = await temporal.start_workflow(
             CHAIN_WORKFLOW,
@@ -122,7 +124,7 @@ async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str
         "metadata": {"started_by": run.execution},
     }
     queue, project = activity.info().task_queue, start.project
-    if queue == queues.foreground(project, run.execution):
+    if queue == queues.foreground(project, run.execution) or queues.is_eval_runs(project, queue):
         queue = project
     temporal, id = activity.client(), begin.workflow_id or step_id
     refuse_deep(given)

@@ -1,0 +1,139 @@
+"""Runs and scores one trial, practises a case that did not pass, and records the scores as feedback."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hardwon.core.evals import EvalPlan, PracticeRun, Trial
+from hardwon.core.inputs import RunInput
+from hardwon.core.position import RUN_END
+from hardwon.core.records import RunEnd, ToolCall, Usage
+from hardwon.core.result import Result
+from hardwon.evals.cases import Case
+from hardwon.evals.design import Design
+from hardwon.evals.faults import finish
+from hardwon.evals.judge import Judge
+from hardwon.evals.runs import Runs, error_type
+from hardwon.evals.scorers import Score, ToolUse
+from hardwon.journal.run_journal import RunJournal
+from hardwon.journal.run_tree import read_tree
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """A scored run of a case."""
+
+    result: Result
+    score: Score
+    hint: str = ""
+    judging: Usage | None = None
+    judge_error: str | None = None
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Makes the trials of one eval. Each step is safe to repeat, and raises HardwonError if the eval must pause."""
+
+    runs: Runs
+    design: Design
+    plan: EvalPlan
+
+    def awaited_by(self, number: int) -> range:
+        """Return the trials that must be scored before a trial starts: if it teaches, the others of its case."""
+        _, column = self.plan.place(number)
+        return range(number - column, number) if self.design.input(self.plan, number)[1].learn else range(0)
+
+    async def run(self, number: int) -> Trial:
+        _, given = self.design.input(self.plan, number)
+        return await self._trial(number, await finish(self.runs, given, self.plan.workflow_id(number)), None)
+
+    async def again(self, number: int, earlier: Trial) -> Trial | None:
+        """Score a finished trial with the current scorer. Return None if its run was erased."""
+        run = self.runs.client.journal.run(earlier.execution)
+        start, end = await self.runs.start_of(run.execution), await run.get(RUN_END, RunEnd, fresh=True)
+        if start is None or end is None:
+            return None
+        result = Result.of(start, end, await run.text(end.answer) if end.answer else None)
+        return await self._trial(number, result, earlier)
+
+    async def _trial(self, number: int, result: Result, earlier: Trial | None) -> Trial:
+        (case, given), id = self.design.input(self.plan, number), self.plan.workflow_id(number)
+        attempts = [first := await self._score(case, given, id, result)]
+        while given.learn and len(attempts) < self.design.practice.attempts:
+            was_made = earlier is not None and len(attempts) <= len(earlier.practice)
+            if not was_made and any(attempt.score.passed or attempt.judge_error for attempt in attempts):
+                break
+            attempts.append(await self._practise(case, given, id, attempts))
+        usage, took = await self.runs.spent(result)
+        judging = [each.judging for each in (earlier, *attempts) if each and each.judging]
+        return Trial(
+            execution=result.id,
+            passed=first.score.passed,
+            score=first.score.value,
+            scorer=self.design.scorer.code,
+            error=error_type(result),
+            usage=usage,
+            duration_ms=took,
+            judging=Usage.sum(judging) if judging else None,
+            judge_error=first.judge_error,
+            practice=[
+                PracticeRun(
+                    execution=attempt.result.id,
+                    passed=attempt.score.passed,
+                    usage=(await self.runs.spent(attempt.result))[0],
+                )
+                for attempt in attempts[1:]
+            ],
+        )
+
+    async def _practise(self, case: Case, given: RunInput, id: str, attempts: list[_Attempt]) -> _Attempt:
+        """Run a case again with a hint. The run itself teaches nothing, because a lesson would quote the hint."""
+        hint, number = self.design.practice.hint(case, attempts[-1].score), len(attempts) + 1
+        metadata = given.metadata | {"attempt": number, "started_by": attempts[0].result.id}
+        hinted = given.model_copy(update={"request": case.request + hint, "metadata": metadata, "learn": False})
+        id = f"{id}-a{number}"
+        result = await finish(self.runs, hinted, id)
+        if start := await self.runs.start_of(result.id):
+            # An earlier process may have started the run with another hint, and secrets are taken out of a request.
+            request = await self.runs.client.journal.run(result.id).text(start.request)
+            hint = request.removeprefix(self.runs.client.journal.scrub(case.request))
+        return await self._score(case, given, id, result, hint)
+
+    async def _score(self, case: Case, given: RunInput, id: str, result: Result, hint: str = "") -> _Attempt:
+        scorer, answer = self.design.scorer, result.answer or ""
+        if result.status != "completed":
+            return _Attempt(result, Score(0), hint)
+        if not isinstance(scorer, Judge):
+            calls = await tool_uses(self.runs.client.journal.run(result.id)) if scorer.reads_calls else ()
+            return _Attempt(result, await scorer.score(answer, case, calls), hint)
+        # With `started_by`, forgetting the judged run erases the judge's copy of its text.
+        metadata = {"eval": self.plan.id, "case": case.id, "judge": scorer.name, "started_by": result.id}
+        grading = scorer.input_for(case, answer, given).model_copy(update={"metadata": metadata})
+        verdict = await finish(self.runs, grading, f"{id}-j{scorer.code[:8]}")
+        usage, _ = await self.runs.spent(verdict)
+        return _Attempt(result, scorer.score_of(verdict) or Score(0), hint, usage, error_type(verdict))
+
+
+def audience(design: Design, project_scope: str | None) -> str:
+    """Return a sentence that says which runs will be given the examples that an eval learns."""
+    if design.practice.share:
+        return "Every scope of the project will be given the examples that this eval learns."
+    default = design.variants[-1].input.scope or project_scope
+    if unscoped := sum(not (case.scope or default) for case in design.data.cases):
+        return (
+            f"{unscoped:,} of {len(design.data.cases):,} cases name no scope, so no run will be given their examples. "
+            "To learn from their answers, pass --scope NAME, or --share for every scope."
+        )
+    return "The examples that this eval learns will be given to runs in the scope of their case."
+
+
+async def tool_uses(run: RunJournal) -> list[ToolUse]:
+    """Return a run's tool calls, in the order in which they began."""
+    tree = await read_tree(run)
+    calls = [
+        call for step in (tree.steps if tree else ()) for call in step.calls.values() if isinstance(call, ToolCall)
+    ]
+    return [
+        ToolUse(call.name, await run.value(call.arguments), await run.text(call.output), call.failure is not None)
+        for call in sorted(calls, key=lambda call: call.time)
+    ]

@@ -1,0 +1,69 @@
+"""A variant: one chain with one model, through which an eval or a batch runs its cases."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from hardwon.activities import snapshot
+from hardwon.activities.snapshot import Snapshot
+from hardwon.chains import files
+from hardwon.client.inputs import RunOptions, build_input
+from hardwon.core.chain import Chain
+from hardwon.core.inputs import RunInput
+from hardwon.core.validation import validate
+from hardwon.errors import UsageError
+from hardwon.evals.cases import Case, column_name, is_blank
+from hardwon.evals.fingerprints import Fingerprint, fingerprint
+from hardwon.settings.loading import Settings
+from hardwon.tools.definition import AnyTool
+
+AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
+
+_CONCURRENCY = 4
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    input: RunInput
+    """The input that all of the variant's runs share. Each case adds its own request and inputs."""
+    resolved: Snapshot
+    fingerprint: Fingerprint
+
+    @staticmethod
+    def of(options: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]) -> Variant:
+        """Resolve the options of a run, which name a chain and a model. Raises UsageError."""
+        known, chain = snapshot.known(settings, tools), options["chain"]
+        # The input holds the whole chain, so that editing its file does not change the cases that are still to run.
+        if isinstance(chain, str) and chain in known.chains:
+            chain = files.available(settings.chains)[chain]
+        given = build_input("-", cast(RunOptions, {**options, "chain": chain}), known)
+        resolved = snapshot.of_input(given, settings, tools)
+        return Variant(resolved.chain.name, given, resolved, fingerprint(resolved, tools))
+
+    def check(self, case: Case) -> None:
+        """Raise UsageError, with the case's line, if a run would refuse the case."""
+        inputs = self._inputs_for(case)
+        try:
+            validate(RunInput, {"request": case.request, "inputs": inputs}, lambda _: "input")
+            snapshot.with_defaults(self.resolved.chain, inputs)
+        except UsageError as error:
+            raise UsageError(f"{case.where}: {str(error).removeprefix('input: ')}") from None
+
+    def input_for(self, case: Case, metadata: Mapping[str, Any]) -> RunInput:
+        """Return the input of a case's run."""
+        given = {"request": case.request, "inputs": self._inputs_for(case), "metadata": metadata}
+        return self.input.model_copy(update=given | {"scope": case.scope or self.input.scope})
+
+    def _inputs_for(self, case: Case) -> dict[str, Any]:
+        """Return the chain inputs for a case. A column that has the name of a chain input supplies that input."""
+        named = {name: case.fields.get(column_name(name)) for name in self.resolved.chain.inputs}
+        return {**self.input.inputs, **{k: v for k, v in named.items() if not is_blank(v)}, **case.inputs}
+
+
+def default_concurrency(uses_local_model: bool) -> int:
+    """The local model answers one call at a time. Concurrent runs would only queue up and distort the timings."""
+    return 1 if uses_local_model else _CONCURRENCY
