@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-recall bench-learning bench-eval bench bench-alone bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -59,6 +59,9 @@ bench-learning: install
 
 bench-eval: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/evals.py --data $(DATA) $(ARGS)
+
+bench-batch: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/batch.py $(ARGS)
 
 bench: install
 	PYTHONPATH=tests:benchmarks $(BIN)/python -m peers $(ARGS)

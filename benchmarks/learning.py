@@ -93,7 +93,9 @@ class Bench:
 
     def hardwon(self, *arguments):
         env = os.environ | {"HARDWON_HOME": str(self.home)}
-        return subprocess.run([*HARDWON, *arguments], cwd=self.folder, env=env, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            [*HARDWON, *arguments], cwd=self.folder, env=env, stdout=subprocess.PIPE, text=True
+        ).stdout
 
     def evaluate(self, name, cases, *options):
         """Return the report of `hardwon eval` on some cases. An eval that has completed is never run again."""
@@ -166,7 +168,9 @@ def with_wrong_labels(cases, labels):
     dice = random.Random(17)
     wrong = set(dice.sample(range(len(cases)), round(WRONG_SHARE * len(cases))))
     return [
-        case | {"expected": dice.choice([label for label in labels if label != case["expected"]])} if n in wrong else case
+        case | {"expected": dice.choice([label for label in labels if label != case["expected"]])}
+        if n in wrong
+        else case
         for n, case in enumerate(cases)
     ]
 
@@ -234,7 +238,9 @@ def hint(actions, events):
             steps.append("create the event {event_name} at {event_start} for {duration} minutes".format(**given))
             continue
         event = f"the event that starts at {events[given['event_id']]['event_start']}"
-        steps.append(f"set {given['field']} of {event} to {given['new_value']}" if "field" in given else f"delete {event}")
+        steps.append(
+            f"set {given['field']} of {event} to {given['new_value']}" if "field" in given else f"delete {event}"
+        )
     return f"Search first. Then {', and '.join(steps) or 'you will see that nothing is to be changed'}."
 
 
@@ -269,8 +275,8 @@ def calendar(bench):
 def gsm8k(bench):
     """Count the GSM8K prompts that what was learnt changes, in each scope that has learnt something.
 
-    The model here answers with a digest of its request. The problems go to the default chain, and also to the chain that
-    the scope's examples are for.
+    The model here answers with a digest of its request. The problems go to the default chain, and also to the
+    chain that the scope's examples are for.
     """
     problems = [{"request": row["question"]} for row in read_lines(bench.options.data / "gsm8k.jsonl")]
     problems = problems[: bench.options.problems]
@@ -280,7 +286,9 @@ def gsm8k(bench):
     for scope in scopes:
         for chain in ("agent", scope.partition("-")[0]):
             options = ["--chain", chain, "--scope", scope, "--model", "echo", "--scorer", "completes"]
-            report = bench.evaluate(f"gsm8k-{scope}-{chain}-{len(problems)}", problems, *options, "--compare", "lessons")
+            report = bench.evaluate(
+                f"gsm8k-{scope}-{chain}-{len(problems)}", problems, *options, "--compare", "lessons"
+            )
             digests = [[result["answer"] for result in case["results"]] for case in report["cases"]]
             if not all(map(all, digests)):
                 sys.exit(f"Some runs of {report['id']} failed, so their prompts are not known.")

@@ -36,7 +36,7 @@ ARGUMENTS = {
 }
 TYPED = {"sections": ["Cost", "Noise"], "passed": True, "reasons": ""}
 MASKS = {
-    "<id>": r"\b(exec|eval|failure|success)-\d+-\w+",
+    "<id>": r"\b(exec|eval|batch|failure|success)-\d+-\w+",
     "<date>": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d",
     "time <compared>": r"(?m)^time  .*",
     "<duration>": r"\b\d[\d.]* m?s\b",

@@ -81,7 +81,7 @@ async def test_two_prompts_are_compared_through_a_kill_and_nothing_finished_is_p
         of_a_run = await histories(client, await (await client.get(report["cases"][0]["results"][0]["run"])).outcome())
     assert len(own) > 1 and max(len(history.events) for history in own) < 60
     assert not any(b"secret" in history_bytes(history) for history in own + of_a_run)
-    assert not any(b"secret" in path.read_bytes() for path in evals_folder(project).glob("*/*"))
+    assert not any(b"secret" in path.read_bytes() for path in evals_folder(project).rglob("*") if path.is_file())
 
 
 def test_a_spent_quota_and_a_faulty_scorer_pause_an_eval_and_cost_no_finished_call(project, model):
