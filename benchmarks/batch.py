@@ -44,7 +44,7 @@ def main():
             if answers != [request.upper() for request in requests] or len(model.requests) != rows:
                 sys.exit(f"The output is wrong, or {rows:,} rows took {len(model.requests):,} calls.")
             print(
-                f"{rows:,} rows: {seconds:.1f} s, {1000 * seconds / rows:.0f} ms a row, peak memory {megabytes:.0f} MB. "
+                f"{rows:,} rows: {seconds:.1f} s, {1000 * seconds / rows:.0f} ms a row, at most {megabytes:.0f} MB. "
                 f"The same command again: {again:.1f} s.",
                 flush=True,
             )
