@@ -126,7 +126,7 @@ async def test_the_caches_tokens_are_read_under_each_servers_name(model):
             ({"prompt_cache_hit_tokens": 60}, (100, 60, 0)),
             ({"cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}, (100, 60, 30)),
             ({"prompt_tokens_details": {"cached_tokens": 60, "cache_creation_tokens": 30}}, (100, 60, 30)),
-            ({"cache_read_input_tokens": 60, "cache_creation_input_tokens": 900}, (1000, 60, 900)),
+            ({"prompt_tokens_details": {"cached_tokens": 90, "cache_write_tokens": 90}}, (100, 90, 90)),
         ]:
             usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105, **fields}
             choice = {"delta": {"content": "Hi"}, "finish_reason": "stop"}

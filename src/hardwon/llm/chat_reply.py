@@ -115,8 +115,6 @@ class _Usage(_Loose):
             or 0
         )
         stored = cache.cache_write_tokens or cache.cache_creation_tokens or self.cache_creation_input_tokens or 0
-        if cached + stored > read:  # some gateways leave the cache's tokens out of the input, as Anthropic does
-            read += stored if cached <= read else cached + stored
         return {
             "prompt_tokens": read,
             "completion_tokens": written,
