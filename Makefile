@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -33,12 +33,16 @@ format: install
 chaos: install
 	PYTHONPATH=tests $(BIN)/python -m support.chaos $(ARGS)
 	PYTHONPATH=tests $(BIN)/python -m support.side_effects $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m support.thread_chaos $(ARGS)
 
 histories: install
 	PYTHONPATH=tests $(BIN)/python -m support.record_histories $(NAME)
 
 fixtures: install
 	PYTHONPATH=tests $(BIN)/python -m support.releases.record $(NAME)
+
+bench-threads: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/long_thread.py $(ARGS)
 
 bench-durability: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)

@@ -277,6 +277,24 @@ def test_a_conversation_goes_on_with_its_earlier_turns(release, finished):
     assert (answer["content"], question["content"]) == ("43", "And one more?")
 
 
+async def test_a_recorded_conversation_becomes_a_thread(release, restored, finished, model):
+    model.script(["45", "46", "47"])
+    last = release.unfinished["conversation"]
+    try:
+        async with connected(restored) as client:
+            for request in ("And again?", "Once more?"):
+                await (await client.start(request, continues=last)).result()
+            await (await client.start("Over to you", thread=last, chain={"steps": [{"name": "other"}]})).result()
+            said = [message.content for message in await client.thread(last).messages()]
+    finally:
+        *_, again, _, moved = model.requests
+        model.script(scenario.script(recording=False))
+    assert again.messages[:-2] == finished.sent("chat", 3).messages
+    assert said[:6] == ["Six times seven?", "42", "Plus one?", "43", "And one more?", "44"]
+    assert [message["content"] for message in moved.messages if message["role"] != "system"] == said[:-1]
+    assert said[6:] == ["And again?", "45", "Once more?", "46", "Over to you", "47"]
+
+
 def test_a_finished_run_has_one_node_for_each_step_and_call(release, restored, finished):
     """Its first nodes are the release's, so ids that are made in another way would double them."""
     for name, counts in {"paused": (1, 3, 2), "fan-out": (6, 0, 5), "tool-approval": (1, 2, 1)}.items():

@@ -167,7 +167,7 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     logs.set_up(Scrubber(), "plain")
     logging.getLogger("hardwon").setLevel(logging.ERROR)
-    options, began = parser.parse_args(), time.monotonic()
+    options, began = parser.parse_known_args()[0], time.monotonic()
     with ScriptedModel() as model, scratch_project(model.url) as project:
         os.environ.update(project.env)
         counts, broken = asyncio.run(chaos(project, model, **vars(options)))

@@ -8,12 +8,16 @@ import pytest
 import hardwon
 from hardwon import ToolError, UsageError, tool
 from hardwon.client import erasing
+from hardwon.core import queues
+from hardwon.core.inputs import RunInput
 from hardwon.core.payloads import CHAIN_WORKFLOW, Pruning, Retention
 from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd
 from hardwon.erasure import retention
 from hardwon.journal.conversations import NO_ANSWER
 from hardwon.journal.threads import ThreadRecord
+from hardwon.temporal import endings
+from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, calls
 from support.chains import Gate, chain, echo
 from support.project import until
@@ -32,12 +36,17 @@ async def is_waiting(client, handle):
     return any("waits for" in activity.last_failure.message for activity in pending.pending_activities)
 
 
+async def are_listed_as_ended(client, count):
+    query = f"TaskQueue = '{client.project}' AND ExecutionStatus != 'Running'"
+    return len([run async for run in client.temporal.list_workflows(query)]) == count
+
+
 async def test_messages_run_one_at_a_time_in_the_order_in_which_they_were_sent(project, model):
     gate = Gate()
     model.script(lambda request: call("gate", value=1) if request.last == "m0" else echo(request))
     steps = chain(("a", {"tools": ["gate"]}))
     async with await hardwon.connect() as sender:  # no worker runs yet
-        handles = [await sender.start(f"m{n}", thread="t", chain=steps, scope="acme") for n in range(4)]
+        handles = [await sender.start(f"m{n}", thread="t", chain=steps, scope="acme", lessons=False) for n in range(4)]
         async with served(project, gate.tool) as client:
             await soon(lambda: gate.inside)
             with pytest.raises(UsageError, match="not of the scope 'birch'"):
@@ -58,8 +67,12 @@ async def test_messages_run_one_at_a_time_in_the_order_in_which_they_were_sent(p
             assert [m.role for m in messages] == ["user", "assistant"] * 3 and messages[2].run == handles[3].id
             assert await client.thread(handles[0].id).messages(limit=3) == messages[-3:]
             assert await client.thread("t").messages(scope="birch") == await client.thread("none").messages() == []
-    assert said(model.requests[-1]) == ["m0", None, "1", "<1>", "m3", "<m3>", "m4"]
-    assert len(project.nodes("chain_execution", thread="t", scope="acme")) == 3
+            assert said(model.requests[-1]) == ["m0", None, "1", "<1>", "m3", "<m3>", "m4"]
+            assert len(project.nodes("chain_execution", thread="t", scope="acme")) == 3
+
+            # Temporal holds the text of the messages that never began, too.
+            await soon(lambda: are_listed_as_ended(client, 5))
+            assert (await erasing.forget_thread(client, "t")).histories == 5
 
 
 async def test_two_follow_ups_of_one_run_do_not_both_act(project, model):
@@ -83,7 +96,7 @@ async def test_a_call_that_a_stopped_message_left_in_doubt_is_not_repeated_unask
     gate = Gate()
     model.script([calls(("gate", {"value": 1})), call("gate", value=2), call("gate", value=1), "done"])
     async with served(project, gate.tool) as client:
-        first = await client.start("one", thread="t")
+        first = await client.start("one", thread="t", lessons=False)
         await soon(lambda: gate.inside)
         second = await client.start("two", thread="t")
         await getattr(client.temporal.get_workflow_handle(first.workflow_id), ending)()
@@ -127,6 +140,21 @@ def test_a_message_whose_process_was_killed_gives_way_to_the_next(project, model
     assert project.json("show", killed.execution())["error"]["type"] == "Abandoned"
     assert "has gone on" in project.cli("resume", killed.execution(), status=1).stderr
     assert project.ledger() == ["paid"]
+
+
+async def test_a_message_that_no_process_serves_gives_way_on_another_machine_too(project, model, monkeypatch):
+    monkeypatch.setattr(endings, "_UNSERVED_AFTER", 0)
+    monkeypatch.setattr(endings, "_RECONNECT", 0)
+    model.script(echo)
+    async with served(project) as client:
+        execution, given = new_execution_id(), RunInput(request="lost", thread="t")
+        lost = await client.submit(given, execution, None, queues.foreground(project.name, execution))
+        stranded = await client.start("stranded", thread="t", task_queue=f"{project.name}-typo")
+        last = await client.start("last", thread="t", chain=PLAIN)
+        await soon(lambda: is_waiting(client, last))
+        await stranded.cancel()
+        assert (await last.result()).answer == "<last>"
+        assert [(await handle.outcome()).error.type for handle in (lost, stranded)] == ["Terminated"] * 2
 
 
 async def test_a_thread_lives_until_its_newest_run_is_old_and_is_forgotten_whole(project, model):

@@ -19,6 +19,7 @@ from hardwon.core.records import (
     Attempt,
     Derivation,
     Lineage,
+    ModelCall,
     RunStart,
     StepBegin,
     Text,
@@ -28,7 +29,7 @@ from hardwon.core.records import (
 from hardwon.journal.counting import is_own_turn
 from hardwon.journal.family import Family
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import RunTree, StepTree, read_tree
+from hardwon.journal.run_tree import RunTree, StepTree, read_tree, step_call
 from hardwon.tools.definition import AnyTool
 
 Tools = Mapping[str, AnyTool]
@@ -163,15 +164,21 @@ async def _record_call(
 
 
 async def _record_interrupted(family: Family, run: RunJournal, tree: RunTree, tools: Tools) -> None:
-    """Record the calls that a run's end interrupted as unknown, so that no later message repeats one unasked."""
-    for step in tree.steps:
-        for position, call in step.calls.items():
-            if not (isinstance(call, ToolCall) and call.failure and call.failure.type == FailureKind.CANCELLED):
-                continue
-            spec, tool = tree.start.tools.get(call.name), tools.get(call.name)
-            if spec and (not spec.idempotent or (tool and not tool.spec.idempotent)):
-                identity = await identify(run, position, call.name, await run.value(call.arguments), tool)
-                await family.record_unknown(identity, spec)
+    """Record the calls that a run's end interrupted as unknown, so that no later message repeats one unasked.
+
+    The attempts are read, because a worker may have begun one while the end of a terminated run was being written.
+    """
+    steps = {step.frame: step for step in tree.steps}
+    for position in {at.subject for at in await run.positions() if at.kind is Kind.ATTEMPT}:
+        if position.kind is not Kind.TOOL_CALL or (step := steps.get(position.frame)) is None:
+            continue
+        if (call := step.calls.get(position)) and not (call.failure and call.failure.type == FailureKind.CANCELLED):
+            continue
+        reply = step.calls.get(position.parent)
+        request = reply.calls[position.number] if isinstance(reply, ModelCall) else await step_call(run, step.begin)
+        spec, tool = tree.start.tools.get(request.name), tools.get(request.name)
+        if spec and (not spec.idempotent or (tool and not tool.spec.idempotent)):
+            await family.record_unknown(await identify(run, position, request.name, request.arguments, tool), spec)
 
 
 async def _record_old_unknown(family: Family, run: RunJournal, position: Position, tools: Tools) -> None:

@@ -101,7 +101,7 @@ async def _begin(runtime: Runtime, run: RunJournal, request: payloads.StartRun, 
         setup = initializer.prepare(given, resolved, run, previous)
         start = await _write_start(runtime, run, request, resolved, setup, thread.id)
     except (UsageError, JournalDamaged):
-        await thread.dequeue(run.execution)
+        await thread.drop(run.execution)
         raise
     await thread.dequeue(run.execution)
     return start

@@ -24,6 +24,8 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, read_start, require_scope, retry_of
 from hardwon.temporal import endings, lookup
 
+_EXPECTED = ApplicationErrorCategory.BENIGN
+"""Temporal logs no warning for an error of this category."""
 _LONGEST_DELAY = 5.0
 _SETTLE = 0.5
 """Seconds that a message from a plain Temporal client gives those that were sent before it to reach the queue."""
@@ -86,6 +88,7 @@ class Admission:
                 workflow_id = await self.thread.queued_workflow(other)
                 if workflow_id and await self._is_alive(other, workflow_id):
                     return other
+                await self.thread.drop(other)
             await self.thread.dequeue(other)
         return None
 
@@ -119,14 +122,16 @@ class Admission:
         """Return the error that makes Temporal try again later, or that ends a message which was cancelled."""
         info = activity.info()
         own = await lookup.describe(activity.client(), info.workflow_id or "", info.workflow_run_id)
-        if own and own.raw_description.workflow_extended_info.cancel_requested:
-            await self.thread.dequeue(self.execution)
-            return ApplicationError("The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True)
+        if own and endings.is_cancelled(own):
+            await self.thread.drop(self.execution)
+            return ApplicationError(
+                "The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True, category=_EXPECTED
+            )
         # A message looks less often the further back it is, and the longer the thread has been busy with one run.
         delay = (0.1 + max(0.0, time.time() - self._busy_since) / 20) * (1 + self._place)
         return ApplicationError(
             f"This message waits for {blocker}, which is before it in its thread.",
             type=FailureKind.QUEUED,
             next_retry_delay=timedelta(seconds=min(delay, _LONGEST_DELAY)),
-            category=ApplicationErrorCategory.BENIGN,
+            category=_EXPECTED,
         )

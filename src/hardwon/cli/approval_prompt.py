@@ -32,14 +32,14 @@ async def prompt_for_approvals(handle: RunHandle, asked: asyncio.Event) -> None:
         asked.clear()
         for approval in [approval for approval in await handle.approvals() if approval.call not in announced]:
             announced.add(approval.call)
-            what = describe(approval, None if _is_interactive() else 500)
+            what = describe(approval, None if is_interactive() else 500)
             note(f"Waiting for approval of {what} {approval.warning}".rstrip())
-            if not (_is_interactive() and await _ask(handle, approval)):
+            if not (is_interactive() and await _ask(handle, approval)):
                 note(f"  Answer with: hardwon approve {handle.id} --call {approval.call}   (or reject)")
         await asked.wait()
 
 
-def _is_interactive() -> bool:
+def is_interactive() -> bool:
     """Return whether a person can answer here. A background job cannot, as reading the terminal would suspend it."""
     with suppress(OSError, ValueError):
         return sys.stdin.isatty() and sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()

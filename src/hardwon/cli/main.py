@@ -17,6 +17,7 @@ from typer import Option
 from hardwon.cli import (
     approvals,
     batch,
+    chat,
     child_processes,
     dashboard,
     diff,
@@ -60,6 +61,7 @@ def _options(
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": runs.run,
+    "chat": chat.chat,
     "resume": runs.resume,
     "retry": operating.retry,
     "cancel": runs.cancel,
@@ -69,6 +71,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "worker": runs.worker,
     "list": list_runs.list_runs,
     "show": show.show,
+    "thread": chat.thread,
     "failures": lessons.failures,
     "lessons": lessons.lessons,
     "teach": lessons.teach,

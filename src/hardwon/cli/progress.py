@@ -34,7 +34,9 @@ class Progress:
     be the answer, and a pipe or a file could not take it back.
     """
 
-    def __init__(self, *, stream: bool) -> None:
+    def __init__(self, *, stream: bool, brief: bool = False) -> None:
+        """With `brief`, the only lines are those of tool calls and of delays."""
+        self._brief = brief
         self._screen: TextIO | None = None
         if stream:
             self._screen = stdout() if stdout().isatty() else sys.stderr
@@ -63,7 +65,8 @@ class Progress:
             or _failed_call(position, entry) == self._streaming_call
         ):
             self._end_stream(is_answer=isinstance(entry, ModelCall) and entry.answer is not None)
-        if line := self._line(position, entry):
+        line = self._line(position, entry)
+        if line and (not self._brief or isinstance(entry, ToolCall | AttemptError)):
             self._held.append(line)
         while self._held and not self._streaming_call:
             note(self._held.pop(0))

@@ -7,7 +7,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn, TypeVar
 
 from temporalio.service import RPCError
@@ -48,11 +49,12 @@ def wait_for(
     *,
     interrupt_message: Callable[[], str | None] = lambda: None,
     first_signal: Callable[[], None] | None = None,
+    loop: asyncio.AbstractEventLoop | None = None,
 ) -> T:
     """Run a command's work, and return its result.
 
     Ctrl-C or SIGTERM prints `interrupt_message`, cancels the work and exits with status 130. If `first_signal` is
-    given, the first signal only calls that function.
+    given, the first signal only calls that function. `loop` comes from `shared_loop`.
     """
 
     async def main() -> T:
@@ -77,12 +79,23 @@ def wait_for(
 
     try:
         # asyncio.run is avoided, because at the end it would wait for any tool that ignores its cancellation.
-        with event_loop.separate():
-            return asyncio.new_event_loop().run_until_complete(main())
+        with nullcontext(loop) if loop else shared_loop() as running:
+            return running.run_until_complete(main())
     except RPCError as error:
         raise HardwonError(
             f"Temporal failed a request: {error.message}. Check `hardwon status`, then try again."
         ) from None
+    finally:
+        if loop:  # the caller goes on, and Ctrl-C must interrupt it as usual
+            loop.remove_signal_handler(signal.SIGINT)
+            loop.remove_signal_handler(signal.SIGTERM)
+
+
+@contextmanager
+def shared_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    """Yield an event loop for one or more calls of `wait_for`, whose tools then share one loop too."""
+    with event_loop.separate():
+        yield asyncio.new_event_loop()
 
 
 def with_client(services: Services, work: Callable[[Client], Awaitable[T]]) -> T:

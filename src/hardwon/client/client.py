@@ -16,7 +16,7 @@ from hardwon.client import retries
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
-from hardwon.client.threads import Thread
+from hardwon.client.threads import Thread, open_thread
 from hardwon.core import ids
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
 from hardwon.core.payloads import CHAIN_WORKFLOW
@@ -93,8 +93,7 @@ class Client:
 
     def thread(self, id: str) -> Thread:
         """Return the conversation with an id, or the one that an execution id belongs to."""
-        check_id(id)
-        return Thread(well_formed(id), self.journal, RunLocks(self.services.settings))
+        return open_thread(self.services, id, self.journal)
 
     async def list(
         self,

@@ -84,6 +84,7 @@ async def forget_thread(client: Client, id: str) -> Forgotten:
     thread = await ThreadRecord.named(journal, id)
     runs = {execution: await thread.queued_workflow(execution) for execution in await thread.queue()}
     runs |= {await thread.execution_at(number): "" for number in await thread.numbers()}
+    runs |= dict.fromkeys(await thread.dropped(), "")
     with suppress(JournalDamaged):
         async for start in messages_from(journal, await thread.execution_at(0) or thread.first):
             runs[start.execution] = start.workflow_id

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from hardwon.client.inputs import check_id
 from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.errors import UsageError
 from hardwon.journal.journal import Journal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, messages_from
-from hardwon.util.text import iso
+from hardwon.util.text import iso, well_formed
 from hardwon.views.status import RunStatus, read_state
+from hardwon.worker.services import Services
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,9 @@ class Thread:
         if end and end.answer:
             found.append(ThreadMessage("assistant", await run.text(end.answer), run.execution, status, iso(end.time)))
         return found
+
+
+def open_thread(services: Services, id: str, journal: Journal | None = None) -> Thread:
+    """Return a project's thread. Reading it needs only the journal."""
+    check_id(id)
+    return Thread(well_formed(id), journal or services.open_journal(), RunLocks(services.settings))

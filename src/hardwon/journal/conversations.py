@@ -233,7 +233,7 @@ async def _result(run: RunJournal, position: Position, request: CallRequest) -> 
     end = await run.get(position.frame.end, StepEnd)
     if end is None or end.status == "completed" or position.turn < end.turns - 1:
         return await run.need(position, ToolCall)
-    began = await run.get(position.called_chain.begin, StepBegin)
+    began = await run.stored(position.attempt(0)) or await run.stored(position.called_chain.begin)
     failure = Failure(type=FailureKind.CANCELLED, message=_IN_DOUBT if began else _NOT_MADE, teaches=False)
     output = _text(failure.message)
     return ToolCall(

@@ -2,6 +2,7 @@
 
 <project>/threads/<digest>/messages/<number>    the execution that began as this message
 <project>/threads/<digest>/queue/<execution>    the workflow id of a message that has not begun
+<project>/threads/<digest>/dropped/<execution>  a message that never began, whose input Temporal may still hold
 <project>/threads/<digest>/answers/<digest>     for a workflow id, the run whose question that message answered
 
 A message begins by creating the next number, after the run with the last number has ended. So only one runs at a time.
@@ -93,6 +94,14 @@ class ThreadRecord:
 
     async def dequeue(self, execution: str) -> None:
         await self._store.delete(f"{self._prefix}/queue/{execution}")
+
+    async def drop(self, execution: str) -> None:
+        """Take a message that will not begin out of the queue, and note it for `forget`."""
+        await self._create(f"dropped/{execution}", "")
+        await self.dequeue(execution)
+
+    async def dropped(self) -> list[str]:
+        return await self._store.names(f"{self._prefix}/dropped")
 
     async def queue(self) -> list[str]:
         """Return the executions in the queue, in the order in which they were sent."""

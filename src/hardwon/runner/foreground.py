@@ -60,8 +60,14 @@ class Foreground:
         tools: Iterable[AnyTool | Lifespan] = (),
         listener: Listener | None = None,
         attend: ApprovalHandler | None = None,
+        *,
+        announce: bool = True,
     ) -> None:
-        """`attend` is a coroutine function that runs beside each served run and answers its approval requests."""
+        """`attend` is a coroutine function that runs beside each served run and answers its approval requests.
+
+        With `announce`, each served run's id is reported.
+        """
+        self._announce = announce
         self._attend = attend
         self.serving: str | None = None
         self._services = services
@@ -159,6 +165,8 @@ class Foreground:
             require_scope(given, previous := await thread.latest())
             if previous and await journal.run(previous.execution).get(RUN_END, RunEnd) is None:
                 self._services.report(f"The thread's last message, {previous.execution}, has not ended yet.")
+            elif await thread.has_queued_messages() and (queue := await thread.queue()):
+                self._services.report(f"The thread's message {queue[0]} comes first, and has not begun yet.")
         resolved = await RunInitializer(journal, self._settings, await self._tools()).resolve(given, previous)
         await self._services.start(model=models.any_local(resolved.models.values()))
         return given
@@ -240,7 +248,8 @@ class Foreground:
         """Act as the run's worker until the run ends."""
         local = self._services.temporal_is_local
         self.serving = handle.id
-        self._services.report(f"Run {handle.id}")
+        if self._announce:
+            self._services.report(f"Run {handle.id}")
         async with serve(client.temporal, Activities(runtime), handle.task_queue, keep_house=local) as serving:
             if local:
                 with suppress(RPCError, UsageError):
