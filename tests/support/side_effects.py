@@ -3,12 +3,8 @@
 Each job is a family of runs. The seed fixes every choice; how far a run has got at each choice is up to the machine.
 """
 
-import argparse
 import asyncio
-import logging
-import os
 import random
-import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,8 +14,8 @@ from hardwon import HardwonError
 from hardwon.client import erasing
 from hardwon.core.inputs import RetryInput
 from hardwon.temporal.launch import new_execution_id
-from hardwon.testing import ScriptedModel, call
-from support.project import scratch_project
+from hardwon.testing import call
+from support.trial_command import main
 
 CHAIN = """
     steps:
@@ -193,19 +189,5 @@ async def run_trial(project, model, *, jobs, rounds, seed):
     return trial.done, broken
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("jobs", 40), ("rounds", 90), ("seed", 1)):
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options, _ = parser.parse_known_args()
-    logging.getLogger("hardwon").setLevel(logging.ERROR)
-    with ScriptedModel() as model, scratch_project(model.url) as project:
-        os.environ.update(project.env)
-        counts, broken = asyncio.run(run_trial(project, model, **vars(options)))
-    print(*(f"{name}: {number}" for name, number in sorted(counts.items())), sep="\n")
-    print(*(f"BROKEN: {promise}" for promise in broken) if broken else ["No effect happened twice unasked."], sep="\n")
-    sys.exit(bool(broken))
-
-
 if __name__ == "__main__":
-    main()
+    main(run_trial, __doc__, "No effect happened twice unasked.", jobs=40, rounds=90, seed=1)

@@ -3,13 +3,9 @@
 Every message asks for a payment of its own, and the model also tries again each payment that it sees left in doubt.
 """
 
-import argparse
 import asyncio
-import logging
-import os
 import random
 import re
-import sys
 from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
@@ -20,8 +16,8 @@ import hardwon
 from hardwon import HardwonError
 from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd, StepBegin
-from hardwon.testing import ScriptedModel, call, error
-from support.project import scratch_project
+from hardwon.testing import call, error
+from support.trial_command import main
 
 TOOLS = """
     @tool(timeout=20)
@@ -117,19 +113,5 @@ async def _broken_in_thread(client, thread, sent, shown):
     return broken
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("threads", 8), ("messages", 30), ("seed", 1)):
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options, _ = parser.parse_known_args()
-    logging.getLogger("hardwon").setLevel(logging.ERROR)
-    with ScriptedModel() as model, scratch_project(model.url) as project:
-        os.environ.update(project.env)
-        counts, broken = asyncio.run(run_trial(project, model, **vars(options)))
-    print(*(f"{name}: {number}" for name, number in sorted(counts.items())), sep="\n")
-    print(*(f"BROKEN: {promise}" for promise in broken) if broken else ["Every thread kept its order."], sep="\n")
-    sys.exit(bool(broken))
-
-
 if __name__ == "__main__":
-    main()
+    main(run_trial, __doc__, "Every thread kept its order.", threads=8, messages=30, seed=1)
