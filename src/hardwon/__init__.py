@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from hardwon.evals.cases import Case as Case
     from hardwon.evals.report import EvalReport as EvalReport
     from hardwon.evals.runner import EvalPaused as EvalPaused
+    from hardwon.functions.calls import StepFailed as StepFailed, WaitTimedOut as WaitTimedOut
+    from hardwon.functions.definition import chain as chain
+    from hardwon.functions.run import Run as Run
     from hardwon.journal.approvals import Approval as Approval
     from hardwon.runner.blocking import run as run
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
@@ -55,6 +58,9 @@ _MODULES = {
     "evals.cases": ["Case"],
     "evals.report": ["EvalReport"],
     "evals.runner": ["EvalPaused"],
+    "functions.calls": ["StepFailed", "WaitTimedOut"],
+    "functions.definition": ["chain"],
+    "functions.run": ["Run"],
     "tools.definition": ["ToolContext", "lifespan", "tool"],
     "worker.plugin": ["HardwonPlugin"],
 }

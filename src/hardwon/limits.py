@@ -13,6 +13,12 @@ CALLS_PER_REPLY = 128
 ITEMS = 100_000
 CONCURRENCY = 200
 """How many items of one fan-out may be in progress, including those that wait for approval."""
+FUNCTION_CALLS = 100_000
+"""How many calls one run of a chain's function may make."""
+OPEN_CALLS = CONCURRENCY - 1
+"""How many calls of one function may be in progress. The frame that hands their results over needs a place too."""
+FUNCTION_SECONDS = 30
+"""The wall-clock time for which a chain's function may run between two awaits."""
 FRAMES = 1000
 """How many steps, items and tool calls may be in progress in a whole run. Any more wait until others end."""
 DEPTH = 5

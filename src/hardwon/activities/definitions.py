@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from hardwon.activities import approvals, model_calls, reviews, runs, steps, tool_calls
+from hardwon.activities.functions.advance import advance
 from hardwon.activities.inflight import InFlightCalls
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
 from hardwon.core import payloads
@@ -45,6 +46,7 @@ class Activities:
         return [
             self.start_run,
             self.begin_step,
+            self.advance,
             self.call_model,
             self.call_tool,
             self.judge,
@@ -67,6 +69,12 @@ class Activities:
     async def begin_step(self, request: payloads.PositionRef) -> payloads.StepPlan:
         async with self._open_run(request.run) as run:
             return await steps.begin(self.runtime, run, request.position)
+
+    @activity.defn(name=payloads.ADVANCE)
+    async def advance(self, request: payloads.Advance) -> payloads.Advanced:
+        async with self._open_run(request.run, calling=True) as run:
+            key = request.frame.handover(request.number).node_id(run.execution)
+            return await self.flights.join(key, lambda: advance(self.runtime, run, request))
 
     @activity.defn(name=payloads.CALL_MODEL)
     async def call_model(self, request: payloads.CallModel) -> payloads.Turn:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 from hardwon.activities import snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps import shape_of
 from hardwon.chains import lint
-from hardwon.core.chain import Chain
+from hardwon.core.chain import Chain, Step
 from hardwon.core.inputs import ForkInput, RunInput
 from hardwon.core.position import ROOT, Kind, Position
 from hardwon.core.validation import refusal
@@ -20,6 +22,8 @@ from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 from hardwon.util.text import shorten
+
+_CALLS_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class ForkPlan:
     """How many of that step's turns are copied."""
     edited_call: Position | None
     """The tool call whose result the fork replaces."""
+    function: StepTree | None = None
+    """The step of a Python chain, if `step` is one of its calls."""
 
 
 async def plan_fork(given: ForkInput, tree: RunTree, settings: Settings, tools: Mapping[str, AnyTool]) -> ForkPlan:
@@ -45,8 +51,15 @@ async def plan_fork(given: ForkInput, tree: RunTree, settings: Settings, tools: 
         other = await pool.run_in_thread(lambda: snapshot.of_input(fresh_input, settings, tools))
         chain, chains = other.chain, chains | other.chains
     names = [step.name for step in chain.steps]
+    calls = {call.begin.label: call for call in tree.steps if call.frame.is_top_call} if chain.steps[0].function else {}
+    # A call may have its function's name. Forking at the function is then the same as forking at its first call.
+    if given.step in calls:
+        chain = _changed_function(chain, given, calls[given.step])
+        resolved = snapshot.of_chains(chain, chains, origin.budget, settings, tools)
+        return ForkPlan(resolved, set(), calls[given.step], *_departure(calls[given.step], given), tree.steps[0])
     if given.step not in names:
-        raise UsageError(f"The chain has no step {given.step!r}. {suggest(given.step, names)}")
+        choices = [*names, *islice(calls, _CALLS_LISTED)]
+        raise UsageError(f"The chain has no step {given.step!r}. {suggest(given.step, choices)}")
     index, earlier = names.index(given.step), chain.earlier()
     redone = {other for other, before in enumerate(earlier) if index in before} | {index}
     unmoved = {n for n, (old, new) in enumerate(zip(origin.chain.steps, names, strict=False)) if old.name == new}
@@ -63,14 +76,36 @@ async def plan_fork(given: ForkInput, tree: RunTree, settings: Settings, tools: 
 def _changed_chain(chain: Chain, given: ForkInput, index: int, redone: set[int]) -> Chain:
     """Return the chain with the fork's prompts in the step at `index`, and its model in the steps that run again."""
     steps = [snapshot.with_model(step, given.model if n in redone else None) for n, step in enumerate(chain.steps)]
-    texts = given.model_dump(include={"prompt", "system"}, exclude_none=True)
-    if texts and (steps[index].tool or (steps[index].chain and "system" in texts)):
-        raise UsageError(f"Step {given.step} is not an agent, so it has no such prompt. Fork with another chain file.")
-    steps[index] = steps[index].model_copy(update=texts)
+    steps[index] = steps[index].model_copy(update=_new_texts(given, steps[index]))
+    if function := steps[index].function:  # the calls are numbered anew, so earlier forks' edits no longer apply
+        steps[index] = steps[index].model_copy(
+            update={"function": function.model_copy(update={"edits": {}, "forked_at": None})}
+        )
     chain = chain.model_copy(update={"steps": steps})
     if problems := list(lint.problems(chain, None)):
         raise refusal(problems, lambda location: f"The new {location[-1]}")
     return chain
+
+
+def _changed_function(chain: Chain, given: ForkInput, call: StepTree) -> Chain:
+    """Return a Python chain with the fork's prompts in one of its calls, and the fork's model in the later ones."""
+    step, number = snapshot.with_model(chain.steps[0], given.model), call.frame.number
+    assert step.function
+    edits = {other: texts for other, texts in step.function.edits.items() if other <= number}
+    if texts := _new_texts(given, call.begin.step):
+        edits[number] = edits.get(number, {}) | texts
+    is_edited = bool(texts) or given.turn is not None or given.result is not None
+    function = step.function.model_copy(update={"edits": edits, "forked_at": number if is_edited else None})
+    return chain.model_copy(update={"steps": [step.model_copy(update={"function": function})]})
+
+
+def _new_texts(given: ForkInput, step: Step) -> dict[Any, str]:
+    """Return the prompts that a fork replaces. Raises UsageError if the step has no such prompt."""
+    texts = given.model_dump(include={"prompt", "system"}, exclude_none=True)
+    if texts and (step.tool or step.function or (step.chain and "system" in texts)):
+        advice = "Fork at one of its calls." if step.function else "Fork with another chain file."
+        raise UsageError(f"Step {given.step} is not an agent, so it has no such prompt. {advice}")
+    return texts
 
 
 def _departure(step: StepTree | None, given: ForkInput) -> tuple[int, Position | None]:

@@ -112,7 +112,7 @@ class _ModelCall:
 
     async def attempt(self, next_attempt: attempts.NextAttempt) -> payloads.Turn | None:
         """Call the model. Return None if another worker claimed this attempt first."""
-        at, start = self._at, await self._run.start()
+        at, start = self._at, await self._run.start(self._position)
         conversation = await read_conversation(self._run, at.frame, at.turn)
         step = conversation.begin.step
         json_schema.require_validators([step.output_schema])  # the run may have begun on another worker
@@ -270,6 +270,8 @@ async def _turn_result(run: RunJournal, at: payloads.CallModel, entry: ModelCall
         # The usage is estimated, or a server that reports none would never exhaust a budget.
         usage = Usage.estimate(entry.request_bytes, entry.content.size)
         step = (await run.need(at.frame.begin, StepBegin)).step
-        usage = usage.model_copy(update={"cost": prices.cost((await run.start()).models[step.model or ""], usage)})
+        usage = usage.model_copy(
+            update={"cost": prices.cost((await run.start(at.frame)).models[step.model or ""], usage)}
+        )
     turn.charged, turn.cost = usage.total_tokens, usage.cost or 0
     return turn

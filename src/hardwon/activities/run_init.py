@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from pydantic import JsonValue
@@ -23,6 +23,7 @@ from hardwon.core.records import (
     Retried,
     RunEnd,
     RunStart,
+    StepBegin,
     Text,
     ToolCall,
 )
@@ -97,7 +98,7 @@ class RunInitializer:
                 return self._snapshot_from(previous.model_copy(update={"budget": budget}), given.model)
         request = given
         resolved = await pool.run_in_thread(lambda: snapshot.of_input(request, self.settings, self.tools))
-        snapshot.with_defaults(resolved.chain, given.inputs)
+        await pool.run_in_thread(lambda: snapshot.check_inputs(resolved.chain, request.inputs, self.tools))
         return resolved
 
     async def prepare(
@@ -164,7 +165,7 @@ class RunInitializer:
         origin = copier.tree.start
         if given.items:
             copier = await self._reopen_failed_items(copier, given.items_error)
-        await copier.copy_steps(range(len(origin.chain.steps)), lambda step: snapshot.with_model(step, given.model))
+        await copier.copy_steps(range(len(origin.chain.steps)), self._refresher(given.model))
         setup = await self._same_request(copier, "retry", given.model, await copier.copy_text(origin.inputs))
         # A failed run can be retried only once, because two retries would each make the calls that it had not reached.
         # The claim comes after the copying, so that a retry which is stopped while it copies does not use the claim up.
@@ -190,6 +191,9 @@ class RunInitializer:
         copier = await self._copier(given.fork, run)
         plan = await self._plan_fork(given)
         await copier.copy_steps(plan.reused_steps)
+        if plan.function and plan.step:
+            begin = plan.function.begin.model_copy(update={"step": plan.resolved.chain.steps[0]})
+            await copier.copy_function(plan.function, begin, self._refresher(given.model), plan.step.frame.number)
         if plan.step and plan.edited_call:
             call = plan.step.calls[plan.edited_call]
             assert isinstance(call, ToolCall)
@@ -203,6 +207,9 @@ class RunInitializer:
         if setup.previous:  # the fork begins a thread of its own, which keeps the earlier messages from being pruned
             await (await ThreadRecord.named(self.journal, run.execution)).adopt(run.execution)
         return setup
+
+    def _refresher(self, model: str | None) -> Callable[[StepBegin], StepBegin]:
+        return lambda begin: snapshot.of_retried_call(begin, model, self.settings, self.tools)
 
     async def _same_request(
         self, copier: Copier, derivation: Derivation, model: str | None, inputs: Text, *, repeat: bool = False

@@ -7,9 +7,10 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from hardwon.activities.functions.live import LiveFunctions
 from hardwon.core.position import Position
 from hardwon.core.records import Failure, RunStart
 from hardwon.graph.connection import GraphUnavailable
@@ -58,6 +59,7 @@ class Runtime:
     tools: Mapping[str, AnyTool]
     around_tool: Callable[[str, Position], AbstractContextManager[object]] = lambda execution, position: nullcontext()
     deps: Any = None
+    functions: LiveFunctions = field(default_factory=LiveFunctions)
     closing: bool = False
     """Whether the worker serves a cancelled run only so that the run can end. No call may start then."""
 

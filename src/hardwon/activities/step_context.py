@@ -13,7 +13,7 @@ from hardwon.chains import lint, templates
 from hardwon.core.chain import Chain, Step
 from hardwon.core.messages import FilePart
 from hardwon.core.position import Kind, Position
-from hardwon.core.records import ModelCall, RunStart, StepBegin, StepEnd
+from hardwon.core.records import CallSnapshot, ModelCall, RunStart, StepBegin, StepEnd
 from hardwon.journal.files import returned_files
 from hardwon.journal.journal import RunJournal
 
@@ -49,6 +49,9 @@ class StepContext:
     label: str
     extras: dict[str, Any] = field(default_factory=dict)
     """Further template variables, such as `item` in a fan-out or `output` in a review."""
+    snapshot: CallSnapshot | None = None
+    given_files: list[FilePart] | None = None
+    """In a call of a chain's function, what the call adds to the run's snapshot, and the files that it was given."""
 
     @property
     def kind(self) -> Kind:
@@ -170,6 +173,8 @@ async def locate(run: RunJournal, start: RunStart, frame: Position) -> StepConte
     """Return the context of a frame: a step of a chain, an item, a review, or a chain that a model called."""
     parent, kind, number = frame.parent_frame, frame.kind, frame.number
     parent_begin = await run.need(parent.begin, StepBegin) if parent else None
+    if Kind.FUNCTION_CALL in frame.kinds:
+        start = await run.start(frame)
     if kind is Kind.STEP:
         chain = start.chains[str(parent_begin.step.chain)] if parent_begin else start.chain
         step = chain.steps[number]
@@ -179,8 +184,11 @@ async def locate(run: RunJournal, start: RunStart, frame: Position) -> StepConte
 
     assert parent_begin
     context = await locate(run, start, parent)
-    context.frame = frame
-    if kind is Kind.ITEM:
+    context.frame, context.start = frame, start
+    if kind is Kind.FUNCTION_CALL:
+        begin = await run.need(frame.begin, StepBegin)
+        context.step, context.label = begin.step, begin.label
+    elif kind is Kind.ITEM:
         # A `when` that the fan-out did not evaluate for itself applies to each item.
         when = None if parent_begin.step.when else context.written_step.when or None
         update = {"for_each": None, "concurrency": None, "on_error": "fail", "when": when}

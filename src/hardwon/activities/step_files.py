@@ -21,6 +21,8 @@ from hardwon.util.text import shorten
 
 async def select(context: StepContext) -> list[FilePart]:
     """Return the files that a step begins with. Raises UsageError if its `files` names one that is not there."""
+    if context.given_files is not None:
+        return context.given_files
     if context.kind is Kind.CALLED_CHAIN:
         return await files_for_tools(context.run, context.frame.parent_frame)
     if context.step.shape == "each":

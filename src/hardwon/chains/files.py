@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from hardwon import limits
 from hardwon.chains import lint, yaml_loader
-from hardwon.core.chain import Chain, Check, Step
+from hardwon.core.chain import Chain, Check, PythonChain, Step
 from hardwon.core.validation import SHOWN, Locate, Location, dotted, explain_paste_error, refusal, validate
 from hardwon.errors import UsageError, suggest
 from hardwon.util.text import map_strings, shorten, well_formed
@@ -42,7 +42,7 @@ def available(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in paths if path.suffix.lower() in SUFFIXES}
 
 
-def find(chain: str | Mapping[str, Any], folder: Path) -> Source:
+def find(chain: str | Mapping[str, Any], folder: Path, functions: Mapping[str, PythonChain] | None = None) -> Source:
     """Return a chain that is given by name or as a mapping. A name is never treated as a path."""
     if not isinstance(chain, str):
 
@@ -51,9 +51,11 @@ def find(chain: str | Mapping[str, Any], folder: Path) -> Source:
 
         require_bounded(chain)
         return Source(validate(Chain, _without_empty_keys(chain), locate), locate)
+    if functions and chain in functions:
+        return Source(functions[chain].chain, lambda _: f"Chain {chain}")
     chains = available(folder)
     if chain not in chains:
-        raise UsageError(f"Unknown chain {chain!r}. {suggest(chain, chains)}")
+        raise UsageError(f"Unknown chain {chain!r}. {suggest(chain, [*chains, *(functions or ())])}")
     return read(chains[chain])
 
 

@@ -21,6 +21,7 @@ from hardwon.errors import UsageError, suggest
 from hardwon.schemas import json_schema
 
 _EXPRESSIONS = ("when", "for_each")
+_FUNCTION_KEYS = {"name", "function", "model", "max_turns"}
 _STEP_FIELDS = ("output", "status", "files")
 
 
@@ -30,6 +31,8 @@ class Known:
 
     tools: Mapping[str, ToolSpec]
     chains: Collection[str]
+    functions: Collection[str] = ()
+    """Those of the chains that are written in Python."""
 
 
 def problems(chain: Chain, known: Known | None) -> Iterator[Problem]:
@@ -80,6 +83,8 @@ def _order_problems(chain: Chain) -> Iterator[Problem]:
     for index, step in enumerate(chain.steps):
         if step.name in names[:index]:
             yield Problem(("steps", index, "name"), f"two steps are named {step.name!r}. Rename one.")
+        if step.function and (len(names) > 1 or step.model_dump(exclude_defaults=True).keys() - _FUNCTION_KEYS):
+            yield Problem(("steps", index, "function"), "a step runs a Python chain with `chain: NAME`. Use that.")
         for number, name in enumerate(step.needs or ()):
             if name not in names:
                 yield Problem(("steps", index, "needs", number), f"no step is named {name!r}. {suggest(name, names)}")
@@ -122,6 +127,8 @@ def _step_problems(step: Step, earlier: list[str]) -> Iterator[Problem]:
 
 
 def _name_problems(step: Step, known: Known) -> Iterator[Problem]:
+    if step.function and step.function.name not in known.functions:
+        yield Problem(("function",), f"no Python chain is named {step.function.name!r} here. Put it in chains/.")
     if isinstance(step.chain, str) and step.chain not in known.chains:
         yield Problem(("chain",), f"unknown chain {step.chain!r}. {suggest(step.chain, known.chains)}")
     specs: list[tuple[Location, AgentOrToolSpec]] = [((), step)]

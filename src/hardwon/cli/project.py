@@ -60,6 +60,7 @@ def check(
     from hardwon.settings import models
     from hardwon.settings.loading import FILE, NO_PROJECT, find_root, load_settings
     from hardwon.tools.definition import AnyTool
+    from hardwon.tools.loading import python_chains
     from hardwon.worker.wiring import all_tools, project_tools
 
     settings = load_settings(file.parent if file and file.name == FILE else None)
@@ -75,6 +76,10 @@ def check(
     known = files.available(settings.chains)
     one_chain = file and file.name not in (FILE, ".env") and file.suffix != ".py"
     paths = [known.get(str(file), file.absolute())] if file and one_chain else list(known.values())
+    functions = {name: function.chain for name, function in python_chains(tools).items()}
+    if one_chain:
+        functions = {name: chain for name, chain in functions.items() if name == str(file)}
+        paths = [] if functions else paths
     chains, problems = {}, []
     if "chains" in settings.file.model_fields_set and not settings.chains.is_dir():
         problems.append(f"{FILE}: the chains folder {settings.chains} does not exist. Create it, or correct `chains`.")
@@ -83,8 +88,9 @@ def check(
             chains[path.stem] = files.read(path).checked(snapshot.known(settings, tools))
         except UsageError as error:
             problems.append(str(error))
+    chains |= functions
     if problems:
-        raise UsageError("\n".join(problems))
+        raise UsageError("\n".join(dict.fromkeys(problems)))
 
     # Keys may be absent where a check runs, as in CI, so a model that cannot be called is a note, not an error.
     named = {

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, TypeVar
 from hardwon import limits
 from hardwon.chains import files
 from hardwon.chains.lint import Known
-from hardwon.core.chain import Budget, Chain, Protocol
+from hardwon.core.chain import Budget, Chain, Protocol, PythonChain
 from hardwon.core.files import File
 from hardwon.core.inputs import ForkInput, RunInput
 from hardwon.core.validation import refuse_deep, validate
@@ -21,8 +21,8 @@ M = TypeVar("M", RunInput, ForkInput)
 
 
 class RunOptions(TypedDict, total=False):
-    chain: str | os.PathLike[str] | Chain | Mapping[str, Any]
-    """A chain's name, the path of a YAML file, a Chain, or the same as a dict."""
+    chain: str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any]
+    """A chain's name, the path of a YAML file, a Chain, the same as a dict, or a function under `@chain`."""
     files: Sequence[File] | None
     """Images and PDFs that go with the request."""
     model: str | None
@@ -49,7 +49,7 @@ class ForkOptions(TypedDict, total=False):
     prompt: str | None
     system: str | None
     model: str | None
-    chain: str | os.PathLike[str] | Chain | Mapping[str, Any] | None
+    chain: str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any] | None
     result: str | None
     call: int | None
     repeat: bool
@@ -69,6 +69,8 @@ def _build(model: type[M], options: Mapping[str, Any], known: Known | None) -> M
     chain = given.get("chain")
     if isinstance(chain, os.PathLike) or (isinstance(chain, str) and is_path(chain)):
         chain = files.read(Path(os.path.expanduser(chain)).absolute()).checked(known)
+    if isinstance(chain, PythonChain):
+        given["chain"] = chain.name
     if isinstance(chain, Chain):
         given["chain"] = chain.model_dump(mode="json", exclude_defaults=True)
     given = {key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items()}

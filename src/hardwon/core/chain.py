@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from graphlib import TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
@@ -13,7 +15,7 @@ from hardwon.schemas import json_schema
 from hardwon.util.durations import LongWait
 
 Protocol = Literal["native", "text"]
-Shape = Literal["agent", "tool", "chain", "detach", "each"]
+Shape = Literal["agent", "tool", "chain", "detach", "function", "each"]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME)]
 Turns = Annotated[int, Field(ge=1, le=limits.TURNS)]
 Thinking = bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"]
@@ -136,6 +138,18 @@ class Check(AgentOrToolSpec):
         return self
 
 
+class FunctionRef(Strict):
+    """Names the function of a Python chain, with what retries and forks have changed in the function's calls."""
+
+    name: Name
+    overrides_model: bool = False
+    """Whether the step's model also replaces the models that the function's calls name."""
+    edits: dict[int, dict[Literal["prompt", "system"], str]] = {}
+    """The texts that forks have replaced, by the number of the call."""
+    forked_at: int | None = None
+    """The call whose texts, turns or result the latest fork changed."""
+
+
 class Step(AgentOrToolSpec):
     """An agent, a tool call or another chain, run once or for each item of a list."""
 
@@ -154,6 +168,8 @@ class Step(AgentOrToolSpec):
     scope: Name | None = None
     detach: bool = False
     id: str | None = None
+    function: FunctionRef | None = Field(default=None, exclude_if=lambda function: function is None)
+    """Set in the one step of a Python chain, which `@chain` builds."""
 
     @field_validator("when", "for_each", mode="before")
     @classmethod
@@ -179,6 +195,8 @@ class Step(AgentOrToolSpec):
     @field_validator("chain", mode="before")
     @classmethod
     def _inline(cls, value: Any) -> Any:
+        if isinstance(value, PythonChain):
+            return value.name
         return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, Chain) else value
 
     @property
@@ -186,6 +204,8 @@ class Step(AgentOrToolSpec):
         """The kind of work that the step does. `activities/steps/` has a module for each shape."""
         if self.for_each is not None:
             return "each"
+        if self.function:
+            return "function"
         if self.tool:
             return "tool"
         if self.detach:
@@ -221,3 +241,22 @@ class Chain(Strict):
         for index in TopologicalSorter(dict(enumerate(needs))).static_order():
             found[index] = found[index].union(needs[index], *(found[other] for other in needs[index]))
         return found
+
+
+class PythonChain(ABC):
+    """A chain that is written as a function, as the layers below `hardwon.functions` know it."""
+
+    name: str
+    chain: Chain
+    """The chain as data: one step, which names the function."""
+    function: Callable[..., Any]
+    input_schema: dict[str, Any]
+    result_type: Any
+
+    @abstractmethod
+    def check_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the inputs that the function names, as it takes them. Raises UsageError. This runs user code."""
+
+    @abstractmethod
+    def split_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Return the request and the inputs among the arguments of `run.chain`."""

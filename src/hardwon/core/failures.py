@@ -55,6 +55,7 @@ class FailureKind(StrEnum):
 
     # A run.
     BAD_INPUT = "BadInput"
+    CHAIN_MISSING = "ChainMissing"
     BUDGET_EXCEEDED = "BudgetExceeded"
     CANCELLED = "Cancelled"
     TERMINATED = "Terminated"

@@ -29,6 +29,7 @@ MEMO: Final = "hardwon"
 
 START_RUN: Final = "hardwon.start_run"
 BEGIN_STEP: Final = "hardwon.begin_step"
+ADVANCE: Final = "hardwon.advance"
 CALL_MODEL: Final = "hardwon.call_model"
 CALL_TOOL: Final = "hardwon.call_tool"
 JUDGE: Final = "hardwon.judge"
@@ -132,7 +133,12 @@ class DetachPlan:
     """The step starts a chain as a separate run."""
 
 
-WorkPlan = AgentPlan | ToolPlan | FanOutPlan | ChainPlan | DetachPlan
+@dataclass(frozen=True)
+class FunctionPlan:
+    first_handover: int
+
+
+WorkPlan = FunctionPlan | AgentPlan | ToolPlan | FanOutPlan | ChainPlan | DetachPlan
 """What the workflow needs to know to run a step, for each shape of step."""
 
 
@@ -164,6 +170,8 @@ class StepPlan:
         match work:
             case AgentPlan(start_turn, reused_turns, max_turns, rounds):
                 return StepPlan("agent", name, turn=start_turn, first_turn=reused_turns, turns=max_turns, rounds=rounds)
+            case FunctionPlan(first_handover):
+                return StepPlan("function", name, turn=first_handover)
             case ToolPlan():
                 return StepPlan("tool", name)
             case FanOutPlan(items, concurrency, serial, collect):
@@ -179,6 +187,8 @@ class StepPlan:
         match self.shape:
             case "agent":
                 return AgentPlan(self.turn, self.first_turn, self.turns, self.rounds)
+            case "function":
+                return FunctionPlan(self.turn)
             case "tool":
                 return ToolPlan()
             case "each":
@@ -297,6 +307,30 @@ class Loop:
 
 
 @dataclass(eq=False)
+class PlannedCall:
+    """A call of a chain's function whose beginning is in the journal."""
+
+    number: int
+    plan: StepPlan
+
+
+@dataclass
+class FunctionState:
+    """The state of a chain's function in the workflow. Its lists hold only calls that are in progress."""
+
+    handover: int
+    """The number of the next handover, or of the last once the function is over."""
+    is_first: bool = True
+    planned: list[PlannedCall] = field(default_factory=list)
+    """The calls that have no frame yet."""
+    finished: list[int] = field(default_factory=list)
+    """The calls that have ended, in that order, and whose results the function has not received."""
+    dropped: list[int] = field(default_factory=list)
+    """The calls that the function has cancelled."""
+    is_over: bool = False
+
+
+@dataclass(eq=False)
 class Frame:
     """Work in progress: a chain, a step, an item, a review or a tool call. Only unfinished frames are kept."""
 
@@ -314,6 +348,9 @@ class Frame:
     """Whether a child has failed. The other children then stop before their next call."""
     calling: bool = False
     """Whether the frame's model call or tool call is in flight. After continue-as-new, the frame attaches to it."""
+    function: FunctionState | None = None
+    dropped: bool = False
+    """Whether this is a call that its function has cancelled."""
 
     def __post_init__(self) -> None:
         self.path = Position(self.path)
@@ -395,6 +432,30 @@ class PositionRef:
 
     def __post_init__(self) -> None:
         self.position = Position(self.position)
+
+
+@dataclass
+class Advance:
+    """A request to make one handover to a chain's function."""
+
+    run: RunRef
+    frame: PositionField
+    number: int
+    finished: list[int]
+    is_first: bool = False
+    """Whether the workflow has none of the function's calls yet, so that it needs every open one."""
+
+    def __post_init__(self) -> None:
+        self.frame = Position(self.frame)
+
+
+@dataclass
+class Advanced:
+    """The result of the activity `advance`: the calls to run, and the open calls that the function has cancelled."""
+
+    calls: list[PlannedCall]
+    dropped: list[int]
+    is_over: bool
 
 
 @dataclass

@@ -6,6 +6,7 @@ A *frame* is the position of anything that runs as a step does, and frames nest:
     s2          the third step of the run's chain     s2.s0       a step of its sub-chain
     s2.i7       an item of its fan-out                s2.r3       the review of its answer in turn 3
     s2.t0.k1    the chain that the tool call s2.t0.c1 runs
+    s0.f4       the fifth call that a chain's function makes
 
 The run's own chain is the empty frame, ROOT. docs/architecture.md lists the entries that lie under a frame.
 """
@@ -27,6 +28,8 @@ class Kind(Enum):
     ITEM = "i"
     REVIEW = "r"
     CALLED_CHAIN = "k"
+    FUNCTION_CALL = "f"
+    HANDOVER = "h"
     MODEL_CALL = "t"
     TOOL_CALL = "c"
     REPEATED_REQUEST = "q"
@@ -50,15 +53,16 @@ class Kind(Enum):
     UNKNOWN_OUTCOME = "unknown."
 
 
-FRAME_KINDS: Final = frozenset({Kind.STEP, Kind.ITEM, Kind.REVIEW, Kind.CALLED_CHAIN})
+FRAME_KINDS: Final = frozenset({Kind.STEP, Kind.ITEM, Kind.REVIEW, Kind.CALLED_CHAIN, Kind.FUNCTION_CALL})
 CALL_KINDS: Final = frozenset({Kind.MODEL_CALL, Kind.TOOL_CALL})
 
 _NAMED = (Kind.EVENTS, Kind.DERIVED, Kind.LESSON, Kind.UNKNOWN_OUTCOME)
 """Entries of the run as a whole, of which it may have many. Each is followed by a name."""
-_FRAME = r"s\d{1,9}(?:\.[sir]\d{1,9}|\.t\d{1,9}\.k\d{1,9})*"
+_FRAME = r"s\d{1,9}(?:\.[sirf]\d{1,9}|\.t\d{1,9}\.k\d{1,9})*"
 _CALL = r"\.t\d{1,9}(?:\.c\d{1,9})?"
 _VALID = re.compile(
     rf"""(?: (?: {_FRAME} (?: \.(?:begin|end|prior|ask|decision)
+                            | \.h\d{{1,9}}
                             | \.t\d{{1,9}}\.(?:verdict|unchecked|m\d{{1,9}})
                             | {_CALL} (?: (?:\.q\d{{1,9}})? (?:\.ask|\.decision)?
                                         | \.a\d{{1,9}} (?:\.error|\.p\d{{1,9}})? ) )?
@@ -79,6 +83,7 @@ _READING_ORDER = {
     Kind.VERDICT: 8,
     Kind.STEP: 9,
     Kind.ITEM: 10,
+    Kind.FUNCTION_CALL: 11,
 }
 
 
@@ -120,6 +125,12 @@ class Position(str):
 
     def item(self, index: int) -> Position:
         return self._child(Kind.ITEM, index)
+
+    def function_call(self, number: int) -> Position:
+        return self._child(Kind.FUNCTION_CALL, number)
+
+    def handover(self, number: int) -> Position:
+        return self._child(Kind.HANDOVER, number)
 
     def review(self, turn: int) -> Position:
         return self._child(Kind.REVIEW, turn)
@@ -276,6 +287,11 @@ class Position(str):
     def is_top_step(self) -> bool:
         """Whether it is a step of the run's own chain."""
         return self.kinds == [Kind.STEP]
+
+    @property
+    def is_top_call(self) -> bool:
+        """Whether it is a call that the function of the run's own chain makes."""
+        return self.kinds == [Kind.STEP, Kind.FUNCTION_CALL]
 
     @property
     def can_be_asked(self) -> bool:

@@ -216,6 +216,14 @@ class ChainChoice(Record):
     budget: Budget = Budget()
 
 
+class CallSnapshot(Record):
+    """The tools, models and chains that a call of a chain's function can reach, as they were when it began."""
+
+    tools: dict[str, ToolSpec] = {}
+    models: dict[str, ModelSpec] = {}
+    chains: dict[str, Chain] = {}
+
+
 class RunStart(Record):
     """A run's snapshot of its input, its chain, its models and its tools."""
 
@@ -274,6 +282,15 @@ class RunStart(Record):
     """A counter that `forget` raises before and after it redacts this run, so that caches drop their copies."""
     names_default: bool | None = None
     """Whether the caller named the scope "default" explicitly. It is None if the run stems from release 0.1."""
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether the run can reach a Python chain, whose calls this snapshot does not foresee."""
+        return any(step.function for chain in (self.chain, *self.chains.values()) for step in chain.steps)
+
+    def with_snapshot(self, call: CallSnapshot) -> RunStart:
+        """Return the snapshot that holds within a call of a chain's function."""
+        return self.model_copy(update={name: getattr(self, name) | added for name, added in call})
 
     def shares_text(self, scope: str) -> bool:
         """Tell whether this run's steps in a scope may exchange text with other runs in that scope."""
@@ -393,6 +410,8 @@ class StepBegin(Work):
     """In a step that has such copies, each earlier task, by the turn before which it was given."""
     files_before: FilesByTurn = {}
     """The files of those earlier tasks."""
+    snapshot: CallSnapshot | None = Field(default=None, exclude_if=operator.not_)
+    """In a call of a chain's function, what the call adds to the run's snapshot."""
 
     @property
     def first_stored_turn(self) -> int:
@@ -415,6 +434,45 @@ class StepEnd(Work):
     """The usage of the step's own calls, without those of nested steps."""
     turns: int
     tool_calls: int
+
+
+class StartedCall(Record):
+    """A call that a chain's function made."""
+
+    what: str
+    """Its kind and name, such as "agent extract"."""
+    digest: str
+
+    @property
+    def name(self) -> str:
+        return self.what.partition(" ")[2]
+
+
+class Handover(Record):
+    """One resumption of a chain's function: the results that it received, and what it did then.
+
+    Calls are numbered from 0 in the order in which handovers start them.
+    """
+
+    kind: Literal["handover"] = "handover"
+    now: float
+    """The time that the function saw."""
+    seed: str = ""
+    """In the first handover, the source of the function's UUIDs."""
+    withdrawn: list[int] = []
+    """In a retry or a fork, the unfinished calls that the function's new code does not make."""
+    received: list[int] = []
+    """The calls whose results the function was given, in that order."""
+    started: list[StartedCall] = []
+    status: Status | None = None
+    """How the function ended, if it did. `StepEnd` describes this field and the rest."""
+    output: Text | None = None
+    structured: bool = False
+    failure: Failure | None = None
+    inherited: bool = False
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind} | self.model_dump(exclude_defaults=True)
 
 
 class ContextWindow(Record):
@@ -674,6 +732,7 @@ Entry = Annotated[
     | Retried
     | StepBegin
     | StepEnd
+    | Handover
     | ModelCall
     | ToolCall
     | Attempt

@@ -69,12 +69,14 @@ class Sources(Record):
     def may_be_quoted_in(self, start: RunStart) -> bool:
         """Return whether a run could have received a quotation, judging by its start entry alone."""
         in_scope = self.scopes is None or start.scope in self.scopes or sets_scopes(start)
-        return in_scope and (self.may_have_taught or PAST_RUNS in start.tools)
+        return in_scope and (self.may_have_taught or PAST_RUNS in start.tools or start.has_functions)
 
 
 def sets_scopes(start: RunStart) -> bool:
-    """Return whether any step of a run sets a scope of its own."""
-    return any(step.scope for chain in (start.chain, *start.chains.values()) for step in chain.steps)
+    """Return whether any step of a run sets a scope of its own, or may do so."""
+    return start.has_functions or any(
+        step.scope for chain in (start.chain, *start.chains.values()) for step in chain.steps
+    )
 
 
 async def describe(

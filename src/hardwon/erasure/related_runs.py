@@ -103,8 +103,10 @@ class RelatedRuns:
         run, found = self.journal.run(execution), set()
         with suppress(JournalDamaged):
             start = await run.get(RUN_START, RunStart)
-            if start and not any(
-                step.detach for chain in (start.chain, *start.chains.values()) for step in chain.steps
+            if (
+                start
+                and not start.has_functions
+                and not any(step.detach for chain in (start.chain, *start.chains.values()) for step in chain.steps)
             ):
                 return set()
         entries, _ = await salvage(run)

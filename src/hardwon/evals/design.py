@@ -27,6 +27,7 @@ from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.settings.providers import DEFAULT_IN_0_1, default_model
 from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import python_chains
 from hardwon.util.text import shorten
 
 MOST_VARIANTS = 8
@@ -192,7 +193,7 @@ def _is_in_judge_module(scorer: str) -> bool:
 
 def _refuse_side_effects(variants: Sequence[Variant], tools: Mapping[str, AnyTool]) -> None:
     """Raise UsageError if the variants use a tool that has side effects and does not always ask for approval."""
-    used = {name: tools[name] for variant in variants for name in variant.resolved.tools if name in tools}
+    used = {name: tools[name] for variant in variants for name in variant.resolved.reachable(tools)}
     asking = {name for name, tool in used.items() if tool.spec.approval and tool.predicate is None}
     if acting := sorted(name for name, tool in used.items() if not tool.spec.idempotent and name not in asking):
         raise UsageError(

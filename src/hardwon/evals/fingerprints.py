@@ -16,10 +16,11 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from hardwon.activities.snapshot import Snapshot
-from hardwon.core.chain import Budget, Chain, Check, Step
+from hardwon.core.chain import Budget, Chain, Check, PythonChain, Step
 from hardwon.core.records import ModelSpec, ToolSpec
 from hardwon.evals.sources import source_of
 from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import python_chains
 
 _AGENT_FIELDS = "agent role system prompt tools model temperature max_tokens max_turns tool args"
 _FIELDS_IN_0_1: dict[type[BaseModel], str] = {
@@ -48,18 +49,19 @@ class Fingerprint:
     snapshot: str
     """The chains, models and tools as JSON. Each tool is described as release 0.1 described it."""
     code: list[str]
-    """The source of each tool's function."""
+    """The source of each tool's function, and of each Python chain."""
     newer_specs: list[str]
     """The tools that a model now sees differently than in release 0.1, as JSON. A digest of 0.1 lacks these."""
 
 
 def fingerprint(resolved: Snapshot, tools: Mapping[str, AnyTool]) -> Fingerprint:
-    used = {name: tools[name] for name in sorted(resolved.tools) if name in tools}
+    used = {name: tools[name] for name in resolved.reachable(tools)}
+    functions = list(python_chains(tools).values()) if resolved.functions else []  # one may call any other
     old_specs = {name: tool.spec_in_0_1() for name, tool in used.items()}
     models = {alias: _with_temperature(model) for alias, model in resolved.models.items()}
     return Fingerprint(
         snapshot=_as_json(replace(resolved, tools=resolved.tools | old_specs, models=models)),
-        code=[_source(tool) for tool in used.values()],
+        code=[*map(_source, used.values()), *map(_source, functions)],
         newer_specs=[_as_json(tool.spec) for name, tool in used.items() if tool.spec != old_specs[name]],
     )
 
@@ -104,7 +106,7 @@ def _counts(record: BaseModel, field: str) -> bool:
     return bool(getattr(record, field) != type(record).model_fields[field].get_default(call_default_factory=True))
 
 
-def _source(tool: AnyTool) -> str:
+def _source(tool: AnyTool | PythonChain) -> str:
     """Return the source of a user's tool. For a built-in or MCP tool, return fixed text in place of hardwon's code."""
     name = f"{getattr(tool.function, '__module__', '')}.{getattr(tool.function, '__name__', '')}"
     return _own_sources().get(name, "") if name.startswith("hardwon.tools.") else source_of(tool.function)

@@ -27,6 +27,7 @@ from hardwon.evals.rescoring import rescore
 from hardwon.evals.runs import Job, Runs, connected
 from hardwon.evals.scoring import Scoring, audience
 from hardwon.evals.trials import Trials
+from hardwon.functions.loading import with_references
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.settings.providers import DEFAULT_IN_0_1
 from hardwon.worker.task_queues import Serving, workflow_runner
@@ -45,7 +46,8 @@ class Evaluation(Job):
 
     async def run(self, data: Data, options: EvalOptions, *, fresh: bool = False) -> EvalReport:
         """Continue the paused eval that has the same design, or start a new one. `fresh` cancels the paused eval."""
-        services, toolbox = self._services, project_tools(self._services.settings, self._more_tools)
+        more = with_references(options.get("chains") or (), self._more_tools)
+        services, toolbox = self._services, project_tools(self._services.settings, more)
         try:
             chosen = design(data, options, services.settings, await all_tools(services.settings, toolbox))
             async with connected(services, toolbox, model=chosen.uses_local_model) as (client, runtime):

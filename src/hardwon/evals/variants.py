@@ -11,7 +11,7 @@ from hardwon.activities import snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.chains import files
 from hardwon.client.inputs import RunOptions, build_input
-from hardwon.core.chain import Chain
+from hardwon.core.chain import Chain, PythonChain
 from hardwon.core.inputs import RunInput
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
@@ -19,8 +19,9 @@ from hardwon.evals.cases import Case, column_name, is_blank
 from hardwon.evals.fingerprints import Fingerprint, fingerprint
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import python_chains
 
-AnyChain = str | os.PathLike[str] | Chain | Mapping[str, Any]
+AnyChain = str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any]
 
 _CONCURRENCY = 4
 
@@ -32,24 +33,28 @@ class Variant:
     """The input that all of the variant's runs share. Each case adds its own request and inputs."""
     resolved: Snapshot
     fingerprint: Fingerprint
+    function: PythonChain | None = None
 
     @staticmethod
     def of(options: Mapping[str, Any], settings: Settings, tools: Mapping[str, AnyTool]) -> Variant:
         """Resolve the options of a run, which name a chain and a model. Raises UsageError."""
         known, chain = snapshot.known(settings, tools), options["chain"]
         # The input holds the whole chain, so that editing its file does not change the cases that are still to run.
-        if isinstance(chain, str) and chain in known.chains:
+        if isinstance(chain, str) and chain in known.chains and chain not in known.functions:
             chain = files.available(settings.chains)[chain]
         given = build_input("-", cast(RunOptions, {**options, "chain": chain}), known)
         resolved = snapshot.of_input(given, settings, tools)
-        return Variant(resolved.chain.name, given, resolved, fingerprint(resolved, tools))
+        function = python_chains(tools)[named.name] if (named := resolved.chain.steps[0].function) else None
+        return Variant(resolved.chain.name, given, resolved, fingerprint(resolved, tools), function)
 
     def check(self, case: Case) -> None:
         """Raise UsageError, with the case's line, if a run would refuse the case."""
         inputs = self._inputs_for(case)
         try:
             validate(RunInput, {"request": case.request, "inputs": inputs}, lambda _: "input")
-            snapshot.with_defaults(self.resolved.chain, inputs)
+            inputs = snapshot.with_defaults(self.resolved.chain, inputs)
+            if self.function:
+                self.function.check_inputs(inputs)
         except UsageError as error:
             raise UsageError(f"{case.where}: {str(error).removeprefix('input: ')}") from None
 
@@ -60,7 +65,8 @@ class Variant:
 
     def _inputs_for(self, case: Case) -> dict[str, Any]:
         """Return the chain inputs for a case. A column that has the name of a chain input supplies that input."""
-        named = {name: case.fields.get(column_name(name)) for name in self.resolved.chain.inputs}
+        names = self.function.input_schema["properties"] if self.function else self.resolved.chain.inputs
+        named = {name: case.fields.get(column_name(name)) for name in names}
         return {**self.input.inputs, **{k: v for k, v in named.items() if not is_blank(v)}, **case.inputs}
 
 

@@ -25,9 +25,13 @@ from hardwon.core.records import (
     Verdict,
     Work,
 )
+from hardwon.journal import handovers
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import without_others_text
+
+Change = Callable[[StepBegin], StepBegin]
+"""Edits the beginning of an unfinished step that a derived run goes on with."""
 
 
 class CopyRules(Protocol):
@@ -58,7 +62,7 @@ class Copier:
         self._scopes = {step.frame: step.begin.scope for step in self.tree.steps}
         self._copied_files: set[str] = set()
 
-    async def copy_steps(self, indexes: Collection[int], change: Callable[[Step], Step] = lambda step: step) -> None:
+    async def copy_steps(self, indexes: Collection[int], change: Change = lambda begin: begin) -> None:
         """Copy the usable work of some of the chain's steps. `change` edits each unfinished step that will go on."""
         for position in await self.origin.positions():
             if position.kind is Kind.PRIOR and position.top_step.number in indexes:
@@ -74,6 +78,25 @@ class Copier:
             await self._copy_whole(child)
         links = {name: getattr(step.begin, name) for name in ("asked_at", "earlier", "asked_before", "files_before")}
         await self._write(step.frame.prior, Prior(turns=turns, **links))
+
+    async def copy_function(self, step: StepTree, begin: StepBegin, change: Change, redone: int | None = None) -> None:
+        """Copy a function step up to its last call, or up to the call `redone`, which is left out.
+
+        A call whose result the function has acted on is copied whole, even if it failed.
+        """
+        calls = self._children.get(step.frame, [])
+        kept = await handovers.to_keep(self.origin, step.frame, calls, redone)
+        started = sum(len(handover.started) for handover in kept)
+        received = {number for handover in kept for number in handover.received}
+        withdrawn = {number for handover in kept for number in handover.withdrawn}
+        await self._write(step.frame.begin, begin.model_copy(update={"first_turn": len(kept)}))
+        for number, handover in enumerate(kept):
+            await self._write(step.frame.handover(number), handover)
+        for call in calls:
+            if call.frame.number in received:
+                await self._copy_whole(call)
+            elif call.frame.number < started and call.frame.number not in {redone, *withdrawn}:
+                await self._copy_usable_part(call, change)
 
     async def copy_beginning(self, step: StepTree) -> None:
         await self._write(step.frame.begin, step.begin)
@@ -95,7 +118,7 @@ class Copier:
                 await self.target.keep_file(File(data=await self.origin.file_data(file), name=file.name))
                 self._copied_files.add(file.blob)
 
-    async def _copy_usable_part(self, step: StepTree, change: Callable[[Step], Step]) -> None:
+    async def _copy_usable_part(self, step: StepTree, change: Change) -> None:
         """Copy a step that succeeded whole, and any other step up to its last usable reply, without its end."""
         if step.frame in self.left_failed or (step.end and step.end.status in ("completed", "skipped")):
             await self._copy_whole(step)
@@ -104,7 +127,10 @@ class Copier:
         turns = max(usable, default=-1) + 1
         if not self.rules_of(step.begin.step).has_work_to_keep(step, turns, step.frame in self._children):
             return
-        begin = step.begin.model_copy(update={"first_turn": turns, "step": change(step.begin.step)})
+        begin = change(step.begin).model_copy(update={"first_turn": turns})
+        if begin.step.function:
+            await self.copy_function(step, begin, change)
+            return
         await self._write(step.frame.begin, begin)
         decision = step.notes.get(step.frame.decision)
         if isinstance(decision, Decision) and not decision.failure:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,8 +15,8 @@ from hardwon import limits
 from hardwon.core import ids, validation
 from hardwon.core.files import File
 from hardwon.core.messages import FilePart
-from hardwon.core.position import RUN_END, RUN_START, Kind, Position
-from hardwon.core.records import Entry, Record, RunStart, Text
+from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position
+from hardwon.core.records import Entry, Record, RunStart, StepBegin, Text
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.util.pdf import count_pages
@@ -74,8 +74,18 @@ class RunJournal:
         """Return an entry's bytes, without verifying them."""
         return await self.journal.store.read(f"{self._prefix}/{position}")
 
-    async def start(self) -> RunStart:
-        return await self.need(RUN_START, RunStart)
+    async def need_all(self, positions: Sequence[str], kind: type[R]) -> list[R]:
+        """Return the entries at some positions, as `need` does. They are read together."""
+        return list(await asyncio.gather(*(self.need(position, kind) for position in positions)))
+
+    async def start(self, within: Position = ROOT) -> RunStart:
+        """Return the run's snapshot, with what the calls of chains' functions add to it around a position."""
+        start = await self.need(RUN_START, RunStart)
+        if Kind.FUNCTION_CALL in within.kinds:
+            for frame in reversed([within.frame, *within.frame.ancestors]):
+                if frame.kind is Kind.FUNCTION_CALL and (added := (await self.need(frame.begin, StepBegin)).snapshot):
+                    start = start.with_snapshot(added)
+        return start
 
     async def claim(self, position: str, entry: Record) -> bool:
         """Create an entry. Return False if the position was taken."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Container, Iterator, Sequence
+from collections.abc import AsyncIterator, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -71,6 +71,7 @@ class RunTree:
     """A whole run, or only the steps that some chosen positions belong to."""
 
     start: RunStart
+    """The run's start, with the tools and models that its functions' calls have added."""
     end: RunEnd | None
     steps: list[StepTree]
     """Every step, item, review and called chain, in display order: each comes before the steps inside it."""
@@ -133,7 +134,7 @@ async def read_tree(run: RunJournal, positions: Sequence[Position] | None = None
                 step.notes[position] = note
             case StepTree() as step, StepEnd() as ended:
                 step.end = ended
-    tree = RunTree(start, end, list(steps.values()))
+    tree = RunTree(_with_calls(start, steps.values()), end, list(steps.values()))
     if positions is None:
         try:
             await _verify(run, tree, entries)
@@ -142,6 +143,15 @@ async def read_tree(run: RunJournal, positions: Sequence[Position] | None = None
                 return None  # the run was erased while it was being read
             raise
     return tree
+
+
+def _with_calls(start: RunStart, steps: Iterable[StepTree]) -> RunStart:
+    """Add the tools and models of functions' calls to a run's snapshot. A tool keeps a spec that is not idempotent."""
+    tools, models = dict(start.tools), dict(start.models)
+    for added in filter(None, (step.begin.snapshot for step in steps)):
+        tools |= {name: spec for name, spec in added.tools.items() if name not in tools or tools[name].idempotent}
+        models |= added.models
+    return start.model_copy(update={"tools": tools, "models": models})
 
 
 async def read_decisions(run: RunJournal, subject: Position) -> dict[Position, Decision]:

@@ -18,6 +18,7 @@ from hardwon.runner.foreground import Foreground
 from hardwon.settings.loading import load_settings
 from hardwon.tools import event_loop
 from hardwon.tools.definition import AnyTool, Lifespan, tool
+from hardwon.tools.loading import Declared
 from hardwon.worker.services import Services
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ def run(
     """
     services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
 
-    declared = [each if isinstance(each, AnyTool | Lifespan) else tool(each) for each in tools]
+    declared = [each if isinstance(each, Declared) else tool(each) for each in tools]
     foreground = Foreground(services, [*declared, *filter(None, [lifespan])], approval_reporter(services.report))
     if (result := wait_in_thread(foreground.run(request, id, **options))).status != "completed":
         raise ChainFailed(result)

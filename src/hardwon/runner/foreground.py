@@ -28,6 +28,7 @@ from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
+from hardwon.functions.loading import with_references
 from hardwon.journal.journal import Listener
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
@@ -35,8 +36,8 @@ from hardwon.runner import takeover
 from hardwon.settings import models
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import new_execution_id
-from hardwon.tools.definition import AnyTool, Lifespan
-from hardwon.tools.loading import Toolbox
+from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import Declared, Toolbox
 from hardwon.worker import housekeeping
 from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
@@ -57,7 +58,7 @@ class Foreground:
     def __init__(
         self,
         services: Services,
-        tools: Iterable[AnyTool | Lifespan] = (),
+        tools: Iterable[Declared] = (),
         listener: Listener | None = None,
         attend: ApprovalHandler | None = None,
         *,
@@ -81,6 +82,7 @@ class Foreground:
     async def run(self, request: str, id: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Run a chain to its end. Mistakes in the input, the chain and the settings are reported before it starts."""
         check_id(id)
+        self._more_tools = with_references([options.get("chain")], self._more_tools)
         given = build_input(request, options, await self._known())
         if given.continues:
             await self._services.start()  # checking a follow-up needs Temporal, to find the run that it continues

@@ -20,6 +20,7 @@ from hardwon.schemas import json_schema
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import python_chains
 
 
 def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> None:
@@ -84,6 +85,9 @@ def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyToo
             endpoint = f"nowhere ({str(error).split('.')[0]})"
         if endpoint != model.endpoint:
             yield f"model {model.alias} was at {model.endpoint}, and here it is at {endpoint}"
+    for step in (step for chain in (start.chain, *start.chains.values()) for step in chain.steps):
+        if step.function and step.function.name not in python_chains(tools):
+            yield f"the Python chain {step.function.name} is not defined here"
     for name, spec in start.tools.items():
         if spec.chain:
             continue

@@ -40,12 +40,27 @@ def of_model(model: type[BaseModel]) -> dict[str, Any]:
 
 def require_validators(given: Iterable[Schema | None]) -> None:
     """Raise UsageError if a schema came from a model with custom validators, and this process lacks that model."""
-    for comment in (str(schema.get("$comment")) for schema in given if schema):
-        if comment.startswith(_VALIDATED) and comment not in _MODELS:
+    for schema in filter(None, given):
+        comment = str(schema.get("$comment"))
+        if comment.startswith(_VALIDATED) and comment not in _MODELS and not _register(schema):
             raise UsageError(
                 f"This process lacks the Pydantic model {comment.removeprefix(_VALIDATED)}, whose validators check "
                 "an answer. Build the same Step in a file that `tools` names, or use the script that built it."
             )
+
+
+def _register(schema: Schema) -> bool:
+    """Find the imported model that a schema came from, and register it. Return whether there is one.
+
+    A chain's function registers a model only when it reaches the call, which a restarted worker may not have replayed.
+    """
+    name, wanted = schema["$comment"].removeprefix(_VALIDATED), {k: v for k, v in schema.items() if k != "$comment"}
+    models = BaseModel.__subclasses__()
+    for model in models:
+        models += model.__subclasses__()
+        if model.__name__ == name and model.model_json_schema() == wanted and "$comment" in of_model(model):
+            return True
+    return False
 
 
 def defects(schema: Schema) -> Iterator[str]:

@@ -24,7 +24,7 @@ from hardwon.util.text import iso
 CONTENT = 100_000
 """The most characters in a span's input or output."""
 
-_SHAPES = {"tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
+_SHAPES = {"function": "function", "tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
 _PROVIDER_NAMES = {
     "openai-chat": "openai",  # server.address tells one such server from another
     "azure": "azure.ai.openai",

@@ -20,7 +20,7 @@ def resolve(annotation: Any, owner: Any) -> Any:
     holder = SimpleNamespace(__annotations__={"hint": annotation})
     while True:
         try:
-            return _for_pydantic(get_type_hints(holder, names, imported, include_extras=True)["hint"])
+            return for_pydantic(get_type_hints(holder, names, imported, include_extras=True)["hint"])
         except NameError as error:
             found = _import_for_type_checker(error.name, module) if error.name not in imported else {}
             if not found:
@@ -51,7 +51,7 @@ def _import_for_type_checker(name: str | None, module: ModuleType | None) -> dic
     return bound
 
 
-def _for_pydantic(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
+def for_pydantic(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
     """Replace `typing.TypedDict`, which Pydantic refuses on Python 3.11, and `Iterable`, which it checks lazily."""
     if is_typeddict(hint) and hint not in enclosing and sys.version_info < (3, 12):
         fields = {}
@@ -59,14 +59,14 @@ def _for_pydantic(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
             marker: Any = Required if name in hint.__required_keys__ else NotRequired
             if get_origin(field) in (Required, NotRequired):
                 marker, field = get_origin(field), get_args(field)[0]
-            fields[name] = marker[_for_pydantic(field, (*enclosing, hint))]
+            fields[name] = marker[for_pydantic(field, (*enclosing, hint))]
         copy = typing_extensions.TypedDict(hint.__name__, fields)  # type: ignore[misc]
         copy.__doc__ = hint.__doc__
         return copy
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return Annotated[_for_pydantic(arguments[0], enclosing), *arguments[1:]]
-    replaced = tuple(_for_pydantic(argument, enclosing) for argument in arguments)
+        return Annotated[for_pydantic(arguments[0], enclosing), *arguments[1:]]
+    replaced = tuple(for_pydantic(argument, enclosing) for argument in arguments)
     if origin is Iterable and replaced:
         origin = list
     elif replaced == arguments:

@@ -9,7 +9,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from hardwon.agent.conversation import PAGER
 from hardwon.core import ids
+from hardwon.core.chain import PythonChain
 from hardwon.errors import UsageError
 from hardwon.tools.definition import AnyTool, Lifespan, Tool
 from hardwon.tools.executor import missing_variable_advice
@@ -25,15 +26,33 @@ if TYPE_CHECKING:
     from hardwon.tools.mcp import Server
 
 
+Declared = AnyTool | Lifespan | PythonChain
+"""What a project's Python files declare."""
+
+
+class ToolTable(dict[str, AnyTool]):
+    """A worker's tools by name. It also carries the Python chains, as they are loaded and needed in the same places."""
+
+    def __init__(self, tools: Mapping[str, AnyTool], chains: Mapping[str, PythonChain]) -> None:
+        super().__init__(tools)
+        self.chains = chains
+
+
+def python_chains(tools: Mapping[str, AnyTool]) -> Mapping[str, PythonChain]:
+    """Return the Python chains that were loaded with some tools."""
+    return tools.chains if isinstance(tools, ToolTable) else {}
+
+
 @dataclass
 class Toolbox:
-    """A project's own tools, its lifespan and its MCP servers."""
+    """A project's own tools, its Python chains, its lifespan and its MCP servers."""
 
     tools: dict[str, AnyTool] = field(default_factory=dict)
     lifespan: Lifespan | None = None
     servers: list[Server] = field(default_factory=list)
     served: dict[str, AnyTool] | None = None
     """The tools of the MCP servers, or None until `discover` has listed them."""
+    chains: dict[str, PythonChain] = field(default_factory=dict)
 
     async def discover(self, built_in: Iterable[str]) -> None:
         """Connect to the MCP servers and list their tools, unless that was done before."""
@@ -49,8 +68,11 @@ class Toolbox:
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self.servers))
 
-    def add(self, item: AnyTool | Lifespan) -> None:
-        if isinstance(item, Lifespan):
+    def add(self, item: Declared) -> None:
+        if isinstance(item, PythonChain):
+            if self.chains.setdefault(item.name, item) is not item:
+                raise UsageError(f"Two chains are named {item.name!r}. Rename one with @chain(name=…).")
+        elif isinstance(item, Lifespan):
             if self.lifespan not in (None, item):
                 raise UsageError("The project has two @lifespan functions. Join them into one.")
             self.lifespan = item
@@ -60,16 +82,23 @@ class Toolbox:
             raise UsageError(f"Two tools are named {item.name!r}. Rename one with @tool(name=…).")
 
 
-def load_tools(sources: Iterable[str], root: Path) -> Toolbox:
-    """Import each source, and collect the tools and the lifespan that are defined at its top level."""
+def load_tools(sources: Iterable[str], root: Path, chain_files: Iterable[str] = ()) -> Toolbox:
+    """Import each source, and collect the tools, the chains and the lifespan that are defined at its top level."""
     toolbox = Toolbox()
     for source in sources:
-        found = [item for item in vars(import_source(source, root)).values() if isinstance(item, Tool | Lifespan)]
+        found = _declared_in(import_source(source, root))
         if not found:
             raise UsageError(f"{source} has no tools. Put @hardwon.tool above a function in it.")
         for item in found:
             toolbox.add(item)
+    for source in chain_files:
+        for item in _declared_in(import_source(source, root, "the chain")):
+            toolbox.add(item)
     return toolbox
+
+
+def _declared_in(module: ModuleType) -> list[Declared]:
+    return [item for item in vars(module).values() if isinstance(item, Tool | Lifespan | PythonChain)]
 
 
 def import_source(source: str, root: Path, what: str = "the tools") -> ModuleType:

@@ -86,10 +86,11 @@ async def _streamed_text(run: RunJournal, stored: Collection[Position], attempt:
 
 
 async def _fork_point(run: RunJournal, frame: Position, call: Position | None) -> dict[str, str | int]:
-    """Return the query of the "Fork from here" link. A fork starts at a top-level step, or at one of its turns."""
-    top = await run.need(frame.top_step.begin, StepBegin)
-    point: dict[str, str | int] = {"step": top.step.name}
-    if call and frame.is_top_step and (turn := turn_number(call, top)):
+    """Return the query of the "Fork from here" link. A fork starts at a top-level step or call, or at a turn."""
+    outer = next((above for above in (frame, *frame.ancestors) if above.is_top_call), frame.top_step)
+    top = await run.need(outer.begin, StepBegin)
+    point: dict[str, str | int] = {"step": top.label}
+    if call and frame == outer and (turn := turn_number(call, top)):
         point["turn"] = turn
         if call.kind is Kind.TOOL_CALL:
             point["call"] = call.number + 1

@@ -137,7 +137,13 @@ async def _first_difference(a: tuple[RunJournal, RunTree], b: tuple[RunJournal, 
 
 def _step_outputs(tree: RunTree) -> dict[str, Text | str]:
     """Return the output or error of each ended step of the run's own chain, by the step's name."""
-    return {step.begin.step.name: _output(step.end) for step in tree.children().get(ROOT, ()) if step.end}
+    return {name: _output(step.end) for name, step in _top_steps(tree).items() if step.end}
+
+
+def _top_steps(tree: RunTree) -> dict[str, StepTree]:
+    """Return the steps of the run's own chain by name. Those of a Python chain are its function's calls."""
+    calls = [step for step in tree.steps if step.frame.is_top_call]
+    return {step.begin.label: step for step in calls or tree.children().get(ROOT, [])}
 
 
 def _items(tree: RunTree) -> Iterator[_Item]:
@@ -234,7 +240,7 @@ def _totals(tree: RunTree, state: RunState) -> tuple[Totals, dict[str, Totals]]:
     usage = tree.usage()
     under: dict[Position, list[ModelCall | ToolCall]] = {ROOT: []}
     for step in tree.steps:
-        for frame in (ROOT, step.frame.top_step):
+        for frame in (ROOT, step.frame, *step.frame.ancestors):
             under.setdefault(frame, []).extend(step.calls.values())
 
     def totals(frame: Position, status: RunStatus, began: float, end: RunEnd | StepEnd | None) -> Totals:
@@ -253,7 +259,7 @@ def _totals(tree: RunTree, state: RunState) -> tuple[Totals, dict[str, Totals]]:
         )
 
     steps = {
-        step.begin.step.name: totals(step.frame, state.status_of(step.frame, step.end), step.begin.time, step.end)
-        for step in tree.children().get(ROOT, ())
+        name: totals(step.frame, state.status_of(step.frame, step.end), step.begin.time, step.end)
+        for name, step in _top_steps(tree).items()
     }
     return totals(ROOT, state.status, tree.start.time, tree.end), steps

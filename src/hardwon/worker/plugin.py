@@ -12,8 +12,10 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from hardwon.activities.definitions import Activities
+from hardwon.core.chain import PythonChain
 from hardwon.settings.loading import load_settings
 from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.loading import Declared
 from hardwon.worker.main import worker_lifecycle
 from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
@@ -28,11 +30,15 @@ class HardwonPlugin(SimplePlugin):
     """
 
     def __init__(
-        self, folder: str | Path | None = None, *, tools: Iterable[AnyTool] = (), lifespan: Lifespan | None = None
+        self,
+        folder: str | Path | None = None,
+        *,
+        tools: Iterable[AnyTool | PythonChain] = (),
+        lifespan: Lifespan | None = None,
     ) -> None:
         super().__init__("hardwon", workflows=[ChainWorkflow], workflow_runner=_with_passthrough)
         self._services = Services(load_settings(Path(folder) if folder else None))
-        self._tools: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
+        self._tools: list[Declared] = [*tools, *filter(None, [lifespan])]
         self._activities: dict[str, Activities] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:

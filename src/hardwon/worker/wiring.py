@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import queues
 from hardwon.errors import HardwonError, UsageError
+from hardwon.functions.loading import chain_files
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.rate_limit import Pacer
@@ -27,19 +28,21 @@ from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.lesson_writer import LessonWriter
 from hardwon.tools import event_loop
 from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
-from hardwon.tools.definition import AnyTool, Lifespan
-from hardwon.tools.loading import Toolbox, load_tools
+from hardwon.tools.definition import AnyTool
+from hardwon.tools.loading import Declared, Toolbox, ToolTable, load_tools
 from hardwon.worker.services import Services
 
 log = logging.getLogger("hardwon")
 
 
-def project_tools(settings: Settings, more: Iterable[AnyTool | Lifespan] = ()) -> Toolbox:
-    """Load the project's tools. A tool in `more` replaces the project's tool of the same name."""
-    project, given = load_tools(settings.file.tools, settings.root), Toolbox()
+def project_tools(settings: Settings, more: Iterable[Declared] = ()) -> Toolbox:
+    """Load the project's tools and Python chains. One in `more` replaces the project's of the same name."""
+    project, given = load_tools(settings.file.tools, settings.root, chain_files(settings.chains)), Toolbox()
     for item in more:
         given.add(item)
-    toolbox = Toolbox(project.tools | given.tools, given.lifespan or project.lifespan)
+    toolbox = Toolbox(
+        project.tools | given.tools, given.lifespan or project.lifespan, chains=project.chains | given.chains
+    )
     if settings.file.mcp:
         from hardwon.tools.mcp import Server
 
@@ -58,7 +61,7 @@ async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None 
     for tool in built_in:
         tool.on_worker_loop = True
     await toolbox.discover(tool.name for tool in built_in)
-    return {tool.name: tool for tool in built_in} | toolbox.tools | (toolbox.served or {})
+    return ToolTable({tool.name: tool for tool in built_in} | toolbox.tools | (toolbox.served or {}), toolbox.chains)
 
 
 @asynccontextmanager
@@ -98,6 +101,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
         if memory:
             memory.index.redactor = Redactor(runtime.tools)
         stack.push_async_callback(runtime.endpoints.close)
+        stack.push_async_callback(runtime.functions.close)
         projections |= _span_sinks(runtime, store, stack)
         if toolbox.lifespan:
             try:

@@ -61,7 +61,9 @@ class FrameContext:
 
     @property
     def abandoned(self) -> bool:
-        """Whether another frame's failure has made this frame's work useless."""
+        """Whether this frame's work is useless, because another frame failed or its function cancelled it."""
+        if self.frame.dropped:
+            return True
         return self.parent is not None and (self.parent.frame.failing or self.parent.abandoned)
 
     @property

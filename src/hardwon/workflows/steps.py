@@ -9,9 +9,9 @@ Steps nest: a chain runs steps, and an agent runs its reviewer and the chains th
 from __future__ import annotations
 
 from hardwon.core import payloads
-from hardwon.core.payloads import AgentPlan, ChainPlan, DetachPlan, FanOutPlan, Frame, ToolPlan
-from hardwon.core.position import Position
-from hardwon.workflows import agent, approvals, tool_calls
+from hardwon.core.payloads import AgentPlan, ChainPlan, DetachPlan, FanOutPlan, Frame, FunctionPlan, StepPlan, ToolPlan
+from hardwon.core.position import Kind, Position
+from hardwon.workflows import agent, approvals, functions, tool_calls
 from hardwon.workflows.approvals import Approval
 from hardwon.workflows.scheduler import Ending, FrameContext, FrameResult
 
@@ -19,9 +19,10 @@ from hardwon.workflows.scheduler import Ending, FrameContext, FrameResult
 async def run_step(context: FrameContext) -> FrameResult:
     """Run a step of any shape, from its beginning or from where it was suspended."""
     if context.frame.plan is None:
-        if context.should_stop:
+        planned = functions.take_plan(context)
+        if context.should_stop and not planned:
             return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
-        if result := await _begin(context):
+        if result := await _begin(context, planned):
             return result
     match await approvals.wait_for_decision(context):
         case Approval.GRANTED:
@@ -49,17 +50,19 @@ async def _run_work(context: FrameContext) -> Ending | None:
             is_over = await _run_items(context, plan)
         case ChainPlan() as plan:
             is_over = await _run_chain(context, plan)
+        case FunctionPlan() as plan:
+            is_over = await functions.run_function(context, plan, run_step)
         case DetachPlan():
             is_over = not context.run.halted  # the activity `end_step` launches the detached run
     # An abandoned step is cancelled, unless the failure was in one of its own children.
     return Ending() if is_over and (context.frame.failing or not context.abandoned) else None
 
 
-async def _begin(context: FrameContext) -> FrameResult | None:
-    """Write the step's beginning and get its plan. Return a result if the step has already ended."""
+async def _begin(context: FrameContext, planned: StepPlan | None) -> FrameResult | None:
+    """Write the step's beginning and get its plan, unless it is `planned`. Return a result if it has already ended."""
     frame, run = context.frame, context.run
     request = payloads.PositionRef(run.ref, frame.path)
-    plan = frame.plan = await run.call(payloads.BEGIN_STEP, request, payloads.StepPlan, frame.path.begin)
+    plan = frame.plan = planned or await run.call(payloads.BEGIN_STEP, request, payloads.StepPlan, frame.path.begin)
     run.notify_sinks(frame.path.begin)
     if plan.reused:
         run.notify_sinks(None)
@@ -77,12 +80,15 @@ async def _end(context: FrameContext, ending: Ending | None) -> FrameResult:
     if frame.loop and frame.loop.reply and frame.loop.reply.closed:  # the model call has written the end
         run.notify_sinks(frame.path.end)
         return FrameResult.SUCCEEDED
+    if ending and frame.path.kind is Kind.FUNCTION_CALL and isinstance(context.plan.work, ToolPlan):
+        run.notify_sinks(frame.path.end)  # the tool call has written the end, and the function reads it there
+        return FrameResult.SUCCEEDED
     if ending is None and (run.halted or frame.children or not context.abandoned):
         return FrameResult.SUSPENDED
     request = payloads.EndStep(
         run.ref,
         frame.path,
-        turn=frame.loop.turn if frame.loop else 0,
+        turn=frame.loop.turn if frame.loop else frame.function.handover if frame.function else 0,
         fault=ending.fault if ending else None,
         cancelled=ending is None,
     )

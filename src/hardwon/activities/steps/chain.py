@@ -32,11 +32,11 @@ class ChainShape(StepShape):
         return await render_chain_input(context, with_defaults(chain, inputs))
 
     async def plan(self, run: RunJournal, frame: Position, begin: StepBegin) -> ChainPlan:
-        chain = (await run.start()).chains[str(begin.step.chain)]
+        chain = (await run.start(frame)).chains[str(begin.step.chain)]
         return plan_chain(chain, chain.budget, begin.time)
 
     async def outcome(self, run: RunJournal, frame: Position, begin: StepBegin, turn: int) -> StepOutcome:
-        chain = (await run.start()).chains[str(begin.step.chain)]
+        chain = (await run.start(frame)).chains[str(begin.step.chain)]
         positions = [frame.step(index).end for index in range(len(chain.steps))]
         ends = [await run.get(position, StepEnd) for position in positions]
         if all(end is None or end.status in ("completed", "skipped") for end in ends):

@@ -13,6 +13,7 @@ from hardwon.activities.steps.base import StepInput, StepShape
 from hardwon.activities.steps.chain import ChainShape
 from hardwon.activities.steps.detach import DetachShape
 from hardwon.activities.steps.fan_out import FanOutShape
+from hardwon.activities.steps.function import FunctionShape
 from hardwon.activities.steps.tool import ToolShape
 from hardwon.chains import templates
 from hardwon.core import payloads
@@ -32,6 +33,7 @@ SHAPES: dict[Shape, StepShape] = {
     "each": FanOutShape(),
     "chain": ChainShape(),
     "detach": DetachShape(),
+    "function": FunctionShape(),
 }
 
 
@@ -44,7 +46,7 @@ async def begin(runtime: Runtime, run: RunJournal, frame: Position) -> payloads.
     start = await run.start()
     entry = await run.get(frame.begin, StepBegin)
     if entry is None:
-        entry = await _write_beginning(runtime, await step_context.locate(run, start, frame))
+        entry = await write_beginning(runtime, await step_context.locate(run, start, frame))
     reused = bool(entry.reused_from or entry.first_turn > entry.first_stored_turn)
     if ended := await run.get(frame.end, StepEnd):
         return payloads.StepPlan(entry.step.shape, entry.label, ended=ended.status, reused=reused)
@@ -60,7 +62,7 @@ async def end(run: RunJournal, request: payloads.EndStep) -> bool:
     return ended.status == "completed"
 
 
-async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
+async def write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
     """Render a step's input and record it. A step that is skipped, or whose templates fail, also gets its end."""
     run, frame, step = context.run, context.frame, context.step
     began, rendered, prior = time.time(), StepInput(), Prior(turns=0)
@@ -86,6 +88,7 @@ async def _write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
         follows=context.follows,
         task=rendered.task,
         files=files,
+        snapshot=context.snapshot,
         inputs=rendered.inputs,
         workflow_id=rendered.workflow_id,
         items=rendered.items,

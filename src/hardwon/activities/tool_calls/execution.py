@@ -15,6 +15,7 @@ from hardwon import limits
 from hardwon.activities import families, steps
 from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
+from hardwon.activities.steps.tool import ToolShape
 from hardwon.activities.tool_calls import approval, decisions, repeated_calls
 from hardwon.activities.tool_calls.decisions import UNKNOWN_ADVICE, AttemptKind, ReportError, ReportUnknown, TryAgain
 from hardwon.activities.tool_calls.pending_call import PendingCall
@@ -25,11 +26,12 @@ from hardwon.core import ids, payloads
 from hardwon.core.call_identity import CallIdentity
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import CallFinished, NeedsApproval, NeedsChain
-from hardwon.core.position import RUN_END, Position
+from hardwon.core.position import RUN_END, Kind, Position
 from hardwon.core.records import Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, ToolSpec
 from hardwon.errors import TransientToolError, suggest
 from hardwon.isolation import pool
 from hardwon.journal import attempts
+from hardwon.journal.finalize import close_step
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import step_call
 from hardwon.schemas import json_schema
@@ -44,6 +46,9 @@ async def call(runtime: Runtime, run: RunJournal, position: Position) -> payload
     """Make the tool call at a position unless the journal has its result, or say what must happen first."""
     pending = await _load(runtime, run, position)
     result = await run.get(position, ToolCall) or await _make(pending)
+    if isinstance(result, ToolCall) and pending.is_step and position.frame.kind is Kind.FUNCTION_CALL:
+        # Ending the step here saves one activity for each call of a chain's function.
+        await close_step(run, position.frame, await ToolShape().outcome(run, position.frame, pending.begin, 0))
     return payloads.ToolCallResult.of(_summarize(pending, result) if isinstance(result, ToolCall) else result)
 
 
@@ -55,7 +60,7 @@ async def _load(runtime: Runtime, run: RunJournal, position: Position) -> Pendin
     else:
         reply = await run.need(position.parent, ModelCall)
         request, asked_by = reply.calls[position.number], reply.reused_from
-    start = await run.start()
+    start = await run.start(position)
     family = await families.family_of(run, start, runtime.tools)
     return PendingCall(runtime, run, family, start, begin, position, request, is_step, asked_by)
 
@@ -189,7 +194,7 @@ async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAppr
         failure = end.failure or Failure(type=FailureKind.CANCELLED, message="The chain was stopped.")
         # The chain's failed step already gives a lesson, so the call does not give the same lesson again.
         failure = failure.model_copy(update={"teaches": False})
-        if started := await repeated_calls.side_effects_under(call, frame):
+        if started := await repeated_calls.side_effects_under(call.runtime, call.run, frame):
             advice = (
                 f"Before it failed, it had already run: {', '.join(started)}. Do not repeat this call. Tell the user."
             )

@@ -9,6 +9,7 @@ An agent that makes the same call with the same result turn after turn is stoppe
 from __future__ import annotations
 
 from hardwon.activities import approvals, families
+from hardwon.activities.runtime import Runtime
 from hardwon.activities.tool_calls import approval
 from hardwon.activities.tool_calls.decisions import UNKNOWN_ADVICE
 from hardwon.activities.tool_calls.pending_call import PendingCall
@@ -18,6 +19,7 @@ from hardwon.core.payloads import NeedsApproval
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import Attempt, Failure, StepBegin, StepEnd, ToolCall, ToolSpec
 from hardwon.journal.family import Repeat
+from hardwon.journal.journal import RunJournal
 from hardwon.tools.definition import AnyTool
 
 
@@ -44,9 +46,9 @@ async def refuse_or_ask_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | N
     return await _hold_back(call, unknown, call.request.arguments, may_refuse=not is_fork)
 
 
-async def side_effects_under(call: PendingCall, frame: Position) -> list[str]:
+async def side_effects_under(runtime: Runtime, run: RunJournal, frame: Position) -> list[str]:
     """Return the names of the tools with side effects, and of the detach steps, that were started under a frame."""
-    run, names = call.run, set()
+    names = set()
     for position in await run.positions():
         if position.kind not in (Kind.TOOL_CALL, Kind.END) or frame not in position.ancestors:
             continue
@@ -56,7 +58,7 @@ async def side_effects_under(call: PendingCall, frame: Position) -> list[str]:
                 names.add(families.detach_name(begin.step.name))
             continue
         entry = await run.need(position, ToolCall)
-        spec, tool = call.start.tools.get(entry.name), call.runtime.tools.get(entry.name)
+        spec, tool = (await run.start(position)).tools.get(entry.name), runtime.tools.get(entry.name)
         acts = spec is not None and (not spec.idempotent or (tool is not None and not tool.spec.idempotent))
         if acts and (entry.reused_from or await run.get(position.attempt(0), Attempt)):
             names.add(entry.name)

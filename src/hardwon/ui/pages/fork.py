@@ -10,11 +10,12 @@ from starlette.responses import RedirectResponse, Response
 
 from hardwon.client.inputs import ForkOptions
 from hardwon.core.chain import Step
-from hardwon.core.position import ROOT
+from hardwon.core.position import ROOT, Position
 from hardwon.core.records import RunStart, StepBegin, ToolCall
 from hardwon.errors import UsageError
 from hardwon.journal.counting import turn_index
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.run_tree import read_tree
 from hardwon.ui import inputs
 from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
@@ -37,6 +38,8 @@ class ForkPoint:
     @property
     def texts(self) -> dict[str, str]:
         """The current value of each text that the form lets a person edit."""
+        if self.step.function:
+            return {}
         texts = {} if self.step.tool else {"prompt": self.step.prompt or ""}
         texts |= {} if self.step.tool or self.step.chain else {"system": self.step.system}
         return texts | ({"result": self.result} if self.tool_call else {})
@@ -73,16 +76,25 @@ async def start(site: Site, request: Request) -> Response:
 
 
 async def _point(run: RunJournal, run_start: RunStart, values: Mapping[str, str]) -> ForkPoint:
-    names = [step.name for step in run_start.chain.steps]
-    index = names.index(inputs.choice(values, "step", names) or names[0])
-    frame, turn, call = ROOT.step(index), inputs.number(values, "turn"), inputs.number(values, "call")
+    frame, step = await _step(run, run_start, values)
+    turn, call = inputs.number(values, "turn"), inputs.number(values, "call")
     tool_call = None
     if turn and call and (begin := await run.get(frame.begin, StepBegin)):
         tool_call = await run.get(frame.tool_call(turn_index(turn, begin), call - 1), ToolCall)
     if call and tool_call is None:
-        raise UsageError(f"Step {names[index]} has no such tool call. Choose one in the run's tree.")
+        raise UsageError(f"Step {step.name} has no such tool call. Choose one in the run's tree.")
     if tool_call and tool_call.output.size > _LONGEST_RESULT:
         raise UsageError("That result is too long to edit here. Give the new one to `hardwon fork --result`.")
-    return ForkPoint(
-        run_start.chain.steps[index], turn, call, tool_call, await run.text(tool_call.output) if tool_call else ""
-    )
+    return ForkPoint(step, turn, call, tool_call, await run.text(tool_call.output) if tool_call else "")
+
+
+async def _step(run: RunJournal, run_start: RunStart, values: Mapping[str, str]) -> tuple[Position, Step]:
+    """Return the chosen step of the run's chain, or the chosen call of its function as a step."""
+    if run_start.chain.steps[0].function and (tree := await read_tree(run)):
+        for call in tree.steps:
+            if call.frame.is_top_call and call.begin.label == values.get("step"):
+                prompt = await run.text(call.begin.task)
+                return call.frame, call.begin.step.model_copy(update={"name": call.begin.label, "prompt": prompt})
+    names = [step.name for step in run_start.chain.steps]
+    index = names.index(inputs.choice(values, "step", names) or names[0])
+    return ROOT.step(index), run_start.chain.steps[index]
