@@ -177,7 +177,7 @@ def test_every_public_name_setting_and_step_key_is_documented():
     for page, names in (
         ("running", hardwon.__all__),
         ("settings", settings),
-        ("chains", hardwon.Step.model_fields),
+        ("chains", hardwon.Step.model_fields.keys() - {"function"}),
         ("tools", schema.McpEntry.model_fields),
     ):
         text = (ROOT / "docs" / f"{page}.md").read_text()

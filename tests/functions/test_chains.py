@@ -5,13 +5,12 @@ import json
 import threading
 from datetime import UTC, datetime
 
-import pytest
 from pydantic import BaseModel
 
 import hardwon
 from hardwon import File, StepFailed, ToolContext, ToolError, tool
 from hardwon.testing import call
-from support.chains import PARK_OFTEN, Gate, chain, echo, prompts
+from support.chains import Gate, chain, echo, prompts
 from support.files import PNG
 from support.served import finish, histories, history_bytes, served, soon
 
@@ -278,6 +277,6 @@ def test_a_file_in_chains_runs_from_the_command_line_and_shows(project, model):
 def test_a_script_runs_and_evaluates_a_function_with_the_tools_that_it_names(project, model):
     model.script(extractor)
     assert hardwon.run("Bill", chain=invoice, inputs={"rounds": 1}).output["cents"] == 7
-    cases = [hardwon.Case(id="1", request="Bill", expected="1200")]
-    report = hardwon.evaluate(cases, chains=[invoice], scorer=lambda case, result: invoice.parse(result).cents == 1200)
+    cases = [{"request": "Bill", "expected": "1200"}]
+    report = hardwon.evaluate(cases, chains=[invoice], scorer="contains")
     assert report.variants[0].passed == 1

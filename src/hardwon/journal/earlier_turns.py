@@ -20,7 +20,7 @@ _AgentKey = tuple[str, ...]
 
 async def find_earlier_turns(run: RunJournal, start: RunStart, frame: Position, name: str, scope: str) -> Prior:
     """Return the turns that an agent step, which has not begun yet, takes over from earlier messages."""
-    if not (start.previous or start.history) or set(frame.kinds) != {Kind.STEP}:
+    if not (start.previous or start.history) or not _is_plain_step(frame):
         return Prior(turns=0)
     key, journal = await _key(run, frame, name, scope), run.journal
     oldest, others = start, list[str]()
@@ -65,6 +65,11 @@ def _prior(turns: int, link: Earlier) -> Prior:
     return Prior(turns=turns, asked_at=turns, earlier=link if turns else None)
 
 
+def _is_plain_step(frame: Position) -> bool:
+    """Return whether a frame is a step or a function's call, and lies within no item, review or called chain."""
+    return set(frame.kinds) <= {Kind.STEP, Kind.FUNCTION_CALL}
+
+
 def _has_step(message: RunStart, start: RunStart, frame: Position) -> bool:
     """Return whether an earlier message's chain had the step that a frame lies under."""
     return start.chain.steps[frame.top_step.number].name in (step.name for step in message.chain.steps)
@@ -74,7 +79,7 @@ async def _agents(run: RunJournal) -> dict[_AgentKey, Position]:
     """Return the agent steps that ran in an ended run. Of several with the same key, the last is returned."""
 
     async def read() -> tuple[dict[_AgentKey, Position], int]:
-        begun = [at for at in await run.positions() if at.kind is Kind.BEGIN and set(at.frame.kinds) == {Kind.STEP}]
+        begun = [at for at in await run.positions() if at.kind is Kind.BEGIN and _is_plain_step(at.frame)]
         agents = {}
         for position, begin in (await read_many(run, in_order(begun))).items():
             if isinstance(begin, StepBegin) and begin.opening and await run.get(position.frame.end, StepEnd):

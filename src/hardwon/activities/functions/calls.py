@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +18,8 @@ from hardwon.activities.tool_calls.repeated_calls import side_effects_under
 from hardwon.core import payloads, queues
 from hardwon.core.chain import Step
 from hardwon.core.failures import FailureKind
+from hardwon.core.files import File
+from hardwon.core.messages import FilePart
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import CallSnapshot, Failure, RunStart, StepBegin, StepEnd, Text
 from hardwon.errors import UsageError
@@ -86,7 +89,8 @@ async def _write_beginning(runtime: Runtime, run: RunJournal, frame: Position, o
     assert opened.asked
     call, follows, start = opened.asked.call, opened.asked.follows, await run.start()
     outer = await step_context.locate(run, start, frame.parent_frame)
-    own = (await run.need(frame.parent_frame.begin, StepBegin)).step
+    function = await run.need(frame.parent_frame.begin, StepBegin)
+    own = function.step
     assert own.function
     edits = {str(key): text for key, text in own.function.edits.get(frame.number, {}).items()}
     text, step = edits.pop("prompt", call.text), call.step.model_copy(update=edits)
@@ -106,12 +110,20 @@ async def _write_beginning(runtime: Runtime, run: RunJournal, frame: Position, o
         step=step,
         label=opened.label,
         snapshot=resolved,
-        given_files=[await run.keep_file(file) for file in call.files],
+        given_files=[await _stored(run, file, function.files) for file in call.files],
         text=text,
         arguments=call.arguments,
         after=[] if follows is None else [frame.parent_frame.function_call(follows)],
     )
     await write_beginning(runtime, context)
+
+
+async def _stored(run: RunJournal, file: File, known: Sequence[FilePart]) -> FilePart:
+    """Return a file's reference. One of the function's own files is not stored again, as a thread may hold it."""
+    for part in known:
+        if part.name == file.name and await run.file_data(part) == file.data:
+            return part
+    return await run.keep_file(file)
 
 
 async def _resolve(
