@@ -27,6 +27,7 @@ from hardwon.evals.datasets import Data
 from hardwon.evals.progress import Progress
 from hardwon.evals.runs import Job, Runs, connected
 from hardwon.evals.variants import AnyChain, Variant, default_concurrency
+from hardwon.functions.loading import with_references
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.runner.blocking import wait_in_thread
 from hardwon.settings import models
@@ -95,7 +96,7 @@ class Batch(Job):
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         chosen = {key: given.pop(key) for key in _BatchSettings.model_fields if key in given}
         own = validate(_BatchSettings, chosen, lambda _: "batch")
-        toolbox = project_tools(settings, self._more_tools)
+        toolbox = project_tools(settings, with_references([given.get("chain")], self._more_tools))
         try:
             defaults = {"chain": DEFAULT_CHAIN, "model": settings.model}
             variant = Variant.of(defaults | given, settings, await all_tools(settings, toolbox))

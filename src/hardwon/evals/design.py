@@ -27,7 +27,6 @@ from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.settings.providers import DEFAULT_IN_0_1, default_model
 from hardwon.tools.definition import AnyTool
-from hardwon.tools.loading import python_chains
 from hardwon.util.text import shorten
 
 MOST_VARIANTS = 8
