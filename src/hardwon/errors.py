@@ -16,6 +16,10 @@ class UsageError(HardwonError):
     """The input, a chain or the settings are wrong. The command line exits with status 2."""
 
 
+class NotDefinedHere(UsageError):
+    """A run names a tool, a parameter or a chain that this process lacks. A newer worker may have it."""
+
+
 class RunNotFound(HardwonError):
     """The project has no run with the given id."""
 

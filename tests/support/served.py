@@ -2,22 +2,25 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import hardwon
 from hardwon.activities.definitions import Activities
 from hardwon.settings.loading import load_settings
+from hardwon.worker.main import worker_lifecycle
 from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 
 
 @asynccontextmanager
-async def served(project, *tools, keep_house=False):
+async def served(project, *tools, keep_house=False, listed=False):
+    """With `listed`, the worker takes part in deploys as `hardwon worker` does."""
     settings = load_settings(project.folder)
     async with (
         await hardwon.connect(project.folder) as client,
         open_runtime(Services(settings), client.temporal, project_tools(settings, tools)) as runtime,
+        worker_lifecycle(client.temporal, runtime, project.name) if listed else nullcontext(),
         serve(client.temporal, Activities(runtime), project.name, keep_house=keep_house),
     ):
         yield client

@@ -14,8 +14,8 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from hardwon import UsageError, tool
 from hardwon.agent.arguments import RawCall, native_calls
-from hardwon.runner.takeover import takes_same_parameters
 from hardwon.tools import executor
+from hardwon.tools.changes import takes_same_parameters
 from hardwon.tools.definition import BadArguments
 
 if TYPE_CHECKING:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import asyncio
 import random
 import time
+from dataclasses import replace
 from typing import Any
 
 from hardwon import limits
-from hardwon.activities import steps
+from hardwon.activities import deploys, steps
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.streaming import DeltaWriter
+from hardwon.agent import prompts
 from hardwon.agent.response import ParsedResponse, Reply, parse_response, typed
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import Position
-from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, Unchecked, Usage
+from hardwon.core.records import Failure, ModelCall, ModelSpec, StepBegin, ToolSpec, Unchecked, Usage
 from hardwon.errors import UsageError
 from hardwon.isolation import pool
 from hardwon.journal import attempts
@@ -108,6 +110,7 @@ class _ModelCall:
         self._run = run
         self._at = at
         self._position = position
+        self._changed_tools: dict[str, ToolSpec] = {}
         self._began = time.time()
 
     async def attempt(self, next_attempt: attempts.NextAttempt) -> payloads.Turn | None:
@@ -119,9 +122,14 @@ class _ModelCall:
         preferred = start.models[step.model or ""]
         model, endpoint, error = self._choose(preferred)
 
+        tools = {name: start.tools[name] for name in step.tools}
+        self._changed_tools = await deploys.changed_tools(self._runtime, tools)
+        begin = prompts.with_changed_tools(conversation.begin, tools, self._changed_tools)
+        conversation = replace(conversation, begin=begin)
+
         async def wait_for_rate_limit() -> None:
             if endpoint and model.requests_per_second:
-                await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second)
+                await self._runtime.pacer.wait(f"{endpoint.where} {model.name}", model.requests_per_second, begin.scope)
 
         summariser = Summariser(self._run, self._position, model, wait_for_rate_limit)
         if next_attempt.number:
@@ -129,7 +137,7 @@ class _ModelCall:
         request = RequestBuilder(
             conversation,
             step,
-            {name: start.tools[name] for name in step.tools},
+            tools | self._changed_tools,
             model,
             # A typed step with no tools writes only JSON, and in the native protocol the server can enforce that.
             "native" if step.output_schema and not step.tools else start.protocol or model.protocol,
@@ -251,6 +259,7 @@ class _ModelCall:
             request_bytes=request.request_bytes + sum(summary.request_bytes for summary in summaries),
             summary=request.summariser.newest,
             notes=[self._run.journal.scrub.error(note) for note in request.notes],
+            changed_tools=self._changed_tools,
             **outcome,
         )
 

@@ -13,6 +13,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import limits
+from hardwon.activities import deploys
 from hardwon.activities.run_init import RunInitializer, RunSetup
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
@@ -26,7 +27,7 @@ from hardwon.core.position import ROOT, RUN_START
 from hardwon.core.records import Failure, RunStart
 from hardwon.core.result import Result
 from hardwon.core.validation import refuse_deep
-from hardwon.errors import UsageError
+from hardwon.errors import NotDefinedHere, UsageError
 from hardwon.isolation import pool
 from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
@@ -35,7 +36,7 @@ from hardwon.settings import models
 from hardwon.util.text import map_strings, well_formed
 
 TRIES_FOR_ANOTHER_WORKER = 8
-"""How often a task is handed back in the hope that a worker with the right store or tool takes it."""
+"""How often a task is handed back in the hope that a worker with the right store takes it."""
 
 log = logging.getLogger("hardwon")
 
@@ -89,12 +90,12 @@ async def _begin(runtime: Runtime, run: RunJournal, request: payloads.StartRun, 
     """Write a run's start. A message to a thread first waits for its turn."""
     initializer = RunInitializer(runtime.journal, runtime.settings, runtime.tools)
     if not (isinstance(given, RunInput) and (thread := await ThreadRecord.of_input(runtime.journal, given))):
-        resolved = await _resolve(initializer, given, run.execution)
+        resolved = await _resolve(runtime, initializer, given, request)
         return await _write_start(runtime, run, request, resolved, initializer.prepare(given, resolved, run))
     admission = Admission(runtime, thread, run.execution)
     try:
         previous = await admission.wait_for_turn(given, is_from_hardwon=request.digest is not None)
-        resolved = await _resolve(initializer, given, run.execution, previous)
+        resolved = await _resolve(runtime, initializer, given, request, previous)
         await admission.claim(previous)
         if activity.info().attempt > 1:  # the time in the queue does not count against the run's budget
             request = replace(request, time=time.time())
@@ -169,7 +170,11 @@ async def _read_input(journal: Journal, run: RunJournal, payload: Any, uploaded:
 
 
 async def _resolve(
-    initializer: RunInitializer, given: AnyInput, execution: str, previous: RunStart | None = None
+    runtime: Runtime,
+    initializer: RunInitializer,
+    given: AnyInput,
+    request: payloads.StartRun,
+    previous: RunStart | None = None,
 ) -> Snapshot:
     """Resolve an input. A run that is refused leaves no record, so the reason is also logged."""
     try:
@@ -177,7 +182,9 @@ async def _resolve(
         for alias in resolved.models:
             models.address(initializer.settings, alias)
     except UsageError as error:
-        log.warning("Refused %s: %s", execution, error)
+        if isinstance(error, NotDefinedHere):
+            await deploys.hand_back_start(runtime, request, error)
+        log.warning("Refused %s: %s", request.execution, error)
         raise UsageError(f"{error}\n(If tools or settings have changed since the worker began, restart it.)") from None
     return resolved
 

@@ -17,6 +17,7 @@ from hardwon.graph.connection import GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.rate_limit import Pacer
+from hardwon.journal.workers import WorkerInfo
 from hardwon.learning.recall import Memory
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import Settings
@@ -62,6 +63,9 @@ class Runtime:
     functions: LiveFunctions = field(default_factory=LiveFunctions)
     closing: bool = False
     """Whether the worker serves a cancelled run only so that the run can end. No call may start then."""
+    listed_as: WorkerInfo | None = None
+    """This worker's entry in the list of workers, or None if the process serves only its own runs."""
+    on_local_stack: bool = False
 
     async def ask_memory(self, start: RunStart, ask: Callable[[Memory], Awaitable[T]]) -> T | None:
         """Query the memory of lessons. Return None if the run uses no lessons, or the graph is down or slow.

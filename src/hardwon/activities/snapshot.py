@@ -16,7 +16,7 @@ from hardwon.core import ids
 from hardwon.core.chain import ALL_TOOLS, DEFAULT_TURNS, AgentOrToolSpec, Budget, Chain, PythonChain, Step
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
 from hardwon.core.records import CallSnapshot, ModelSpec, RunStart, StepBegin, ToolSpec
-from hardwon.errors import UsageError
+from hardwon.errors import NotDefinedHere, UsageError
 from hardwon.llm import prices
 from hardwon.schemas import json_schema
 from hardwon.settings import models
@@ -111,10 +111,10 @@ def of_chains(
     specs = [spec for each in (chain, *chains.values()) for spec in _steps_and_checks(each)]
     names = dict.fromkeys(name for spec in specs for name in (*spec.tools, spec.tool) if name)
     if missing := sorted(names.keys() - tools.keys() - chains.keys()):
-        raise UsageError(f"The run needs tools that are not defined here: {', '.join(missing)}. Add them.")
+        raise NotDefinedHere(f"The run needs tools that are not defined here: {', '.join(missing)}. Add them.")
     functions = python_chains(tools)
     if missing := [name for name in _functions_in(chain, *chains.values()) if name not in functions]:
-        raise UsageError(f"The run needs Python chains that are not defined here: {', '.join(missing)}. Add them.")
+        raise NotDefinedHere(f"The run needs Python chains that are not defined here: {', '.join(missing)}. Add them.")
     json_schema.require_validators(step.output_schema for each in (chain, *chains.values()) for step in each.steps)
     model_specs = {alias: models.resolve(settings, alias) for alias in {spec.model for spec in specs} if alias}
     if budget.cost or any(each.budget.cost for each in chains.values()):

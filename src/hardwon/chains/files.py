@@ -15,7 +15,7 @@ from hardwon import limits
 from hardwon.chains import lint, yaml_loader
 from hardwon.core.chain import Chain, Check, PythonChain, Step
 from hardwon.core.validation import SHOWN, Locate, Location, dotted, explain_paste_error, refusal, validate
-from hardwon.errors import UsageError, suggest
+from hardwon.errors import NotDefinedHere, UsageError, suggest
 from hardwon.util.text import map_strings, shorten, well_formed
 
 BUILT_IN = Path(__file__).parent
@@ -32,7 +32,9 @@ class Source:
     def checked(self, known: lint.Known | None) -> Chain:
         """Lint the chain and return it. Raises UsageError, which lists the problems and their locations."""
         if problems := list(islice(lint.problems(self.chain, known), SHOWN + 1)):
-            raise refusal(problems, self.locate)
+            error = refusal(problems, self.locate)
+            only_names = known and not any(lint.problems(self.chain, None))
+            raise NotDefinedHere(str(error)) if only_names else error
         return self.chain
 
 
@@ -55,7 +57,7 @@ def find(chain: str | Mapping[str, Any], folder: Path, functions: Mapping[str, P
         return Source(functions[chain].chain, lambda _: f"Chain {chain}")
     chains = available(folder)
     if chain not in chains:
-        raise UsageError(f"Unknown chain {chain!r}. {suggest(chain, [*chains, *(functions or ())])}")
+        raise NotDefinedHere(f"Unknown chain {chain!r}. {suggest(chain, [*chains, *(functions or ())])}")
     return read(chains[chain])
 
 

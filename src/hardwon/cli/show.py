@@ -66,12 +66,16 @@ async def _not_in_journal(services: Services, id: str) -> HardwonError:
     from temporalio.service import RPCError
 
     from hardwon.client.client import Client
+    from hardwon.temporal import lookup
 
     with suppress(HardwonError, RPCError):
         async with Client(services, await services.connect_temporal()) as client:
             handle = await client.get(id)
             if result := await handle.ended():
                 return HardwonError(f"{result.summary}\nIt is not in the journal here, so there is no more to show.")
+            workflow = await lookup.describe(client.temporal, handle.workflow_id)
+            if workflow and (reasons := (await lookup.read_memo(workflow)).waiting):
+                return HardwonError(f"{handle.id} has not begun. It waits for {reasons[0]}")
             return HardwonError(
                 f"{handle.id} is on the queue {handle.task_queue}, and not yet in the journal here. "
                 "Is `hardwon worker` running, with this HARDWON_STORE?"

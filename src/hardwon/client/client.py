@@ -6,12 +6,13 @@ import builtins
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecution
 
+from hardwon.chains import versions
 from hardwon.client import retries
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
@@ -27,7 +28,7 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
-from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_execution_id
+from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_execution_id, was_refused
 from hardwon.tracing.context import current_traceparent
 from hardwon.util.text import well_formed
 from hardwon.views import listing
@@ -144,11 +145,15 @@ class Client:
                 memo["digest"] = await self._digest(origin)
             elif began := await self.journal.run_with_id(id):
                 memo["digest"] = began.digest
+        memo["version"] = versions.of_project(self.services.settings)
         digest = memo.get("digest")
+        start = partial(launch, self.temporal, self.journal, given, execution, id or execution, queue, memo)
         if id and isinstance(given, RunInput) and (old := await find_expired_run(self.temporal, self.journal, id)):
             if old.digest == digest:
                 return await self.get(id)
-        elif run := await launch(self.temporal, self.journal, given, execution, id or execution, queue, memo):
+        elif (run := await start()) or (
+            id and await was_refused(self.temporal, self.journal, id) and (run := await start(after_refusal=True))
+        ):
             if thread:  # this fixes the message's place before the caller can send another
                 await thread.enqueue(execution, id or execution)
             return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)

@@ -69,6 +69,7 @@ class FailureKind(StrEnum):
     INTERRUPTED = "Interrupted"
     PAUSED = "Paused"
     WRONG_STORE = "WrongStore"
+    NEEDS_ANOTHER_WORKER = "NeedsAnotherWorker"
 
     # Not a failure: the type under which a person's lesson is stored.
     TAUGHT = "Taught"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 _LONGEST_TOKEN = 100
-"""The characters that are kept of a digest or a trace context. Any Temporal client can write these two."""
+"""The characters that are kept of a digest or a trace context. Any Temporal client can write these."""
 
 
 class MemoFields(TypedDict, total=False):
@@ -24,6 +24,7 @@ class MemoFields(TypedDict, total=False):
     retry: str
     step: str
     traceparent: str
+    version: str
     waiting: list[str]
 
 
@@ -46,6 +47,8 @@ class Memo:
     """The graph id of the step that detached this run."""
     traceparent: str | None = None
     """The caller's W3C trace context."""
+    version: str | None = None
+    """The digest of the caller's project files."""
     waiting: tuple[str, ...] = ()
     """The reasons for which the run is waiting, in words for people."""
     sealed: bool = False
@@ -71,6 +74,7 @@ class Memo:
             retry=text("retry"),
             step=text("step"),
             traceparent=text("traceparent", _LONGEST_TOKEN),
+            version=text("version", _LONGEST_TOKEN),
             waiting=tuple(map(str, waiting)) if isinstance(waiting, list) else (),
         )
 

@@ -423,6 +423,10 @@ class StartRun:
     time: float
     caller: str | None = None
     digest: str | None = None
+    version: str | None = None
+    """The digest of the caller's project files."""
+    waiting: bool = False
+    """Whether a worker has already found that the run needs a newer worker."""
 
 
 @dataclass

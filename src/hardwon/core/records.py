@@ -532,6 +532,8 @@ class ModelCall(Call):
     """The summary that was written just before this call. `usage` and `request_bytes` include its requests."""
     notes: list[str] = []
     """Sentences for people, such as that a parameter was left out. Only the first call of a step has each."""
+    changed_tools: dict[str, ToolSpec] = {}
+    """The tools that were offered with other parameters than the run's start has, because a deploy changed them."""
     finish_reason: str | None = None
     usage: Usage = Usage()
     calls: list[CallRequest] = []

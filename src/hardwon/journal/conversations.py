@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from hardwon import limits
+from hardwon.agent import prompts
 from hardwon.agent.conversation import Conversation, Exchange
 from hardwon.core.failures import FailureKind
 from hardwon.core.history import as_turns
@@ -62,6 +63,9 @@ async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[Cha
         if await read_start(run.journal, run.execution) is None:
             return []
     conversation = replace(await _read_kept_turns(run, frame, turn), summary=await _summary(run, frame, call.view))
+    if call.changed_tools:
+        begin = prompts.with_changed_tools(conversation.begin, (await run.start(frame)).tools, call.changed_tools)
+        conversation = replace(conversation, begin=begin)
     return [to_chat(message) for message in conversation.messages(call.view)]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import PendingActivityState
@@ -19,6 +18,7 @@ from hardwon.errors import UsageError
 from hardwon.schemas import json_schema
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
+from hardwon.tools.changes import takes_same_parameters
 from hardwon.tools.definition import AnyTool
 from hardwon.tools.loading import python_chains
 
@@ -51,30 +51,6 @@ async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescriptio
             )
             with suppress(RPCError):
                 await activity.fail(ApplicationError("The run was paused.", type=FailureKind.PAUSED))
-
-
-def takes_same_parameters(tool: AnyTool, recorded: Mapping[str, Any]) -> bool:
-    """Return whether a tool's parameters match the schema that a run recorded, ignoring descriptions."""
-    now, then = tool.spec.parameters, dict(recorded)
-    if fixed := tool.fixed_parameters:  # release 0.1 recorded a partial's fixed parameters too
-        then["properties"] = {name: part for name, part in then.get("properties", {}).items() if name not in fixed}
-        if definitions := {name: part for name, part in then.pop("$defs", {}).items() if name in now.get("$defs", ())}:
-            then["$defs"] = definitions
-    return bool(_without_descriptions(now) == _without_descriptions(then))
-
-
-def _without_descriptions(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [_without_descriptions(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kept = {}
-    for keyword, part in schema.items():
-        if keyword in ("properties", "$defs") and isinstance(part, dict):
-            kept[keyword] = {name: _without_descriptions(inner) for name, inner in part.items()}
-        elif keyword != "description":
-            kept[keyword] = part if keyword in ("default", "const", "enum") else _without_descriptions(part)
-    return kept
 
 
 def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> Iterator[str]:

@@ -133,6 +133,7 @@ class RetentionSettings(Strict):
 class WorkerSettings(Strict):
     concurrency: Annotated[int, Field(ge=1, le=100_000)] = 2000
     drain: Seconds = 30
+    deploy_wait: Seconds = 600
     history_events: Annotated[int, Field(ge=1, le=10_000)] = 1500
 
 

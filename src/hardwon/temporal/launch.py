@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -26,6 +26,7 @@ from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
 from hardwon.journal import files
 from hardwon.journal.journal import Journal, RunJournal
+from hardwon.temporal import lookup
 from hardwon.util.text import map_strings
 
 _TASK_TIMEOUT = timedelta(seconds=3)
@@ -60,12 +61,13 @@ async def launch(
     *,
     by_journal: bool = False,
     again: bool = False,
+    after_refusal: bool = False,
 ) -> str | None:
     """Start a run's workflow. Return Temporal's run id, or None if the workflow id is taken.
 
     A large input, or one with files, is passed through the journal and stays out of Temporal's history. `by_journal`
     does that for any input. The execution id and the project are added to `memo`. A retry may take the id of a
-    workflow that has ended, and with `again` any run may.
+    workflow that has ended, and with `again` any run may. With `after_refusal`, it may take that of a failed one.
     """
     payload = map_strings(given.model_dump(mode="json", exclude_defaults=True), journal.scrub)
     if isinstance(given, RunInput) and given.files:
@@ -78,7 +80,11 @@ async def launch(
     elif b'"output_schema"' in data:
         payload = {VERBATIM: data.decode()}
     memo = {"execution": execution, "project": journal.project, **memo}
-    retry = again or isinstance(given, RetryInput)
+    policy = WorkflowIDReusePolicy.REJECT_DUPLICATE
+    if again or isinstance(given, RetryInput):
+        policy = WorkflowIDReusePolicy.ALLOW_DUPLICATE
+    elif after_refusal:
+        policy = WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY
     try:
         started = await temporal.start_workflow(
             CHAIN_WORKFLOW,
@@ -86,7 +92,7 @@ async def launch(
             id=id,
             task_queue=queue,
             task_timeout=_TASK_TIMEOUT,
-            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE if retry else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=policy,
             memo={MEMO: memo},
         )
     except WorkflowAlreadyStartedError:
@@ -109,6 +115,20 @@ async def find_expired_run(temporal: Client, journal: Journal, id: str) -> RunSt
                 raise
             return first
     return None
+
+
+async def was_refused(temporal: Client, journal: Journal, id: str) -> bool:
+    """Return whether the only use of a workflow id was a run that a worker refused, which leaves the id free."""
+    workflow = await lookup.describe(temporal, id)
+    if (
+        workflow is None
+        or workflow.status != WorkflowExecutionStatus.FAILED
+        or workflow.workflow_type != CHAIN_WORKFLOW
+    ):
+        return False
+    memo = await lookup.read_memo(workflow)
+    never_began = not (memo.sealed or memo.store or memo.retry) and memo.project == journal.project
+    return never_began and await journal.run_with_id(id) is None
 
 
 async def detach(run: RunJournal, frame: Position, begin: StepBegin) -> dict[str, Any]:

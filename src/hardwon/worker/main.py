@@ -10,12 +10,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from hardwon.activities import deploys
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads
 from hardwon.core.position import Position
 from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
 from hardwon.errors import UsageError
+from hardwon.journal import workers
 from hardwon.settings import models, telemetry
 from hardwon.util.threads import in_thread
 from hardwon.worker import housekeeping, store_check
@@ -60,6 +62,8 @@ async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> Asyn
     await housekeeping.ensure_schedule(client, runtime, update=True)
     runtime.journal.listeners.append(_log_entry)
     async with AsyncExitStack() as stack:
+        runtime.listed_as = deploys.describe_worker(runtime, queue)
+        await stack.enter_async_context(workers.listed(runtime.journal, runtime.owner, runtime.listed_as))
         if telemetry.exporters(runtime.settings.env, "METRICS"):
             await stack.enter_async_context(_export_metrics(client, runtime))
         yield

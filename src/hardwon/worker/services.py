@@ -61,6 +61,11 @@ class Services:
         named, local = self.temporal_options().get("target_host"), self.stack.temporal()
         return self.settings.local_stack and (not named or (local is not None and named == local.address))
 
+    def is_local_temporal(self, client: Client) -> bool:
+        """Return whether a client, which may be the user's own, is connected to the local stack."""
+        local = self.stack.temporal() if self.settings.local_stack else None
+        return local is not None and local.address == client.service_client.config.target_host
+
     @property
     def graph_is_local(self) -> bool:
         named, local = self.settings.env.get("NEO4J_URI"), self.stack.neo4j()

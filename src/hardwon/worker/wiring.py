@@ -96,6 +96,7 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
             housekeeping_queue=queue,
             endpoints=endpoints,
             pacer=Pacer(journal.store),
+            on_local_stack=services.is_local_temporal(client),
             tools=await all_tools(settings, toolbox, memory),
         )
         if memory:

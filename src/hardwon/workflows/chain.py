@@ -16,6 +16,7 @@ from hardwon.core.payloads import Fault, RunState
 from hardwon.workflows import activity_options, approvals, budgets, continue_as_new
 from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
 from hardwon.workflows.scheduler import FrameContext
+from hardwon.workflows.starting import start_run
 from hardwon.workflows.steps import run_root
 
 
@@ -73,7 +74,7 @@ class ChainWorkflow:
             "turn": steps[0]["turn"] if steps else None,
             "steps": steps,
             "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)},
-            "waiting": run.waiting() if run else [],
+            "waiting": run.waiting() if run else list(read_memo().waiting),
             "approvals": [frame.request for frame in run.asking()] if run and not run.halted else [],
         }
 
@@ -90,8 +91,9 @@ class ChainWorkflow:
         if self._context is None:
             upsert_memo(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
-            request = payloads.StartRun(input, self._execution, started, _caller(), read_memo().digest)
-            begun = await activity_options.start(payloads.START_RUN, request, RunState)
+            memo = read_memo()
+            request = payloads.StartRun(input, self._execution, started, _caller(), memo.digest, memo.version)
+            begun = await start_run(request, lambda: self._cancelled)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
             self._context = RunContext(begun)
         run = self._context

@@ -8,12 +8,10 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import limits
-from hardwon.activities import families, steps
-from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
+from hardwon.activities import deploys, families, steps
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.steps.tool import ToolShape
 from hardwon.activities.tool_calls import approval, decisions, repeated_calls
@@ -36,6 +34,7 @@ from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import step_call
 from hardwon.schemas import json_schema
 from hardwon.tools import builtin, executor
+from hardwon.tools.changes import takes_same_parameters
 from hardwon.tools.definition import AnyTool, BadArguments
 
 _VALIDATION_TIMEOUT = 60.0
@@ -102,8 +101,7 @@ async def _make(call: PendingCall) -> ToolCall | NeedsApproval | NeedsChain:
             return await _tool_missing(call, spec)
         arguments = await _validate(call.run, tool, call.request.arguments)
     except BadArguments as error:
-        failure = Failure(type=FailureKind.BAD_ARGUMENTS, message=f"Bad arguments for {name}. {error}")
-        return await _record_not_made(call, spec, failure, prompts.usage(spec))
+        return await _bad_arguments(call, spec, None if spec.chain else tool, error)
     while True:
         if result := await _attempt(call, tool, spec, arguments):
             return result
@@ -213,12 +211,26 @@ async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAppr
 
 
 async def _tool_missing(call: PendingCall, spec: ToolSpec) -> ToolCall:
-    """Hand the task back to Temporal a few times, as another worker may have the tool, and then record an error."""
+    """Wait for a worker that has the tool, and record an error if none comes."""
     message = f"This worker has no tool {spec.name!r}."
-    if activity.info().attempt < TRIES_FOR_ANOTHER_WORKER:
-        raise ApplicationError(message, type=FailureKind.TOOL_MISSING)
+    deploys.hand_back(call.runtime, message)
     failure = Failure(type=FailureKind.TOOL_MISSING, message=message, teaches=False)
     return await _record_not_made(call, spec, failure, "Try another way.")
+
+
+async def _bad_arguments(call: PendingCall, spec: ToolSpec, tool: AnyTool | None, error: BadArguments) -> ToolCall:
+    """Record that a call's arguments do not fit, unless they were written for the tool as another worker has it."""
+    reply = None if call.is_step else await call.run.need(call.position.parent, ModelCall)
+    offered = reply.changed_tools.get(spec.name, spec) if reply else spec
+    failure = Failure(type=FailureKind.BAD_ARGUMENTS, message=f"Bad arguments for {spec.name}. {error}")
+    if tool is None or takes_same_parameters(tool, offered.parameters):
+        return await _record_not_made(call, spec, failure, prompts.usage(offered))
+    # A model can be given the new schema, so its call waits only for a live worker. A tool step has no other way.
+    if call.is_step or await deploys.another_worker_has(call.runtime, offered):
+        deploys.hand_back(call.runtime, f"This worker's tool {spec.name!r} takes other parameters than the run's.")
+    message = f"The parameters of {spec.name} have changed. {error}"
+    failure = Failure(type=FailureKind.BAD_ARGUMENTS, message=message, teaches=False)
+    return await _record_not_made(call, spec, failure, prompts.usage(tool.spec))
 
 
 async def _record_not_made(call: PendingCall, spec: ToolSpec, failure: Failure, advice: str) -> ToolCall:

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hardwon.agent.arguments import bare_parameter
 from hardwon.core.chain import Protocol
 from hardwon.core.messages import ChatMessage
-from hardwon.core.records import ToolSpec
+from hardwon.core.records import StepBegin, ToolSpec
 
 # The default prompt templates, for steps that give no prompt of their own.
 FIRST_PROMPT = "{{ request }}"
@@ -54,6 +54,20 @@ def opening(
         "native": [{"role": "system", "content": render("native", system=system, tools=tools) + typed}],
         "text": text,
     }
+
+
+def with_changed_tools(
+    begin: StepBegin, recorded: Mapping[str, ToolSpec], changed: Mapping[str, ToolSpec]
+) -> StepBegin:
+    """Return a step's beginning whose opening in the text protocol describes some tools as they are now."""
+    if not changed:
+        return begin
+    system, *rest = begin.opening["text"]
+    content = system["content"]
+    for name, tool in changed.items():
+        before, now = (render("tool", tool=spec, schema=_schema_of(spec)) for spec in (recorded[name], tool))
+        content = content.replace(f"\n{before}", f"\n{now}")
+    return begin.model_copy(update={"opening": {**begin.opening, "text": [{**system, "content": content}, *rest]}})
 
 
 def usage(tool: ToolSpec) -> str:
