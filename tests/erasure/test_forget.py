@@ -167,7 +167,7 @@ async def test_forget_is_finished_wherever_it_was_killed(project, model, monkeyp
         with pytest.raises(Killed):
             await erasing.forget(client, runs[0].id)
         monkeypatch.setattr(eraser, "_ABANDONED_AFTER", 0)
-        housekeeper = eraser.Eraser(client.temporal, client.journal, client.graph)
+        housekeeper = eraser.Eraser(client.temporal, client.journal, client.index())
         for writes in range(100):
             writes_left = writes
             try:
@@ -197,7 +197,7 @@ async def test_copies_are_found_through_runs_that_cleanup_has_taken(project, mod
         third = await (await client.fork(second.id, "agent")).result()
         await client.journal.upload(new_execution_id(), json.dumps({"fork": third.id, "prompt": "Zelda"}).encode())
         progress = Pruning(Retention(0, 0), kept_for)
-        assert (await retention.batch(client.journal, client.graph, progress)).counts.journals == 2
+        assert (await retention.batch(client.journal, client.index(), progress)).counts.journals == 2
         await erasing.forget(client, first.id)
         assert holding(project, "Zelda") == []
         await erasing.cleanup(client)

@@ -1,15 +1,12 @@
 """Choosing among scored candidates. No test here needs a server."""
 
-import pytest
-
-from hardwon.core.failures import SYMPTOMS
 from hardwon.learning.lesson_selection import choose_approach, choose_lessons
 
 THRESHOLD = 0.6
 
 
 def failure(id, score, **fields):
-    return score, {"id": id, "cluster": id, "cured": False, "taught": False, "errorType": "ToolError", **fields}
+    return score, {"id": id, "cluster": id, **fields}
 
 
 def chosen(*candidates):
@@ -31,20 +28,6 @@ def test_a_cluster_gives_one_lesson_and_a_search_three():
 
 def test_a_lesson_that_has_helped_ranks_above_a_slightly_better_match():
     assert chosen(failure("untested", 0.82), failure("proven", 0.8, tested=20, recurred=0)) == ["proven", "untested"]
-
-
-@pytest.mark.parametrize(
-    ("other", "is_kept"),
-    [
-        (failure("other", 0.85), True),
-        (failure("other", 0.7), False),
-        (failure("other", 0.7, taught=True), True),
-        (failure("other", 0.85, errorType=min(SYMPTOMS)), False),
-        (failure("other", 0.85, errorType=min(SYMPTOMS), cured=True), True),
-    ],
-)
-def test_a_cure_displaces_weaker_matches_and_generic_errors(other, is_kept):
-    assert chosen(failure("cure", 0.9, cured=True), other) == (["cure", "other"] if is_kept else ["cure"])
 
 
 def test_an_approach_must_match_more_closely_than_a_lesson():

@@ -257,15 +257,7 @@ async def test_a_tools_bad_key_teaches_nothing_and_two_tools_with_one_error_are_
     ]
 
 
-async def test_errors_of_an_agent_that_has_lost_its_way_are_not_tied_to_its_request(project, model):
-    model.script([call("calculator", expression="1/0"), call("book", date="Friday"), "gave up"])
-    async with served(project, book, menu) as client:
-        await finish(client, UNRELATED)
-        (lesson,) = (await client.memory.recall(UNRELATED)).lessons
-    assert lesson.tool == "calculator" and "1/0" not in lesson.lesson and len(project.nodes("failure_pattern")) == 2
-
-
-async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_at_it_alone(project, model):
+async def test_a_call_with_a_lessons_id_is_not_made_and_the_model_is_told_why(project, model):
     project.configure(TEAM)
     cancelled = []
 
@@ -281,66 +273,11 @@ async def test_a_call_copied_from_a_lesson_is_not_made_until_the_model_arrives_a
         model.script(
             [call("cancel", order="6148"), call("cancel", order="ORD-9032"), call("cancel", order="ORD-6148"), "ok"]
         )
-        assert (await finish(client, "Cancel order 6148", learn=False, max_turns=3)).answer == "ok"
-        told, untold = model.requests[-3:-1]
-        assert told.text.count("cancel(ORD-9032)") == 1 and "9032" not in untold.text and "Ids start" in untold.last
+        assert (await finish(client, "Cancel order 6148", learn=False)).answer == "ok"
+        cured, refused = model.requests[-2].results
+        assert "cancel(ORD-9032)" in model.requests[-2].text and "Ids start" in cured
+        assert refused.startswith('Error (CopiedValue): cancel was not called. Only an example or a lesson has "9032"')
         model.script([call("cancel", order="ORD-9032")] * 2 + ["ok"] + [call("cancel", order="ORD-9032"), "ok"])
         await finish(client, "Cancel my usual order", learn=False)
         assert (await finish(client, "Please cancel order 9032")).answer == "ok"
-    assert cancelled == ["ORD-9032", "ORD-6148", "ORD-9032", "ORD-9032"]
-
-
-async def test_neither_a_rounded_amount_nor_another_requests_amount_reaches_later_runs(project, model):
-    project.configure(TEAM)
-    refunded = []
-
-    @tool
-    def refund(cents: str):
-        if not cents.isdigit():
-            raise ToolError("The amount must be a whole number of cents.")
-        refunded.append(cents)
-
-    async def run(request, *amounts, **options):
-        model.script([*(call("refund", cents=amount) for amount in amounts), "done"])
-        await finish(client, request, **options)
-        return model.requests[-1 - len(amounts)].last
-
-    async with served(project, refund) as client:
-        await run("Refund 67.05 euros", "67.05", "67")
-        told = await run("Refund 74.35 euros", "74.35", "7435")
-        assert "whole number of cents" in told and "67" not in told
-        assert "refund(7435)" in await run("Refund 60.15 euros", "74.35", "6015", learn=False)
-    assert refunded == ["67", "7435", "6015"]
-    assert [node["errorType"] for node in project.nodes("llm_call", status="failed")] == ["CopiedFromLesson"]
-
-
-async def test_beside_a_cure_no_invented_tool_is_quoted_and_half_a_job_is_no_approach(project, model):
-    project.configure(TEAM)
-
-    @tool
-    def unlock_file(name: str):
-        return "unlocked"
-
-    @tool
-    def delete_file(name: str):
-        if name.endswith("txt"):
-            raise ToolError("It is locked. Call unlock_file first.")
-        if not name.startswith("/"):
-            raise ToolError("Give the whole path.")
-
-    async with served(project, unlock_file, delete_file) as client:
-        model.script([call("delete_file", name="a.txt"), call("unlock_file", name="a.txt"), "done"])
-        await finish(client, "Delete the file a.txt")
-        assert not project.nodes("success_pattern")
-        model.script([call("shred", name="b.csv"), "done"])
-        await finish(client, "Delete the file b.csv")
-        model.script([call("delete_file", name="c.csv"), call("delete_file", name="/c.csv"), "done"])
-        await finish(client, "Delete the file c.csv")
-        told = [lesson.lesson for lesson in (await client.memory.recall("Delete the file b.csv")).lessons]
-
-        model.script([call("delete_file", name="d.csv"), call("delete_file", name="/c.csv"), "done"])
-        await finish(client, "Wie spät ist es in Lima?")
-    assert any("delete_file(/c.csv)" in lesson for lesson in told) and not any("shred" in lesson for lesson in told)
-    cured, bare = (request.last for request in model.requests[-2:])
-    assert "delete_file(/c.csv)" in cured and cured.endswith("with a new input.")
-    assert bare == "Error (ToolError): Give the whole path.\n" + cured.splitlines()[-1]
+    assert cancelled == ["ORD-9032", "ORD-6148", "ORD-9032"]

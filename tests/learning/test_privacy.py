@@ -193,7 +193,8 @@ async def test_neither_a_placeholder_nor_a_value_of_a_reworded_lesson_is_acted_o
     async def shipped(order, **options):
         model.script([call("ship", order=order), call("ship", order="A-55001"), "done"])
         result = await finish(client, SIMILAR, chain=CHAIN, learn=False, **options)
-        return [json.loads(node["input"])["order"] for node in project.nodes("tool_call", executionId=result.id)]
+        made = project.nodes("tool_call", executionId=result.id)
+        return [json.loads(node["input"])["order"] for node in made if node.get("errorType") != "CopiedValue"]
 
     async with served(project, ship, lookup) as client:
         for scope in (None, "team"):

@@ -138,7 +138,7 @@ class Activities:
         scheduled.executions = max(scheduled.executions, own.executions)
         scheduled.failures = max(scheduled.failures, own.failures)
         async with self._activity_scope():
-            return await retention.batch(self.runtime.journal, self.runtime.graph, progress)
+            return await retention.batch(self.runtime.journal, self.runtime.index, progress)
 
     @asynccontextmanager
     async def _open_run(self, run: payloads.RunRef, *, calling: bool = False) -> AsyncIterator[RunJournal]:

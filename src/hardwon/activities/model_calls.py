@@ -23,7 +23,6 @@ from hardwon.isolation import pool
 from hardwon.journal import attempts
 from hardwon.journal.conversations import read_conversation
 from hardwon.journal.journal import RunJournal
-from hardwon.learning.copy_guard import find_copied_values
 from hardwon.llm import prices
 from hardwon.llm.endpoint import Endpoint
 from hardwon.llm.errors import ModelError, Transient
@@ -163,7 +162,7 @@ class _ModelCall:
                 return await self._schedule_retry(request, error, soon=bool(can_fall_back))
             except ModelError as error:
                 return await self._record(request, failure=self._failure(error))
-        parsed = self._parse(request, reply)
+        parsed = parse_response(reply, request.view.protocol, request.tools, at.turn, at.misses)
         await deltas.finish(parsed.answer)
         fields = await self._reply_fields(request, reply, parsed)
         if step.output_schema is None or parsed.answer is None:
@@ -223,12 +222,6 @@ class _ModelCall:
             return await self._record(request, failure=failure.model_copy(update={"message": message}))
         reason = shorten(f"model {request.model.alias}: {failure.message}", 300)
         return payloads.Turn(wait=reason, delay=delay, spent=spent)
-
-    def _parse(self, request: RequestBuilder, reply: Reply) -> ParsedResponse:
-        parsed = parse_response(reply, request.view.protocol, request.tools, self._at.turn, self._at.misses)
-        if failure := find_copied_values(parsed.calls, request.conversation):
-            return ParsedResponse(failure=failure, feedback="")
-        return parsed
 
     async def _reply_fields(self, request: RequestBuilder, reply: Reply, parsed: ParsedResponse) -> dict[str, Any]:
         # The reasoning of a reply that was cut off or empty is incomplete, and providers refuse it.

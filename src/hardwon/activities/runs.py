@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import random
 import time
 from collections.abc import Awaitable
 from dataclasses import replace
@@ -20,7 +21,7 @@ from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps.chain import plan_chain
 from hardwon.activities.threads import Admission
 from hardwon.chains.yaml_loader import TOO_DEEP
-from hardwon.core import payloads
+from hardwon.core import payloads, queues
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import UPLOADED, AnyInput, RunInput, read_input
 from hardwon.core.position import ROOT, RUN_START
@@ -119,6 +120,7 @@ async def _write_start(
     journal = runtime.journal
     await journal.mark_open(run.execution)
     setup = await preparing
+    holdout = await _holdout(runtime, run.execution, setup)
     entry = RunStart(
         execution=run.execution,
         workflow_id=activity.info().workflow_id or "",
@@ -140,7 +142,8 @@ async def _write_start(
         scope=setup.scope,
         names_default=setup.names_default,
         metadata=setup.metadata,
-        lessons=setup.lessons,
+        lessons=setup.lessons and not holdout,
+        holdout=holdout,
         learn=setup.learn,
         protocol=setup.protocol,
         model=setup.model,
@@ -155,6 +158,21 @@ async def _write_start(
         file_runs=setup.file_runs,
     )
     return await run.put(RUN_START, entry)
+
+
+async def _holdout(runtime: Runtime, execution: str, setup: RunSetup) -> bool | None:
+    """Draw whether a run is in the control group. Return None if no draw applies to it.
+
+    A derived run is in the group of its origin. An eval makes its own comparison, so its runs are never drawn.
+    """
+    if setup.derived_from:
+        origin = await runtime.journal.run(setup.derived_from).get(RUN_START, RunStart)
+        drawn = origin.holdout if origin else None
+        return drawn if drawn or setup.lessons else None
+    share = runtime.settings.file.learning.holdout
+    if not share or not setup.lessons or queues.is_eval_runs(runtime.journal.project, activity.info().task_queue):
+        return None
+    return random.Random(execution).random() < share
 
 
 async def _read_input(journal: Journal, run: RunJournal, payload: Any, uploaded: bool) -> AnyInput:

@@ -18,6 +18,7 @@ from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.rate_limit import Pacer
 from hardwon.journal.workers import WorkerInfo
+from hardwon.learning.index import Index
 from hardwon.learning.recall import Memory
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import Settings
@@ -66,6 +67,10 @@ class Runtime:
     listed_as: WorkerInfo | None = None
     """This worker's entry in the list of workers, or None if the process serves only its own runs."""
     on_local_stack: bool = False
+
+    @property
+    def index(self) -> Index | None:
+        return self.memory.index if self.memory else None
 
     async def ask_memory(self, start: RunStart, ask: Callable[[Memory], Awaitable[T]]) -> T | None:
         """Query the memory of lessons. Return None if the run uses no lessons, or the graph is down or slow.

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hardwon import limits
+from hardwon.agent import examples
 from hardwon.core.chain import Protocol
 from hardwon.core.failures import FailureKind
 from hardwon.core.messages import (
@@ -93,7 +94,7 @@ class Exchange:
 
     @property
     def is_copied(self) -> bool:
-        """Whether the reply was dropped because it copied values from a lesson."""
+        """Whether release 0.1 dropped the reply because it copied values from a lesson."""
         return self.reply.failure is not None and self.reply.failure.type == FailureKind.COPIED_FROM_LESSON
 
     def without_lessons(self) -> Exchange:
@@ -186,7 +187,8 @@ class Conversation:
 
         Earlier turns are sent as they were sent before, so that the provider's cache holds them.
         """
-        messages, kept = list(from_chat(self.begin.opening[view.protocol])), self._kept(view)
+        messages, kept = self._before_task(view), self._kept(view)
+        after_opening = len(messages)
         before = [exchange for exchange in kept if exchange.turn < self.begin.asked_at]
         # With copies of its earlier turns, a step is sent what release 0.1 sent: the note comes with the task.
         note = self._compaction_note(view)
@@ -220,6 +222,8 @@ class Conversation:
             add_reply(exchange, exchange.messages(view))
         if view.notice:
             messages[-1] = messages[-1].followed_by(view.notice)
+        if view.examples:
+            messages[after_opening] = messages[after_opening].preceded_by(examples.END)
         return messages
 
     def needs_pager(self, view: ContextWindow) -> bool:
@@ -234,12 +238,13 @@ class Conversation:
         `reserved` is the number of tokens to keep free for the tool schemas and the reply. `summary_limit` is the
         number of bytes that a new summary may take.
         """
-        protocol, window, notice = wanted.protocol, wanted.window, wanted.notice
+        window, notice = wanted.window, wanted.notice
         first_turn = self.exchanges[0].turn if self.exchanges else 0
         view = wanted.model_copy(update={"first_turn": first_turn, "whole_from": first_turn, "clip": limits.HEAD})
+        view = view.model_copy(update={"examples": self._examples_that_fit(wanted, reserved)})
         if window is None:
             return view
-        fixed = size([*from_chat(self.begin.opening[protocol]), Message.of("user", self.begin.advice + notice)])
+        fixed = size([*self._before_task(view), Message.of("user", self.begin.advice + notice)])
         attached = self._size_of_attachments()
         free = int((window - reserved) / self.tokens_per_byte) - fixed
         # The size of files is a rough guess, so the text always keeps a share. The provider says if that is too much.
@@ -270,6 +275,20 @@ class Conversation:
             view = view.model_copy(update={"clip": max(_MIN_CLIP, view.clip // 2)})
             total = size(self.exchanges[-1].messages(view))
         return view
+
+    def _examples_that_fit(self, view: ContextWindow, reserved: int) -> list[int]:
+        """Return which examples to send. They may take half of what the system prompt and the task leave free."""
+        if view.window is None or not self.begin.examples:
+            return list(range(len(self.begin.examples)))
+        taken = size(from_chat(self.begin.opening[view.protocol])) + self.begin.task.size
+        free = (view.window - reserved) * BYTES_PER_TOKEN - taken
+        return examples.fitting(self.begin.examples, view.protocol, free // 2)
+
+    def _before_task(self, view: ContextWindow) -> list[Message]:
+        """Return the system prompt and then the examples, so that steps with other examples share a cached prefix."""
+        shown = [example for index, example in enumerate(self.begin.examples) if index in view.examples]
+        turns = examples.messages(shown, view.protocol, bool(self.begin.step.tools))
+        return [*from_chat(self.begin.opening[view.protocol]), *turns]
 
     def _size_of_attachments(self) -> int:
         """Return the room that the files of all tasks and the advice of earlier tasks take, as bytes of text."""
@@ -317,7 +336,7 @@ class Conversation:
 
     @cached_property
     def lessons_withdrawn(self) -> bool:
-        """Whether the lessons are no longer shown, because the model copied values from one."""
+        """Whether release 0.1 stopped showing the lessons, because the model copied values from one."""
         return any(exchange.is_copied and exchange.turn >= self.begin.asked_at for exchange in self.exchanges)
 
     @cached_property
@@ -338,7 +357,7 @@ class Conversation:
         """Return the messages of a request without any turns."""
         advice = "" if self.lessons_withdrawn else self.begin.advice
         task = "\n\n".join(filter(None, [advice, self._task(view), self._compaction_note(view)]))
-        return [*from_chat(self.begin.opening[view.protocol]), Message.of("user", task)]
+        return [*self._before_task(view), Message.of("user", task)]
 
     def _task(self, view: ContextWindow) -> str:
         return _paged(self.task[: view.task_clip], Page(ref=TASK_REF, offset=0, total=self.begin.task.size))

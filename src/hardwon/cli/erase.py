@@ -33,12 +33,12 @@ def cleanup(
 
 
 def forget(
-    id: Annotated[str | None, Argument(metavar="[ID]", help="A run, or a lesson.")] = None,
-    scope: Annotated[str | None, Option(metavar="NAME", help="Erase every run and failure of a scope.")] = None,
+    id: Annotated[str | None, Argument(metavar="[ID]", help="A run, a lesson or an example.")] = None,
+    scope: Annotated[str | None, Option(metavar="NAME", help="Erase every run, lesson and example of a scope.")] = None,
     thread: Annotated[str | None, Option(metavar="ID", help="Erase every message of a thread.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Erase a run, a lesson, a thread or a scope."""
+    """Erase a run, a lesson, an example, a thread or a scope."""
     from hardwon.client import erasing
     from hardwon.core import evals
     from hardwon.evals import cancellation

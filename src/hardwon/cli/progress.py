@@ -25,6 +25,7 @@ from hardwon.core.records import (
 from hardwon.core.result import milliseconds
 from hardwon.util.formatting import count, dollars, duration
 from hardwon.util.text import printable, shorten
+from hardwon.views.outline import learnt
 
 
 class Progress:
@@ -105,7 +106,7 @@ class Progress:
                 self._skipped.remove(frame)
                 return f"step {self._labels.pop(frame)} (skipped)"
             case StepBegin():
-                lessons = f" (with {count(len(entry.lessons), 'lesson')})" if entry.lessons else ""
+                lessons = f" (with {' and '.join(given)})" if (given := learnt(entry)) else ""
                 return f"step {entry.label}{lessons}" + (f" ({count(entry.items, 'item')})" if entry.items else "")
             case ModelCall() | ToolCall():
                 return "\n".join(f"  {prefix}{line}" for line in (*call_notes(entry), describe_call(entry)))

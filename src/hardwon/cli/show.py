@@ -58,7 +58,8 @@ async def _show(services: Services, id: str, call: int | None, as_json: bool, as
     if as_json:
         record = await run_details.as_json(run, tree, state)
         return say_json(record | {"waiting": waiting, "approvals": [asdict(ask) for ask in state.approvals]})
-    return say("\n".join([*show_text.run_lines(tree, state), *(f"Waiting for {reason}" for reason in waiting)]))
+    lines = [*show_text.run_lines(tree, state), *show_text.feedback_lines(await run_details.feedback(run))]
+    return say("\n".join([*lines, *(f"Waiting for {reason}" for reason in waiting)]))
 
 
 async def _not_in_journal(services: Services, id: str) -> HardwonError:

@@ -36,6 +36,7 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
         begin = step.begin
         name = shorten(f"{begin.label} ({begin.step.agent})" if begin.step.agent else begin.label, 80)
         leaves = [[f"lesson {lesson.id}: {shorten(lesson.lesson, 100)}"] for lesson in begin.lessons]
+        leaves += [[f"example {example.id}: {shorten(example.request, 100)}"] for example in begin.examples]
         if begin.files:
             leaves.append([f"files: {shorten(', '.join(file.name for file in begin.files), 200)}"])
         if begin.approach:
@@ -116,3 +117,13 @@ def call_text(detail: dict[str, Any]) -> str:
     if error := detail["error"]:
         parts.append(("error", f"{error['type']}: {error['message']}"))
     return "\n\n".join(f"--- {title} ---\n{text}" for title, text in parts)
+
+
+def feedback_lines(feedback: dict[str, Any] | None) -> list[str]:
+    """Return the lines that show the feedback on a run."""
+    if feedback is None:
+        return []
+    by = f" by {feedback['by']}" if feedback["by"] else ""
+    texts = [name for name in ("reason", "comment", "correction") if feedback[name]]
+    lines = [f"  {name.capitalize()}: {shorten(feedback[name], 400)}" for name in texts]
+    return [f"Feedback: {feedback['score']:g}{by}. {feedback['seen_by']}", *lines]

@@ -26,6 +26,9 @@ from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
+from hardwon.learning.feedback import FeedbackOptions, FeedbackResult
+from hardwon.learning.index import Index
+from hardwon.learning.recall import Memory
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_execution_id, was_refused
@@ -33,6 +36,8 @@ from hardwon.tracing.context import current_traceparent
 from hardwon.util.text import well_formed
 from hardwon.views import listing
 from hardwon.worker.services import Services
+
+_NO_GRAPH = "This project keeps no graph. Set graph = true in hardwon.toml."
 
 
 async def connect(folder: str | Path | None = None, *, temporal: TemporalClient | None = None) -> Client:
@@ -59,16 +64,25 @@ class Client:
     @property
     def graph(self) -> Graph:
         if self._graph is None:
-            raise UsageError("This project keeps no graph. Set graph = true in hardwon.toml.")
+            raise UsageError(_NO_GRAPH)
         return self._graph
 
     @cached_property
     def memory(self) -> ProjectMemory:
         """The project's lessons and statistics. Raises UsageError if the project keeps no graph."""
-        memory = self.services.open_memory(self.graph)
-        assert memory
-        self._embedder = memory.index.embedder
-        return ProjectMemory(memory, self.journal.scrub, self.services.settings.file.scope)
+        if self._memory is None:
+            raise UsageError(_NO_GRAPH)
+        return ProjectMemory(self._memory, self.journal, self.services.settings.file.scope)
+
+    @cached_property
+    def _memory(self) -> Memory | None:
+        memory = self.services.open_memory(self._graph)
+        self._embedder = memory.index.embedder if memory else None
+        return memory
+
+    def index(self) -> Index | None:
+        """Return the graph's index of lessons and examples, or None if the project keeps no graph."""
+        return self._memory.index if self._memory else None
 
     async def start(
         self, request: str, *, id: str | None = None, task_queue: str | None = None, **options: Unpack[RunOptions]
@@ -87,7 +101,7 @@ class Client:
         if start := await listing.find_start(self._graph, self.journal, id):
             if run := await lookup.newest_run(self.temporal, start.workflow_id, start.execution):
                 return replace(await self._handle(run), id=start.execution)
-            return RunHandle(start.execution, start.workflow_id, "", self.temporal, self.journal, None)
+            return RunHandle(start.execution, start.workflow_id, "", self.temporal, self.journal, None, self.index)
         if ids.is_execution_id(id) and (found := await self._search(id)):
             return await self._handle(found)
         raise RunNotFound(id)
@@ -129,6 +143,10 @@ class Client:
         """Queue a retry of each matching run that failed or has failed items. Give `ids`, or `since` for their end."""
         return await retries.retry(self, retries.Selection(ids, since, error, chain, scope), model, dry_run=dry_run)
 
+    async def feedback(self, id: str, score: float, **options: Unpack[FeedbackOptions]) -> FeedbackResult:
+        """Give feedback on a run that has ended. See `RunHandle.feedback`."""
+        return await (await self.get(id)).feedback(score, **options)
+
     async def submit(self, given: AnyInput, execution: str, id: str | None, queue: str) -> RunHandle:
         """Start a workflow. If its id is taken by the same request, return a handle on that run."""
         check_id(id)
@@ -156,7 +174,7 @@ class Client:
         ):
             if thread:  # this fixes the message's place before the caller can send another
                 await thread.enqueue(execution, id or execution)
-            return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run)
+            return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run, self.index)
         else:
             first = await self.temporal.get_workflow_handle(id or execution).describe()
             if await self._is_ours(first) and await self._digest(first) == digest:
@@ -185,7 +203,7 @@ class Client:
 
     async def _handle(self, run: WorkflowExecution) -> RunHandle:
         execution = (await lookup.read_memo(run)).execution
-        return RunHandle(execution, run.id, run.task_queue, self.temporal, self.journal, run.run_id)
+        return RunHandle(execution, run.id, run.task_queue, self.temporal, self.journal, run.run_id, self.index)
 
     async def _is_ours(self, run: WorkflowExecution) -> bool:
         """Return whether a workflow run belongs to this client's project."""

@@ -13,7 +13,7 @@ from hardwon.client.client import Client
 from hardwon.core import ids
 from hardwon.core.memo import Memo
 from hardwon.core.payloads import Pruned, Pruning, Retention
-from hardwon.erasure import quotations, retention
+from hardwon.erasure import quotations, retention, taught
 from hardwon.erasure.eraser import Eraser, Erasure, Forgotten as Forgotten
 from hardwon.erasure.related_runs import RelatedRuns
 from hardwon.errors import HardwonError, RunNotFound
@@ -42,13 +42,13 @@ async def cleanup(client: Client, *, dry_run: bool = False) -> Pruned:
             await housekeeping.reconcile_runs(client.temporal, runtime)
             await _eraser(client).finish_abandoned()
         while not progress.done:
-            progress = await retention.batch(runtime.journal, runtime.graph, progress)
+            progress = await retention.batch(runtime.journal, runtime.index, progress)
     return progress.counts
 
 
 async def forget(client: Client, id: str) -> Forgotten:
-    """Erase a lesson or a run. Erasing a run also erases the runs that hold copies of its text."""
-    if id.startswith(("failure-", "cluster-", "success-")) and client.keeps_graph:
+    """Erase a lesson, an example, feedback or a run. With a run go the runs that hold copies of its text."""
+    if id.startswith(("failure-", "cluster-", "success-", "example-", "feedback-", "withdrawal-")):
         eraser = _eraser(client)
         if await eraser.erase_lesson(id):
             return _counts_or_raise(eraser)
@@ -64,7 +64,7 @@ async def forget_runs(client: Client, runs: Mapping[str, str], *, prefix: str | 
 
 
 async def forget_scope(client: Client, scope: str) -> Forgotten:
-    """Erase every run and failure of a scope. A run that only gave the scope to a sub-chain is erased too."""
+    """Erase everything of a scope. A run that only gave the scope to a sub-chain is erased too."""
     holders, listed = await RelatedRuns.read(client.journal), await _list_workflows(client)
     runs = dict.fromkeys(holders.by_scope[scope], "")
     for run, memo in listed:
@@ -108,6 +108,7 @@ async def _find_execution(client: Client, holders: RelatedRuns, id: str) -> dict
     if ids.is_execution_id(id):
         journal = client.journal
         stored = await journal.run(id).names() or await journal.uploaded(id) or await journal.is_erased(id)
+        stored = stored or await taught.of_runs(journal, [id])
         if stored or holders.copies.get(id) or (client.keeps_graph and await client.graph.run("quotable", ids=[id])):
             return {id: ""}
     raise RunNotFound(id)
@@ -132,13 +133,17 @@ async def _forget(
     await _refuse_running(client, histories)
     described = {run for one in earlier for run in one.runs}
     once_ran = [run for run in runs.keys() - described if holders.copies.get(run) and not await journal.is_erased(run)]
+    sources = await quotations.describe(journal, eraser.graph, runs.keys() - described, once_ran)
+    of_scope = await taught.of_scope(journal, scope) if scope else []
+    records = {id: id for id in (*await taught.of_runs(journal, runs), *of_scope)}
     erasure = Erasure(
         id=uuid.uuid4().hex,
         time=time.time(),
         scope=scope,
         runs=runs,
         histories=[(history.id, history.run_id) for history in histories],
-        sources=await quotations.describe(journal, eraser.graph, runs.keys() - described, once_ran),
+        sources=await taught.with_quotations(sources, journal, records),
+        taught=records,
     )
     await eraser.begin(erasure)
     for execution in runs:
@@ -159,7 +164,7 @@ def _counts_or_raise(eraser: Eraser) -> Forgotten:
 
 
 def _eraser(client: Client) -> Eraser:
-    return Eraser(client.temporal, client.journal, client.graph if client.keeps_graph else None)
+    return Eraser(client.temporal, client.journal, client.index())
 
 
 async def _list_workflows(client: Client) -> _Listed:

@@ -6,9 +6,9 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
 
 from temporalio.client import Client as TemporalClient, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError, TimeoutError
@@ -25,6 +25,8 @@ from hardwon.journal import approvals
 from hardwon.journal.approvals import Approval
 from hardwon.journal.events import EventReader
 from hardwon.journal.journal import Journal
+from hardwon.learning.feedback import FeedbackOptions, FeedbackResult, give as give_feedback
+from hardwon.learning.index import Index
 from hardwon.temporal import lookup
 from hardwon.util.text import iso, shorten
 
@@ -52,6 +54,8 @@ class RunHandle:
     _journal: Journal
     _run_id: str | None
     """The id of one Temporal run of this execution, or None if Temporal no longer has any."""
+    _index: Callable[[], Index | None] = field(default=lambda: None, compare=False, repr=False)
+    """Opens the graph for feedback. Without it, a worker projects the feedback."""
 
     async def result(self) -> Result:
         """Wait for the run, through any outage of Temporal. Raises ChainFailed unless it completes."""
@@ -123,6 +127,10 @@ class RunHandle:
     async def reject(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
         """Reject a waiting call, and return its name. If several calls are waiting, `call` must name one."""
         return await answers.answer(self._journal.run(self.id), self._signal, False, call, by, reason)
+
+    async def feedback(self, score: float, **options: Unpack[FeedbackOptions]) -> FeedbackResult:
+        """Score the ended run from 0 (wrong) to 1 (right). This replaces any earlier feedback on the run."""
+        return await give_feedback(self._index(), self._journal, self.id, score, options)
 
     async def cancel(self) -> None:
         """Ask the run to stop. Its worker stops the calls under way and records it as cancelled."""

@@ -32,7 +32,7 @@ class FailureKind(StrEnum):
     MALFORMED_REPLY = "MalformedReply"
     TOO_MANY_CALLS = "TooManyCalls"
     INVALID_OUTPUT = "InvalidOutput"
-    COPIED_FROM_LESSON = "CopiedFromLesson"
+    COPIED_FROM_LESSON = "CopiedFromLesson"  # only in runs of release 0.1, which dropped such a reply
 
     # A tool call.
     UNKNOWN_TOOL = "UnknownTool"
@@ -41,6 +41,7 @@ class FailureKind(StrEnum):
     TOOL_TIMEOUT = "ToolTimeout"
     OUTCOME_UNKNOWN = "OutcomeUnknown"
     REPEAT_REFUSED = "RepeatRefused"
+    COPIED_VALUE = "CopiedValue"
     BAD_RESULT = "BadResult"
     RESULT_TOO_LARGE = "ResultTooLarge"
     TOO_DEEP = "TooDeep"
@@ -56,6 +57,7 @@ class FailureKind(StrEnum):
     # A run.
     BAD_INPUT = "BadInput"
     CHAIN_MISSING = "ChainMissing"
+    BAD_ANSWER = "BadAnswer"
     BUDGET_EXCEEDED = "BudgetExceeded"
     CANCELLED = "Cancelled"
     TERMINATED = "Terminated"
@@ -106,14 +108,3 @@ UNUSABLE_REPLIES: Final = frozenset(
     }
 )
 """The model had to be asked again."""
-
-SYMPTOMS: Final = frozenset(
-    {
-        FailureKind.MAX_TURNS_EXCEEDED,
-        FailureKind.AGENT_STUCK,
-        FailureKind.UNKNOWN_TOOL,
-        FailureKind.BAD_ARGUMENTS,
-        FailureKind.MALFORMED_REPLY,
-    }
-)
-"""These show that an agent went wrong, and not why. A lesson that quotes one without a fix misleads the next agent."""

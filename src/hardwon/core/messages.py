@@ -114,6 +114,10 @@ class Message(_Frozen):
         assert isinstance(first, TextPart | ToolResultPart)
         return Message(role=self.role, parts=(first.model_copy(update={"text": f"{first.text}\n\n{text}"}), *files))
 
+    def preceded_by(self, text: str) -> Message:
+        """Return a user's message with a paragraph put before its text."""
+        return Message.of(self.role, f"{text}\n\n{self.text}", self.parts_of(FilePart))
+
     def with_files(self, files: Sequence[FilePart]) -> Message:
         """Return a user's message with files attached. Its text names them, as no API sends an image's name."""
         if not files:

@@ -233,7 +233,7 @@ class Turn:
     """The tokens that count against a budget: an estimate, if the provider reports none."""
     cost: float = 0
     void: bool = False
-    """Whether the reply copied values from a lesson. Such a reply does not count as one of the step's turns."""
+    """Whether release 0.1 dropped the reply for copying a lesson. Such a reply does not count as a turn."""
 
     @property
     def kind(self) -> TurnKind:

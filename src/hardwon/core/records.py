@@ -174,6 +174,47 @@ class Lesson(Record):
     cured: bool = False
     working_calls: list[str] | None = None
     """The calls that then worked, as far as they may be quoted. Release 0.1 kept them only in `lesson`."""
+    is_comment: bool = False
+    """Whether it is a comment from feedback on the run."""
+
+
+class ExampleCall(Record):
+    """A tool call that worked, with the start of its result."""
+
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+    thought: str = ""
+
+
+class Example(Record):
+    """A task with its verified answer."""
+
+    id: str
+    execution_id: str = ""
+    """The run that it was made from. An imported example has none."""
+    scope: str
+    chain: str | None = None
+    step: str | None = None
+    """The step that it is for. None stands for the step that gives a run's answer."""
+    request: str
+    """The text that is compared with a new request."""
+    task: str | None = None
+    """What the model is shown, if that is more than the request."""
+    calls: list[ExampleCall] | None = None
+    """The calls that led to the answer, or None if they are not known."""
+    answer: str
+    score: float = 0
+    """How similar it is to the task of the step that it was given to."""
+
+    @property
+    def shown(self) -> str:
+        return self.task or self.request
+
+    @property
+    def size(self) -> int:
+        """About how many characters the model is shown."""
+        return len(self.shown) + len(self.answer) + sum(len(call.model_dump_json()) for call in self.calls or ())
 
 
 class Approach(Record):
@@ -249,6 +290,8 @@ class RunStart(Record):
     metadata: dict[str, JsonValue]
     lessons: bool
     learn: bool = True
+    holdout: bool | None = None
+    """Whether the run was drawn into the control group, which gets no lessons. None if no draw was made."""
     chain: Chain
     """The chain, with the input's choices applied and each step's model and tools named in full."""
     chains: dict[str, Chain] = {}
@@ -399,6 +442,8 @@ class StepBegin(Work):
     approach: Approach | None = None
     advice: str = ""
     """The lessons and the approach as the model reads them."""
+    examples: Annotated[list[Example], Field(exclude_if=operator.not_)] = []
+    """The verified examples, in the order that the model reads them."""
     recalled: tuple[float, float] | None = None
     first_turn: int = 0
     """The turns before this one were reused from another run."""
@@ -499,6 +544,8 @@ class ContextWindow(Record):
     """The first turn whose reasoning is sent back."""
     whole_from: int | None = None
     """The first turn whose reply and earlier task were sent whole. `clip` cuts earlier ones, and all if None."""
+    examples: list[int] = []
+    """The indexes of the step's examples that were sent. The window may have had no room for the others."""
 
 
 class CallRequest(Record):

@@ -11,19 +11,24 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pydantic import Field
 from temporalio.client import Client
 
 from hardwon.core.payloads import Pruned
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import Record, RunStart
-from hardwon.erasure.quotations import QuotationRemover, Sources, describe_lesson
+from hardwon.erasure import taught
+from hardwon.erasure.quotations import NO_SOURCES, QuotationRemover, Sources, describe_lesson
 from hardwon.graph import deletion
 from hardwon.graph.graph import Graph
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, RunErased
 from hardwon.journal.run_tree import read_starts, salvage
+from hardwon.journal.teachings import TeachingStore
 from hardwon.journal.threads import prune_threads
+from hardwon.learning.index import Index
+from hardwon.learning.teachings import drop_edits_of_deleted_lessons
 from hardwon.temporal import lookup
 
 _ABANDONED_AFTER = 30
@@ -37,6 +42,7 @@ class Forgotten(Pruned):
     """Counts of what `forget` deleted."""
 
     histories: int = 0
+    examples: int = 0
     redacted: list[str] = field(default_factory=list)
     """The other runs from which a quotation was removed."""
 
@@ -54,6 +60,8 @@ class Erasure(Record):
     sources: Sources
     lesson: str | None = None
     """The id of the lesson to erase, if this erasure is of a lesson and not of runs."""
+    taught: dict[str, str] = Field(default={})
+    """The records of what was taught, each with the id of what is erased from it. That may be the record's own id."""
     quoting: list[str] | None = None
     """The other runs that still quote the erased runs. It is None until the erased runs themselves are gone."""
 
@@ -64,21 +72,34 @@ class Eraser:
 
     temporal: Client
     journal: Journal
-    graph: Graph | None
+    index: Index | None
     counts: Forgotten = field(default_factory=Forgotten)
     left: dict[str, str] = field(default_factory=dict)
     """The runs that still hold erased text, each with a message that says why and how to remove the text."""
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.index.graph if self.index else None
 
     async def begin(self, erasure: Erasure) -> None:
         """Store an erasure's plan. Nothing is deleted yet."""
         await self.journal.store.create(self._key(erasure.id), encode(erasure.id, erasure.model_dump()))
 
     async def erase_lesson(self, id: str) -> bool:
-        """Erase a lesson from the graph and from the runs that were given it. Return whether the id was known."""
+        """Erase a lesson, an example or feedback, also from the runs that were given it. Return whether it exists."""
         erasures = [earlier for earlier in await self.unfinished() if earlier.lesson == id]
-        if self.graph and (sources := await describe_lesson(self.graph, id)):
+        records = await taught.of_item(self.index, self.journal, id)
+        sources = await describe_lesson(self.graph, id) if self.graph else None
+        if sources or records:
             erasure = Erasure(
-                id=uuid.uuid4().hex, time=time.time(), scope=None, runs={}, histories=[], sources=sources, lesson=id
+                id=uuid.uuid4().hex,
+                time=time.time(),
+                scope=None,
+                runs={},
+                histories=[],
+                sources=await taught.with_quotations(sources or NO_SOURCES, self.journal, records),
+                lesson=id,
+                taught=records,
             )
             await self.begin(erasure)
             erasures.insert(0, erasure)
@@ -135,19 +156,24 @@ class Eraser:
             counts.journals += execution in stored
         await prune_families(journal)
         await prune_threads(journal)
+        # Feedback may have come since the plan was made. The tombstones refuse any that comes from now on.
+        records = erasure.taught | {id: id for id in await taught.of_runs(journal, erasure.runs)}
         if self.graph:
             await deletion.erase_executions(self.graph, list(erasure.runs), counts)
             if erasure.lesson:
                 await deletion.delete_patterns(self.graph, "patterns_of_lesson", counts, id=erasure.lesson)
             if erasure.scope:
                 await deletion.delete_patterns(self.graph, "patterns_of_scope", counts, scope=erasure.scope)
+        counts.examples += await taught.erase(self.index, journal, records, set(records.values()))
+        if self.graph:
+            await drop_edits_of_deleted_lessons(self.graph, journal)
 
     async def _redact_all(self, sources: Sources, known: list[str] | None) -> list[str]:
         """Remove the quotations from other runs, and return the runs that still hold some.
 
         With `known`, only those runs and their copies are searched.
         """
-        if not sources.executions and not sources.clusters:
+        if not sources.ids:
             return []
         if known is None:
             suspects = [
@@ -180,7 +206,7 @@ class Eraser:
             found = await remover.find() or (isinstance(start, RunStart) and _was_interrupted(start))
             for position in damaged:
                 data = await run.stored(position) or b""
-                found = found or any(source.encode() in data for source in sources.executions | sources.clusters)
+                found = found or any(source.encode() in data for source in sources.ids)
             if not found:
                 return None
             if not damaged and RUN_END not in entries and execution in await self.journal.open_executions():
@@ -190,6 +216,9 @@ class Eraser:
             if await remover.changes_result():
                 for history in await lookup.runs_of(self.temporal, start.workflow_id, execution):
                     self.counts.histories += await lookup.delete(self.temporal, history)
+            if (given := await TeachingStore(self.journal).feedback_on(execution)) and remover.is_quoted_in(given):
+                items = {example.id for example in given.examples} | {pattern.id for pattern in given.patterns}
+                await taught.erase(self.index, self.journal, [given.id], items)
             await remover.apply(self.graph, start)
         except JournalDamaged:
             return damage_advice

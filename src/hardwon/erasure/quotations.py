@@ -1,4 +1,4 @@
-"""Removes the text of erased runs from other runs, which received it in a lesson or from the `past_runs` tool."""
+"""Removes the text of erased runs from other runs, which received it in a lesson, an example or `past_runs`."""
 
 from __future__ import annotations
 
@@ -14,13 +14,26 @@ from hardwon.core import ids
 from hardwon.core.failures import FailureKind
 from hardwon.core.messages import FilePart
 from hardwon.core.position import RUN_END, RUN_START, Position
-from hardwon.core.records import Lesson, ModelCall, Record, RunEnd, RunStart, StepBegin, Text, ToolCall, WrittenLesson
+from hardwon.core.records import (
+    Example,
+    Lesson,
+    ModelCall,
+    Record,
+    RunEnd,
+    RunStart,
+    StepBegin,
+    Text,
+    ToolCall,
+    WrittenLesson,
+)
+from hardwon.core.teachings import SHARED, feedback_id
 from hardwon.graph import deletion
 from hardwon.graph.graph import KINDS, Graph
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.run_tree import salvage
 from hardwon.journal.sharing import PAST_RUNS
 from hardwon.learning.lesson_text import mask
+from hardwon.util.text import map_strings
 
 ERASED = "[erased]"
 
@@ -58,18 +71,38 @@ class Sources(Record):
     """
     clusters: frozenset[str] = frozenset()
     """The clusters whose lessons are being erased themselves, in every wording."""
+    items: frozenset[str] = frozenset()
+    """The ids of the examples, the written lessons and the records of feedback that are being erased."""
+
+    @property
+    def ids(self) -> frozenset[str]:
+        """Every id by which a quotation may name its source."""
+        return self.executions | self.clusters | self.items
+
+    def gave_example(self, example: Example) -> bool:
+        """Return whether an example is being erased, or was made from an erased run."""
+        return example.execution_id in self.executions or self._is_item(example)
+
+    def _is_item(self, given: Example | Lesson) -> bool:
+        return given.id in self.items or feedback_id(given.execution_id) in self.items
 
     def gave(self, lesson: Lesson) -> bool:
         """Return whether a lesson is being erased, or quotes an erased run. One without values quotes no run."""
-        if lesson.cluster in self.clusters:
+        is_written = lesson.is_comment or not lesson.execution_id
+        if lesson.cluster in self.clusters or (is_written and self._is_item(lesson)):
             return True
         from_sources = lesson.execution_id in self.executions or _digest(lesson.lesson) in self.worded
-        return from_sources and lesson.has_values
+        return from_sources and (lesson.has_values or lesson.is_comment)
 
     def may_be_quoted_in(self, start: RunStart) -> bool:
         """Return whether a run could have received a quotation, judging by its start entry alone."""
         in_scope = self.scopes is None or start.scope in self.scopes or sets_scopes(start)
         return in_scope and (self.may_have_taught or PAST_RUNS in start.tools or start.has_functions)
+
+
+NO_SOURCES = Sources(
+    executions=frozenset(), scopes=frozenset(), may_have_taught=False, worded=frozenset(), shown=frozenset()
+)
 
 
 def sets_scopes(start: RunStart) -> bool:
@@ -130,10 +163,11 @@ async def describe_lesson(graph: Graph, id: str) -> Sources | None:
     rows = [row for kind in KINDS for row in await graph.run_parts(query, kind, id=id)]
     if not rows:
         return None
+    scopes = frozenset(row["scope"] for row in rows)
     return Sources(
         executions=frozenset(),
         clusters=frozenset(row["cluster"] for row in rows if row["cluster"]),
-        scopes=frozenset(row["scope"] for row in rows),
+        scopes=None if SHARED in scopes else scopes,
         may_have_taught=True,
         worded=frozenset(),
         shown=frozenset(_digest(wording) for row in rows for wording in row["wordings"] if wording),
@@ -155,7 +189,8 @@ class QuotationRemover:
     async def find(self) -> bool:
         """Collect the run's quotations, and return whether there are any."""
         for position, entry in self.entries.items():
-            if found := await self._quotations_in(entry):
+            found = await self._quotations_in(entry)
+            if found or (isinstance(entry, StepBegin) and any(map(self._is_erased, entry.examples))):
                 self._given_at.add(position)
                 self._quotations.update(found)
         if self._given_at:
@@ -207,7 +242,7 @@ class QuotationRemover:
         ]
 
     def _copied_values(self) -> Iterator[str]:
-        """Yield the messages about replies that were dropped for copying a lesson.
+        """Yield the messages about replies that release 0.1 dropped for copying a lesson.
 
         Those messages quote the values too.
         """
@@ -237,11 +272,20 @@ class QuotationRemover:
             case Record():
                 return value.model_copy(update={name: await self._cleaned(member) for name, member in value})
             case list():
-                kept = [member for member in value if not (isinstance(member, Lesson) and self.sources.gave(member))]
+                kept = [member for member in value if not self._is_erased(member)]
                 return [await self._cleaned(member) for member in kept]
             case dict():
                 return {key: await self._cleaned(member) for key, member in value.items()}
         return value
+
+    def _is_erased(self, value: object) -> bool:
+        if isinstance(value, Example):
+            return self.sources.gave_example(value)
+        return isinstance(value, Lesson) and self.sources.gave(value)
+
+    def is_quoted_in(self, record: Record) -> bool:
+        """Return whether a record that was made from this run holds one of the run's quotations."""
+        return bool(map_strings(fields := record.model_dump(), self._clean) != fields)
 
     def _clean(self, text: str) -> str:
         longest_first = sorted(self._quotations, key=len, reverse=True)

@@ -13,6 +13,7 @@ from hardwon.core import ids
 from hardwon.core.payloads import Pruned, Pruning
 from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd
+from hardwon.erasure import taught
 from hardwon.graph import deletion
 from hardwon.graph.deletion import EXECUTIONS_AT_ONCE
 from hardwon.graph.graph import Graph
@@ -20,6 +21,7 @@ from hardwon.journal import evals
 from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.journal.threads import prune_threads, runs_to_keep
+from hardwon.learning.index import Index
 from hardwon.util.text import iso
 
 _SECONDS_A_BATCH = 10
@@ -29,9 +31,9 @@ _KEEP_TOMBSTONES_FOR = 30 * 86400
 """Seconds to keep an erased run's tombstone. Until then, a frozen worker that wakes cannot write to the run."""
 
 
-async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pruning:
+async def batch(journal: Journal, index: Index | None, progress: Pruning) -> Pruning:
     """Prune for a few seconds. Any batch can be repeated, as it deletes only what is still there."""
-    retention, counts = progress.retention, replace(progress.counts)
+    retention, counts, graph = progress.retention, replace(progress.counts), index.graph if index else None
     before = max(0.0, progress.now - retention.executions)
     failures_before = iso(max(0.0, progress.now - retention.failures))
     began = time.monotonic()
@@ -65,6 +67,7 @@ async def batch(journal: Journal, graph: Graph | None, progress: Pruning) -> Pru
                 if ids.started_ms(execution) / 1000 < min(before, progress.now - _KEEP_UPLOADS_FOR):
                     await journal.discard_upload(execution)
             await evals.prune(journal, before, progress.now)
+            await taught.prune(index, journal, progress.now - retention.failures)
             await prune_families(journal)
             await prune_threads(journal)
             await _sweep_erased(journal, graph, progress.now)

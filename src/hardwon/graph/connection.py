@@ -97,14 +97,16 @@ class Connection:
         async with self._preparing:
             if self._prepared:
                 return
-            version = (await self._execute([queries()["version"]], {}))[0]["version"]
-            if version is None:
-                await self._execute(queries()["schema"].split(";"), {})
-                await self._execute([queries()["mark_version"]], {"version": FORMAT})
-            elif version > FORMAT:
+            (found,) = await self._execute([queries()["version"]], {})
+            if (version := found["version"] or 0) > FORMAT:
                 raise GraphTooNew(
                     f"{self._server_name} has format {version}, and this hardwon reads up to {FORMAT}. Upgrade hardwon."
                 )
+            # An older release works with more indexes than it knows, so a new index needs no new format.
+            statements = queries()["schema"].split(";")
+            if (found["indexes"] or 0) < len(statements):
+                await self._execute(statements, {})
+                await self._execute([queries()["mark_version"]], {"version": FORMAT, "indexes": len(statements)})
             self._prepared = True
 
     async def _execute(self, statements: list[str], parameters: Row, tries: int = 3) -> list[Row]:

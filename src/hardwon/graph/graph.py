@@ -20,10 +20,12 @@ _ORDER = {
     "failure_pattern": "n.timestamp DESC",
     "failure_cluster": "n.id",
     "success_pattern": "n.timestamp DESC",
+    "example_pattern": "n.timestamp DESC",
+    "feedback": "n.timestamp DESC",
     "llm_call": "n.executionId DESC, n.stepIndex, n.turn",
     "tool_call": "n.executionId DESC, n.stepIndex, n.turn, n.callIndex",
 }
-_INTERNAL = ("terms", "metadataIndex", "embedding", "space")
+_INTERNAL = ("terms", "metadataIndex", "embedding", "space", "target", "taskKey", "requestKey", "answerKey")
 KINDS = {"failure": "failures", "success": "successes"}
 """The two kinds of pattern node, each with the plural that names it in queries and counts."""
 

@@ -10,6 +10,8 @@ store.json                               the store's id and format
 <project>/heirs/<execution>/<derived>    the runs that hold copies of a run that has been deleted
 <project>/erasing/<id>                   the plan of a `forget`, until everything in it is erased
 <project>/erased/<execution>             a tombstone, which holds when a run was erased and stops late writes
+
+`teachings` lists the keys of feedback, examples and the lessons that people write.
 """
 
 from __future__ import annotations

@@ -22,6 +22,9 @@ _VARIABLE = re.compile(
 )
 _RETIRED_ABOVE = 0.8
 
+WRITTEN_BY_A_PERSON = "(written by a person)"
+"""The signature of a cluster that holds a person's lesson and no error."""
+
 
 def signature(message: str, arguments: Iterable[object] = ()) -> str:
     """Return an error's message without what differs between occurrences: ids, numbers, paths, echoed input."""

@@ -1,70 +1,85 @@
-"""Detects tool calls that copy values from a lesson. Such a call would act on another request's data."""
+"""Keeps a tool with side effects from acting on an id or an amount that belongs to an example or a lesson."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from hardwon.agent.conversation import Conversation
 from hardwon.core.failures import FailureKind
-from hardwon.core.records import CallRequest, Failure, Lesson
+from hardwon.core.records import Example, Failure, Lesson
 from hardwon.learning.argument_changes import PLACEHOLDER
-from hardwon.learning.lesson_text import mask_call
-from hardwon.util.text import leaves
+from hardwon.util.text import leaves, shorten
+
+ADVICE = "Use the values of your own task, or look the right value up with a tool. If there is none, say so."
+
+_DATE_OR_TIME = re.compile(r"(?<!\d)(?:\d{4}-\d\d-\d\dT?|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d(?::\d\d)?)(?!\d)")
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}")
+_WORD = re.compile(r"[^\W_]+(?:(?<=\d)[.,]\d+)*")
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_SHORTEST_ID = 4
+
+Value = frozenset[str]
+"""An e-mail address, a placeholder or a word with a digit, in each of its spellings. 12.50 is also 12.5 and 1250."""
 
 
-def find_copied_values(calls: Sequence[CallRequest], conversation: Conversation) -> Failure | None:
-    """Return a failure if any call copies a lesson's value or placeholder, and otherwise None.
+def copied_values(arguments: Mapping[str, Any], examples: Sequence[Example], lessons: Sequence[Lesson]) -> list[Value]:
+    """Return the ids and amounts in a call that an example or a lesson also has.
 
-    The caller drops such a reply and asks the model again without lessons. If the model did not copy the call, it makes
-    the same call again.
+    A short number counts only if the other run was given it. One that its model worked out, such as 60 minutes for an
+    hour, says nothing about whose data it is.
     """
-    results = [result for exchange in conversation.exchanges for result in exchange.results]
-    given = [*conversation.begin.lessons, *(result.lesson for result in results if result.lesson)]
-    if not given or conversation.lessons_withdrawn:
-        return None
-    # A lesson that release 0.1 stored has no `working_calls`, so it may quote a cure without saying so.
-    cures = [lesson for lesson in given if lesson.cured or lesson.working_calls is None]
-    placeholders = {found for lesson in given if not lesson.has_values for found in PLACEHOLDER.findall(lesson.lesson)}
-    earlier = [exchange.asked.head for exchange in conversation.exchanges if exchange.asked]
-    own_text = " ".join(
-        [conversation.task, *earlier, *(result.output.head for result in results if not result.failure)]
+    calls = [call for example in examples for call in example.calls or ()]
+    given = _forms([*(e.shown for e in examples), *(c.result for c in calls), *(lesson.request for lesson in lessons)])
+    written = _forms(
+        [
+            *(example.answer for example in examples),
+            *(str(value) for call in calls for value in leaves(call.arguments)),
+            *(text for lesson in lessons for text in _quoted_calls(lesson)),
+        ]
     )
-    for call in calls:
-        call_text = mask_call(call.name, json.dumps(call.arguments, ensure_ascii=False))
-        if any(_copies_call(call_text, lesson, own_text) or _copies_number(call, lesson, own_text) for lesson in cures):
-            message = f"{call_text} was not made, as it has the values of an earlier request, quoted in a lesson."
-            return Failure(type=FailureKind.COPIED_FROM_LESSON, message=message, teaches=False)
-        if any(
-            found in str(value) and found not in own_text for found in placeholders for value in leaves(call.arguments)
-        ):
-            message = f"{call_text} was not made, as it has a lesson's placeholder where a value belongs."
-            return Failure(type=FailureKind.COPIED_FROM_LESSON, message=message, teaches=False)
-    return None
+    others = given | {form for form in written if len(form) >= _SHORTEST_ID or not form.isdigit()}
+    values = (value for leaf in leaves(dict(arguments)) if not isinstance(leaf, bool) for value in _values(str(leaf)))
+    return list(dict.fromkeys(value for value in values if value & others))
 
 
-def _copies_call(call_text: str, lesson: Lesson, own_text: str) -> bool:
-    """Return whether a call repeats the lesson's call, with words from the lesson's request that this task lacks."""
-    if call_text not in (lesson.lesson if lesson.working_calls is None else lesson.working_calls):
-        return False
-    lesson_words = _words(lesson.request) & (_values(call_text) | _values(lesson.failing_call or ""))
-    return bool(lesson_words) and not lesson_words <= _words(own_text)
+def refusal(
+    tool: str, copied: Sequence[Value], given: Iterable[str], answered: Iterable[tuple[str, str]]
+) -> Failure | None:
+    """Return why a call is not made, or None if the step itself supplies all of the `copied` values too.
 
-
-def _copies_number(call: CallRequest, lesson: Lesson, own_text: str) -> bool:
-    """Return whether a call has a number from the lesson's request that this task lacks.
-
-    The number may be an amount, a date or an id, with any punctuation.
+    `given` are the step's prompts, and `answered` the arguments and the result of each earlier call. A result that only
+    echoes an argument does not supply it.
     """
-    numbers = (re.sub(r"\D", "", str(value)) for value in leaves(call.arguments))
-    patterns = (r"(?<!\d)" + r"\W?".join(digits) + r"(?!\d)" for digits in numbers if 3 <= len(digits) <= 30)
-    return any(re.search(pattern, lesson.request) and not re.search(pattern, own_text) for pattern in patterns)
+    own = _forms(given).union(*(_forms([result]) - _forms([arguments]) for arguments, result in answered))
+    if not (foreign := [max(forms, key=lambda form: (len(form), form)) for forms in copied if not forms & own]):
+        return None
+    listed = shorten(", ".join(json.dumps(value, ensure_ascii=False) for value in foreign), 200)
+    message = f"{tool} was not called. Only an example or a lesson has {listed}, and nothing in your own task does."
+    return Failure(type=FailureKind.COPIED_VALUE, message=message, teaches=False)
 
 
-def _values(call: str) -> set[str]:
-    return _words(re.sub(r'"\w+":', "", call.partition("(")[2]))
+def _quoted_calls(lesson: Lesson) -> list[str]:
+    """Return the parts of a lesson that stand for another run's values."""
+    placeholders = [] if lesson.has_values else PLACEHOLDER.findall(lesson.lesson)
+    # A lesson that release 0.1 stored has no `working_calls`, and quotes them in its text.
+    return [*placeholders, *([lesson.lesson] if lesson.working_calls is None else lesson.working_calls)]
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", text.casefold()))
+def _forms(texts: Iterable[str]) -> set[str]:
+    return {form for text in texts for value in _values(text) for form in value}
+
+
+def _values(text: str) -> Iterator[Value]:
+    for found in (*_EMAIL.findall(text), *PLACEHOLDER.findall(text)):
+        yield frozenset({found.casefold()})
+    for word in _WORD.findall(_DATE_OR_TIME.sub(" ", _EMAIL.sub(" ", text))):
+        if not (numbers := _NUMBER.findall(word)):
+            continue
+        forms = {word.casefold()}
+        if len(numbers) == 1:
+            whole, _, fraction = numbers[0].replace(",", ".").rpartition(".")
+            shortest = f"{whole.replace('.', '')}.{fraction.rstrip('0')}".rstrip(".") if whole else fraction
+            forms |= {shortest, re.sub(r"\D", "", numbers[0]).lstrip("0") or "0"}
+        yield frozenset(forms)

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from hardwon.core.failures import FailureKind
+from hardwon.core.teachings import SHARED, LessonEdit, Pattern, Teaching
 from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import Graph
-from hardwon.learning.clusters import Evidence
+from hardwon.journal.journal import Journal
+from hardwon.learning import teachings
+from hardwon.learning.clusters import WRITTEN_BY_A_PERSON, Evidence
 from hardwon.learning.index import TASK, Index
 from hardwon.learning.lesson_text import LONGEST, mask
-from hardwon.util.text import iso
 
 
 @dataclass(frozen=True)
@@ -55,45 +57,47 @@ def status(cluster: Row) -> str:
     return "retired" if evidence.retired else "active"
 
 
-async def add(index: Index, text: str, request: str, scope: str, tool: str | None) -> str:
+async def add(
+    index: Index, journal: Journal, text: str, request: str, scope: str, tool: str | None, share: bool
+) -> str:
     """Store a person's lesson for requests like `request`, and return its id. Retention never deletes it."""
     if not request.strip():
         raise UsageError("Say which requests the lesson is for, by an example of one.")
     now, name, lesson = time.time(), uuid.uuid4().hex, _checked(text)
-    fields = {
-        "id": f"failure-{int(now * 1000)}-{name[:12]}",
-        "clusterId": f"cluster-{name[16:]}",
-        "project": index.graph.project,
-        "scope": scope,
-        "executionId": "",
-        "taskDescription": request[:TASK],
-        "errorType": FailureKind.TAUGHT,
-        "errorMessage": lesson,
-        "lessons": lesson,
-        "tool": tool,
-        "needs": [tool] if tool else [],
-        "timestamp": iso(now),
-        "teaches": True,
-        "pinned": True,
-        "terms": index.terms(scope, request),
-        "embeddingModel": "",
-    }
-    await index.graph.run("add_lesson", fields=fields)
-    if embedding := await index.embed_request(scope, request):
-        await index.graph.run("embed", rows=[{"id": fields["id"], **embedding}])
-    return str(fields["id"])
+    pattern = Pattern(
+        id=f"failure-{int(now * 1000)}-{name[:12]}",
+        cluster=f"cluster-{name[16:]}",
+        scope=SHARED if share else scope,
+        type=FailureKind.TAUGHT,
+        message=lesson,
+        signature=WRITTEN_BY_A_PERSON,
+        request=request[:TASK],
+        lesson=lesson,
+        tool=tool,
+    )
+    record = Teaching(id=pattern.id, time=now, scopes=[scope], was_shared=share, patterns=[pattern])
+    await teachings.save(index, journal, {record.id: record})
+    return record.id
 
 
-async def edit(graph: Graph, id: str, text: str) -> None:
+async def edit(index: Index, journal: Journal, id: str, text: str) -> None:
     """Replace the lesson of a failure's cluster. Its counts are reset, so a retired lesson is given again."""
-    if not await graph.run("edit_lesson", id=id, lesson=_checked(text)):
-        raise HardwonError(f"This project has no lesson {id[:80]!r}. `hardwon failures` lists them.")
+    await _change(index, journal, id, lesson=_checked(text), worded_at=time.time())
 
 
-async def retire(graph: Graph, id: str) -> None:
+async def retire(index: Index, journal: Journal, id: str) -> None:
     """Stop giving the lesson of a failure's cluster, until it is edited. Its failures are still counted."""
-    if not await graph.run("retire_lesson", id=id):
+    await _change(index, journal, id, retired=True)
+
+
+async def _change(index: Index, journal: Journal, id: str, **changes: Any) -> None:
+    if not (found := await index.graph.run("cluster_of", id=id)):
         raise HardwonError(f"This project has no lesson {id[:80]!r}. `hardwon failures` lists them.")
+    # An earlier cluster with this id may have been deleted, and the note of that must not delete this edit.
+    await teachings.drop_edits_of_deleted_lessons(index.graph, journal)
+    cluster = found[0]
+    current = LessonEdit(id=cluster["id"], time=time.time(), scopes=[cluster["scope"]], lesson=cluster["lesson"])
+    await teachings.save(index, journal, {current.id: current.model_copy(update=changes)})
 
 
 def _checked(text: str) -> str:

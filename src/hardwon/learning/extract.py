@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -53,8 +52,6 @@ class Occurrence:
     """The arguments of the last call of the cure."""
     tried: list[str] = field(default_factory=list)
     """For the failure that ended the step, the last few calls that the step made."""
-    turn: int | None = None
-    """The turn in which the error occurred, or None for the failure that ended the step."""
 
 
 def fault_of(start: RunStart, failure: Failure, tool: str | None = None, arguments: Text | None = None) -> Fault:
@@ -72,37 +69,15 @@ def failures_in(start: RunStart, step: StepTree) -> list[Occurrence]:
     if step.end and step.end.failure and not step.end.inherited:
         final = _occurrence(start, step, step.end.time, step.end.failure)
         tried = list(dict.fromkeys(_call_text(call) for _, call in _tool_calls(step)[-_CALLS_TO_A_CURE:]))[-3:]
-        found[final.id] = replace(found.get(final.id, final), tried=tried, turn=None)
+        found[final.id] = replace(found.get(final.id, final), tried=tried)
     return list(found.values())
 
 
-def relevant_failures(failures: list[Occurrence]) -> list[Occurrence]:
-    """Return the failures worth a lesson: a step's first and last, those it cured, and a reviewer's rejections.
-
-    An agent that is stuck tries tools at random. Lessons about those errors would lead the next run to the same tools.
-    """
-    taught = [found for found in failures if found.failure.teaches]
-    first = min((found.turn for found in taught if found.turn is not None), default=None)
-    return [
-        found
-        for found in taught
-        if found.cure or found.turn in (first, None) or found.failure.type == FailureKind.REVIEW_REJECTED
-    ]
-
-
 def approach(step: StepTree) -> list[str]:
-    """Return the tools that a completed agent step called successfully, in order.
-
-    The list is empty if one of the step's tools never worked and its error named a tool that did. The agent then only
-    followed that error's advice.
-    """
+    """Return the tools that a completed agent step called successfully, in order."""
     if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
         return []
-    calls = [call for at, call in _tool_calls(step) if is_own_turn(at, step.begin)]
-    names = [call.name for call in calls if not call.failure]
-    redirected = (call for call in calls if call.failure and any(name in call.failure.message for name in names))
-    if any(call.name in step.begin.step.tools and call.name not in names for call in redirected):
-        return []
+    names = [call.name for at, call in _tool_calls(step) if is_own_turn(at, step.begin) and not call.failure]
     return [name for name, _ in groupby(names)][:_LONGEST_SEQUENCE]
 
 
@@ -120,7 +95,7 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
     last_worked = {call.name: call.time for call in calls if not call.failure}
     results: dict[str, bool | None] = {}
     for when, lesson in given:
-        if not lesson.execution_id:
+        if not lesson.execution_id or lesson.is_comment:
             results[lesson.cluster] = None  # a person wrote it, and there is no failure that could come back
             continue
         completed = step.end is not None and step.end.status == "completed"
@@ -135,26 +110,24 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
 def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     calls = _tool_calls(step)
     call_numbers = {position: index for index, (position, _) in enumerate(calls)}
-    for position, note in step.notes.items():
+    for note in step.notes.values():
         if isinstance(note, Verdict) and note.failure and note.feedback and not note.reused_from:
-            turn = position.turn
-            yield replace(_occurrence(start, step, note.time, note.failure), turn=turn)
+            yield _occurrence(start, step, note.time, note.failure)
     for position, call in step.calls.items():
         if call.failure is None or call.reused_from or call.failure.type == FailureKind.CANCELLED:
             continue
         turn = position.turn
         if not isinstance(call, ToolCall):
-            yield replace(_occurrence(start, step, call.ended, call.failure), turn=turn)
+            yield _occurrence(start, step, call.ended, call.failure)
             continue
         following = calls[call_numbers[position] + 1 :][:_CALLS_TO_A_CURE] if position in call_numbers else []
         # The model asked for the other calls of this turn before it saw the error, so they cannot be its cure.
         later = [other for other_position, other in following if other_position.turn != turn]
         fault = fault_of(start, call.failure, call.name, call.arguments)
-        cure = _cure(fault, call, later)
+        cure = _cure(fault, later)
         yield replace(
             _occurrence(start, step, call.time, call.failure, call.name),
             fault=fault,
-            turn=turn,
             context=f"Calling {call.name} with {call.arguments.head}",
             failing_call=_call_text(call),
             cure=[_call_text(worked) for worked in cure],
@@ -171,23 +144,11 @@ def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, 
     )
 
 
-def _cure(fault: Fault, failed: ToolCall, later: list[ToolCall]) -> list[ToolCall]:
+def _cure(fault: Fault, later: list[ToolCall]) -> list[ToolCall]:
     """Return up to three successful calls that end with the first success of the tool that had failed."""
     worked = [call for call in later if not call.failure]
     last = next((n for n, call in enumerate(worked) if fault.tool in (None, call.name)), None)
-    if last is None or _rounded_a_number(failed, worked[last]):
-        return []
-    return worked[: last + 1][-3:]
-
-
-def _rounded_a_number(failed: ToolCall, worked: ToolCall) -> bool:
-    """Return whether the working call rounded a number of the failed call.
-
-    Rounding gets a call past a tool's check by changing the task, and later runs must not learn to do that.
-    """
-    before, after = ({str(value) for value in _values(call.arguments)} for call in (failed, worked))
-    fractions = (re.fullmatch(r"(\d{1,30})[.,]\d*[1-9]\d*", value[:60]) for value in before - after)
-    return any({found[1], str(int(found[1]) + 1)} & (after - before) for found in fractions if found)
+    return [] if last is None else worked[: last + 1][-3:]
 
 
 def _values(arguments: Text | None) -> list[object]:

@@ -63,6 +63,15 @@ class Index:
         if self.embedder is None:
             return 0
         rows = await self.graph.run("unembedded", model=self.embedder.name, limit=_EMBEDDED_AT_ONCE)
+        return await self._embed_batch(rows)
+
+    async def embed_rows(self, rows: Sequence[Row]) -> None:
+        """Embed the stored requests that have these `id`, `scope` and `request`. What fails is embedded later."""
+        for offset in range(0, len(rows), _EMBEDDED_AT_ONCE):
+            if not await self._embed_batch(rows[offset : offset + _EMBEDDED_AT_ONCE]):
+                return
+
+    async def _embed_batch(self, rows: Sequence[Row]) -> int:
         requests = [(row["scope"], row["request"]) for row in rows]
         embeddings = await self._embed_all(requests)
         if len(embeddings) > 1 and embeddings[0]["vector"] is None:

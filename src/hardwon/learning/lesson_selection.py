@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from hardwon.core.failures import SYMPTOMS
 from hardwon.core.records import Approach
 from hardwon.graph.connection import Row
 from hardwon.learning.clusters import Evidence
@@ -15,8 +14,6 @@ MOST_LESSONS = 3
 
 _RUNNER_UP_MARGIN = 0.15
 """Once the best lesson reaches the threshold, lessons that score within this margin of it qualify too."""
-_CURE_MARGIN = 0.1
-"""Lessons that score more than this below the best lesson with a cure are dropped, unless a person wrote them."""
 _APPROACH_MARGIN = 0.1
 """An approach must beat the threshold by this margin, because it steers a run more than a lesson does."""
 _EVIDENCE_WEIGHT = 0.2
@@ -33,8 +30,6 @@ def choose_lessons(candidates: list[Candidate], threshold: float) -> dict[str, f
         if score >= lowest_score:
             best_by_cluster.setdefault(row["cluster"], (score, row))
     ranked = sorted(best_by_cluster.values(), key=_rank, reverse=True)
-    if cure_score := max((score for score, row in ranked if row["cured"]), default=None):
-        ranked = [(score, row) for score, row in ranked if _is_useful_beside_cure(score, row, cure_score)]
     return {row["id"]: score for score, row in ranked[:MOST_LESSONS]}
 
 
@@ -59,10 +54,3 @@ def shown_score(score: float) -> float:
 def _rank(candidate: Candidate) -> float:
     score, row = candidate
     return score + _EVIDENCE_WEIGHT * evidence_of(row).helps
-
-
-def _is_useful_beside_cure(score: float, row: Row, cure_score: float) -> bool:
-    """Return whether to keep a lesson when a cure is known. Weaker matches and generic errors would only distract."""
-    if row["taught"]:  # a person edited this lesson
-        return True
-    return score >= cure_score - _CURE_MARGIN and (row["cured"] or row["errorType"] not in SYMPTOMS)

@@ -6,7 +6,7 @@ from hardwon.core import ids
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.graph.connection import Row
 from hardwon.journal.run_tree import RunTree, StepTree
-from hardwon.learning.extract import Occurrence, approach, failures_in, relevant_failures, verdicts
+from hardwon.learning.extract import Occurrence, approach, failures_in, verdicts
 from hardwon.learning.index import TASK, Index
 from hardwon.learning.lesson_text import lesson, tool_of
 from hardwon.learning.redaction import Incident
@@ -55,7 +55,7 @@ async def learn(index: Index, tree: RunTree, timeout: float) -> None:
 async def _learn_from_request(
     index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float
 ) -> None:
-    found = [(step, failure) for step in steps for failure in relevant_failures(failures_in(start, step))]
+    found = [(step, failure) for step in steps for failure in failures_in(start, step) if failure.failure.teaches]
     # A node enters the search indexes, and so can be recalled, only once it has these properties.
     indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
     successes = [

@@ -25,6 +25,7 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
         "cluster": cluster["id"],
         "tool": failure["tool"],
         "cured": failure["solves"] is not None,
+        "is_comment": bool(failure["teaching"] and failure["executionId"]),
     }
     request = mask(failure["taskDescription"] or "", 300)
     if named and not failure["private"]:
@@ -54,7 +55,7 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
 
 async def _redacted(failure: Row, redactor: Redactor) -> Redacted:
     """Return a failure's error and lesson without values, wording them now if they were not stored."""
-    if not failure["executionId"]:  # a person wrote it
+    if failure["pinned"]:  # a person wrote it for these runs
         return Redacted(mask(failure["errorMessage"], 300), failure["lessons"])
     if failure["redactedLesson"]:
         return Redacted(failure["redactedError"], failure["redactedLesson"])

@@ -1,6 +1,6 @@
-"""Searches the graph for the lessons, the approach and the past runs that fit a request.
+"""Searches the graph for the lessons, the approach, the examples and the past runs that fit a request.
 
-This module finds and scores the candidates. `lesson_selection` chooses among them.
+This module finds and scores the candidates. `lesson_selection` and `example_selection` choose among them.
 """
 
 from __future__ import annotations
@@ -10,11 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hardwon.agent import prompts
-from hardwon.core.records import Approach, Lesson
+from hardwon.core.records import Approach, Example, Lesson
+from hardwon.core.teachings import SHARED
 from hardwon.embeddings import EmbedderUnavailable
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import KINDS
 from hardwon.learning import word_similarity
+from hardwon.learning.example_selection import ExampleLimits, choose_examples
 from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lesson_selection import (
     MOST_LESSONS,
@@ -38,18 +40,20 @@ _CANDIDATE_MARGIN = 0.2
 
 @dataclass(frozen=True)
 class Recalled:
-    """The lessons and the approach that were chosen for a request."""
+    """The lessons, the approach and the examples that were chosen for a request."""
 
     lessons: list[Lesson] = field(default_factory=list)
     approach: Approach | None = None
+    examples: list[Example] = field(default_factory=list)
 
 
 @dataclass
 class Memory:
-    """A project's stored lessons. `threshold` is the score that the best lesson needs for any to be given."""
+    """A project's lessons and examples. `threshold` is the score that the best lesson needs for any to be given."""
 
     index: Index
     threshold: float
+    example_limits: ExampleLimits
 
     async def recall(
         self,
@@ -66,39 +70,46 @@ class Memory:
         Raises GraphUnavailable. With `tools`, only what applies to a step with those tools is returned. What the
         execution `not_from` taught is left out. The lessons include values only if the run named its scope (`named`).
         """
-        graph, space = self.index.graph, self.index.space(scope)
-        (stored_counts,) = await graph.run("memory_size", scope=scope, space=space, limit=SCANNED + 1)
-        if not (stored_counts["failures"] or stored_counts["successes"]):
-            return Recalled()
-        (understood,) = await self._understood([request])
-        embedding = await self.index.embed_request(scope, request) if understood else None
+        found: dict[str, list[Candidate]] = {kind: [] for kind in KINDS}
+        for stored in await self._sizes(scope):
+            if not (kinds := [kind for kind, plural in KINDS.items() if stored[plural]]):
+                continue
+            search = await self._search(request, stored["scope"], self.threshold)
+            for kind in kinds:
+                is_small = stored[f"embedded_{KINDS[kind]}"] <= SCANNED
+                source = "words" if search["vector"] is None else "scan" if is_small else "index"
+                rows = await self.index.graph.similar(kind, source, **search, tools=tools, not_from=not_from, step=step)
+                active = [row for row in rows if not evidence_of(row).retired]
+                found[kind] += await self._scored(request, active, self.threshold, rescore=kind == "failure")
+        failures = sorted(found["failure"], key=lambda candidate: candidate[0], reverse=True)
+        lessons = await self.lessons(choose_lessons(failures, self.threshold), named)
+        return Recalled(lessons, choose_approach(found["success"], self.threshold))
 
-        async def candidates(kind: str) -> list[Candidate]:
-            if not stored_counts[KINDS[kind]]:
-                return []
-            if embedding is None:
-                source = "words"
-            elif stored_counts[f"embedded_{KINDS[kind]}"] <= SCANNED:
-                source = "scan"
-            else:
-                source = "index"
-            rows = await graph.similar(
-                kind,
-                source,
-                search=self.index.search(scope, request),
-                vector=embedding and embedding["vector"],
-                space=embedding and space,
-                floor=self.threshold - _CANDIDATE_MARGIN,
-                scope=scope,
-                tools=tools,
-                not_from=not_from,
-                step=step,
+    async def examples(
+        self, request: str, scope: str, tools: Sequence[str] | None, targets: Sequence[str] | None, *, named: bool
+    ) -> list[Example]:
+        """Return the verified examples for a request, in the order that a model reads them. Raises GraphUnavailable.
+
+        `targets` names the steps whose examples apply, and None stands for all steps.
+        """
+        graph, limits = self.index.graph, self.example_limits
+        if not limits.count:
+            return []
+        of_step, scopes = "of_any_step" if targets is None else "of_step", [scope, SHARED]
+        counting = ["UNWIND $scopes AS scope CALL (scope) {", of_step, "count_examples"]
+        found: list[Candidate] = []
+        for stored in await graph.run_parts(counting, "example", scopes=scopes, targets=targets, limit=SCANNED + 1):
+            search = await self._search(request, stored["scope"], limits.threshold)
+            sources = ["from_words"]
+            if search["vector"]:
+                scan = ["WITH $scope AS scope", of_step, "AND n.space = $space RETURN n"]
+                sources += ["UNION", *(scan if stored["count"] <= SCANNED else ["from_example_index"])]
+            query, most = ["CALL () {", *sources, "}", "example_candidates"], 3 * limits.count
+            rows = await graph.run_parts(
+                query, "example", **search, tools=tools, targets=targets, named=named, most=most
             )
-            active = [row for row in rows if not evidence_of(row).retired]
-            return await self._scored(request, active, rescore=kind == "failure")
-
-        lessons = await self.lessons(choose_lessons(await candidates("failure"), self.threshold), named)
-        return Recalled(lessons, choose_approach(await candidates("success"), self.threshold))
+            found += await self._scored(request, rows, limits.threshold, rescore=False)
+        return choose_examples(found, limits)
 
     async def lessons(self, scores: Mapping[str, float], named: bool) -> list[Lesson]:
         """Return the lessons of the failures whose ids are the keys of `scores`, in that order.
@@ -125,6 +136,23 @@ class Memory:
         rows = await self.index.graph.run("cure", cluster=cluster)
         return next(iter(await self.lessons({row["id"]: 1.0 for row in rows}, named)), None)
 
+    async def _sizes(self, scope: str) -> list[Row]:
+        """Return how many lessons and approaches a scope has, and how many are shared with every scope."""
+        scopes = [{"scope": name, "space": self.index.space(name)} for name in (scope, SHARED)]
+        return await self.index.graph.run("memory_size", scopes=scopes, limit=SCANNED + 1)
+
+    async def _search(self, request: str, scope: str, threshold: float) -> Row:
+        """Return the parameters of a search in a scope. Its `vector` is None if only words can be compared."""
+        (understood,) = await self._understood([request])
+        embedding = await self.index.embed_request(scope, request) if understood else None
+        return {
+            "search": self.index.search(scope, request),
+            "vector": embedding and embedding["vector"],
+            "space": embedding and embedding["space"],
+            "floor": threshold - _CANDIDATE_MARGIN,
+            "scope": scope,
+        }
+
     async def _understood(self, requests: Sequence[str]) -> list[bool]:
         """Return, for each request, whether the embedding model knows its language."""
         if self.index.embedder:
@@ -132,7 +160,7 @@ class Memory:
                 return await self.index.embedder.understands([embedding_text(request) for request in requests])
         return [True] * len(requests)
 
-    async def _scored(self, request: str, rows: list[Row], rescore: bool) -> list[Candidate]:
+    async def _scored(self, request: str, rows: list[Row], threshold: float, rescore: bool) -> list[Candidate]:
         """Score the candidates and return them best first. One with no comparable vector is scored by its words."""
         if not rows:
             return []
@@ -145,8 +173,8 @@ class Memory:
                 shared = word_similarity.resemblance(
                     request, row["request"], row["terms"], english=request_understood and understood
                 )
-                scored.append((shared - word_similarity.THRESHOLD + self.threshold, row))
-        near = near[:_RESCORED]
+                scored.append((shared - word_similarity.THRESHOLD + threshold, row))
+        near = near[:_RESCORED] if rescore else near
         scores = [row["cosine"] for row in near]
         if near and rescore and self.index.embedder:
             with suppress(EmbedderUnavailable):

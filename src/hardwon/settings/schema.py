@@ -141,6 +141,10 @@ class LearningSettings(Strict):
     embeddings: Name = "local"
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.45
     writer: Name | None = None
+    examples: Annotated[int, Field(ge=0, le=32)] = 4
+    example_tokens: Annotated[int, Field(ge=0, le=100_000)] = 2000
+    example_threshold: Annotated[float, Field(gt=0, le=1)] = 0.5
+    holdout: Annotated[float, Field(ge=0, le=1)] = 0
 
 
 class ProjectFile(Strict):

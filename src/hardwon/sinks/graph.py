@@ -15,7 +15,8 @@ from hardwon.graph.graph import metadata_index
 from hardwon.journal.counting import billed_usage, is_own_turn
 from hardwon.journal.journal import JournalDamaged, RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, read_tree
-from hardwon.learning import projection
+from hardwon.journal.teachings import TeachingStore
+from hardwon.learning import projection, teachings
 from hardwon.learning.index import Index
 from hardwon.util.text import iso
 
@@ -31,6 +32,8 @@ async def project(index: Index, run: RunJournal, positions: Sequence[Position] |
     """Write the entries at `positions` to the graph, or with None the whole run."""
     try:
         await _project(index, run, positions)
+        if positions is None and (given := await TeachingStore(run.journal).feedback_on(run.execution)):
+            await teachings.project(index, run.journal, [given.id])  # it reached the graph before its run did
     except JournalDamaged:
         # Record the end of a damaged run anyway, or the graph would show the run as running for ever.
         if (tree := await read_tree(run, [RUN_END])) and tree.end:
@@ -100,6 +103,7 @@ def execution_fields(start: RunStart) -> Row:
         "chain": start.chain.name,
         "derivation": start.derivation,
         "thread": start.thread,
+        "holdout": start.holdout,
         "metadata": json.dumps(start.metadata, ensure_ascii=False),
         "metadataIndex": metadata_index(start.metadata),
     }

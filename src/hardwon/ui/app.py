@@ -28,6 +28,7 @@ _ROUTES = (
     ("GET", "/runs/{id}/files/{blob}", files.content),
     ("POST", "/runs/{id}/answer", run.answer),
     ("POST", "/runs/{id}/cancel", run.cancel),
+    ("POST", "/runs/{id}/feedback", run.feedback),
     ("GET", "/runs/{id}/graph", graph.page),
     ("GET", "/runs/{id}/fork", fork.page),
     ("POST", "/runs/{id}/fork", fork.start),

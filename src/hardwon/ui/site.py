@@ -15,6 +15,7 @@ from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
+from hardwon.learning.index import Index
 from hardwon.ui.actions import RunActions
 from hardwon.ui.cache import BackgroundCache
 from hardwon.ui.rendering import templates
@@ -29,6 +30,8 @@ class Site:
         self.project = services.settings.project
         self.journal = services.open_journal()
         self.graph = services.open_graph()
+        memory = services.open_memory(self.graph)
+        self.index = memory.index if memory else None
         self.locks = RunLocks(services.settings)
         self.actions = RunActions(services)
         self.cache = BackgroundCache()
@@ -42,9 +45,12 @@ class Site:
         return HTMLResponse(page.render(request=request, project=self.project, **values), status_code)
 
     def need_graph(self) -> Graph:
-        if self.graph is None:
+        return self.need_index().graph
+
+    def need_index(self) -> Index:
+        if self.index is None:
             raise UsageError("This page reads the graph, and the project keeps none. Set graph = true in hardwon.toml.")
-        return self.graph
+        return self.index
 
     async def find(self, id: str) -> tuple[RunJournal, RunStart]:
         """Find a run by its execution id, or the newest run of a workflow id."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -32,3 +32,19 @@ def change(before: float | None, after: float | None, write: Callable[[Any], str
         return ""
     share = f" ({(after - before) / before:+.0%})" if before else ""
     return f"{'+' if after > before else '-'}{write(abs(after - before))}{share}"
+
+
+def rate_with_interval(rate: Mapping[str, Any]) -> str:
+    """Write a rate such as "75% of 40 (60% to 86%)", or a dash if no run was counted."""
+    if not rate["runs"]:
+        return "-"
+    low, high = rate["interval"]
+    return f"{rate['rate']:.0%} of {rate['runs']:,} ({low:.0%} to {high:.0%})"
+
+
+def gain_with_interval(difference: Mapping[str, Any] | None) -> str:
+    """Write a difference of two rates such as "+12 points (-3 to +25)", or a dash if there is none."""
+    if difference is None:
+        return "-"
+    low, high = difference["interval"]
+    return f"{100 * difference['value']:+.0f} points ({100 * low:+.0f} to {100 * high:+.0f})"

@@ -47,10 +47,11 @@ _MASKS = {
 """Each replacement with the pattern that it replaces, in the order in which they are applied."""
 
 
-def mask_sensitive(text: str) -> str:
+def mask_sensitive(text: str, *, emails: bool = True) -> str:
     """Replace logins, e-mail addresses, card numbers, keys and passwords with labels such as `[email]`."""
     for replacement, pattern in _MASKS.items():
-        text = re.sub(pattern, replacement, text)
+        if emails or replacement != "[email]":
+            text = re.sub(pattern, replacement, text)
     return text
 
 

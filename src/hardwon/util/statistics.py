@@ -28,3 +28,11 @@ def paired_difference(lost: int, gained: int, cases: int) -> Interval:
     down, up = (lost + 1) / (cases + 2), (gained + 1) / (cases + 2)
     margin = _Z * math.sqrt((up + down - (up - down) ** 2) / (cases + 2))
     return max(-1.0, up - down - margin), min(1.0, up - down + margin)
+
+
+def unpaired_difference(successes: int, trials: int, other_successes: int, other_trials: int) -> Interval:
+    """Return Newcombe's interval for one rate minus another, where the two were measured on different cases."""
+    rate, other = successes / trials, other_successes / other_trials
+    (low, high), (other_low, other_high) = wilson(successes, trials), wilson(other_successes, other_trials)
+    below, above = math.hypot(rate - low, other_high - other), math.hypot(high - rate, other - other_low)
+    return rate - other - below, rate - other + above

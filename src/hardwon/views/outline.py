@@ -109,8 +109,7 @@ class Outline:
         parts = [begin.step.agent or begin.step.role]
         if begin.items:
             parts.append(count(begin.items, "item"))
-        if begin.lessons:
-            parts.append(count(len(begin.lessons), "lesson"))
+        parts += learnt(begin)
         end = await self.run.need(frame.end, StepEnd) if frame.end in self.stored else None
         summary = " · ".join(filter(None, parts))
         line = Line(frame, "step", begin.label, summary, self.state.status_of(frame, end), begin.time)
@@ -157,3 +156,10 @@ def _argument_values(text: str) -> str:
     except (ValueError, AttributeError):
         return shorten(text, 40)
     return shorten(", ".join(json.dumps(value, ensure_ascii=False) for value in values), 40)
+
+
+def learnt(begin: StepBegin) -> list[str]:
+    """Return what a step was given from earlier runs, such as "2 lessons" and "1 example"."""
+    return [
+        count(len(given), noun) for given, noun in ((begin.lessons, "lesson"), (begin.examples, "example")) if given
+    ]

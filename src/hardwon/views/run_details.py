@@ -17,6 +17,8 @@ from hardwon.journal.conversations import messages_sent
 from hardwon.journal.counting import billed_usage, turn_number
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
+from hardwon.journal.teachings import TeachingStore
+from hardwon.learning.feedback import describe
 from hardwon.util.formatting import count
 from hardwon.util.text import iso
 from hardwon.views.diagnosis import diagnose
@@ -58,6 +60,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
             "error": _error(step.end.failure if step.end else None),
             **described_files(step.begin.files),
             "lessons": [lesson.model_dump() for lesson in step.begin.lessons],
+            "examples": [example.model_dump() for example in step.begin.examples],
             "calls": [_call_summary(numbered[position], step, position) for position in step.calls],
             "decisions": [
                 {"call": position.parent, "time": iso(note.time)} | note.model_dump(include={"status", "by", "reason"})
@@ -78,8 +81,24 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
         "derived_from": start.derived_from,
         "retried_by": state.retried_by,
         "thread": start.thread,
+        "holdout": start.holdout,
+        "feedback": await feedback(run),
         "steps": steps,
         "findings": [asdict(finding) | {"call": numbered[finding.position]} for finding in diagnose(tree)],
+    }
+
+
+async def feedback(run: RunJournal) -> dict[str, Any] | None:
+    """Return the feedback on a run, or None if it has none."""
+    record = await TeachingStore(run.journal).feedback_on(run.execution)
+    if record is None or record.feedback is None:
+        return None
+    return record.feedback.model_dump(include={"score", "comment", "correction", "reason", "by"}) | {
+        "time": iso(record.time),
+        "source": record.source,
+        "shared": record.stays,
+        "examples": [example.id for example in record.examples],
+        "seen_by": describe(record) or "No other run is shown anything from it.",
     }
 
 

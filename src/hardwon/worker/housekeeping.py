@@ -27,6 +27,8 @@ from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.erasure.eraser import Eraser
 from hardwon.errors import HardwonError, UsageError
+from hardwon.journal.journal import Journal
+from hardwon.learning import teachings
 from hardwon.learning.index import Index
 from hardwon.temporal import endings, lookup
 
@@ -84,17 +86,25 @@ async def keep_reconciling(client: Client, runtime: Runtime) -> None:
     while True:
         try:
             await reconcile_runs(client, runtime)
-            await Eraser(client, runtime.journal, runtime.graph).finish_abandoned()
+            await Eraser(client, runtime.journal, runtime.index).finish_abandoned()
         except (RPCError, HardwonError) as error:
             log.debug("Housekeeping will try again: %s", error)
         await asyncio.sleep(_INTERVAL)
 
 
-async def keep_embedding(index: Index) -> None:
-    """Embed the stored texts that have no vector from the current embedding model, until cancelled."""
+async def keep_indexing(index: Index, journal: Journal) -> None:
+    """Keep the graph's lessons and examples up to date, until cancelled.
+
+    This projects what was taught while Neo4j was down, and embeds the texts that have no vector from the current model.
+    """
+    is_adopted = False
     while True:
         await asyncio.sleep(_INTERVAL)
         with suppress(HardwonError):
+            if not is_adopted:
+                await teachings.adopt(index.graph, journal)
+                is_adopted = True
+            await teachings.catch_up(index, journal)
             while await index.embed_some():
                 await asyncio.sleep(0.05)  # give recalls a turn on the embedding model's threads
 

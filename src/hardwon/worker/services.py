@@ -21,6 +21,7 @@ from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
 from hardwon.journal.stores.base import Store
 from hardwon.journal.stores.folder import FolderStore
+from hardwon.learning.example_selection import ExampleLimits
 from hardwon.learning.index import Index
 from hardwon.learning.recall import Memory
 from hardwon.settings import models
@@ -168,7 +169,8 @@ class Services:
                 raise UsageError(
                     f"learning.embeddings is {chosen.embeddings!r}, which cannot be called. {error}"
                 ) from None
-        return Memory(Index(graph, embedder), chosen.threshold)
+        examples = ExampleLimits(chosen.examples, chosen.example_tokens, chosen.example_threshold)
+        return Memory(Index(graph, embedder), chosen.threshold, examples)
 
     def open_journal(self) -> Journal:
         local = self.stack.neo4j()

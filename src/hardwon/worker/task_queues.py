@@ -93,7 +93,9 @@ async def serve(
         ]
         background_tasks.append(asyncio.create_task(housekeeping.keep_reconciling(client, runtime)))
         if runtime.memory:
-            background_tasks.append(asyncio.create_task(housekeeping.keep_embedding(runtime.memory.index)))
+            background_tasks.append(
+                asyncio.create_task(housekeeping.keep_indexing(runtime.memory.index, runtime.journal))
+            )
     tasks = [asyncio.create_task(worker.run()) for worker in workers]
     try:
         yield Serving(tasks)

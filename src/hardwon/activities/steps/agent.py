@@ -1,12 +1,13 @@
 """An agent step: a conversation in which a model calls tools until it has an answer.
 
-The step's lessons are recalled here, when it begins. The loop itself is in `workflows/agent.py`.
+The step's lessons and examples are recalled here, when it begins. The loop itself is in `workflows/agent.py`.
 """
 
 from __future__ import annotations
 
 import time
 
+from hardwon.activities import step_examples
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.activities.steps.base import StepInput, StepShape
@@ -33,12 +34,14 @@ class AgentShape(StepShape):
         # A reviewer gets no lessons: what earlier reviewers found is meant for the agent, and would bias the review.
         recalls = context.kind is not Kind.REVIEW and original is None
         recalled: Recalled | None = None
+        examples = original.examples if original else []
         if recalls:
             earlier = await previous_beginnings(context.run, prior.earlier)
             recalled = await runtime.ask_memory(
                 start,
                 lambda memory: step_lessons.recall_for_step(memory, start, step, context.scope, context.topic, earlier),
             )
+            examples = await step_examples.recall(runtime, context, task)
         elif original:
             recalled = Recalled(await _inherited_lessons(runtime, context, original.lessons), original.approach)
         lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
@@ -48,6 +51,7 @@ class AgentShape(StepShape):
             lessons=lessons,
             approach=approach,
             advice=prompts.render("lessons", lessons=lessons, approach=approach) if lessons or approach else "",
+            examples=examples,
             recalled=(recall_began, time.time()) if recalls and start.lessons and runtime.memory else None,
         )
 

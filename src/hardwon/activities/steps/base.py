@@ -11,7 +11,7 @@ from hardwon.core.chain import Protocol
 from hardwon.core.messages import ChatMessage
 from hardwon.core.payloads import WorkPlan
 from hardwon.core.position import Position
-from hardwon.core.records import Approach, Lesson, Prior, StepBegin, Text
+from hardwon.core.records import Approach, Example, Lesson, Prior, StepBegin, Text
 from hardwon.journal.finalize import StepOutcome
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import StepTree
@@ -33,6 +33,7 @@ class StepInput:
     lessons: list[Lesson] = field(default_factory=list)
     approach: Approach | None = None
     advice: str = ""
+    examples: list[Example] = field(default_factory=list)
     recalled: tuple[float, float] | None = None
 
 

@@ -96,6 +96,7 @@ async def write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
         lessons=rendered.lessons,
         approach=rendered.approach,
         advice=rendered.advice,
+        examples=rendered.examples,
         recalled=rendered.recalled,
         first_turn=prior.turns,
         asked_at=prior.asked_at,

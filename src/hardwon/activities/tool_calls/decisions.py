@@ -5,12 +5,9 @@ A call is *repeatable* if its tool is idempotent both in the run's snapshot and 
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from hardwon import limits
 from hardwon.journal.attempts import NextAttempt
 from hardwon.tools.executor import ToolOutcome
 
@@ -71,9 +68,9 @@ def next_attempt(slot: NextAttempt, *, repeatable: bool, is_copied_step: bool, r
 
 
 def after_failure(
-    outcome: ToolOutcome, tool: str, offered: Sequence[str], *, repeatable: bool, earlier_errors: int
+    outcome: ToolOutcome, tool: str, *, repeatable: bool, earlier_errors: int
 ) -> TryAgain | ReportError | ReportUnknown:
-    """Decide what follows an attempt that failed. `offered` are the names of the tools that the agent has."""
+    """Decide what follows an attempt that failed."""
     assert outcome.failure
     if outcome.unknown and not repeatable:
         return ReportUnknown(UNKNOWN_ADVICE)
@@ -83,9 +80,4 @@ def after_failure(
         return TryAgain(0.5 * 2**earlier_errors)
     if outcome.transient or outcome.unknown:
         return ReportError("The tool is in trouble, so try another way.")
-    words = set(re.findall(r"[\w-]+", outcome.failure.message[: limits.HEAD])) - {tool}
-    # An error may point to another tool. A name of letters only, such as `search`, may be an ordinary word there.
-    for other in offered:
-        if other in words and not other.isalpha():
-            return ReportError(f"If it helps, call {other}, and after that {tool} again.")
     return ReportError(f"If the input was wrong, call {tool} again with a new input.")

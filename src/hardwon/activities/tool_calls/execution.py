@@ -14,7 +14,7 @@ from hardwon import limits
 from hardwon.activities import deploys, families, steps
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.steps.tool import ToolShape
-from hardwon.activities.tool_calls import approval, decisions, repeated_calls
+from hardwon.activities.tool_calls import approval, copied_values, decisions, repeated_calls
 from hardwon.activities.tool_calls.decisions import UNKNOWN_ADVICE, AttemptKind, ReportError, ReportUnknown, TryAgain
 from hardwon.activities.tool_calls.pending_call import PendingCall
 from hardwon.activities.tool_calls.read_more import read_page
@@ -32,6 +32,7 @@ from hardwon.journal import attempts
 from hardwon.journal.finalize import close_step
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import step_call
+from hardwon.learning import copy_guard
 from hardwon.schemas import json_schema
 from hardwon.tools import builtin, executor
 from hardwon.tools.changes import takes_same_parameters
@@ -89,6 +90,8 @@ async def _make(call: PendingCall) -> ToolCall | NeedsApproval | NeedsChain:
         message = f"Unknown tool {name!r}. {nearest + ' ' if nearest.endswith('?') else ''}{hint}"
         return await call.record_failure(Failure(type=FailureKind.UNKNOWN_TOOL, message=message), advice="")
     spec, tool = call.start.tools.get(name, PAGER), call.runtime.tools.get(name)
+    if copied := await copied_values.find(call, spec):
+        return await _record_not_made(call, spec, copied, copy_guard.ADVICE)
     try:
         if call.request.problem:
             raise BadArguments(call.request.problem)
@@ -168,8 +171,7 @@ async def _run_tool(
         if call.is_step and outcome.value is not None:
             return await call.record(outcome.value, files=outcome.files, structured=True)
         return await call.record(outcome.output, files=outcome.files)
-    offered = call.begin.step.tools
-    match decisions.after_failure(outcome, spec.name, offered, repeatable=repeatable, earlier_errors=slot.errors):
+    match decisions.after_failure(outcome, spec.name, repeatable=repeatable, earlier_errors=slot.errors):
         case ReportUnknown(advice):
             return await call.record_unknown(identity, spec, outcome.failure, advice)
         case ReportError(advice):

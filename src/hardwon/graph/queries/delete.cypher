@@ -125,6 +125,8 @@ WITH count(*) AS deleted, collect(DISTINCT cluster) AS clusters
 CALL (clusters) {
   UNWIND clusters AS id
   MATCH (c:failure_cluster {id: id}) WHERE NOT EXISTS { (c)<-[:instance_of]-() }
+  // The journal holds a person's edit of the lesson. This note has it deleted too.
+  FOREACH (edit IN [id IN [c.teaching] WHERE id IS NOT NULL] | CREATE (:deleted_cluster {id: edit, project: c.project}))
   DETACH DELETE c
 }
 CALL (clusters) {

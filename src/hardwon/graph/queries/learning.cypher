@@ -44,6 +44,8 @@ CALL () {
   UNION ALL MATCH (n:failure_pattern) WHERE n.project = $project AND n.embeddingModel > $model RETURN n LIMIT $limit
   UNION ALL MATCH (n:success_pattern) WHERE n.project = $project AND n.embeddingModel < $model RETURN n LIMIT $limit
   UNION ALL MATCH (n:success_pattern) WHERE n.project = $project AND n.embeddingModel > $model RETURN n LIMIT $limit
+  UNION ALL MATCH (n:example_pattern) WHERE n.project = $project AND n.embeddingModel < $model RETURN n LIMIT $limit
+  UNION ALL MATCH (n:example_pattern) WHERE n.project = $project AND n.embeddingModel > $model RETURN n LIMIT $limit
 }
 RETURN n.id AS id, n.scope AS scope, n.taskDescription AS request LIMIT $limit
 
@@ -52,17 +54,20 @@ UNWIND $rows AS row
 CALL (row) {
   MATCH (n:failure_pattern {id: row.id}) RETURN n
   UNION MATCH (n:success_pattern {id: row.id}) RETURN n
+  UNION MATCH (n:example_pattern {id: row.id}) RETURN n
 }
+WITH n, row WHERE n.terms IS NOT NULL
 SET n.embeddingModel = row.model, n.space = row.space
 WITH n, row WHERE row.vector IS NOT NULL CALL db.create.setNodeVectorProperty(n, 'embedding', row.vector)
 
 // name: memory_size
-// Says whether a scope has any patterns, and counts those with vectors up to $limit.
-CALL () { MATCH (n:failure_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_failures }
-CALL () { MATCH (n:success_pattern {space: $space}) WITH n LIMIT $limit RETURN count(n) AS embedded_successes }
-RETURN embedded_failures, embedded_successes,
-       EXISTS { MATCH (n:failure_pattern {project: $project, scope: $scope}) } AS failures,
-       EXISTS { MATCH (n:success_pattern {project: $project, scope: $scope}) } AS successes
+// Says whether each scope has any patterns, and counts those with vectors up to $limit.
+UNWIND $scopes AS s
+CALL (s) { MATCH (n:failure_pattern {space: s.space}) WITH n LIMIT $limit RETURN count(n) AS embedded_failures }
+CALL (s) { MATCH (n:success_pattern {space: s.space}) WITH n LIMIT $limit RETURN count(n) AS embedded_successes }
+RETURN s.scope AS scope, embedded_failures, embedded_successes,
+       EXISTS { MATCH (n:failure_pattern {project: $project, scope: s.scope}) } AS failures,
+       EXISTS { MATCH (n:success_pattern {project: $project, scope: s.scope}) } AS successes
 
 // name: from_scan
 MATCH (n:KIND_pattern {space: $space}) RETURN n
@@ -90,6 +95,7 @@ WITH n, CASE WHEN n.space = $space THEN 2 * vector.similarity.cosine(n.embedding
 WHERE (cosine IS NULL OR cosine >= $floor) AND n.project = $project AND n.scope = $scope
   AND ($not_from = '' OR n.executionId <> $not_from)
   AND ($tools IS NULL OR all(tool IN n.needs WHERE tool IN $tools))
+  AND NOT (n:success_pattern AND EXISTS { MATCH (f:feedback {executionId: n.executionId}) WHERE f.bad })
 WITH n, cosine ORDER BY cosine DESC, coalesce(n.step = $step, false) DESC, n.timestamp DESC
 WITH CASE WHEN cosine IS NULL THEN n.id ELSE coalesce(n.clusterId, 'nearest') END AS group,
      collect({n: n, cosine: cosine})[0] AS best
@@ -114,7 +120,6 @@ CALL (n, c) {
 }
 WITH n, c, cosine, coalesce(solved, n) AS f
 RETURN f.id AS id, c.id AS cluster, c.tested AS tested, c.recurred AS recurred, c.withdrawn AS withdrawn,
-       f.solves IS NOT NULL AS cured, f.errorType AS errorType, c.lesson IS NOT NULL AS taught,
        n.timestamp AS time, cosine, n.taskDescription AS request,
        CASE WHEN cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
 ORDER BY cosine DESC
@@ -124,7 +129,7 @@ ORDER BY cosine DESC
 UNWIND $ids AS id
 MATCH (f:failure_pattern {id: id})-[:instance_of]->(c:failure_cluster) WHERE f.project = $project
 RETURN f {.id, .executionId, .errorType, .errorMessage, .errorStack, .tool, .failingCall, .workingCalls, .triedCalls,
-          .taskDescription, .lessons, .solves, .private, .redactedError, .redactedLesson} AS failure,
+          .taskDescription, .lessons, .solves, .private, .redactedError, .redactedLesson, .pinned, .teaching} AS failure,
        c {.id, .lesson, .written, .writtenRedacted, .tested, .recurred, .withdrawn} AS cluster
 
 // name: cure
@@ -155,29 +160,11 @@ RETURN id, c.scope AS scope, c.errorType AS error_type, c.tool AS tool, c.signat
        c.tested AS tested, c.recurred AS recurred, c.withdrawn AS withdrawn
 ORDER BY count DESC, last_seen DESC
 
-// name: add_lesson
-MERGE (f:failure_pattern {id: $fields.id}) SET f += $fields
-MERGE (c:failure_cluster {id: $fields.clusterId})
-SET c += f {.project, .scope, .errorType, .tool, .teaches, signature: '(written by a person)', given: 0, tested: 0, recurred: 0}
-MERGE (f)-[:instance_of]->(c)
-
-// name: edit_lesson
-OPTIONAL MATCH (f:failure_pattern {id: $id})
-MATCH (c:failure_cluster {id: coalesce(f.clusterId, $id)}) WHERE c.project = $project
-SET c.lesson = $lesson, c.given = 0, c.tested = 0, c.recurred = 0, c.withdrawn = null
-RETURN c.id AS id
-
-// name: retire_lesson
-OPTIONAL MATCH (f:failure_pattern {id: $id})
-MATCH (c:failure_cluster {id: coalesce(f.clusterId, $id)}) WHERE c.project = $project
-SET c.withdrawn = true
-RETURN c.id AS id
-
 // name: unwritten
 // Finds the failures of a run whose lessons a model should reword. A cluster needs that if it has no model's wording
 // yet, if the wording is older than its cure, or if the wording cannot be given to runs with no scope.
 MATCH (f:failure_pattern {executionId: $execution})-[:instance_of]->(c:failure_cluster)
-WHERE f.project = $project AND f.teaches AND c.lesson IS NULL
+WHERE f.project = $project AND f.teaches AND f.teaching IS NULL AND f.terms IS NOT NULL AND c.lesson IS NULL
   AND (f.private IS NULL OR f.redactedLesson IS NOT NULL)
   AND (c.written IS NULL OR (f.solves IS NOT NULL AND NOT c.writtenWithCure) OR (f.private AND c.writtenRedacted IS NULL))
 WITH c, collect(f)[0] AS f

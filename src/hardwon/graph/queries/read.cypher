@@ -5,6 +5,8 @@ CALL () {
   UNION MATCH (n:failure_pattern {id: $id}) RETURN n
   UNION MATCH (n:failure_cluster {id: $id}) RETURN n
   UNION MATCH (n:success_pattern {id: $id}) RETURN n
+  UNION MATCH (n:example_pattern {id: $id}) RETURN n
+  UNION MATCH (n:feedback {id: $id}) RETURN n
   UNION MATCH (n:llm_call {id: $id}) RETURN n
   UNION MATCH (n:tool_call {id: $id}) RETURN n
 }
@@ -27,6 +29,6 @@ RETURN e.id AS id ORDER BY e.startTime DESC LIMIT 1
 
 // name: similar_executions
 CALL db.index.fulltext.queryNodes('execution_terms', $search, {limit: 50}) YIELD node AS e
-WHERE e.project = $project AND e.scope = $scope
+WHERE e.project = $project AND e.scope = $scope AND NOT EXISTS { MATCH (f:feedback {executionId: e.id}) WHERE f.bad }
 RETURN e.status AS status, left(e.userRequest, 1500) AS request, e.startTime AS time,
        left(coalesce(e.answer, e.errorMessage), 3000) AS outcome, split(e.terms, ' ')[1..] AS terms

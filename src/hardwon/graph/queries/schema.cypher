@@ -1,5 +1,5 @@
 // name: version
-MATCH (s:hardwon_schema) RETURN max(s.version) AS version
+MATCH (s:hardwon_schema) RETURN max(s.version) AS version, max(s.indexes) AS indexes
 
 // name: schema
 CREATE CONSTRAINT hardwon_schema_id IF NOT EXISTS FOR (n:hardwon_schema) REQUIRE n.id IS UNIQUE;
@@ -36,6 +36,20 @@ CREATE VECTOR INDEX success_embedding IF NOT EXISTS FOR (n:success_pattern) ON n
 CREATE INDEX failure_solves IF NOT EXISTS FOR (n:failure_pattern) ON (n.solves, n.timestamp);
 CREATE INDEX success_execution IF NOT EXISTS FOR (n:success_pattern) ON (n.executionId);
 CREATE INDEX success_timestamp IF NOT EXISTS FOR (n:success_pattern) ON (n.timestamp);
+CREATE CONSTRAINT feedback_id IF NOT EXISTS FOR (n:feedback) REQUIRE n.id IS UNIQUE;
+CREATE CONSTRAINT example_id IF NOT EXISTS FOR (n:example_pattern) REQUIRE n.id IS UNIQUE;
+CREATE INDEX feedback_execution IF NOT EXISTS FOR (n:feedback) ON (n.executionId);
+CREATE INDEX feedback_time IF NOT EXISTS FOR (n:feedback) ON (n.project, n.runTime);
+CREATE INDEX feedback_wrong_answer IF NOT EXISTS FOR (n:feedback) ON (n.wrongAnswer);
+CREATE INDEX failure_teaching IF NOT EXISTS FOR (n:failure_pattern) ON (n.teaching);
+CREATE INDEX example_teaching IF NOT EXISTS FOR (n:example_pattern) ON (n.teaching);
+CREATE INDEX example_target IF NOT EXISTS FOR (n:example_pattern) ON (n.project, n.scope, n.target);
+CREATE INDEX example_task IF NOT EXISTS FOR (n:example_pattern) ON (n.taskKey);
+CREATE INDEX example_request IF NOT EXISTS FOR (n:example_pattern) ON (n.requestKey);
+CREATE INDEX example_model IF NOT EXISTS FOR (n:example_pattern) ON (n.project, n.embeddingModel);
+CREATE VECTOR INDEX example_embedding IF NOT EXISTS FOR (n:example_pattern) ON n.embedding;
+CREATE FULLTEXT INDEX example_terms IF NOT EXISTS FOR (n:example_pattern) ON EACH [n.terms]
+  OPTIONS {indexConfig: {`fulltext.analyzer`: 'whitespace'}};
 CREATE FULLTEXT INDEX success_terms IF NOT EXISTS FOR (n:success_pattern) ON EACH [n.terms]
   OPTIONS {indexConfig: {`fulltext.analyzer`: 'whitespace'}};
 CREATE FULLTEXT INDEX execution_terms IF NOT EXISTS FOR (n:chain_execution) ON EACH [n.terms]
@@ -45,4 +59,4 @@ CREATE FULLTEXT INDEX failure_terms IF NOT EXISTS FOR (n:failure_pattern) ON EAC
 
 // name: mark_version
 CALL db.awaitIndexes(60)
-MERGE (s:hardwon_schema {id: 'hardwon'}) ON CREATE SET s.version = $version
+MERGE (s:hardwon_schema {id: 'hardwon'}) ON CREATE SET s.version = $version SET s.indexes = $indexes

@@ -58,12 +58,12 @@ async def cluster(site: Site, request: Request) -> Response:
 
 async def edit(site: Site, request: Request) -> Response:
     lesson = (await inputs.form(request)).get("lesson", "")
-    await curation.edit(site.need_graph(), request.path_params["id"], site.journal.scrub(lesson))
+    await curation.edit(site.need_index(), site.journal, request.path_params["id"], site.journal.scrub(lesson))
     return _back(request)
 
 
 async def retire(site: Site, request: Request) -> Response:
-    await curation.retire(site.need_graph(), request.path_params["id"])
+    await curation.retire(site.need_index(), site.journal, request.path_params["id"])
     return _back(request)
 
 

@@ -16,6 +16,7 @@ from hardwon.core.position import ROOT, RUN_END, Kind, Position
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.journal.journal import RunJournal
+from hardwon.learning.feedback import FeedbackOptions, give as give_feedback
 from hardwon.ui import details, inputs
 from hardwon.ui.site import Site
 from hardwon.util.text import shorten
@@ -79,6 +80,7 @@ async def page(site: Site, request: Request) -> Response:
         detail=detail,
         selected_usage=next((line.usage for line in outline.with_totals(selected_lines, totals)), None),
         analysis=analysis,
+        feedback=await run_details.feedback(run) if end else None,
     )
 
 
@@ -115,6 +117,17 @@ async def answer(site: Site, request: Request) -> Response:
         raise UsageError("An answer needs a call and a decision. Use the buttons on the run's page.")
     by, reason = form.get("by", "").strip() or None, form.get("reason", "").strip()
     await site.actions.answer(run.execution, form["call"], decision == "approve", by, reason)
+    return RedirectResponse(f"/runs/{run.execution}", 303)
+
+
+async def feedback(site: Site, request: Request) -> Response:
+    form, (run, _) = await inputs.form(request), await site.find(request.path_params["id"])
+    if not (verdict := inputs.choice(form, "verdict", ("good", "bad"))):
+        raise UsageError("Feedback needs a verdict. Use the buttons on the run's page.")
+    options = FeedbackOptions(
+        comment=form.get("comment"), correction=form.get("correction", "").strip() or None, share="share" in form
+    )
+    await give_feedback(site.index, site.journal, run.execution, float(verdict == "good"), options)
     return RedirectResponse(f"/runs/{run.execution}", 303)
 
 

@@ -1,4 +1,4 @@
-"""The page that charts success rates, latency, tokens and cost by day."""
+"""The page that charts success rates, latency, tokens, cost and the gain from learning."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from hardwon.graph.connection import Row
+from hardwon.learning.gains import gains
 from hardwon.ui import inputs
 from hardwon.ui.charts import Chart, chart, compact
 from hardwon.ui.inputs import Period
 from hardwon.ui.site import Site
-from hardwon.util.formatting import dollars, duration
+from hardwon.util.formatting import dollars, duration, gain_with_interval, rate_with_interval
 
 _PARTS = ("days", "runs", "agents", "tools")
 
@@ -24,6 +25,7 @@ async def page(site: Site, request: Request) -> Response:
     days, runs, agents, tools = await asyncio.gather(
         *(site.cache.get((part, period), queries[part]) for part in _PARTS)
     )
+    gained = await site.cache.get(("gains", period), partial(gains, graph, period.scope, period.since))
     return site.render(
         request,
         "trends",
@@ -34,7 +36,11 @@ async def page(site: Site, request: Request) -> Response:
         agents=agents,
         tools=tools,
         charts=_charts(period, days) if days else {},
+        gains=gained,
+        curve=_learning_curve(period, gained["curve"]) if gained and gained["curve"] else None,
         compact=compact,
+        rate_with_interval=rate_with_interval,
+        gain_with_interval=gain_with_interval,
     )
 
 
@@ -53,3 +59,13 @@ def _charts(period: Period, rows: list[Row]) -> dict[str, Chart]:
         "Tokens": chart(period.days, tokens, compact),
         "Cost": chart(period.days, {("Cost", "first"): by_day("cost")}, dollars, whole=False),
     }
+
+
+def _learning_curve(period: Period, days: list[Row]) -> Chart:
+    groups = {("With learning", "first"): "with_learning", ("Control", "second"): "control"}
+    series = {
+        name: {day["day"]: day[group]["rate"] for day in days}
+        for name, group in groups.items()
+        if any(day[group]["runs"] for day in days)
+    }
+    return chart(period.days, series, "{:.0%}".format, stacked=False, whole=False)

@@ -1,0 +1,52 @@
+"""Shows verified examples to a model, as turns that come after the system prompt and before the task."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from hardwon.core.chain import Protocol
+from hardwon.core.messages import Message, TextPart, ToolCallPart, ToolResultPart, size
+from hardwon.core.records import Example
+
+END = "The examples end here."
+
+_START = "Examples come first: earlier requests with their verified answers. Their values do not apply to your task."
+_CALLS_LEFT_OUT = " Some are shown without their tool calls."
+
+
+def messages(examples: Sequence[Example], protocol: Protocol, has_tools: bool) -> list[Message]:
+    """Return the turns of some examples. The first says what they are."""
+    turns = [message for number, example in enumerate(examples) for message in _turns(example, number, protocol)]
+    if turns:
+        lacks_calls = has_tools and any(example.calls is None for example in examples)
+        turns[0] = turns[0].preceded_by(_START + (_CALLS_LEFT_OUT if lacks_calls else ""))
+    return turns
+
+
+def fitting(examples: Sequence[Example], protocol: Protocol, room: int) -> list[int]:
+    """Return the indexes of the examples that fit in some bytes. The last examples are the best, and go in first."""
+    kept: list[int] = []
+    for index in reversed(range(len(examples))):
+        if size(messages([examples[other] for other in (index, *kept)], protocol, True)) <= room:
+            kept.insert(0, index)
+    return kept
+
+
+def _turns(example: Example, number: int, protocol: Protocol) -> list[Message]:
+    turns = [Message.of("user", example.shown)]
+    for index, call in enumerate(example.calls or ()):
+        arguments = json.dumps(call.arguments, ensure_ascii=False)
+        if protocol == "text":
+            action = f"{call.thought}\nAction: {call.tool}\nAction Input: {arguments}".strip()
+            turns += [Message.of("assistant", action), Message.of("user", f"Observation: {call.result}")]
+            continue
+        call_id = f"hw_example_{number}_{index}"
+        said = [TextPart(text=call.thought)] if call.thought else []
+        turns += [
+            Message(
+                role="assistant", parts=(*said, ToolCallPart(call_id=call_id, name=call.tool, arguments=arguments))
+            ),
+            Message(role="tool", parts=(ToolResultPart(call_id=call_id, name=call.tool, text=call.result),)),
+        ]
+    return [*turns, Message.of("assistant", ("FINAL ANSWER: " if protocol == "text" else "") + example.answer)]

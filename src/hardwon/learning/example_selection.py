@@ -1,0 +1,57 @@
+"""Chooses which examples a step is given, and in which order, from the candidates that `recall` has scored."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hardwon.core.messages import BYTES_PER_TOKEN
+from hardwon.core.records import Example
+from hardwon.learning.examples import task_key
+from hardwon.learning.lesson_selection import Candidate, shown_score
+
+_RUNNER_UP_MARGIN = 0.15
+"""Once the nearest example reaches the threshold, those that score within this margin of it are given too."""
+_VOTE_SCALE = 0.1
+"""An example that scores this much less than another has 1/e of its vote."""
+
+
+@dataclass(frozen=True)
+class ExampleLimits:
+    """The `learning` settings for examples."""
+
+    count: int
+    tokens: int
+    threshold: float
+
+
+def choose_examples(candidates: Sequence[Candidate], limits: ExampleLimits) -> list[Example]:
+    """Return the examples to give, with the one that deserves the most trust last, next to the task.
+
+    Examples with the same tools and answer support each other, so several that agree outrank a slightly nearer one.
+    That also outvotes some wrong feedback.
+    """
+    newest: dict[str, tuple[float, Example]] = {}
+    for score, row in sorted(candidates, key=lambda candidate: candidate[1]["time"]):
+        example = Example.model_validate_json(row["content"])
+        newest[task_key("", example.shown)] = score, example
+    nearest = sorted(newest.values(), key=lambda pair: pair[0])[::-1]  # of two that are as near, the newer is first
+    if not nearest or nearest[0][0] < limits.threshold:
+        return []
+    chosen: list[tuple[float, Example]] = []
+    room = limits.tokens * BYTES_PER_TOKEN
+    for score, example in nearest:
+        if len(chosen) < limits.count and score >= nearest[0][0] - _RUNNER_UP_MARGIN and example.size <= room:
+            chosen.append((score, example))
+            room -= example.size
+    votes: dict[tuple[str, ...], float] = defaultdict(float)
+    for score, example in chosen:
+        votes[_solution(example)] += math.exp(score / _VOTE_SCALE)
+    ranked = sorted(chosen, key=lambda pair: votes[_solution(pair[1])], reverse=True)
+    return [example.model_copy(update={"score": shown_score(score)}) for score, example in reversed(ranked)]
+
+
+def _solution(example: Example) -> tuple[str, ...]:
+    return (example.answer.casefold(), *(call.tool for call in example.calls or ()))
