@@ -43,6 +43,7 @@ services:
       LANGSMITH_API_KEY:
       HARDWON_STORE: /var/lib/hardwon/journal
       HARDWON_LOG_FORMAT: json
+      HARDWON_HEALTH_PORT: "8081"
       HARDWON_POSTGRES_PASSWORD: "" # env_file would hand it to the project's tools
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_NAMESPACE: &namespace default
@@ -65,15 +66,14 @@ services:
           create_host_path: false # a mistyped path would otherwise be served as an empty project
     healthcheck:
       <<: *patience
-      # The metrics port opens once the worker is serving.
       test:
         - CMD
         - python
         - -Ic
         - |
           import http.client, os, sys
-          worker = http.client.HTTPConnection("127.0.0.1", int(os.environ["OTEL_EXPORTER_PROMETHEUS_PORT"]))
-          worker.request("GET", "/metrics")
+          worker = http.client.HTTPConnection("127.0.0.1", int(os.environ["HARDWON_HEALTH_PORT"]))
+          worker.request("GET", "/readyz")
           reply = worker.getresponse()
           reply.read()
           sys.exit(reply.status != 200)

@@ -51,5 +51,7 @@ HEAD = 16_000
 """The most text kept in a journal entry; longer text goes in a blob. A model sees this much of a result at a time."""
 INLINE_INPUT = 128 * 1024
 """The bytes of input sent through Temporal, whose payloads hold 2 MiB. A larger input goes through the journal."""
+SCHEDULE = 32_000
+"""The bytes of a schedule's request and inputs, which Temporal stores."""
 INLINE_ANSWER = 256 * 1024
 """The bytes of an answer in the workflow's result. A larger answer is left out of that result."""

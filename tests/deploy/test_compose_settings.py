@@ -107,11 +107,13 @@ class Container:
         given = checkout.image_environment() | service["environment"]
         assert addresses.keys() <= given.keys()
         self.env = {name: value.replace(target, str(volume), 1) for name, value in given.items() if value is not None}
+        metrics, health = free_ports(2)
         self.env |= addresses | {
             "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
             "HOME": str(volume.with_name("user")),
             "OTEL_EXPORTER_PROMETHEUS_HOST": "127.0.0.1",
-            "OTEL_EXPORTER_PROMETHEUS_PORT": str(free_ports(1)[0]),
+            "OTEL_EXPORTER_PROMETHEUS_PORT": str(metrics),
+            "HARDWON_HEALTH_PORT": str(health),
         }
 
     def start(self):
@@ -212,7 +214,7 @@ def test_one_replica_drains_and_another_finishes_its_chain(checkout, temporal, s
     workers = [first.start()]
     try:
         until(lambda: "Serving" in workers[0].stderr or workers[0].popen.poll() is not None)
-        assert first.healthy(), workers[0].stderr
+        until(first.healthy)
         started = first.exec("hardwon", "run", "Where is order A-1042?", "--chain", "support", "--detach")
         assert started.returncode == 0, started.stderr
         execution = started.stdout.strip()
@@ -221,6 +223,7 @@ def test_one_replica_drains_and_another_finishes_its_chain(checkout, temporal, s
         workers.append(second.start())
         workers[0].popen.send_signal(signal.SIGTERM)
         until(lambda: "Stopping" in workers[0].stderr)
+        assert not first.healthy()
         stopping.set()
         assert workers[0].wait() == 0, workers[0].stderr
 

@@ -124,6 +124,16 @@ def of_chains(
     return Snapshot(chain, dict(chains), model_specs, described, budget)
 
 
+def schedule_problems(settings: Settings, tools: Mapping[str, AnyTool]) -> Iterator[str]:
+    """Yield a message for each schedule whose chain cannot be found, is not valid, or lacks an input."""
+    for name, entry in settings.file.schedules.items():
+        try:
+            resolver = _ChainResolver(settings, tools, entry.model or settings.model, None)
+            check_inputs(resolver.chain(entry.chain or DEFAULT_CHAIN), entry.inputs, tools)
+        except UsageError as error:
+            yield f"hardwon.toml: schedules.{name}: {error}"
+
+
 def with_model(spec: SpecT, model: str | None) -> SpecT:
     """Return an agent step, and its check, with another model. Other steps are returned as they are."""
     if not (model and spec.model):

@@ -9,6 +9,7 @@ from typer import Option
 
 from hardwon.cli.options import AnyScope, Json, Meta, Since, moment, pairs
 from hardwon.cli.output import note, say, say_json, table
+from hardwon.errors import HardwonError
 from hardwon.util.formatting import duration
 from hardwon.util.text import shorten
 
@@ -20,7 +21,8 @@ _APPROVALS_SHOWN = 10
 
 def list_runs(
     status: Annotated[
-        str | None, Option(metavar="TEXT", help="running, waiting, paused, completed, failed, recovered or cancelled.")
+        str | None,
+        Option(metavar="TEXT", help="queued, running, waiting, paused, completed, failed, recovered or cancelled."),
     ] = None,
     scope: AnyScope = None,
     since: Since = None,
@@ -30,19 +32,35 @@ def list_runs(
 ) -> None:
     """List the project's runs, newest first."""
     from hardwon.cli.session import open_services, wait_for
+    from hardwon.journal import workers
     from hardwon.journal.locks import RunLocks
     from hardwon.views import listing
 
     filters = listing.Filters(status, scope, moment(since), pairs("--meta", meta), limit)
     services = open_services()
     graph, journal, locks = services.open_graph(), services.open_journal(), RunLocks(services.settings)
-    runs = wait_for(listing.list_runs(graph, journal, filters, locks))
+
+    async def read() -> list[RunSummary]:
+        temporal, local = None, services.stack.temporal()
+        is_stopped = services.temporal_is_local and not (local and local.running)
+        if status == "queued":
+            temporal = await services.connect_temporal()
+        elif status is None and not is_stopped:
+            try:
+                temporal = await services.connect_temporal()
+            except HardwonError as error:
+                note(f"Queued runs are left out. {error}")
+        return await listing.list_runs(graph, journal, filters, locks, temporal)
+
+    runs = wait_for(read())
     if as_json:
         say_json([asdict(run) for run in runs])
     elif runs:
         say(_as_text(runs))
     else:
-        note("No run matches. Start one with `hardwon run`. A detached run is listed once a worker has begun it.")
+        note("No run matches. Start one with `hardwon run`.")
+    if any(run.status == "queued" for run in runs) and not wait_for(workers.live(journal)):
+        note("No worker serves this project, so its queued runs wait. Start one with `hardwon worker`.")
 
 
 def _as_text(runs: list[RunSummary]) -> str:

@@ -70,6 +70,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "reject": approvals.reject,
     "fork": runs.fork,
     "worker": runs.worker,
+    "schedules": operating.schedules,
     "list": list_runs.list_runs,
     "show": show.show,
     "thread": chat.thread,

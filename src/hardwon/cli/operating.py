@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -11,6 +11,9 @@ from hardwon.cli.options import AnyScope, Json, Model, moment
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.util.formatting import count
 from hardwon.util.text import shorten
+
+if TYPE_CHECKING:
+    from hardwon.views.schedules import ScheduleSummary
 
 
 def retry(
@@ -45,3 +48,29 @@ def retry(
         note(f"{count(len(taken), 'run')} would be retried.")
     else:
         note(f"Queued {count(len(taken), 'run')} for `hardwon worker`. `hardwon list` shows how they do.")
+
+
+def schedules(as_json: Json = False) -> None:
+    """List the schedules, with their last and next run."""
+    from hardwon.cli.session import open_services, with_client
+
+    found = with_client(open_services(), lambda client: client.schedules())
+    if as_json:
+        say_json([asdict(schedule) for schedule in found])
+    elif found:
+        columns = ("NAME", "CRON", "CHAIN", "STATE", "NEXT (UTC)", "LAST (UTC)", "LAST RUN")
+        say(table([columns, *map(_schedule_row, found)]))
+    else:
+        note("hardwon.toml has no schedules. Add one as [schedules.NAME], with `cron` and `request`.")
+    if any(schedule.state == "not created" for schedule in found):
+        note("`hardwon worker` creates a schedule when it starts. Start or restart it.")
+    for schedule in found:
+        if schedule.skipped:
+            note(f"{schedule.name} skipped {count(schedule.skipped, 'run')}, because the run before had not ended.")
+
+
+def _schedule_row(schedule: ScheduleSummary) -> tuple[str, ...]:
+    last = schedule.last_run
+    times = [(time or "")[:19].replace("T", " ") for time in (schedule.next_run, last and last.time)]
+    outcome = f"{last.id} {last.status}" if last else ""
+    return schedule.name, schedule.cron, shorten(schedule.chain, 20), schedule.state, *times, outcome

@@ -89,6 +89,8 @@ def check(
         except UsageError as error:
             problems.append(str(error))
     chains |= functions
+    if not (problems or one_chain):
+        problems += snapshot.schedule_problems(settings, tools)
     if problems:
         raise UsageError("\n".join(dict.fromkeys(problems)))
 

@@ -155,16 +155,32 @@ def fork(
 def worker(
     model: Model = None,
     log_format: Annotated[str | None, Option(metavar="text|json", help="How log lines are written.")] = None,
+    health_port: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=65535, envvar="HARDWON_HEALTH_PORT", help="Serve /healthz and /readyz."),
+    ] = None,
+    health_host: Annotated[str, Option(metavar="ADDRESS", help="Where those two listen.")] = "127.0.0.1",
 ) -> None:
-    """Serve the project's task queue and its cleanup schedule."""
+    """Serve the project's task queue and its schedules."""
     import asyncio
 
     from hardwon.cli.session import open_worker_services, wait_for
+    from hardwon.worker.health import Health
     from hardwon.worker.main import run_worker
 
-    stop = asyncio.Event()
+    stop, health = asyncio.Event(), Health()
     services = open_worker_services(model, log_format)
-    wait_for(run_worker(services, stop), first_signal=stop.set)
+
+    async def work() -> None:
+        probes = []
+        if health_port:
+            from hardwon.ui import server
+
+            listener = server.listen(health_host, health_port, "--health-")
+            probes.append(asyncio.create_task(server.serve(health.app(), listener)))
+        await run_worker(services, stop, health)
+
+    wait_for(work(), first_signal=stop.set)
 
 
 def _detach(request: str, id: str | None, options: RunOptions, as_json: bool) -> None:

@@ -45,7 +45,8 @@ def status(as_json: Json = False) -> None:
     """Say what is running."""
     from hardwon.cli.session import open_services, wait_for
 
-    _print(wait_for(_status(open_services())), as_json)
+    services = open_services()
+    _print(wait_for(_status(services)) | {"workers": wait_for(_workers(services))}, as_json)
 
 
 def env() -> None:
@@ -103,6 +104,25 @@ async def _neo4j(services: Services) -> dict[str, Any]:
     return named | {"running": True}
 
 
+async def _workers(services: Services) -> dict[str, Any]:
+    from hardwon.journal import workers
+
+    try:
+        found = await workers.live(services.open_journal())
+    except HardwonError as error:
+        return {"running": False, "serving": [], "error": str(error)}
+    project = services.settings.project
+    names = ", ".join(f"{worker.host} pid {worker.pid}" for worker in found)
+    summary = (
+        f"serving {project}: {names}" if found else f"No worker serves {project}. Start one with `hardwon worker`."
+    )
+    return {
+        "running": bool(found),
+        "serving": [worker.model_dump(include={"host", "pid", "queue"}) for worker in found],
+        "summary": summary,
+    }
+
+
 def _described(info: Any) -> dict[str, Any]:
     """Return what is known of a local server, without its password. A stopped server has no pid."""
     fields = {key: value for key, value in (asdict(info) if info else {}).items() if key != "password"}
@@ -113,7 +133,7 @@ def _print(services: dict[str, dict[str, Any]], as_json: bool) -> None:
     if as_json:
         return say_json(services)
     for name, fields in services.items():
-        details = [fields.get(key) for key in ("address", "uri", "base_url", "error")]
+        details = [fields.get(key) for key in ("address", "uri", "base_url", "summary", "error")]
         if fields["running"] and fields.get("ui"):
             details.append(f"UI {fields['ui']}")
         say(f"{name:9} {'running' if fields['running'] else 'stopped':8} {'  '.join(filter(None, details))}".rstrip())

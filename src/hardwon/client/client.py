@@ -24,6 +24,7 @@ from hardwon.core.payloads import CHAIN_WORKFLOW
 from hardwon.embeddings import Embedder
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
+from hardwon.journal import workers
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.learning.feedback import FeedbackOptions, FeedbackResult
@@ -35,6 +36,7 @@ from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_
 from hardwon.tracing.context import current_traceparent
 from hardwon.util.text import well_formed
 from hardwon.views import listing
+from hardwon.views.schedules import ScheduleSummary, list_schedules
 from hardwon.worker.services import Services
 
 _NO_GRAPH = "This project keeps no graph. Set graph = true in hardwon.toml."
@@ -121,7 +123,17 @@ class Client:
     ) -> builtins.list[listing.RunSummary]:
         """Return the project's newest runs that match every filter."""
         filters = listing.Filters(status, scope, since, metadata or {}, limit)
-        return await listing.list_runs(self._graph, self.journal, filters, RunLocks(self.services.settings))
+        return await listing.list_runs(
+            self._graph, self.journal, filters, RunLocks(self.services.settings), self.temporal
+        )
+
+    async def schedules(self) -> builtins.list[ScheduleSummary]:
+        """Return the schedules of hardwon.toml, each with its last and its next run."""
+        return await list_schedules(self.temporal, self.journal, self.services.settings)
+
+    async def workers(self) -> builtins.list[workers.WorkerInfo]:
+        """Return the live workers that serve the project."""
+        return await workers.live(self.journal)
 
     async def fork(
         self, id: str, step: str, *, task_queue: str | None = None, **options: Unpack[ForkOptions]
@@ -226,12 +238,8 @@ class Client:
         """
         if digest := (await lookup.read_memo(run)).digest:
             return digest
-        first = self.temporal.get_workflow_handle(run.id, run_id=run.raw_info.first_run_id)
-        async for event in first.fetch_history_events(page_size=1):
-            payloads = event.workflow_execution_started_event_attributes.input.payloads
-            try:
-                given = read_input(next(iter(await self.temporal.data_converter.decode(payloads)), None))
-            except UsageError:
-                break
-            return given.digest() if isinstance(given, RunInput) else ""
-        return ""
+        try:
+            given = read_input(await lookup.first_input(self.temporal, run))
+        except UsageError:
+            return ""
+        return given.digest() if isinstance(given, RunInput) else ""

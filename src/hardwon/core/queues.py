@@ -1,4 +1,4 @@
-"""Builds the names that hardwon uses in Temporal for task queues, sync workflows and the cleanup schedule."""
+"""Builds the names that hardwon uses in Temporal for task queues, sync workflows and schedules."""
 
 from __future__ import annotations
 
@@ -50,6 +50,11 @@ def housekeeping(store: str, sink_address: str) -> str:
 
 def sync_workflow(execution: str, sink: str) -> str:
     return f"{execution}-{sink}-sync"
+
+
+def chain_schedule(project: str, name: str) -> str:
+    """Return the id of a schedule in hardwon.toml. No project's name has a colon, so two projects never share an id."""
+    return f"{project}:{name}"
 
 
 def cleanup_schedule(project: str) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from hardwon.journal.journal import Journal
 from hardwon.journal.stores.base import StoreUnavailable
@@ -14,6 +16,8 @@ from hardwon.journal.stores.base import StoreUnavailable
 class WorkerInfo(BaseModel, frozen=True, defer_build=True):
     """What a worker had loaded when it began to serve a task queue."""
 
+    host: str = Field(default_factory=socket.gethostname)
+    pid: int = Field(default_factory=os.getpid)
     queue: str
     code: str
     """The digest of the project's Python files."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
+from hardwon import limits
 from hardwon.core.chain import Budget, Name, Protocol, Strict, Temperature, Thinking, Tokens
+from hardwon.core.inputs import RunInput
 from hardwon.core.records import TOOL_TIMEOUT, Compaction
 from hardwon.errors import suggest
 from hardwon.settings.providers import PROVIDERS
@@ -50,6 +52,18 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     return {name: value.strip() for name, value in headers.items()}
 
 
+def _cron(schedule: str) -> str:
+    line = re.sub(r"^(CRON_)?TZ=\S+ +", "", schedule.strip())
+    try:
+        if not re.fullmatch(r"@(hourly|daily|weekly|monthly|every (\d+[smhd])+)", line):
+            # With a sixth field, this parser would read the first as seconds and Temporal the last as a year.
+            CronSim(line if len(line.split()) == 5 else "", datetime.now(UTC))
+    except CronSimError:
+        raise ValueError('it is not a cron line. Write five fields, as in "0 3 * * *"') from None
+    return schedule.strip()
+
+
+Cron = Annotated[str, AfterValidator(_cron)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -115,19 +129,29 @@ class McpEntry(Strict):
 class RetentionSettings(Strict):
     executions: Duration = 30 * 86400
     failures: Duration = 90 * 86400
-    schedule: str = "0 3 * * *"
+    schedule: Cron = "0 3 * * *"
 
-    @field_validator("schedule")
-    @classmethod
-    def _cron(cls, schedule: str) -> str:
-        line = re.sub(r"^(CRON_)?TZ=\S+ +", "", schedule.strip())
-        try:
-            if not re.fullmatch(r"@(hourly|daily|weekly|monthly|every (\d+[smhd])+)", line):
-                # With a sixth field, this parser would read the first as seconds and Temporal the last as a year.
-                CronSim(line if len(line.split()) == 5 else "", datetime.now(UTC))
-        except CronSimError:
-            raise ValueError('it is not a cron line. Write five fields, as in "0 3 * * *"') from None
-        return schedule.strip()
+
+class ScheduleEntry(Strict):
+    cron: Cron
+    request: str
+    chain: Name | None = None
+    inputs: dict[str, JsonValue] = Field(default={})
+    scope: Name | None = None
+    model: Name | None = None
+    overlap: Literal["skip", "allow"] = "skip"
+
+    @model_validator(mode="after")
+    def _fits_in_temporal(self) -> Self:
+        if not self.request.strip():
+            raise ValueError("its request is empty. Say what the chain should do")
+        if len(self.model_dump_json().encode()) > limits.SCHEDULE:
+            raise ValueError(f"it is over the limit of {limits.SCHEDULE:,} bytes. Move the long text into the chain")
+        return self
+
+    def run_input(self, name: str) -> RunInput:
+        """Return the input of each run that the schedule with this name starts."""
+        return RunInput(metadata={"schedule": name}, **self.model_dump(exclude={"cron", "overlap"}))
 
 
 class WorkerSettings(Strict):
@@ -164,6 +188,14 @@ class ProjectFile(Strict):
     learning: LearningSettings = LearningSettings()
     retention: RetentionSettings = RetentionSettings()
     worker: WorkerSettings = WorkerSettings()
+    schedules: dict[str, ScheduleEntry] = Field(default={})
+
+    @field_validator("schedules")
+    @classmethod
+    def _plain_names(cls, schedules: dict[str, ScheduleEntry]) -> dict[str, ScheduleEntry]:
+        if not all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in schedules):
+            raise ValueError("name each schedule with up to 64 letters, digits, _ and -")
+        return schedules
 
     @field_validator("project")
     @classmethod

@@ -29,7 +29,7 @@ from hardwon.journal.journal import Journal, RunJournal
 from hardwon.temporal import lookup
 from hardwon.util.text import map_strings
 
-_TASK_TIMEOUT = timedelta(seconds=3)
+TASK_TIMEOUT = timedelta(seconds=3)
 """How long Temporal waits for a dead worker before it gives a workflow task to another."""
 
 
@@ -91,7 +91,7 @@ async def launch(
             payload,
             id=id,
             task_queue=queue,
-            task_timeout=_TASK_TIMEOUT,
+            task_timeout=TASK_TIMEOUT,
             id_reuse_policy=policy,
             memo={MEMO: memo},
         )

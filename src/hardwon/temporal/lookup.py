@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
@@ -48,6 +49,15 @@ async def read_memo(workflow: WorkflowExecution) -> Memo:
     if memo.execution:
         return memo
     return replace(memo, execution=ids.execution_id(workflow.start_time.timestamp(), workflow.run_id))
+
+
+async def first_input(client: Client, workflow: WorkflowExecution) -> Any:
+    """Return the input with which a workflow was started, from its history."""
+    first = client.get_workflow_handle(workflow.id, run_id=workflow.raw_info.first_run_id or workflow.run_id)
+    async for event in first.fetch_history_events(page_size=1):
+        payloads = event.workflow_execution_started_event_attributes.input.payloads
+        return next(iter(await client.data_converter.decode(payloads)), None)
+    return None
 
 
 async def may_belong_to(workflow: WorkflowExecution, execution: str) -> bool:

@@ -17,8 +17,11 @@ from hardwon.util.text import shorten
 DEFAULT_PORT = 8321
 
 
-def listen(host: str, port: int | None) -> socket.socket:
-    """Open a listening socket. If no port is given, use the default port, or any free port if that is taken."""
+def listen(host: str, port: int | None, prefix: str = "--") -> socket.socket:
+    """Open a listening socket. If no port is given, use the default port, or any free port if that is taken.
+
+    `prefix` is how the command's options for the host and the port begin.
+    """
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host.strip("[]"), DEFAULT_PORT if port is None else port), family=family)
@@ -28,8 +31,8 @@ def listen(host: str, port: int | None) -> socket.socket:
             return listen(host, 0)
         if number in (errno.EADDRINUSE, errno.EACCES):
             why = "in use" if number == errno.EADDRINUSE else "reserved"
-            raise HardwonError(f"Port {port} is {why}. Choose another with --port.") from None
-        raise UsageError(f"{shorten(host, 80)!r} is not an address of this machine. Check --host.") from None
+            raise HardwonError(f"Port {port} is {why}. Choose another with {prefix}port.") from None
+        raise UsageError(f"{shorten(host, 80)!r} is not an address of this machine. Check {prefix}host.") from None
 
 
 def address(listener: socket.socket) -> str:

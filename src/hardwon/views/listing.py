@@ -10,6 +10,8 @@ from datetime import datetime
 from typing import Any
 
 from pydantic.alias_generators import to_camel
+from temporalio.client import Client as TemporalClient
+from temporalio.service import RPCError
 
 from hardwon.core import ids
 from hardwon.core.position import RETRIED, RUN_END, RUN_START
@@ -24,10 +26,11 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.run_tree import RunTree, read_tree
 from hardwon.sinks.graph import execution_ending, execution_fields
 from hardwon.util.text import iso, iso_moment, well_formed
+from hardwon.views.queued import queued_rows
 from hardwon.views.status import RunState, RunStatus, read_state
 
 STATUSES: tuple[RunStatus, ...] = ("running", "waiting", "paused", "completed", "failed", "recovered", "cancelled")
-"""The statuses that a list can be filtered by."""
+"""The statuses that a list can be filtered by, besides "queued", which needs Temporal."""
 NO_LIMIT = 2**31 - 1
 
 _DEFAULT_FIELDS: Row = {
@@ -81,16 +84,49 @@ class Filters:
     """Whether the status "failed" also takes the failed runs that were retried."""
 
     def __post_init__(self) -> None:
-        if self.status is not None and self.status not in STATUSES:
-            raise UsageError(f"Unknown status {self.status!r}. {suggest(self.status, STATUSES)}")
+        if self.status is not None and self.status not in (known := ("queued", *STATUSES)):
+            raise UsageError(f"Unknown status {self.status!r}. {suggest(self.status, known)}")
         if not 0 < self.limit <= NO_LIMIT:
             raise UsageError("The limit must be 1 or more.")
 
+    def match(self, row: Row) -> bool:
+        """Return whether a row has the wanted scope, start time and metadata."""
+        has_metadata = set(metadata_index(self.metadata)) <= set(row["metadataIndex"])
+        return has_metadata and self.scope in (None, row["scope"]) and row["startTime"] >= iso_moment(self.since)
+
 
 async def list_runs(
-    graph: Graph | None, journal: Journal, filters: Filters, locks: RunLocks | None = None
+    graph: Graph | None,
+    journal: Journal,
+    filters: Filters,
+    locks: RunLocks | None = None,
+    temporal: TemporalClient | None = None,
 ) -> list[RunSummary]:
-    """Return the newest runs that match every filter. `locks` is needed to know which runs are paused."""
+    """Return the newest runs that match every filter. Paused runs need `locks`, and queued runs `temporal`."""
+    # The queue is read first, so that a run which begins in the meantime is not missed.
+    queued = await _queued_runs(temporal, journal, filters) if temporal and filters.status in (None, "queued") else []
+    begun = [] if filters.status == "queued" else await _begun_runs(graph, journal, filters, locks)
+    runs = {run.id: run for run in (*queued, *begun)}.values()
+    return sorted(runs, key=lambda run: run.start_time, reverse=True)[: filters.limit]
+
+
+async def _queued_runs(temporal: TemporalClient, journal: Journal, filters: Filters) -> list[RunSummary]:
+    """Return the runs that no worker has begun. An outage of Temporal must not keep the others from being listed."""
+    found = []
+    try:
+        async for row in queued_rows(temporal, journal):
+            if filters.match(row := _DEFAULT_FIELDS | row):
+                found.append(_summary(row))
+            if len(found) == filters.limit:
+                break
+    except RPCError as error:
+        log.warning("Queued runs are left out, because Temporal failed a request: %s", error.message)
+    return found
+
+
+async def _begun_runs(
+    graph: Graph | None, journal: Journal, filters: Filters, locks: RunLocks | None
+) -> list[RunSummary]:
     if filters.status == "paused" and locks is None:
         raise UsageError("Paused runs cannot be selected here. `hardwon list --status paused` lists them.")
     found: list[RunSummary] = []
@@ -190,8 +226,7 @@ async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) 
     async for row in journal_rows(journal, since):
         if row["status"] == "damaged":
             log.warning("%s", row["errorMessage"])
-        matches = status in (None, row["status"]) and filters.scope in (None, row["scope"])
-        if matches and set(wanted) <= set(row["metadataIndex"]):
+        if status in (None, row["status"]) and filters.match(row):
             found.append(row)
         if len(found) == filters.limit:
             break

@@ -19,10 +19,10 @@ from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import retry_of
 
-RunStatus = Literal["running", "waiting", "paused", Status, "recovered", "damaged"]
+RunStatus = Literal["queued", "running", "waiting", "paused", Status, "recovered", "damaged"]
 """A run is "waiting" while a request for approval is open, and otherwise "paused" if the foreground process that
 served it on this machine has stopped. A failed run is "recovered" once a retry has taken it over. Only a step is
-"skipped". Lists say "damaged" of a run that cannot be read."""
+"skipped". Lists say "queued" of a run that no worker has begun, and "damaged" of a run that cannot be read."""
 
 
 def run_status(end: RunEnd | StepEnd | None, *, waiting: bool, paused: bool) -> RunStatus:

@@ -6,31 +6,27 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from temporalio.client import (
     Client,
     Schedule,
     ScheduleActionStartWorkflow,
-    ScheduleAlreadyRunningError,
     ScheduleSpec,
-    ScheduleUpdate,
-    ScheduleUpdateInput,
     WorkflowExecutionStatus as Status,
 )
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import ids, payloads, queues
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.erasure.eraser import Eraser
-from hardwon.errors import HardwonError, UsageError
+from hardwon.errors import HardwonError
 from hardwon.journal.journal import Journal
 from hardwon.learning import teachings
 from hardwon.learning.index import Index
-from hardwon.temporal import endings, lookup
+from hardwon.temporal import endings, lookup, schedules
 
 _INTERVAL = 5.0
 
@@ -53,21 +49,10 @@ async def ensure_schedule(client: Client, runtime: Runtime, *, update: bool) -> 
         id=name,
         task_queue=runtime.housekeeping_queue,
     )
-    spec = ScheduleSpec(cron_expressions=[settings.schedule])
-
-    def follow_settings(current: ScheduleUpdateInput) -> ScheduleUpdate:
-        return ScheduleUpdate(replace(current.description.schedule, action=action, spec=spec))
-
-    try:
-        await client.create_schedule(name, Schedule(action=action, spec=spec))
-    except ScheduleAlreadyRunningError:
-        if update:
-            await client.get_schedule_handle(name).update(follow_settings)
-            await _terminate_stranded_cleanup(client, name, runtime.housekeeping_queue)
-    except RPCError as error:
-        if error.status != RPCStatusCode.INVALID_ARGUMENT:
-            raise
-        raise UsageError(f"Temporal refused retention.schedule: {error.message}. Correct hardwon.toml.") from None
+    wanted = Schedule(action=action, spec=ScheduleSpec(cron_expressions=[settings.schedule]))
+    await schedules.put(client, name, wanted, "retention.schedule", update=update)
+    if update:
+        await _terminate_stranded_cleanup(client, name, runtime.housekeeping_queue)
 
 
 async def _terminate_stranded_cleanup(client: Client, name: str, queue: str) -> None:

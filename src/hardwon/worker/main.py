@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from hardwon.activities import deploys
+from hardwon.activities import deploys, snapshot
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads
@@ -19,8 +19,10 @@ from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
 from hardwon.errors import UsageError
 from hardwon.journal import workers
 from hardwon.settings import models, telemetry
+from hardwon.temporal import schedules
 from hardwon.util.threads import in_thread
 from hardwon.worker import housekeeping, store_check
+from hardwon.worker.health import Health
 from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
@@ -31,9 +33,9 @@ _METRICS_FLUSH_WAIT = 2.0
 log = logging.getLogger("hardwon")
 
 
-async def run_worker(services: Services, stop: asyncio.Event) -> None:
+async def run_worker(services: Services, stop: asyncio.Event, health: Health | None = None) -> None:
     """Serve the project's queue until `stop` is set, then let the calls in flight finish."""
-    settings = services.settings
+    settings, health = services.settings, health or Health()
     toolbox, drain = project_tools(settings), settings.file.worker.drain
     try:
         local = models.any_local([models.resolve(settings, settings.model)])
@@ -47,19 +49,24 @@ async def run_worker(services: Services, stop: asyncio.Event) -> None:
         worker_lifecycle(client, runtime, settings.project),
         serve(client, Activities(runtime), settings.project, keep_house=True, drain=drain) as serving,
     ):
+        health.state, health.connections = "serving", (client, runtime)
         log.info("Serving the task queue %s at %s.", settings.project, client.service_client.config.target_host)
         await serving.until(stop.wait())
+        health.state = "stopping"
         log.info("Stopping. Calls under way have %g s to finish.", drain)
 
 
 @asynccontextmanager
 async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
-    """Check the store, update the cleanup schedule, and turn on logs and metrics for a long-running worker.
+    """Check the store, update the schedules, announce a long-running worker, and turn on its logs and metrics.
 
     A foreground run does without this.
     """
     await store_check.check_store(client, runtime, queue)
     await housekeeping.ensure_schedule(client, runtime, update=True)
+    for problem in snapshot.schedule_problems(runtime.settings, runtime.tools):
+        log.warning("%s Until then, its runs will fail.", problem)
+    await schedules.follow_settings(client, runtime.settings, queue)
     runtime.journal.listeners.append(_log_entry)
     async with AsyncExitStack() as stack:
         runtime.listed_as = deploys.describe_worker(runtime, queue)

@@ -9,12 +9,11 @@ import uuid
 from datetime import timedelta
 
 from temporalio.client import Client, WorkflowFailureError
-from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads, queues
 from hardwon.errors import UsageError
-from hardwon.temporal import lookup
+from hardwon.temporal import lookup, schedules
 
 _PING = timedelta(seconds=3)
 
@@ -26,11 +25,7 @@ async def check_store(client: Client, runtime: Runtime, queue: str) -> None:
     """
     journal = runtime.journal
     store, reason = await journal.identity(), None
-    try:
-        schedule = await client.get_schedule_handle(queues.cleanup_schedule(journal.project)).describe()
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
+    if (schedule := await schedules.describe(client, queues.cleanup_schedule(journal.project))) is None:
         return
     # The schedule uses the housekeeping queue of the last worker that started. That queue's name contains its store.
     schedule_queue = getattr(schedule.schedule.action, "task_queue", "")

@@ -102,8 +102,9 @@ class S3Store:
 
     async def liveness(self, owner: str) -> Liveness:
         with self._errors():
-            # Both times are the server's, so the workers' clocks do not matter.
-            now = (await obstore.head_async(self._bucket, self._own_heartbeat or "store.json"))["last_modified"]
+            # For a worker both times are the server's, so the workers' clocks do not matter.
+            own = self._own_heartbeat
+            now = (await obstore.head_async(self._bucket, own))["last_modified"] if own else datetime.now(UTC)
             with suppress(FileNotFoundError, exceptions.NotFoundError):
                 seen = (await obstore.head_async(self._bucket, f"_workers/{owner}"))["last_modified"]
                 return "alive" if (now - seen).total_seconds() < SILENCE else "silent"
