@@ -128,6 +128,12 @@ class Activities:
             self._logged_sink_errors.pop(request.sink, None)
             return True
 
+    @activity.defn(name=payloads.SEND_ALERT)
+    async def send_alert(self, request: payloads.PositionRef) -> None:
+        async with self._open_run(request.run) as run:
+            assert self.runtime.alerts
+            await self.runtime.alerts.send(run, request.position)
+
     @activity.defn(name=payloads.PRUNE)
     async def prune(self, progress: payloads.Pruning) -> payloads.Pruning:
         """Delete one batch of old records.

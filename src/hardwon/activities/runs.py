@@ -49,7 +49,12 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     entry = await run.get(RUN_START, RunStart)
     if entry is None:
-        entry = await _begin(runtime, run, request, await _read_input(journal, run, request.input, uploaded))
+        try:
+            entry = await _begin(runtime, run, request, await _read_input(journal, run, request.input, uploaded))
+        except UsageError:
+            if runtime.alerts:
+                await runtime.alerts.report_refusal(run)
+            raise
     elif entry.workflow_id != journal.scrub(activity.info().workflow_id or ""):
         raise UsageError(f"The execution id {run.execution} belongs to another workflow. Leave it out of the memo.")
     await journal.note_id(entry)

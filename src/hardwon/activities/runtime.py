@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hardwon.activities.functions.live import LiveFunctions
+from hardwon.activities.alerts import Alerts
 from hardwon.core.position import Position
 from hardwon.core.records import Failure, RunStart
 from hardwon.graph.connection import GraphUnavailable
@@ -62,6 +63,7 @@ class Runtime:
     around_tool: Callable[[str, Position], AbstractContextManager[object]] = lambda execution, position: nullcontext()
     deps: Any = None
     functions: LiveFunctions = field(default_factory=LiveFunctions)
+    alerts: Alerts | None = None
     closing: bool = False
     """Whether the worker serves a cancelled run only so that the run can end. No call may start then."""
     listed_as: WorkerInfo | None = None

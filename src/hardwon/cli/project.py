@@ -136,6 +136,8 @@ def _public(settings: Settings) -> dict[str, Any]:
     for model in shown["models"].values():
         model["headers"] = dict.fromkeys(model["headers"], REDACTED)
         model["extra_body"] = dict.fromkeys(model["extra_body"], REDACTED)
+    if shown["notify"]:
+        shown["notify"]["url"] = REDACTED
     for server in shown["mcp"].values():
         server["env"] = dict.fromkeys(server["env"], REDACTED)
         server["command"] = server["command"] and [server["command"][0], *[REDACTED] * len(server["command"][1:])]

@@ -57,6 +57,8 @@ class Journal:
         self.project = project
         self.scrub = scrub
         self.listeners: list[Listener] = []
+        self.before_write: list[Callable[[RunJournal, Position, Record], Awaitable[None]]] = []
+        """Functions that are awaited before each write. If one raises an error, the entry is not written."""
         self.patient = False
         """Whether writes are retried until the store is back. Workers set this, so as not to lose a paid call."""
         self._identity: str | None = None

@@ -90,6 +90,9 @@ class RunJournal:
     async def claim(self, position: str, entry: Record) -> bool:
         """Create an entry. Return False if the position was taken."""
         data, stored = self._encode(position, entry)
+        if isinstance(position, Position):
+            for prepare in self.journal.before_write:
+                await prepare(self, position, stored)
         # A write that reported an error may have succeeded, and its retry then finds the position taken by itself.
         if not await self._create(position, data) and await self.stored(position) != data:
             return False

@@ -79,6 +79,9 @@ class Settings:
         keys += [secret for model in models for secret in secrets_in_headers(model.headers)]
         keys += [secret for model in models for secret in secrets_in_json(model.extra_body)]
         addresses = [self.file.search, *(model.base_url for model in models), *(server.url for server in servers)]
+        if notify := self.file.notify:
+            keys.append(self.env.get(notify.secret_env, ""))
+            addresses.append(notify.url)
         urls = {str(n): url for n, url in enumerate(addresses) if url}
         return Scrubber([*secrets_in({**self.env, **urls}), *keys, *more])
 

@@ -154,6 +154,14 @@ class ScheduleEntry(Strict):
         return RunInput(metadata={"schedule": name}, **self.model_dump(exclude={"cron", "overlap"}))
 
 
+class NotifySettings(Strict):
+    url: Annotated[str, AfterValidator(web_address)]
+    secret_env: Variable
+    events: list[Literal["waiting", "failed"]] = Field(default=["waiting", "failed"])
+    include_text: bool = False
+    dashboard_url: Annotated[str, AfterValidator(web_address)] = "http://localhost:8321"
+
+
 class WorkerSettings(Strict):
     concurrency: Annotated[int, Field(ge=1, le=100_000)] = 2000
     drain: Seconds = 30
@@ -189,6 +197,7 @@ class ProjectFile(Strict):
     retention: RetentionSettings = RetentionSettings()
     worker: WorkerSettings = WorkerSettings()
     schedules: dict[str, ScheduleEntry] = Field(default={})
+    notify: NotifySettings | None = None
 
     @field_validator("schedules")
     @classmethod

@@ -62,6 +62,8 @@ async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> Asyn
 
     A foreground run does without this.
     """
+    if runtime.alerts:
+        runtime.alerts.require_secret()
     await store_check.check_store(client, runtime, queue)
     await housekeeping.ensure_schedule(client, runtime, update=True)
     for problem in snapshot.schedule_problems(runtime.settings, runtime.tools):

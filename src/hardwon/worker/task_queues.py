@@ -16,6 +16,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from hardwon.activities.definitions import Activities
 from hardwon.errors import HardwonError
 from hardwon.worker import housekeeping, signals
+from hardwon.workflows.alerts import AlertWorkflow
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow, PingWorkflow
 from hardwon.workflows.sync import SyncWorkflow
@@ -91,6 +92,8 @@ async def serve(
             worker(name, [SyncWorkflow, CleanupWorkflow, PingWorkflow], activities.for_housekeeping(), 8)
             for name in queues
         ]
+        if runtime.alerts and runtime.alerts.can_send:
+            workers.append(worker(runtime.alerts.queue, [AlertWorkflow], [activities.send_alert], 8))
         background_tasks.append(asyncio.create_task(housekeeping.keep_reconciling(client, runtime)))
         if runtime.memory:
             background_tasks.append(

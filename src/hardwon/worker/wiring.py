@@ -12,6 +12,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from hardwon.activities.alerts import Alerts
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import queues
 from hardwon.errors import HardwonError, UsageError
@@ -103,6 +104,9 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
             memory.index.redactor = Redactor(runtime.tools)
         stack.push_async_callback(runtime.endpoints.close)
         stack.push_async_callback(runtime.functions.close)
+        if notify := settings.file.notify:
+            runtime.alerts = Alerts(client, store, notify, settings.env.get(notify.secret_env))
+            journal.before_write.append(runtime.alerts.before_write)
         projections |= _span_sinks(runtime, store, stack)
         if toolbox.lifespan:
             try:
