@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hardwon.activities.functions.live import LiveFunctions
 from hardwon.activities.alerts import Alerts
+from hardwon.activities.functions.live import LiveFunctions
 from hardwon.core.position import Position
 from hardwon.core.records import Failure, RunStart
 from hardwon.graph.connection import GraphUnavailable
