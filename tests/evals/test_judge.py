@@ -48,6 +48,10 @@ async def test_a_judge_is_journaled_priced_and_given_the_answer_as_data(project,
     assert len(judged) == 5 and all("Be polite to {{ everyone }}." in system for system, _ in judged)
     assert sum(request.body["model"] != "strict" for request in model.requests) == 3
     assert [(result.score, result.passed) for result in results] == [(0.9, True), (0.2, False), (0, False)]
+    assert [result.reason for result in results] == ["Polite.", "It is rude.", None]
+    assert [failure["errorMessage"] for failure in project.nodes("failure_pattern", errorType="BadAnswer")] == [
+        "It is rude."
+    ]
     assert variant.mean_score == pytest.approx(1.1 / 3) and variant.usage.total_tokens == 45
     assert variant.judging.cost == pytest.approx(7 * 0.02) and report.cost == pytest.approx(0.14 + variant.cost)
     assert sum(variant.judging.errors.values()) == 1 and "The judge gave no score to 1 " in report.problems()[0]

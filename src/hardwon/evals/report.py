@@ -21,6 +21,7 @@ from hardwon.evals.design import SHOWN
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.journal import Journal
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.teachings import TeachingStore
 from hardwon.util.statistics import Interval, paired_difference, wilson
 from hardwon.util.text import iso
 
@@ -219,6 +220,7 @@ async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseR
             start, seen = start or own_start, seen or "seen" in own_start.metadata
         end = await run.get(RUN_END, RunEnd, fresh=True)
         answer = shorten_middle(await run.text(end.answer), SHOWN) if end and end.answer else None
+        taught = await TeachingStore(journal).feedback_on(trial.execution)
         results.append(
             Scored(
                 run=trial.execution,
@@ -226,7 +228,7 @@ async def _case(journal: Journal, number: int, trials: Sequence[Trial]) -> CaseR
                 answer=answer,
                 error=trial.error,
                 score=_score(trial),
-                reason=None,
+                reason=taught.feedback.reason or None if taught and taught.feedback else None,
                 tokens=trial.usage.total_tokens,
                 duration_ms=trial.duration_ms,
                 practice=[attempt.execution for attempt in trial.practice],

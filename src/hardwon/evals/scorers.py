@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hardwon import limits
+from hardwon.core.teachings import GOOD
 from hardwon.errors import HardwonError, UsageError, suggest
 from hardwon.evals import numbers
 from hardwon.evals.cases import Case, as_text
@@ -26,7 +27,6 @@ Returned = float | tuple[float, str]
 Function = Callable[..., Returned | Awaitable[Returned]]
 
 BUILT_IN = ("exact", "number", "contains", "completes")
-PASSING = 0.5
 
 
 class ScorerFailed(HardwonError):
@@ -40,7 +40,7 @@ class Score:
 
     @property
     def passed(self) -> bool:
-        return self.value >= PASSING
+        return self.value >= GOOD
 
     @staticmethod
     def of(returned: Any) -> Score | None:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from hardwon import limits
 from hardwon.core.evals import EvalPlan, PracticeRun, Trial
 from hardwon.core.inputs import RunInput
 from hardwon.core.position import RUN_END
 from hardwon.core.records import RunEnd, ToolCall, Usage
 from hardwon.core.result import Result
+from hardwon.core.teachings import CONFIRMED
 from hardwon.evals.cases import Case
 from hardwon.evals.design import Design
 from hardwon.evals.faults import finish
 from hardwon.evals.judge import Judge
+from hardwon.evals.practice import LEANS_ON_HINT, leans_on_hint
 from hardwon.evals.runs import Runs, error_type
 from hardwon.evals.scorers import Score, ToolUse
+from hardwon.graph.connection import GraphUnavailable
 from hardwon.journal.run_journal import RunJournal
 from hardwon.journal.run_tree import read_tree
 
@@ -45,6 +50,8 @@ class Scoring:
 
     async def run(self, number: int) -> Trial:
         _, given = self.design.input(self.plan, number)
+        if await self._is_stored_example(given):
+            given = given.model_copy(update={"metadata": given.metadata | {"seen": True}})
         return await self._trial(number, await finish(self.runs, given, self.plan.workflow_id(number)), None)
 
     async def again(self, number: int, earlier: Trial) -> Trial | None:
@@ -56,6 +63,13 @@ class Scoring:
         result = Result.of(start, end, await run.text(end.answer) if end.answer else None)
         return await self._trial(number, result, earlier)
 
+    async def _is_stored_example(self, given: RunInput) -> bool:
+        client = self.runs.client
+        if given.lessons and client.keeps_graph:
+            with suppress(GraphUnavailable):  # the run then gets no examples either
+                return await client.memory.has_example(given.request, scope=given.scope)
+        return False
+
     async def _trial(self, number: int, result: Result, earlier: Trial | None) -> Trial:
         (case, given), id = self.design.input(self.plan, number), self.plan.workflow_id(number)
         attempts = [first := await self._score(case, given, id, result)]
@@ -64,6 +78,7 @@ class Scoring:
             if not was_made and any(attempt.score.passed or attempt.judge_error for attempt in attempts):
                 break
             attempts.append(await self._practise(case, given, id, attempts))
+        await self._give_feedback(case, given.learn, attempts)
         usage, took = await self.runs.spent(result)
         judging = [each.judging for each in (earlier, *attempts) if each and each.judging]
         return Trial(
@@ -93,11 +108,14 @@ class Scoring:
         hinted = given.model_copy(update={"request": case.request + hint, "metadata": metadata, "learn": False})
         id = f"{id}-a{number}"
         result = await finish(self.runs, hinted, id)
+        run = self.runs.client.journal.run(result.id)
         if start := await self.runs.start_of(result.id):
             # An earlier process may have started the run with another hint, and secrets are taken out of a request.
-            request = await self.runs.client.journal.run(result.id).text(start.request)
-            hint = request.removeprefix(self.runs.client.journal.scrub(case.request))
-        return await self._score(case, given, id, result, hint)
+            hint = (await run.text(start.request)).removeprefix(run.journal.scrub(case.request))
+        attempt = await self._score(case, given, id, result, hint)
+        if attempt.score.passed and leans_on_hint(hint, given, await tool_uses(run)):
+            return replace(attempt, score=Score(0, LEANS_ON_HINT))
+        return attempt
 
     async def _score(self, case: Case, given: RunInput, id: str, result: Result, hint: str = "") -> _Attempt:
         scorer, answer = self.design.scorer, result.answer or ""
@@ -112,6 +130,26 @@ class Scoring:
         verdict = await finish(self.runs, grading, f"{id}-j{scorer.code[:8]}")
         usage, _ = await self.runs.spent(verdict)
         return _Attempt(result, scorer.score_of(verdict) or Score(0), hint, usage, error_type(verdict))
+
+    async def _give_feedback(self, case: Case, teaches: bool, attempts: list[_Attempt]) -> None:
+        """Record each score on its run. A run that passed with a hint is a better example than the bare correction."""
+        is_confirmed = any(attempt.score.value >= CONFIRMED for attempt in attempts)
+        correction = self.design.practice.correction(case) if teaches and not is_confirmed else None
+        for attempt in attempts:
+            result = attempt.result
+            is_scored = result.status == "completed" or (teaches and result.status == "failed")
+            if is_scored and not attempt.judge_error and await self.runs.start_of(result.id):
+                await self.runs.client.feedback(
+                    result.id,
+                    attempt.score.value,
+                    reason=attempt.score.reason if result.error is None else "The run failed.",
+                    correction=correction if attempt is attempts[0] else None,
+                    hint=attempt.hint,
+                    teach=teaches,
+                    share=teaches and self.design.practice.share,
+                    by=self.plan.scorer[: limits.NAME],
+                    source=self.plan.source[: limits.NAME],
+                )
 
 
 def audience(design: Design, project_scope: str | None) -> str:
