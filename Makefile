@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-waiting bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -72,6 +72,9 @@ bench: install
 
 bench-alone: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/alone.py $(ARGS)
+
+bench-waiting: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/waiting.py $(ARGS)
 
 bench-ui: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/dashboard.py $(ARGS)

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from hardwon.agent.parser import parse_reply as parse_reply
     from hardwon.batches.passes import BatchSummary as BatchSummary
     from hardwon.batches.runner import BatchPaused as BatchPaused, batch as batch
-    from hardwon.client.answers import AlreadyDecided as AlreadyDecided
     from hardwon.client.client import Client as Client, connect as connect
     from hardwon.client.handle import RunHandle as RunHandle
     from hardwon.client.threads import Thread as Thread, ThreadMessage as ThreadMessage
@@ -34,8 +33,9 @@ if TYPE_CHECKING:
     from hardwon.functions.calls import StepFailed as StepFailed, WaitTimedOut as WaitTimedOut
     from hardwon.functions.definition import chain as chain
     from hardwon.functions.run import Run as Run
-    from hardwon.journal.approvals import Approval as Approval
+    from hardwon.journal.waits import Approval as Approval, Wait as Wait
     from hardwon.runner.blocking import run as run
+    from hardwon.temporal.answers import AlreadyDecided as AlreadyDecided
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
     from hardwon.worker.plugin import HardwonPlugin as HardwonPlugin
 
@@ -47,8 +47,8 @@ _MODULES = {
     "core.chain": ["Budget", "Chain", "Check", "Step"],
     "core.events": ["Event"],
     "core.files": ["File"],
-    "client.answers": ["AlreadyDecided"],
-    "journal.approvals": ["Approval"],
+    "temporal.answers": ["AlreadyDecided"],
+    "journal.waits": ["Approval", "Wait"],
     "errors": ["HardwonError", "RunNotFound", "ToolError", "TransientToolError", "UsageError"],
     "agent.parser": ["parse_reply"],
     "core.result": ["ChainFailed", "Result"],

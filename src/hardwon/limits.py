@@ -24,6 +24,8 @@ FRAMES = 1000
 DEPTH = 5
 """How deeply chains may be nested within chains."""
 REASON = 2000
+ANSWER = 1_000_000
+"""The size, as JSON, of a value that a live run is given: an answer, an event, corrected arguments or a result."""
 CHAIN_FILE = 1_000_000
 CHAIN_TEXT = 4_000_000
 """The text in a chain and its inline chains, with YAML aliases expanded. The next three limits count the same way."""

@@ -6,9 +6,10 @@ import pytest
 from pydantic import BaseModel, Field
 
 from hardwon import ToolContext, ToolError, tool
-from hardwon.client import answers, erasing
+from hardwon.client import erasing
 from hardwon.core.inputs import RetryInput
 from hardwon.journal import copying
+from hardwon.temporal import lookup
 from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call
 from support.chains import Gate, chain
@@ -84,7 +85,9 @@ async def test_a_call_in_doubt_is_recognised_after_a_deploy(project, deploy):
         "renamed parameter": ("pay", with_amount, {"amount": 5}),
     }[deploy]
     async with served(project, tool(name="pay")(before)) as client:
-        failed = await finish(client, chain=chain(("pay", {"tool": "pay", "args": {"cents": 5}})))
+        failed = await client.start("x", chain=chain(("pay", {"tool": "pay", "args": {"cents": 5}})))
+        await failed.reject((await asked(failed)).call)
+        await failed.outcome()
     async with served(project, tool(name=name)(function)) as client:
         fork = await client.fork(failed.id, "pay", chain=chain(("pay", {"tool": name, "args": arguments})), repeat=True)
         assert "may have taken effect" in (await asked(fork)).warning
@@ -204,15 +207,16 @@ async def test_a_copy_whose_origin_is_erased_meanwhile_is_refused(project, monke
     assert "erased while it was being copied" in result.error.message and gate.calls == {1: 1}
 
 
-async def test_an_answer_is_acted_on_though_its_signal_was_never_sent(project):
-    async def killed(request, decision):
+async def test_an_answer_is_acted_on_though_its_signal_was_never_sent(project, monkeypatch):
+    async def killed(*arguments):
         raise InterruptedError
 
     gate = Gate(open=True, approval=True)
     async with served(project, gate.tool) as client:
         handle = await client.start("x", chain=chain(("act", {"tool": "gate", "args": {"value": 1}})))
         await asked(handle)
-        with pytest.raises(InterruptedError):
-            await answers.answer(client.journal.run(handle.id), killed, True, None, "Ada", "")
+        with monkeypatch.context() as lost, pytest.raises(InterruptedError):
+            lost.setattr(lookup, "signal", killed)
+            await handle.approve()
         await handle.result()
     assert gate.calls == {1: 1}

@@ -17,7 +17,7 @@ from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import load_settings
 from hardwon.temporal.launch import new_execution_id
 from hardwon.util.secrets import Scrubber
-from hardwon.workflows import approvals
+from hardwon.workflows import signals
 from hardwon.workflows.run_context import RunContext
 from hardwon.workflows.scheduler import FrameContext
 from hardwon.workflows.steps import run_root
@@ -60,7 +60,7 @@ class ServerlessWorker:
         task = asyncio.create_task(run_root(FrameContext(run, run.state.root)))
         while not (await asyncio.wait([task], timeout=0.01))[0]:
             for frame in run.asking():
-                approvals.handle_signal(run, approve, frame.request)
+                signals.decide(run, approve, frame.request)
         task.result()
         return await self.perform(payloads.END_RUN, payloads.EndRun(state.run))
 

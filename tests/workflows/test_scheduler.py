@@ -9,7 +9,7 @@ from hardwon import limits
 from hardwon.core import payloads
 from hardwon.core.payloads import AgentPlan, ChainPlan, DetachPlan, FanOutPlan, StepPlan, ToolCallResult, ToolPlan, Turn
 from hardwon.core.position import ROOT
-from hardwon.workflows import approvals
+from hardwon.workflows import signals
 from hardwon.workflows.run_context import RunContext
 from hardwon.workflows.scheduler import FrameContext
 from hardwon.workflows.steps import run_root
@@ -108,7 +108,7 @@ async def test_an_item_frees_its_slot_while_it_waits_and_gets_it_back_before_new
     script.plans, script.asks = {"s0": FanOutPlan(3, 1, False, False)}, {"s0.i0"}
     await script.start([[]])
     assert script.calling == {"s0.i1"}
-    approvals.handle_signal(script.run, True, None)
+    signals.decide(script.run, True, None)
     await script.release()
     assert script.calling == {"s0.i1"}
     await script.release("s0.i1")
@@ -119,7 +119,7 @@ async def test_a_request_times_out_and_a_late_signal_does_not_approve_it(script)
     script.asks = {"s0"}
     await script.start([[]])
     script.runtime.now += 61
-    approvals.handle_signal(script.run, True, "s0")
+    signals.decide(script.run, True, "s0")
     await script.release()
     assert [decision.answer for decision in script.decisions] == [None]
     assert [name for name, _ in script.log] == [payloads.BEGIN_STEP, payloads.DECIDE, payloads.END_STEP]

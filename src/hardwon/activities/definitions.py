@@ -12,7 +12,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from hardwon.activities import approvals, model_calls, reviews, runs, steps, tool_calls
+from hardwon.activities import model_calls, reviews, runs, steps, tool_calls, waits
 from hardwon.activities.functions.advance import advance
 from hardwon.activities.inflight import InFlightCalls
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
@@ -51,6 +51,8 @@ class Activities:
             self.call_tool,
             self.judge,
             self.decide,
+            self.wait,
+            self.deliver,
             self.end_step,
             self.end_run,
             self.sync,
@@ -96,7 +98,17 @@ class Activities:
     @activity.defn(name=payloads.DECIDE)
     async def decide(self, request: payloads.Decide) -> bool:
         async with self._open_run(request.run) as run:
-            return await approvals.decide(run, request)
+            return await waits.decide(run, request)
+
+    @activity.defn(name=payloads.WAIT)
+    async def wait(self, request: payloads.PositionRef) -> payloads.WaitResult:
+        async with self._open_run(request.run) as run:
+            return await steps.wait.check(run, request.position)
+
+    @activity.defn(name=payloads.DELIVER)
+    async def deliver(self, request: payloads.Deliver) -> None:
+        async with self._open_run(request.run) as run:
+            await waits.deliver(run, request.signal)
 
     @activity.defn(name=payloads.END_STEP)
     async def end_step(self, request: payloads.EndStep) -> bool:

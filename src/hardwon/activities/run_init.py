@@ -218,6 +218,7 @@ class RunInitializer:
         origin = copier.tree.start
         request = await copier.copy_text(origin.request)
         await copier.copy_files(origin.files)
+        await copier.copy_events()
         return RunSetup(
             request=request,
             inputs=inputs,

@@ -21,7 +21,7 @@ from hardwon.llm import prices
 from hardwon.schemas import json_schema
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
-from hardwon.tools.builtin import ONLY_BY_NAME
+from hardwon.tools.builtin import ONLY_BY_NAME, ask_user
 from hardwon.tools.definition import TOOL_NAME, AnyTool
 from hardwon.tools.loading import python_chains
 
@@ -209,9 +209,11 @@ class _ChainResolver:
         return step.model_copy(update={"check": self._with_tools_and_model(check, step.model)}) if check else step
 
     def _with_tools_and_model(self, spec: SpecT, model: str | None) -> SpecT:
-        if spec.tool:
+        if spec.tool or (isinstance(spec, Step) and (spec.wait or spec.ask or spec.sleep)):
             return spec
-        everything = [name for name in self.known.tools if name not in ONLY_BY_NAME]
+        everything = [
+            name for name, tool in self.known.tools.items() if name not in ONLY_BY_NAME and tool != ask_user.spec
+        ]
         listed = dict.fromkeys(spec.tools)
         names = [name for each in listed for name in (everything if each == ALL_TOOLS else [each])]
         for name in names:

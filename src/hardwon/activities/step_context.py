@@ -148,15 +148,16 @@ class StepContext:
 
     async def _step_result(self, index: int) -> dict[str, Any]:
         end = await self.run.need(self.chain_frame.step(index).end, StepEnd)
-        return {"status": end.status, "output": await output_of(self.run, end)}
+        error = end.failure.model_dump(include={"type", "message"}) if end.failure else None
+        return {"status": end.status, "output": await output_of(self.run, end), "error": error}
 
     async def _previous_outputs(self, index: int) -> dict[str, Any]:
-        """Return the outputs of the steps that a step waits for. A skipped step hands on the outputs before it."""
+        """Return the outputs of the steps that a step waits for. A step with no output hands on those before it."""
         outputs, needs = {}, self.chain.needs()
         pending, seen = list(needs[index]), set(needs[index])
         for other in pending:
             step = await self._step_result(other)
-            if step["status"] == "skipped":
+            if step["status"] != "completed" or (self.chain.steps[other].shape == "wait" and step["output"] is None):
                 pending += [before for before in needs[other] if before not in seen]
                 seen.update(needs[other])
             else:

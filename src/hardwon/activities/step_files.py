@@ -66,7 +66,7 @@ def _has_a_reader(chain: Chain, chains: Mapping[str, Chain]) -> bool:
 
 
 def _has_default_prompt(step: Step) -> bool:
-    return step.prompt is None and not step.tool
+    return step.prompt is None and not (step.tool or step.wait or step.ask or step.sleep)
 
 
 def _flattened(value: Any) -> Iterator[Any]:

@@ -22,7 +22,7 @@ from hardwon.schemas import json_schema
 
 _EXPRESSIONS = ("when", "for_each")
 _FUNCTION_KEYS = {"name", "function", "model", "max_turns"}
-_STEP_FIELDS = ("output", "status", "files")
+_STEP_FIELDS = ("output", "status", "error", "files")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def code_size(chain: Chain) -> int:
 
 def sources(spec: AgentOrToolSpec) -> Iterator[tuple[Location, str]]:
     """Yield the templates that are rendered each time a step or a check runs."""
-    for key in ("system", "prompt", "files", "args", "inputs", "scope", "id"):
+    for key in ("system", "prompt", "files", "args", "inputs", "scope", "id", "wait", "ask"):
         yield from (((key,), text) for text in templates.texts_in(getattr(spec, key, None)) if text)
 
 

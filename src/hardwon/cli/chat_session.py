@@ -11,10 +11,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout, suppress
 from typing import Any, cast
 
-from hardwon.cli.approval_prompt import is_interactive, prompt_for_approvals
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.cli.progress import Progress
 from hardwon.cli.session import open_services, shared_loop, wait_for
+from hardwon.cli.wait_prompt import is_interactive, prompt_for_waits
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import RunOptions, build_input
 from hardwon.client.threads import open_thread
@@ -122,7 +122,7 @@ class ChatSession:
         progress, interrupted = Progress(stream=self._interactive and not self._as_json, brief=True), asyncio.Event()
 
         async def attend(handle: RunHandle) -> None:
-            prompting = asyncio.create_task(prompt_for_approvals(handle, progress.asked))
+            prompting = asyncio.create_task(prompt_for_waits(handle, progress.asked))
             try:
                 await interrupted.wait()
             finally:

@@ -16,7 +16,7 @@ from hardwon.util.text import shorten
 if TYPE_CHECKING:
     from hardwon.views.listing import RunSummary
 
-_APPROVALS_SHOWN = 10
+_WAITS_SHOWN = 10
 
 
 def list_runs(
@@ -64,9 +64,7 @@ def list_runs(
 
 
 def _as_text(runs: list[RunSummary]) -> str:
-    """Return a table of runs, with each run's open requests for approval under its row."""
-    from hardwon.cli.approval_prompt import describe
-
+    """Return a table of runs, with each run's open requests under its row."""
     columns = ("ID", "STATUS", "STARTED (UTC)", "TOOK", "TOKENS", "CHAIN", "REQUEST")
     header, *rows = table([columns, *map(_row, runs)]).split("\n")
     lines = [header]
@@ -74,9 +72,9 @@ def _as_text(runs: list[RunSummary]) -> str:
         lines.append(row)
         if run.retried_by:
             lines.append(f"  retried by {run.retried_by}")
-        lines += [f"  approval of {describe(approval, 300)}" for approval in run.approvals[:_APPROVALS_SHOWN]]
-        if len(run.approvals) > _APPROVALS_SHOWN:
-            lines.append(f"  and {len(run.approvals) - _APPROVALS_SHOWN:,} more")
+        lines += [f"  {wait.describe(300)}" for wait in run.waits[:_WAITS_SHOWN]]
+        if len(run.waits) > _WAITS_SHOWN:
+            lines.append(f"  and {len(run.waits) - _WAITS_SHOWN:,} more")
     return "\n".join(lines)
 
 

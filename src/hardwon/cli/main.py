@@ -15,7 +15,7 @@ import typer
 from typer import Option
 
 from hardwon.cli import (
-    approvals,
+    answers,
     batch,
     chat,
     child_processes,
@@ -66,8 +66,11 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "resume": runs.resume,
     "retry": operating.retry,
     "cancel": runs.cancel,
-    "approve": approvals.approve,
-    "reject": approvals.reject,
+    "approve": answers.approve,
+    "reject": answers.reject,
+    "answer": answers.answer,
+    "send": answers.send,
+    "resolve": answers.resolve,
     "fork": runs.fork,
     "worker": runs.worker,
     "schedules": operating.schedules,

@@ -106,6 +106,8 @@ class Progress:
                 self._skipped.remove(frame)
                 return f"step {self._labels.pop(frame)} (skipped)"
             case StepBegin():
+                if entry.step.sleep:
+                    return f"step {entry.label} (sleeps for {duration(round(entry.step.sleep * 1000))})"
                 lessons = f" (with {' and '.join(given)})" if (given := learnt(entry)) else ""
                 return f"step {entry.label}{lessons}" + (f" ({count(entry.items, 'item')})" if entry.items else "")
             case ModelCall() | ToolCall():
@@ -141,9 +143,10 @@ def call_notes(call: ModelCall | ToolCall) -> list[str]:
 
 
 def describe_note(entry: Verdict | Decision) -> str:
-    """Return one line with a check's verdict or an answer to a request for approval."""
+    """Return one line with a check's verdict or the answer to a request."""
     if isinstance(entry, Decision):
-        return shorten(entry.said, 200)
+        given = entry.value or entry.arguments
+        return shorten(entry.said, 200) + (f" → {shorten(given.head, 100)}" if given else "")
     return f"check → rejected: {shorten(entry.failure.message, 160)}" if entry.failure else "check → passed"
 
 

@@ -209,9 +209,9 @@ class _Terminal:
     """Serves one run in this process and prints its progress. Each run needs a new one, as it gets a new event loop."""
 
     def __init__(self, as_json: bool) -> None:
-        from hardwon.cli.approval_prompt import prompt_for_approvals
         from hardwon.cli.progress import Progress
         from hardwon.cli.session import open_services
+        from hardwon.cli.wait_prompt import prompt_for_waits
         from hardwon.runner.foreground import Foreground
 
         reserve_stdout()
@@ -220,7 +220,7 @@ class _Terminal:
         self.foreground = Foreground(
             open_services(),
             listener=progress.report,
-            attend=lambda handle: prompt_for_approvals(handle, progress.asked),
+            attend=lambda handle: prompt_for_waits(handle, progress.asked),
         )
 
     def finish(self, work: Callable[[Foreground], Coroutine[Any, Any, Result]]) -> NoReturn:

@@ -35,7 +35,8 @@ def show(
 
 
 async def _show(services: Services, id: str, call: int | None, as_json: bool, as_runtree: bool) -> None:
-    from hardwon.cli import approval_prompt, show_text
+    from hardwon.cli import show_text
+    from hardwon.journal import inbox, waits
     from hardwon.journal.locks import RunLocks
     from hardwon.sinks.span_builder import SpanBuilder
     from hardwon.tracing.runtree import run_object
@@ -54,11 +55,13 @@ async def _show(services: Services, id: str, call: int | None, as_json: bool, as
         return say_json(detail) if as_json else say(show_text.call_text(detail))
     state = await read_state(run, tree.end, RunLocks(services.settings))
     waiting = [] if tree.end else await _outages(services, run, start)
-    waiting += [f"approval of {approval_prompt.describe(ask)} {ask.warning}".rstrip() for ask in state.approvals]
+    waiting += [wait.describe() for wait in state.waits]
     if as_json:
         record = await run_details.as_json(run, tree, state)
-        return say_json(record | {"waiting": waiting, "approvals": [asdict(ask) for ask in state.approvals]})
+        listed = {"approvals": waits.approvals_among(state.waits), "waits": state.waits}
+        return say_json(record | {"waiting": waiting} | {key: [*map(asdict, some)] for key, some in listed.items()})
     lines = [*show_text.run_lines(tree, state), *show_text.feedback_lines(await run_details.feedback(run))]
+    lines += show_text.inbox_lines(await inbox.read(run))
     return say("\n".join([*lines, *(f"Waiting for {reason}" for reason in waiting)]))
 
 
@@ -85,19 +88,19 @@ async def _not_in_journal(services: Services, id: str) -> HardwonError:
 
 
 async def _outages(services: Services, run: RunJournal, start: RunStart) -> list[str]:
-    """Return the outages that a run is waiting out, from its memo in Temporal.
+    """Return the outages and the sleeps that a run is waiting out, from its memo in Temporal.
 
-    The memo lists approvals too. They are left out, because the journal has more about them and is more current.
+    The memo lists requests too. They are left out, because the journal has more about them and is more current.
     """
     from temporalio.service import RPCError
 
-    from hardwon.journal import approvals
+    from hardwon.journal import waits
     from hardwon.temporal import lookup
 
     with suppress(HardwonError, RPCError):
         client = await services.connect_temporal()
         if workflow := await lookup.newest_run(client, start.workflow_id, start.execution):
             reasons = (await lookup.read_memo(workflow)).waiting
-            for_approval = await approvals.memo_reasons(run)
-            return [reason for reason in reasons if reason not in for_approval]
+            for_requests = await waits.memo_reasons(run)
+            return [reason for reason in reasons if reason not in for_requests]
     return []

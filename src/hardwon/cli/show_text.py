@@ -10,6 +10,7 @@ from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
 from hardwon.journal.counting import turn_number
+from hardwon.journal.inbox import Item
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.util.formatting import count, dollars, duration
 from hardwon.util.text import shorten
@@ -37,6 +38,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
         name = shorten(f"{begin.label} ({begin.step.agent})" if begin.step.agent else begin.label, 80)
         leaves = [[f"lesson {lesson.id}: {shorten(lesson.lesson, 100)}"] for lesson in begin.lessons]
         leaves += [[f"example {example.id}: {shorten(example.request, 100)}"] for example in begin.examples]
+        if begin.step.shape == "wait":
+            leaves.append([run_details.describe_wait(begin)])
         if begin.files:
             leaves.append([f"files: {shorten(', '.join(file.name for file in begin.files), 200)}"])
         if begin.approach:
@@ -80,6 +83,16 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
     if len(found) > _FINDINGS:
         lines.append(f"! and {len(found) - _FINDINGS:,} more, which --json lists")
     return lines
+
+
+def inbox_lines(items: list[Item]) -> list[str]:
+    """Return a line for each of the latest events that no wait has received. The others are shown with their steps."""
+    left = [item for item in items if item.taken is None or item.taken.refusal]
+    return [
+        f"Event {item.event.name} from {item.event.by}: {shorten(item.event.value.head, 100)} "
+        f"({'passed over: ' + shorten(item.taken.refusal, 200) if item.taken else 'not taken'})"
+        for item in left[-_FINDINGS:]
+    ]
 
 
 def _file_text(file: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
@@ -14,20 +14,20 @@ from temporalio.client import Client as TemporalClient, WorkflowExecutionStatus,
 from temporalio.exceptions import ApplicationError, CancelledError, TerminatedError, TimeoutError
 from temporalio.service import RPCError, RPCStatusCode
 
-from hardwon.client import answers
 from hardwon.core.events import RUN_ENDED, Event
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import RUN_END
-from hardwon.core.records import Decision, RunEnd
+from hardwon.core.records import RunEnd
 from hardwon.core.result import ChainFailed, ErrorInfo, Result
 from hardwon.errors import HardwonError, UsageError
-from hardwon.journal import approvals
-from hardwon.journal.approvals import Approval
+from hardwon.journal import waits
 from hardwon.journal.events import EventReader
 from hardwon.journal.journal import Journal
+from hardwon.journal.waits import Wait
 from hardwon.learning.feedback import FeedbackOptions, FeedbackResult, give as give_feedback
 from hardwon.learning.index import Index
 from hardwon.temporal import lookup
+from hardwon.temporal.answers import Recipient, Reply
 from hardwon.util.text import iso, shorten
 
 _POLL_SECONDS = 0.1
@@ -116,17 +116,43 @@ class RunHandle:
             if not ending.cancel():
                 ending.exception()
 
-    async def approvals(self) -> list[Approval]:
-        """Return the calls that are waiting for approval. This works while no worker is running."""
-        return await approvals.waiting(self._journal.run(self.id))
+    async def waits(self) -> list[Wait]:
+        """Return the approvals, answers and events that the run waits for. This works while no worker is running."""
+        return await waits.waiting(self._journal.run(self.id))
 
-    async def approve(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
-        """Approve a waiting call, and return its name. If several calls are waiting, `call` must name one."""
-        return await answers.answer(self._journal.run(self.id), self._signal, True, call, by, reason)
+    async def approvals(self) -> list[Wait]:
+        """Return the calls that are waiting for approval."""
+        return waits.approvals_among(await self.waits())
+
+    async def approve(
+        self,
+        call: str | None = None,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        reason: str = "",
+    ) -> str:
+        """Approve a waiting call, and return its name. If several calls are waiting, `call` must name one.
+
+        With `arguments`, the tool runs with those in place of all that were proposed.
+        """
+        return await self._recipient.reply(Reply("approved", arguments, by, reason), call)
 
     async def reject(self, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
-        """Reject a waiting call, and return its name. If several calls are waiting, `call` must name one."""
-        return await answers.answer(self._journal.run(self.id), self._signal, False, call, by, reason)
+        """Reject a waiting call or decline a question, and return its name."""
+        return await self._recipient.reply(Reply("rejected", None, by, reason), call)
+
+    async def answer(self, value: Any, call: str | None = None, *, by: str | None = None) -> str:
+        """Answer a question, and return its name. Raises UsageError if the value does not fit the question's type."""
+        return await self._recipient.reply(Reply("answered", value, by), call)
+
+    async def resolve(self, result: Any, call: str | None = None, *, by: str | None = None, reason: str = "") -> str:
+        """Settle a call in doubt as done, with this result, and return its name. The tool is not run again."""
+        return await self._recipient.reply(Reply("resolved", result, by, reason), call)
+
+    async def send(self, name: str, value: Any = None, *, by: str | None = None) -> None:
+        """Send an event. The run keeps it until a wait for that name takes it."""
+        await self._recipient.send(name, value, by)
 
     async def feedback(self, score: float, **options: Unpack[FeedbackOptions]) -> FeedbackResult:
         """Score the ended run from 0 (wrong) to 1 (right). This replaces any earlier feedback on the run."""
@@ -136,8 +162,9 @@ class RunHandle:
         """Ask the run to stop. Its worker stops the calls under way and records it as cancelled."""
         await (await self._current(pinned=False)).cancel()
 
-    async def _signal(self, request: str, decision: Decision) -> None:
-        await lookup.signal_decision(self._temporal, self.workflow_id, self.id, request, decision)
+    @property
+    def _recipient(self) -> Recipient:
+        return Recipient(self._temporal, self._journal.run(self.id), self.workflow_id)
 
     async def _current(self, *, pinned: bool = True) -> WorkflowHandle[Any, Any]:
         """Return Temporal's handle on the newest run. Unless `pinned`, the handle follows a continue-as-new."""

@@ -15,7 +15,7 @@ from hardwon.schemas import json_schema
 from hardwon.util.durations import LongWait
 
 Protocol = Literal["native", "text"]
-Shape = Literal["agent", "tool", "chain", "detach", "function", "each"]
+Shape = Literal["agent", "tool", "chain", "detach", "function", "each", "wait"]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME)]
 Turns = Annotated[int, Field(ge=1, le=limits.TURNS)]
 Thinking = bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"]
@@ -44,8 +44,9 @@ _GOES_WITH = {
     "detach": "chain",
     "id": "detach",
     "concurrency": "for_each",
-    "on_error": "for_each",
 }
+_WAITS = ("wait", "ask", "sleep")
+_WITH_ANY_WAIT = {"name", "role", "needs", "when", "for_each", "concurrency", "on_error"}
 
 
 class Strict(BaseModel):
@@ -151,14 +152,14 @@ class FunctionRef(Strict):
 
 
 class Step(AgentOrToolSpec):
-    """An agent, a tool call or another chain, run once or for each item of a list."""
+    """An agent, a tool call, another chain or a wait, run once or for each item of a list."""
 
     name: Name
     needs: list[Name] | None = None
     when: str | None = None
     for_each: str | None = None
     concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY)] | None = None
-    on_error: Literal["fail", "collect"] = "fail"
+    on_error: Literal["fail", "continue", "collect"] = "fail"
     output_schema: dict[str, Any] | None = None
     check: Check | None = None
     approval: bool = False
@@ -170,6 +171,27 @@ class Step(AgentOrToolSpec):
     id: str | None = None
     function: FunctionRef | None = Field(default=None, exclude_if=lambda function: function is None)
     """Set in the one step of a Python chain, which `@chain` builds."""
+    wait: Annotated[str, Field(min_length=1)] | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The name of an event to wait for."""
+    ask: Annotated[str, Field(min_length=1)] | None = Field(default=None, exclude_if=lambda text: text is None)
+    """A question for a person."""
+    sleep: LongWait | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    timeout: LongWait | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    """How long `wait` or `ask` waits."""
+
+    @model_validator(mode="after")
+    def _keys_fit(self) -> Self:
+        """Refuse keys that have no meaning for a wait, or have none without a wait or a fan-out."""
+        given = [key for key, field in type(self).model_fields.items() if getattr(self, key) != field.default]
+        if self.on_error == "collect" and self.for_each is None:
+            raise ValueError("`on_error: collect` goes with `for_each`. Add that, or write `on_error: continue`")
+        if kind := next((key for key in _WAITS if key in given), None):
+            allowed = _WITH_ANY_WAIT | {kind} | (set() if kind == "sleep" else {"timeout", "output_schema"})
+            if other := next((key for key in given if key not in allowed), None):
+                raise ValueError(f"`{other}` has no meaning beside `{kind}`. Remove one of them")
+        elif self.timeout:
+            raise ValueError("`timeout` goes with `wait` or `ask`. A tool has its own, and a chain has a `budget`")
+        return self
 
     @field_validator("when", "for_each", mode="before")
     @classmethod
@@ -208,6 +230,8 @@ class Step(AgentOrToolSpec):
             return "function"
         if self.tool:
             return "tool"
+        if self.wait or self.ask or self.sleep:
+            return "wait"
         if self.detach:
             return "detach"
         return "chain" if self.chain else "agent"

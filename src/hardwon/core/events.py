@@ -26,6 +26,7 @@ from hardwon.util.text import shorten
 
 RUN_ENDED = "run_ended"
 _EXCERPT = 500
+_DECIDED = {"approval": "approval_decided", "question": "question_answered", "event": "event_received"}
 
 EventFields = dict[str, Any]
 """An event as the journal stores it: the fields of `Event` without the id."""
@@ -107,12 +108,21 @@ class EventBuilder:
                 yield {"type": "tool_call", "data": data}
             case Verdict():
                 yield {"type": "review", "data": {"passed": not entry.failure, "error": _error(entry.failure)}}
+            case Ask() if entry.wants != "approval":
+                asked = {"question": entry.question.head} if entry.question else {"event": entry.event}
+                data = {"call": position.parent, **asked, "schema": entry.value_schema, "warning": entry.warning}
+                yield {"type": "question_asked" if entry.question else "event_awaited", "data": data}
             case Ask():
                 data = {"call": position.parent, "tool": entry.tool, "arguments": entry.arguments.head}
-                yield {"type": "approval_requested", "data": data}
+                yield {
+                    "type": "approval_requested",
+                    "data": data | {"warning": entry.warning, "in_doubt": entry.in_doubt},
+                }
             case Decision():
                 data = entry.model_dump(include={"status", "by", "reason"})
-                yield {"type": "approval_decided", "data": {"call": position.parent, **data}}
+                given = {"value": entry.value, "arguments": entry.arguments}
+                data |= {key: text.head for key, text in given.items() if text}
+                yield {"type": _DECIDED[entry.wants], "data": {"call": position.parent, **data}}
 
 
 def _voids_text(entry: Record, shown: str, answer: str | None) -> bool:

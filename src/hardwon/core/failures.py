@@ -53,6 +53,8 @@ class FailureKind(StrEnum):
     REVIEW_REJECTED = "ReviewRejected"
     APPROVAL_REJECTED = "ApprovalRejected"
     APPROVAL_TIMED_OUT = "ApprovalTimedOut"
+    WAIT_TIMED_OUT = "WaitTimedOut"
+    QUESTION_DECLINED = "QuestionDeclined"
 
     # A run.
     BAD_INPUT = "BadInput"

@@ -79,9 +79,11 @@ class Memo:
         )
 
 
-def approval_wait_reason(request: str) -> str:
-    """Return the entry in `waiting` for a request for approval. Recorded histories hold it, so it never changes."""
-    return f"approval of {request}"
+def wait_reason(request: str, wants: str) -> str:
+    """Return the entry in `waiting` for a request. Recorded histories hold it, so it never changes."""
+    return {"question": f"an answer to {request}", "event": f"an event at {request}"}.get(
+        wants, f"approval of {request}"
+    )
 
 
 def updated(stored: object, changes: MemoFields) -> dict[str, Any] | None:

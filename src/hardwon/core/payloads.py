@@ -1,8 +1,8 @@
 """The payloads that pass between workflows and activities, and the state that a workflow keeps.
 
-Payloads enter Temporal's history, so they are small. Their only text is the run's input, errors, and what people write
-with an approval. They are plain dataclasses, which every Temporal data converter can carry. A field that is added later
-needs a default.
+Payloads enter Temporal's history, so they are small. Their only text is the run's input, errors, the names of events,
+and what a Temporal client sends in a signal. They are plain dataclasses, which every Temporal data converter can
+carry. A field that is added later needs a default.
 
 A converter cannot decode a union of dataclasses, so StepPlan, Turn and ToolCallResult are flat, and each has a property
 that gives a typed view. The views are frozen dataclasses and enums, and are never sent to Temporal.
@@ -35,6 +35,8 @@ CALL_MODEL: Final = "hardwon.call_model"
 CALL_TOOL: Final = "hardwon.call_tool"
 JUDGE: Final = "hardwon.judge"
 DECIDE: Final = "hardwon.decide"
+WAIT: Final = "hardwon.wait"
+DELIVER: Final = "hardwon.deliver"
 END_STEP: Final = "hardwon.end_step"
 END_RUN: Final = "hardwon.end_run"
 SYNC: Final = "hardwon.sync"
@@ -64,15 +66,18 @@ class Fault:
 
 @dataclass
 class Wait:
-    """What a frame waits for until a deadline: a person's approval, or the next try of a model call."""
+    """What a frame waits for until a deadline: an answer to a request, the next try of a model call, or nothing."""
 
     reason: str
     until: float
     approval: bool = False
+    """Whether the wait is on a request of any kind. Stored states have this name."""
     over: bool = False
     """Whether the request was answered or timed out, so that the frame waits only for a slot in its fan-out."""
     number: int = 0
-    """How many requests for approval of the same call came before this one."""
+    """How many requests about the same call or step came before this one."""
+    wants: str = "approval"
+    """What the request is for, as in `records.Ask`."""
 
 
 @dataclass
@@ -140,7 +145,15 @@ class FunctionPlan:
     first_handover: int
 
 
-WorkPlan = FunctionPlan | AgentPlan | ToolPlan | FanOutPlan | ChainPlan | DetachPlan
+@dataclass(frozen=True)
+class WaitPlan:
+    """The step waits for an event, for the answer to a question, or until a time."""
+
+    event: str = ""
+    sleep_until: float = 0
+
+
+WorkPlan = FunctionPlan | AgentPlan | ToolPlan | FanOutPlan | ChainPlan | DetachPlan | WaitPlan
 """What the workflow needs to know to run a step, for each shape of step."""
 
 
@@ -166,6 +179,9 @@ class StepPlan:
     concurrency: int = 0
     serial: bool = False
     collect: bool = False
+    event: str = ""
+    """The name of the event that the step has yet to receive."""
+    sleep_until: float = 0
 
     @staticmethod
     def of(name: str, work: WorkPlan) -> "StepPlan":
@@ -182,6 +198,8 @@ class StepPlan:
                 return StepPlan("chain", name, needs=needs, allowance=allowance)
             case DetachPlan():
                 return StepPlan("detach", name)
+            case WaitPlan(event, sleep_until):
+                return StepPlan("wait", name, event=event, sleep_until=sleep_until)
         assert_never(work)
 
     @property
@@ -199,6 +217,8 @@ class StepPlan:
                 return ChainPlan(self.needs, self.allowance)
             case "detach":
                 return DetachPlan()
+            case "wait":
+                return WaitPlan(self.event, self.sleep_until)
         raise KeyError(self.shape)
 
 
@@ -261,12 +281,12 @@ class CallFinished:
 
 
 @dataclass(frozen=True)
-class NeedsApproval:
-    """The tool call cannot be made until a person has answered a request for approval."""
+class NeedsAnswer:
+    """A tool call or a wait step cannot go on until its request is answered. `Wait` describes the fields."""
 
     until: float
     number: int
-    """How many requests for approval of the same call came before this one."""
+    wants: str = "approval"
 
 
 @dataclass(frozen=True)
@@ -274,7 +294,7 @@ class NeedsChain:
     """The tool is a chain, which the workflow must run before the call has a result."""
 
 
-CallOutcome = CallFinished | NeedsApproval | NeedsChain
+CallOutcome = CallFinished | NeedsAnswer | NeedsChain
 
 
 @dataclass
@@ -353,23 +373,25 @@ class Frame:
     function: FunctionState | None = None
     dropped: bool = False
     """Whether this is a call that its function has cancelled."""
+    woken: bool = False
+    """Whether the journal may have an answer or an event that the frame has not yet looked for."""
 
     def __post_init__(self) -> None:
         self.path = Position(self.path)
 
     @property
     def is_asking(self) -> bool:
-        """Whether this frame's own request for approval is open and has no answer."""
-        return self.wait is not None and self.wait.approval and not (self.answer or self.wait.over)
+        """Whether this frame's own request is open and has no answer."""
+        return self.wait is not None and self.wait.approval and not (self.answer or self.woken or self.wait.over)
 
     @property
     def request(self) -> Position:
-        """The name of the request for approval that the frame waits for."""
+        """The name of the request that the frame waits for."""
         return self.path.approval_request(self.wait.number if self.wait else 0)
 
     @property
     def awaits_answer(self) -> bool:
-        """Whether all the work in this frame waits for people to answer requests for approval."""
+        """Whether all the work in this frame waits for answers to its requests."""
         if self.children:
             return all(child.awaits_answer for child in self.children)
         return self.is_asking
@@ -485,6 +507,7 @@ class ToolCallResult:
     digest: int = 0
     ask_until: float | None = None
     ask_number: int = 0
+    ask_wants: str = "approval"
     chain: bool = False
     may_change: bool = False
     acts: bool = False
@@ -494,8 +517,8 @@ class ToolCallResult:
         match outcome:
             case CallFinished(digest, may_change, acts):
                 return ToolCallResult(digest, may_change=may_change, acts=acts)
-            case NeedsApproval(until, number):
-                return ToolCallResult(ask_until=until, ask_number=number)
+            case NeedsAnswer(until, number, wants):
+                return ToolCallResult(ask_until=until, ask_number=number, ask_wants=wants)
             case NeedsChain():
                 return ToolCallResult(chain=True)
         assert_never(outcome)
@@ -503,7 +526,7 @@ class ToolCallResult:
     @property
     def outcome(self) -> CallOutcome:
         if self.ask_until:
-            return NeedsApproval(self.ask_until, self.ask_number)
+            return NeedsAnswer(self.ask_until, self.ask_number, self.ask_wants)
         return NeedsChain() if self.chain else CallFinished(self.digest, self.may_change, self.acts)
 
 
@@ -517,7 +540,7 @@ class ReviewResult:
 
 @dataclass
 class Decide:
-    """A decision on a request for approval. If it has no answer, the request timed out or was withdrawn."""
+    """A decision on a request. If it has no answer, the request timed out or was withdrawn."""
 
     run: RunRef
     position: PositionField
@@ -526,6 +549,31 @@ class Decide:
 
     def __post_init__(self) -> None:
         self.position = Position(self.position)
+
+
+@dataclass
+class WaitResult:
+    """The result of the activity `wait`: the request that the step waits on, or no deadline once the wait is over."""
+
+    until: float | None = None
+    number: int = 0
+    wants: str = ""
+
+
+@dataclass
+class Signal:
+    """A signal with a value, on its way to the journal. It is never part of a run's state."""
+
+    name: str
+    fields: dict[str, Any]
+    id: str
+    seen: float
+
+
+@dataclass
+class Deliver:
+    run: RunRef
+    signal: Signal
 
 
 @dataclass

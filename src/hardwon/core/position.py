@@ -51,24 +51,27 @@ class Kind(Enum):
     DERIVED = "derived."
     LESSON = "lesson."
     UNKNOWN_OUTCOME = "unknown."
+    INBOX = "inbox."
+    TAKEN = "taken."
 
 
 FRAME_KINDS: Final = frozenset({Kind.STEP, Kind.ITEM, Kind.REVIEW, Kind.CALLED_CHAIN, Kind.FUNCTION_CALL})
 CALL_KINDS: Final = frozenset({Kind.MODEL_CALL, Kind.TOOL_CALL})
 
-_NAMED = (Kind.EVENTS, Kind.DERIVED, Kind.LESSON, Kind.UNKNOWN_OUTCOME)
+_NAMED = (Kind.EVENTS, Kind.DERIVED, Kind.LESSON, Kind.UNKNOWN_OUTCOME, Kind.INBOX, Kind.TAKEN)
 """Entries of the run as a whole, of which it may have many. Each is followed by a name."""
 _FRAME = r"s\d{1,9}(?:\.[sirf]\d{1,9}|\.t\d{1,9}\.k\d{1,9})*"
 _CALL = r"\.t\d{1,9}(?:\.c\d{1,9})?"
 _VALID = re.compile(
-    rf"""(?: (?: {_FRAME} (?: \.(?:begin|end|prior|ask|decision)
+    rf"""(?: (?: {_FRAME} (?: \.(?:begin|end|prior)
                             | \.h\d{{1,9}}
+                            | (?:\.q\d{{1,9}})? (?:\.ask|\.decision)?
                             | \.t\d{{1,9}}\.(?:verdict|unchecked|m\d{{1,9}})
                             | {_CALL} (?: (?:\.q\d{{1,9}})? (?:\.ask|\.decision)?
                                         | \.a\d{{1,9}} (?:\.error|\.p\d{{1,9}})? ) )?
                | start | end | retried )
              (?:\.sent-\w+)?
-           | (?:events|derived|lesson|unknown)\.[\w-]+ )?""",
+           | (?:events|derived|lesson|unknown|inbox|taken)\.[\w-]+ )?""",
     re.VERBOSE | re.ASCII,
 )
 _READING_ORDER = {
@@ -159,7 +162,7 @@ class Position(str):
     # The entries under a call, a request for approval or an attempt.
 
     def approval_request(self, number: int) -> Position:
-        """Return the name of a request for approval. The first goes by the position that it is about."""
+        """Return the name of a request for approval or a question. The first goes by the position that it is about."""
         return self._child(Kind.REPEATED_REQUEST, number) if number else self
 
     @property
@@ -214,6 +217,16 @@ class Position(str):
     @staticmethod
     def lesson(failure: str) -> Position:
         return ROOT._child(Kind.LESSON, failure)
+
+    @staticmethod
+    def inbox(queue: str, number: int) -> Position:
+        """Return where an event that was sent to the run is kept. Events of one name share a queue."""
+        return ROOT._child(Kind.INBOX, f"{queue}-{number:09}")
+
+    @property
+    def taken(self) -> Position:
+        """Where the wait that takes this event of the inbox says so."""
+        return ROOT._child(Kind.TAKEN, self.name)
 
     # What a position says.
 
@@ -295,7 +308,7 @@ class Position(str):
 
     @property
     def can_be_asked(self) -> bool:
-        """Whether it can name a request for approval."""
+        """Whether it can name a request: for approval, for an answer or for an event."""
         return self.kind in FRAME_KINDS or self.kind in (Kind.TOOL_CALL, Kind.REPEATED_REQUEST)
 
     @staticmethod

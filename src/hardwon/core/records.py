@@ -24,6 +24,8 @@ DEFAULT_SCOPE = "default"
 TOOL_TIMEOUT = 300.0
 
 Status = Literal["completed", "failed", "cancelled", "skipped"]
+Wants = Literal["approval", "question", "event"]
+DecisionStatus = Literal["approved", "answered", "received", "resolved", "rejected", "timed out", "withdrawn"]
 Compaction = Literal["summary", "drop"]
 Derivation = Literal["retry", "fork", "follow-up"]
 Files = Annotated[list[FilePart], Field(exclude_if=operator.not_)]
@@ -475,6 +477,8 @@ class StepEnd(Work):
     failure: Failure | None = None
     inherited: bool = False
     """Whether the failure came from a nested step or from a tool step's call, where it is recorded too."""
+    handled: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether the step failed and its chain goes on, as `on_error: continue` asks."""
     usage: Usage
     """The usage of the step's own calls, without those of nested steps."""
     turns: int
@@ -634,40 +638,84 @@ class Verdict(Work):
 
 
 class Ask(Work):
-    """A request for approval of a step or a tool call."""
+    """A request that a run waits on: for approval of a step or a tool call, for an answer, or for an event."""
 
     kind: Literal["ask"] = "ask"
+    wants: Wants = "approval"
     until: float
     step: str
-    tool: str | None
-    arguments: Text
+    tool: str | None = None
+    arguments: Text = Text(head="{}", size=2)
+    """What is to be approved, as JSON."""
     warning: str = ""
+    question: Text | None = None
+    event: str | None = None
+    value_schema: dict[str, Any] | None = None
+    """The JSON Schema of the answer, of the event's value, or of corrected arguments. Without one, an answer or an
+    event may be anything, and arguments cannot be corrected."""
+    in_doubt: bool = False
+    """Whether the call may already have had its effect, so that a person may resolve it with a result."""
+    attempts: int = 0
+    """How many attempts the call had made, if the request is about the unknown outcome of the last one."""
+    corrected: Text | None = None
+    """The arguments that a person gave in answer to an earlier request about the same call."""
 
 
 class Decision(Work):
-    """The answer to a request for approval."""
+    """What ended the wait on a request."""
 
     kind: Literal["decision"] = "decision"
-    status: Literal["approved", "rejected", "timed out", "withdrawn"]
+    wants: Wants = "approval"
+    status: DecisionStatus
     by: str | None = None
     reason: str = ""
+    value: Text | None = None
+    """The answer, the event's value, or the result of a resolved call, as JSON."""
+    arguments: Text | None = None
+    """The arguments with which a person approved a call in place of its own, as JSON."""
+    key: str | None = None
+    """The sender's name for this answer, by which a sender that tries again recognises it."""
 
     @property
     def said(self) -> str:
         """The decision in words, such as "rejected by Ada: too much"."""
-        by = f" by {self.by}" if self.by else ""
+        corrected = " with other arguments" if self.arguments else ""
+        by = f" {'from' if self.status == 'received' else 'by'} {self.by}" if self.by else ""
         reason = f": {self.reason}" if self.reason else ""
-        return f"{self.status}{by}{reason}"
+        return f"{self.status}{corrected}{by}{reason}"
 
     @property
     def failure(self) -> Failure | None:
-        if self.status == "approved":
-            return None
+        what = {"approval": "request for approval", "question": "question", "event": "wait for an event"}[self.wants]
+        is_approval = self.wants == "approval"
         if self.status == "timed out":
-            kind, message = FailureKind.APPROVAL_TIMED_OUT, f"The request for approval {self.said}"
-        else:
-            kind, message = FailureKind.APPROVAL_REJECTED, f"The request for approval was {self.said}"
-        return Failure(type=kind, message=message, teaches=False)
+            kind = FailureKind.APPROVAL_TIMED_OUT if is_approval else FailureKind.WAIT_TIMED_OUT
+            return Failure(type=kind, message=f"The {what} {self.said}", teaches=False)
+        if self.status in ("rejected", "withdrawn"):
+            kind = FailureKind.APPROVAL_REJECTED if is_approval else FailureKind.QUESTION_DECLINED
+            return Failure(type=kind, message=f"The {what} was {self.said}", teaches=False)
+        return None
+
+
+class SentEvent(Work):
+    """An event that was sent to a run. It stays in the run's inbox, also once a wait has taken it."""
+
+    kind: Literal["sent-event"] = "sent-event"
+    name: str
+    value: Text
+    """The event's value as JSON."""
+    by: str
+    signal: str | None = None
+    """The id of the Temporal signal that brought the event. `time` is then when a worker first saw that signal."""
+
+
+class Taken(Record):
+    """Names the wait that took an event. An event is taken only once."""
+
+    kind: Literal["taken"] = "taken"
+    frame: str
+    refusal: str = ""
+    """Why the wait passed the event over, if the event did not fit the wait's type."""
 
 
 class Partial(Record):
@@ -793,6 +841,8 @@ Entry = Annotated[
     | Verdict
     | Ask
     | Decision
+    | SentEvent
+    | Taken
     | Partial
     | EventPage
     | WrittenLesson

@@ -12,7 +12,6 @@ from temporalio.service import RPCError
 
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
-from hardwon.client.answers import approval_reporter
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.core import evals, queues
@@ -25,6 +24,7 @@ from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.evals.progress import Watch
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.waits import announcer
 from hardwon.runner import takeover
 from hardwon.runner.foreground import ApprovalHandler
 from hardwon.temporal import lookup
@@ -71,7 +71,7 @@ async def connected(services: Services, toolbox: Toolbox, *, model: bool) -> Asy
         Client(services, await services.connect_temporal()) as client,
         open_runtime(services, client.temporal, toolbox) as runtime,
     ):
-        runtime.journal.listeners.append(approval_reporter(services.report))
+        runtime.journal.listeners.append(announcer(services.report))
         yield client, runtime
 
 

@@ -25,7 +25,7 @@ from hardwon.core.records import (
     Verdict,
     Work,
 )
-from hardwon.journal import handovers
+from hardwon.journal import handovers, inbox
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import without_others_text
@@ -61,9 +61,12 @@ class Copier:
         self._children = self.tree.children()
         self._scopes = {step.frame: step.begin.scope for step in self.tree.steps}
         self._copied_files: set[str] = set()
+        self._chosen: Collection[int] = ()
+        self._settled: dict[Position, bool] = {}
 
     async def copy_steps(self, indexes: Collection[int], change: Change = lambda begin: begin) -> None:
         """Copy the usable work of some of the chain's steps. `change` edits each unfinished step that will go on."""
+        self._chosen = indexes
         for position in await self.origin.positions():
             if position.kind is Kind.PRIOR and position.top_step.number in indexes:
                 await self._copy_prior_turns(position)
@@ -101,6 +104,10 @@ class Copier:
     async def copy_beginning(self, step: StepTree) -> None:
         await self._write(step.frame.begin, step.begin)
 
+    async def copy_events(self) -> None:
+        """Copy the events that the origin was sent. Those that no copied step has taken can be taken again."""
+        await inbox.inherit(self.origin, self.target, self.copy_text)
+
     async def copy_with_result(self, position: Position, call: ToolCall, result: str) -> None:
         """Copy a tool call with another result in the place of its own result or error."""
         changes = {"failure": None, "lesson": None, "cure": "", "page": None, "structured": False, "edited": True}
@@ -120,13 +127,12 @@ class Copier:
 
     async def _copy_usable_part(self, step: StepTree, change: Change) -> None:
         """Copy a step that succeeded whole, and any other step up to its last usable reply, without its end."""
-        if step.frame in self.left_failed or (step.end and step.end.status in ("completed", "skipped")):
+        if step.frame in self.left_failed or self._is_settled(step):
             await self._copy_whole(step)
             return
-        usable = [at.turn for at, call in step.calls.items() if isinstance(call, ModelCall) and not call.failure]
-        turns = max(usable, default=-1) + 1
-        if not self.rules_of(step.begin.step).has_work_to_keep(step, turns, step.frame in self._children):
+        if not self._has_work_to_keep(step):
             return
+        turns = _usable_turns(step)
         begin = change(step.begin).model_copy(update={"first_turn": turns})
         if begin.step.function:
             await self.copy_function(step, begin, change)
@@ -141,6 +147,23 @@ class Copier:
                 await self._copy_whole(child)
             else:
                 await self._copy_usable_part(child, change)
+
+    def _is_settled(self, step: StepTree) -> bool:
+        """Return whether a step's end stands: it succeeded, or the new run goes on from its handled failure."""
+        if not (step.end and step.end.handled):
+            return step.end is not None and step.end.status in ("completed", "skipped")
+        if step.frame not in self._settled:
+            self._settled[step.frame] = any(
+                later.frame.top_step.number not in self._chosen
+                or self._is_settled(later)
+                or self._has_work_to_keep(later)
+                for later in self._children[step.frame.parent_frame]
+                if step.frame in later.begin.follows
+            )
+        return self._settled[step.frame]
+
+    def _has_work_to_keep(self, step: StepTree) -> bool:
+        return self.rules_of(step.begin.step).has_work_to_keep(step, _usable_turns(step), step.frame in self._children)
 
     async def _copy_whole(self, step: StepTree) -> None:
         turns = step.end.turns if step.end else 0
@@ -204,6 +227,12 @@ class Copier:
         if isinstance(entry, StepEnd):
             changes["usage"] = Usage()
         await self.target.claim(position, entry.model_copy(update=changes))
+
+
+def _usable_turns(step: StepTree) -> int:
+    """Return how many turns a step has up to its last usable reply."""
+    usable = [at.turn for at, call in step.calls.items() if isinstance(call, ModelCall) and not call.failure]
+    return max(usable, default=-1) + 1
 
 
 def _agent_has_seen(child: StepTree, agent: StepTree) -> bool:

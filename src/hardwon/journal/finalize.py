@@ -39,6 +39,7 @@ class StepOutcome:
     structured: bool = False
     failure: Failure | None = None
     inherited: bool = False
+    handled: bool = False
 
 
 async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> StepEnd:
@@ -103,9 +104,9 @@ async def close_run(run: RunJournal, *, cancelled: bool = False, failure: Failur
 def chain_outcome(steps: Sequence[StepEnd | None]) -> StepOutcome:
     """Return a chain's outcome from the ends of its steps, where None is a step that never ended.
 
-    A chain fails with the earliest failure of its steps. Its output is that of the last step that was not skipped.
+    A chain fails with the earliest failure of its steps that is not handled. Its output is the last that a step gave.
     """
-    if any(step is None or step.status in ("failed", "cancelled") for step in steps):
+    if any(step is None or (step.status in ("failed", "cancelled") and not step.handled) for step in steps):
         return StepOutcome("failed", failure=first_failure(steps), inherited=True)
     last = next((step for step in reversed(steps) if step and step.output), None)
     return StepOutcome("completed", last.output, last.structured) if last else StepOutcome("completed", Text())
@@ -113,7 +114,7 @@ def chain_outcome(steps: Sequence[StepEnd | None]) -> StepOutcome:
 
 def first_failure(ends: Sequence[StepEnd | None]) -> Failure | None:
     """Return the failure of the step that failed earliest."""
-    failed = [end for end in ends if end and end.failure]
+    failed = [end for end in ends if end and end.failure and not end.handled]
     return min(failed, key=lambda end: end.time).failure if failed else None
 
 

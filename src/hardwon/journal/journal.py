@@ -95,6 +95,9 @@ class Journal:
         """Return the runs whose end housekeeping has not seen yet."""
         return await self._listed("open")
 
+    async def is_open(self, execution: str) -> bool:
+        return await self.store.read(self._key("open", execution)) is not None
+
     async def mark_open(self, execution: str) -> None:
         await self._create(self._key("open", execution), b"")
 

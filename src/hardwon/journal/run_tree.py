@@ -42,7 +42,7 @@ _RECORDS: dict[Kind, type[Record]] = {
 
 @dataclass
 class StepTree:
-    """One step with its own entries. `notes` holds its verdicts, requests for approval and decisions."""
+    """One step with its own entries. `notes` holds its verdicts, requests and decisions."""
 
     frame: Position
     begin: StepBegin
@@ -51,7 +51,7 @@ class StepTree:
     notes: dict[Position, Verdict | Ask | Decision] = field(default_factory=dict)
 
     def decision(self, subject: Position) -> Decision | None:
-        """Return the latest answer to a request for approval of this step, or of one of its calls."""
+        """Return the latest answer to a request about this step, or about one of its calls."""
         latest = None
         for position in _decision_positions(subject):
             if not isinstance(note := self.notes.get(position), Decision):
@@ -155,7 +155,7 @@ def _with_calls(start: RunStart, steps: Iterable[StepTree]) -> RunStart:
 
 
 async def read_decisions(run: RunJournal, subject: Position) -> dict[Position, Decision]:
-    """Return the answers to every request for approval of a step or a tool call, oldest first."""
+    """Return the answers to every request about a step or a tool call, oldest first."""
     decisions = {}
     for position in _decision_positions(subject):
         if (decision := await run.get(position, Decision)) is None:
@@ -165,10 +165,8 @@ async def read_decisions(run: RunJournal, subject: Position) -> dict[Position, D
 
 
 def _decision_positions(subject: Position) -> Iterator[Position]:
-    """Yield where the answers about a step or a tool call are stored. Only a tool call is asked about repeatedly."""
-    yield subject.decision
-    if subject.kind is Kind.TOOL_CALL:
-        yield from (subject.approval_request(number).decision for number in count(1))
+    """Return where the answers about a step or a tool call are stored. Each may be asked about repeatedly."""
+    return (subject.approval_request(number).decision for number in count())
 
 
 async def _verify(run: RunJournal, tree: RunTree, entries: Container[Position]) -> None:

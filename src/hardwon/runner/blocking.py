@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
-from hardwon.client.answers import approval_reporter
 from hardwon.client.inputs import RunOptions
 from hardwon.core.result import ChainFailed, Result
+from hardwon.journal.waits import announcer
 from hardwon.runner.foreground import Foreground
 from hardwon.settings.loading import load_settings
 from hardwon.tools import event_loop
@@ -39,7 +39,7 @@ def run(
     services = Services(load_settings(), lambda line: print(line, file=sys.stderr))
 
     declared = [each if isinstance(each, Declared) else tool(each) for each in tools]
-    foreground = Foreground(services, [*declared, *filter(None, [lifespan])], approval_reporter(services.report))
+    foreground = Foreground(services, [*declared, *filter(None, [lifespan])], announcer(services.report))
     if (result := wait_in_thread(foreground.run(request, id, **options))).status != "completed":
         raise ChainFailed(result)
     return result

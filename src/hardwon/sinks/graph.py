@@ -195,11 +195,13 @@ def _tool_call(start: RunStart, step: StepTree, position: Position, call: ToolCa
 def _decision(step: StepTree, position: Position) -> Row:
     if (given := step.decision(position)) is None:
         return {}
+    prefix = given.wants
     return {
-        "approval": given.status,
-        "approvalBy": given.by,
-        "approvalReason": given.reason,
-        "approvalTime": iso(given.time),
+        prefix: given.status,
+        f"{prefix}By": given.by,
+        f"{prefix}Reason": given.reason,
+        f"{prefix}Time": iso(given.time),
+        **({"corrected": True} if given.arguments else {}),
     }
 
 

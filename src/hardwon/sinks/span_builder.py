@@ -24,7 +24,14 @@ from hardwon.util.text import iso
 CONTENT = 100_000
 """The most characters in a span's input or output."""
 
-_SHAPES = {"function": "function", "tool": "step", "each": "for_each", "chain": "invoke_workflow", "detach": "detach"}
+_SHAPES = {
+    "function": "function",
+    "tool": "step",
+    "each": "for_each",
+    "chain": "invoke_workflow",
+    "detach": "detach",
+    "wait": "wait",
+}
 _PROVIDER_NAMES = {
     "openai-chat": "openai",  # server.address tells one such server from another
     "azure": "azure.ai.openai",
@@ -97,7 +104,9 @@ class SpanBuilder:
 
     def _note_decision(self, span: Span, step: StepTree, position: Position) -> None:
         if decision := step.decision(position):
-            span.metadata |= {"approval": decision.status, "approval_by": decision.by or ""}
+            span.metadata |= {decision.wants: decision.status, f"{decision.wants}_by": decision.by or ""}
+            if decision.arguments:
+                span.metadata["corrected"] = "true"
 
     async def _with_outcome(
         self, span: Span, end: RunEnd | StepEnd | None, given: tuple[str, Text], result: tuple[str, Text | None]

@@ -12,7 +12,6 @@ from temporalio.service import RPCError, RPCStatusCode
 from hardwon.core import ids
 from hardwon.core.memo import Memo
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
-from hardwon.core.records import Decision
 
 CHAINS = f"WorkflowType = '{CHAIN_WORKFLOW}'"
 RUNNING_CHAINS = f"{CHAINS} AND ExecutionStatus = 'Running'"
@@ -90,16 +89,16 @@ async def newest_run(client: Client, workflow_id: str, execution: str) -> Workfl
     return await describe(client, workflow_id, older[0].run_id) if older else None
 
 
-async def signal_decision(client: Client, workflow_id: str, execution: str, request: str, decision: Decision) -> None:
-    """Signal a run that its journal has a decision on an approval request.
+def is_open(run: WorkflowExecution | None) -> bool:
+    """Return whether an execution goes on, given its newest Temporal run."""
+    return bool(run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW))
 
-    The signal names the request, so a repeated signal cannot answer the next request.
-    """
-    run = await newest_run(client, workflow_id, execution)
-    if run and run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
-        name = "approve" if decision.status == "approved" else "reject"
+
+async def signal(client: Client, workflow_id: str, execution: str, name: str, fields: dict[str, str | None]) -> None:
+    """Send a signal to an execution's workflow, unless that has ended."""
+    if is_open(await newest_run(client, workflow_id, execution)):
         try:
-            await client.get_workflow_handle(workflow_id).signal(name, {"call": request, "by": decision.by})
+            await client.get_workflow_handle(workflow_id).signal(name, fields)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise

@@ -2,38 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import RunOptions
 from hardwon.core.result import ChainFailed, Result
 from hardwon.evals.datasets import Data
 from hardwon.evals.design import EvalOptions
 from hardwon.evals.report import EvalReport
 from hardwon.evals.runner import Evaluation
-from hardwon.journal.approvals import Approval
 from hardwon.runner.blocking import wait_in_thread
-from hardwon.runner.foreground import ApprovalHandler, Foreground
+from hardwon.runner.foreground import Foreground
 from hardwon.settings import models
 from hardwon.settings.loading import Settings, load_settings
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS
 from hardwon.settings.schema import ModelEntry
 from hardwon.testing.model import ScriptedModel
+from hardwon.testing.people import Answers, Approve, Events, answering
 from hardwon.tools.definition import AnyTool, Lifespan
 from hardwon.worker.services import Services
 
-Approve = bool | Callable[[Approval], bool]
-
 _OUTSIDE = re.compile(r"(OPENAI|ANTHROPIC|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|HARDWON(?!_CACHE))_")
-_POLL = 0.05
 _SCRIPTED_AS = {"responses": "openai", "messages": "anthropic"}
 """The provider that stands in for an API. Any other is scripted as Chat Completions."""
 
@@ -59,10 +53,12 @@ class OfflineProject:
         tools: Iterable[AnyTool] = (),
         lifespan: Lifespan | None = None,
         approve: Approve = False,
+        answers: Answers = (),
+        events: Events = (),
         **options: Unpack[RunOptions],
     ) -> Result:
-        """Run a chain as `hardwon.run` does. `approve` answers each request for approval in place of a person."""
-        with _answering(approve) as attend:
+        """Run a chain as `hardwon.run` does. `approve`, `answers` and `events` end the run's waits."""
+        with answering(approve, answers, events) as attend:
             foreground = Foreground(self._services(), [*tools, *filter(None, [lifespan])], attend=attend)
             result = wait_in_thread(foreground.run(request, id, **options))
         if result.status != "completed":
@@ -76,11 +72,13 @@ class OfflineProject:
         tools: Iterable[AnyTool] = (),
         lifespan: Lifespan | None = None,
         approve: Approve = False,
+        answers: Answers = (),
+        events: Events = (),
         **options: Unpack[EvalOptions],
     ) -> EvalReport:
         """Run an eval as `hardwon.evaluate` does."""
         more: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
-        with _answering(approve) as attend:
+        with answering(approve, answers, events) as attend:
             evaluation = Evaluation(self._services(), "call it again.", tools=more, attend=attend)
             return wait_in_thread(evaluation.run(data, options))
 
@@ -108,23 +106,3 @@ def _scripted(settings: Settings, alias: str, url: str) -> ModelEntry:
     elif (entry.name or alias) == models.LOCAL:
         kept["name"] = "scripted"  # without its base_url, that name would start the local model
     return ModelEntry(**kept)
-
-
-@contextmanager
-def _answering(approve: Approve) -> Iterator[ApprovalHandler]:
-    faults: list[BaseException] = []
-
-    async def attend(handle: RunHandle) -> None:
-        while True:
-            for approval in await handle.approvals():
-                try:
-                    approved = approve(approval) if callable(approve) else approve
-                except BaseException as fault:  # pytest's own failures are not Exceptions
-                    faults.append(fault)
-                    approved = False
-                await (handle.approve if approved else handle.reject)(approval.call, by="test")
-            await asyncio.sleep(_POLL)
-
-    yield attend
-    if faults:
-        raise faults[0]

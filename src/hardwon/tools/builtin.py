@@ -52,6 +52,12 @@ def check_plan(tasks: list[dict[str, Any]]) -> None:
     order_tasks(tasks)
 
 
+@tool(idempotent=True, examples=["Which order do you mean?"])
+def ask_user(question: str) -> str:
+    """Ask the user one question, and get their answer. Use it only for what you cannot find out yourself."""
+    raise ToolError("ask_user works only within a run.")  # there, `call_tool` waits for the answer instead
+
+
 def search_tool(provider: str, contact: str | None) -> AnyTool:
     """Return the `search` tool for a provider, which is "wikipedia" or the URL of a SearXNG server."""
 

@@ -1,11 +1,11 @@
-"""The dashboard's actions on runs: answering a request for approval, cancelling and forking."""
+"""The dashboard's actions on runs: giving input, cancelling and forking."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from temporalio.client import Client as TemporalClient
@@ -41,10 +41,10 @@ class RunActions:
         """Return the ids of the runs that this process is serving. They are paused when it stops."""
         return [foreground.serving for foreground in self._served.values() if foreground.serving]
 
-    async def answer(self, execution: str, call: str, approved: bool, by: str | None, reason: str) -> None:
+    async def give(self, execution: str, give: Callable[[RunHandle], Awaitable[object]]) -> None:
+        """Give a run an answer or an event."""
         async with await self._client() as client:
-            handle = await client.get(execution)
-            await (handle.approve if approved else handle.reject)(call, by=by, reason=reason)
+            await give(await client.get(execution))
 
     async def cancel(self, execution: str) -> None:
         async with await self._client() as client:

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+LONGEST_WAIT = 3650 * 86400
+"""The seconds that a wait with no timeout lasts."""
 _DURATION = re.compile(
     r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)"
 )
@@ -28,4 +30,4 @@ _WRITTEN_OR_SECONDS = BeforeValidator(lambda value: seconds(value) if isinstance
 
 Duration = Annotated[float, BeforeValidator(seconds)]
 Seconds = Annotated[float, _WRITTEN_OR_SECONDS, Field(gt=0, le=86400)]
-LongWait = Annotated[float, _WRITTEN_OR_SECONDS, Field(gt=0, le=3650 * 86400)]
+LongWait = Annotated[float, _WRITTEN_OR_SECONDS, Field(gt=0, le=LONGEST_WAIT)]

@@ -160,7 +160,9 @@ def _items(tree: RunTree) -> Iterator[_Item]:
 
 def _step_items(step: StepTree, below: Mapping[Position, list[StepTree]]) -> Iterator[_Item]:
     begin, shape = step.begin, step.begin.step.shape
-    given: dict[str, Text | str] = {{"tool": "arguments", "each": "items"}.get(shape, "prompt"): begin.task}
+    given: dict[str, Text | str] = {
+        {"tool": "arguments", "each": "items", "wait": "wait"}.get(shape, "prompt"): begin.task
+    }
     given["files"] = _files(begin.files)
     if shape == "agent":
         opening = next(iter(begin.opening.values()), [])
@@ -194,7 +196,9 @@ def _compared_values(part: run_details.Part) -> Iterator[tuple[str, Text | str]]
         case Verdict():
             yield "check", _error(part.failure) if part.failure else "passed"
         case Decision() if part.failure:  # an approval lets the run go on as if nothing had been asked
-            yield "approval", part.said
+            yield part.wants, part.said
+        case Decision() if part.arguments:
+            yield "corrected arguments", part.arguments
 
 
 def _files(files: Sequence[FilePart]) -> str:

@@ -20,10 +20,10 @@ from hardwon.core.result import ErrorInfo, Tokens
 from hardwon.errors import RunNotFound, UsageError, suggest
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable, Row
 from hardwon.graph.graph import Graph, metadata_index
-from hardwon.journal.approvals import Approval
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.run_tree import RunTree, read_tree
+from hardwon.journal.waits import Wait, approvals_among
 from hardwon.sinks.graph import execution_ending, execution_fields
 from hardwon.util.text import iso, iso_moment, well_formed
 from hardwon.views.queued import queued_rows
@@ -64,7 +64,8 @@ class RunSummary:
     usage: Tokens
     error: ErrorInfo | None
     cost: float | None = None
-    approvals: list[Approval] = field(default_factory=list)
+    approvals: list[Wait] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
     paused: bool = False
     """Whether the run needs `hardwon resume`. A run whose status is "waiting" can be paused too."""
     retried_by: str | None = None
@@ -160,7 +161,7 @@ def has_status(row: Row, wanted: str | None) -> bool:
 
 
 async def current_row(journal: Journal, locks: RunLocks | None, row: Row) -> Row:
-    """Bring a row up to date, and add the run's `approvals`, whether it is `paused`, and what it was `retriedBy`.
+    """Bring a row up to date, and add the run's `waits`, whether it is `paused`, and what it was `retriedBy`.
 
     The graph lags behind the journal, and does not know what a run waits for.
     """
@@ -178,7 +179,7 @@ async def current_row(journal: Journal, locks: RunLocks | None, row: Row) -> Row
         if not is_open:
             return row
         state = RunState(None, paused=locks is not None and locks.is_paused(row["id"]))
-    current = {"approvals": list(state.approvals), "paused": state.paused, "retriedBy": state.retried_by}
+    current = {"waits": list(state.waits), "paused": state.paused, "retriedBy": state.retried_by}
     return row | {"status": state.status} | current
 
 
@@ -299,7 +300,8 @@ def _summary(row: Row) -> RunSummary:
         usage=Tokens(**{kind.name: row.get(to_camel(kind.name), 0) for kind in fields(Tokens)}),
         error=ErrorInfo(row["errorType"], row["errorMessage"]) if row.get("errorType") else None,
         cost=row.get("cost"),
-        approvals=row.get("approvals", []),
+        approvals=approvals_among(row.get("waits", [])),
+        waits=row.get("waits", []),
         paused=row.get("paused", False),
         retried_by=row.get("retriedBy"),
     )

@@ -19,12 +19,13 @@ from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import is_part_of_step
 from hardwon.util.formatting import count
 from hardwon.util.text import shorten
+from hardwon.views.run_details import describe_wait
 from hardwon.views.status import RunState, RunStatus
 
 RowKind = Literal["step", "model", "tool", "check"]
 
 _ROW_KINDS: dict[Kind, RowKind] = {Kind.MODEL_CALL: "model", Kind.TOOL_CALL: "tool", Kind.VERDICT: "check"}
-_UNFINISHED = {"waiting": "waits for approval", "running": "under way"}
+_UNFINISHED = {"waiting": "waits for a person", "running": "under way"}
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class Outline:
 
     async def _step(self, frame: Position, begin: StepBegin) -> Line:
         parts = [begin.step.agent or begin.step.role]
+        if begin.step.shape == "wait":
+            parts.append(describe_wait(begin))
         if begin.items:
             parts.append(count(begin.items, "item"))
         parts += learnt(begin)

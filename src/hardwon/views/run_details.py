@@ -9,18 +9,18 @@ from typing import Any
 
 from hardwon.core.messages import described_files
 from hardwon.core.position import Kind, Position
-from hardwon.core.records import Ask, Decision, Failure, ModelCall, ToolCall, Verdict
+from hardwon.core.records import Ask, Decision, Failure, ModelCall, StepBegin, ToolCall, Verdict
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import UsageError
-from hardwon.journal import attempts
+from hardwon.journal import attempts, inbox
 from hardwon.journal.conversations import messages_sent
 from hardwon.journal.counting import billed_usage, turn_number
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.teachings import TeachingStore
 from hardwon.learning.feedback import describe
-from hardwon.util.formatting import count
-from hardwon.util.text import iso
+from hardwon.util.formatting import count, duration
+from hardwon.util.text import iso, shorten
 from hardwon.views.diagnosis import diagnose
 from hardwon.views.status import RunState
 
@@ -63,7 +63,7 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
             "examples": [example.model_dump() for example in step.begin.examples],
             "calls": [_call_summary(numbered[position], step, position) for position in step.calls],
             "decisions": [
-                {"call": position.parent, "time": iso(note.time)} | note.model_dump(include={"status", "by", "reason"})
+                await _decision(run, position, note)
                 for position, note in step.notes.items()
                 if isinstance(note, Decision)
             ],
@@ -84,6 +84,17 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
         "holdout": start.holdout,
         "feedback": await feedback(run),
         "steps": steps,
+        "inbox": [
+            {
+                "name": item.event.name,
+                "value": await run.value(item.event.value),
+                "by": item.event.by,
+                "time": iso(item.event.time),
+                "taken_by": item.taken.frame if item.taken else None,
+                "refusal": (item.taken and item.taken.refusal) or None,
+            }
+            for item in await inbox.read(run)
+        ],
         "findings": [asdict(finding) | {"call": numbered[finding.position]} for finding in diagnose(tree)],
     }
 
@@ -118,6 +129,23 @@ async def call_detail(run: RunJournal, tree: RunTree, number: int) -> dict[str, 
         return detail | {"arguments": json.loads(await run.text(call.arguments)), "output": await run.text(call.output)}
     reply = {"content": await run.text(call.content), "tool_calls": [request.model_dump() for request in call.calls]}
     return detail | {"messages": await messages_sent(run, step.frame, position.turn), "reply": reply}
+
+
+def describe_wait(begin: StepBegin) -> str:
+    """Return what a wait step does, in a few words."""
+    if begin.step.sleep:
+        return f"sleeps for {duration(round(begin.step.sleep * 1000))}"
+    return f"{'waits for the event' if begin.step.wait else 'asks:'} {shorten(begin.task.head, 200)}"
+
+
+async def _decision(run: RunJournal, position: Position, decision: Decision) -> dict[str, Any]:
+    """Return who answered a request, when and how, with the value or the corrected arguments if there are any."""
+    given = {"value": decision.value, "arguments": decision.arguments}
+    return (
+        {"call": position.parent, "time": iso(decision.time)}
+        | decision.model_dump(include={"status", "by", "reason"})
+        | {key: await run.value(text) for key, text in given.items() if text}
+    )
 
 
 def _error(failure: Failure | None) -> dict[str, str] | None:

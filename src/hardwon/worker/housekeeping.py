@@ -27,8 +27,13 @@ from hardwon.journal.journal import Journal
 from hardwon.learning import teachings
 from hardwon.learning.index import Index
 from hardwon.temporal import endings, lookup, schedules
+from hardwon.util.text import iso
 
 _INTERVAL = 5.0
+_PAUSE_PER_OPEN_RUN = 0.25
+"""Seconds between two comparisons of all open runs with Temporal, for each open run. So their cost stays level."""
+_VISIBILITY_LAG = 60.0
+"""How long Temporal may take to list a workflow as ended, in seconds."""
 
 _NEVER_STARTED_AFTER = 86400
 _SPAN_FLUSH_WAIT = 2.0
@@ -67,10 +72,19 @@ async def _terminate_stranded_cleanup(client: Client, name: str, queue: str) -> 
 
 
 async def keep_reconciling(client: Client, runtime: Runtime) -> None:
-    """Reconcile ended runs and finish abandoned erasures every few seconds, until cancelled."""
+    """Reconcile ended runs and finish abandoned erasures every few seconds, until cancelled.
+
+    With many runs open, most rounds look only at the workflows that Temporal has just stopped.
+    """
+    compare_at, last_round = 0.0, time.time()
     while True:
+        began = time.time()
         try:
-            await reconcile_runs(client, runtime)
+            if began >= compare_at:
+                compare_at = began + _PAUSE_PER_OPEN_RUN * await reconcile_runs(client, runtime)
+            else:
+                await _reconcile_stopped(client, runtime, last_round - _VISIBILITY_LAG)
+            last_round = began
             await Eraser(client, runtime.journal, runtime.index).finish_abandoned()
         except (RPCError, HardwonError) as error:
             log.debug("Housekeeping will try again: %s", error)
@@ -94,12 +108,25 @@ async def keep_indexing(index: Index, journal: Journal) -> None:
                 await asyncio.sleep(0.05)  # give recalls a turn on the embedding model's threads
 
 
-async def reconcile_runs(client: Client, runtime: Runtime) -> None:
-    """Reconcile every run that is open in the journal and no longer running in Temporal."""
+async def reconcile_runs(client: Client, runtime: Runtime) -> int:
+    """Reconcile every run that is open in the journal and no longer running in Temporal. Return how many run."""
     if not (open_runs := await runtime.journal.open_executions()):
-        return
+        return 0
     running = {(await lookup.read_memo(run)).execution async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
-    for execution in set(open_runs) - running:
+    await _reconcile_each(client, runtime, set(open_runs) - running)
+    return len(running.intersection(open_runs))
+
+
+async def _reconcile_stopped(client: Client, runtime: Runtime, since: float) -> None:
+    """Reconcile the open runs whose workflows were terminated or timed out since a time, and so wrote no end."""
+    stopped = "(ExecutionStatus = 'Terminated' OR ExecutionStatus = 'TimedOut')"
+    listed = client.list_workflows(f"{lookup.CHAINS} AND {stopped} AND CloseTime > '{iso(since)}'")
+    executions = filter(ids.is_execution_id, [(await lookup.read_memo(run)).execution async for run in listed])
+    await _reconcile_each(client, runtime, {each for each in executions if await runtime.journal.is_open(each)})
+
+
+async def _reconcile_each(client: Client, runtime: Runtime, executions: set[str]) -> None:
+    for execution in executions:
         try:
             await reconcile_run(client, runtime, execution)
         except HardwonError as error:

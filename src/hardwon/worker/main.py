@@ -14,6 +14,7 @@ from hardwon.activities import deploys, snapshot
 from hardwon.activities.definitions import Activities
 from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads
+from hardwon.core.memo import wait_reason
 from hardwon.core.position import Position
 from hardwon.core.records import Ask, AttemptError, Record, RunEnd, RunStart
 from hardwon.errors import UsageError
@@ -123,7 +124,7 @@ def _log_entry(execution: str, position: Position, entry: Record) -> None:
         case AttemptError():
             log.warning("%s will be tried again: %s", position.subject, entry.failure.message, extra=about)
         case Ask() if not entry.reused_from:
-            log.info("%s waits for approval.", position.parent, extra=about)
+            log.info("Waiting for %s.", wait_reason(position.parent, entry.wants), extra=about)
         case RunEnd():
             cause = f" {entry.failure.type}." if entry.failure else ""
             log.info("Run %s: %d tokens.%s", entry.status, entry.usage.total_tokens, cause, extra=about)

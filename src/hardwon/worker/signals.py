@@ -1,4 +1,4 @@
-"""Sends the signal for an approval decision whose sender crashed after writing the decision to the journal."""
+"""Sends the signal for an answer or an event whose sender crashed after writing it to the journal."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from temporalio.service import RPCError
 
 from hardwon.activities.runtime import Runtime
 from hardwon.core.position import RUN_END, RUN_START, Position
-from hardwon.core.records import Decision, RunEnd, RunStart
+from hardwon.core.records import RunEnd, RunStart
 from hardwon.errors import HardwonError
-from hardwon.journal import approvals
+from hardwon.journal import waits
 from hardwon.journal.journal import RunJournal
-from hardwon.temporal import lookup
+from hardwon.temporal.answers import Recipient
 
 _EVERY = 2.0
 
@@ -22,11 +22,11 @@ log = logging.getLogger("hardwon")
 
 
 async def keep_delivering(client: Client, runtime: Runtime) -> None:
-    """Look for decisions that were never signalled, and signal them, until cancelled."""
+    """Signal what was never signalled, until cancelled. Only senders leave marks, so a waiting run costs nothing."""
     while True:
         await asyncio.sleep(_EVERY)
         try:
-            pending = await approvals.unsignalled(runtime.journal)
+            pending = await waits.unsignalled(runtime.journal)
         except HardwonError as error:
             log.debug("Answers will be looked for again: %s", error)
             continue
@@ -39,9 +39,7 @@ async def keep_delivering(client: Client, runtime: Runtime) -> None:
 
 async def _deliver(client: Client, runtime: Runtime, run: RunJournal, request: Position) -> None:
     start = await run.get(RUN_START, RunStart, fresh=True)
-    if start and not await run.get(RUN_END, RunEnd):
-        decision = await run.get(request.decision, Decision)
-        if decision is None or start.temporal != runtime.temporal:
-            return
-        await lookup.signal_decision(client, start.workflow_id, run.execution, request, decision)
-    await approvals.signal_sent(run, request)
+    if start is None or await run.get(RUN_END, RunEnd):  # a run that has yet to begin reads its inbox by itself
+        await waits.signal_sent(run, request)
+    elif start.temporal == runtime.temporal:
+        await Recipient(client, run, start.workflow_id).wake(request)

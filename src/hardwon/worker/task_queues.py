@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 from temporalio.client import Client
 from temporalio.worker import Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
 from hardwon.activities.definitions import Activities
 from hardwon.errors import HardwonError
 from hardwon.worker import housekeeping, signals
+from hardwon.worker.idle_runs import IdleRunsRunner
 from hardwon.workflows.alerts import AlertWorkflow
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow, PingWorkflow
@@ -32,9 +33,9 @@ _SHUTDOWN = 0.8
 """Seconds that a worker gets to stop once its activities are cancelled."""
 
 
-def workflow_runner() -> SandboxedWorkflowRunner:
+def workflow_runner() -> IdleRunsRunner:
     """Return a sandbox that does not import hardwon again for every run. That is safe: the modules keep no state."""
-    return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon"))
+    return IdleRunsRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon"))
 
 
 class Serving:
@@ -66,6 +67,7 @@ async def serve(
     """
     runtime = activities.runtime
     await runtime.endpoints.open_default()
+    runner = workflow_runner()
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
         return Worker(
@@ -73,7 +75,7 @@ async def serve(
             task_queue=queue,
             workflows=workflows,
             activities=functions,
-            workflow_runner=workflow_runner(),
+            workflow_runner=runner if ChainWorkflow in workflows else workflow_runner(),
             max_concurrent_activities=slots,
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_cached_workflows=max(slots, 100),
@@ -86,6 +88,8 @@ async def serve(
     slots = runtime.settings.file.worker.concurrency
     workers = [worker(queue, [ChainWorkflow], activities.for_chains(), slots)] if queue else []
     background_tasks = [asyncio.create_task(signals.keep_delivering(client, runtime))]
+    if queue:
+        background_tasks.append(asyncio.create_task(runner.keep_evicting(workers[0])))
     if keep_house:
         queues = {runtime.housekeeping_queue, *(sink.queue for sink in runtime.projections.values())}
         workers += [

@@ -28,7 +28,7 @@ from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.lesson_writer import LessonWriter
 from hardwon.tools import event_loop
-from hardwon.tools.builtin import calculator, check_plan, order_tasks, past_runs_tool, search_tool
+from hardwon.tools.builtin import ask_user, calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool
 from hardwon.tools.loading import Declared, Toolbox, ToolTable, load_tools
 from hardwon.worker.services import Services
@@ -56,7 +56,8 @@ async def all_tools(settings: Settings, toolbox: Toolbox, memory: Memory | None 
 
     A project's tool replaces a built-in tool of the same name.
     """
-    built_in: list[AnyTool] = [calculator, order_tasks, check_plan, past_runs_tool(partial(describe_past_runs, memory))]
+    built_in: list[AnyTool] = [calculator, order_tasks, check_plan, ask_user]
+    built_in.append(past_runs_tool(partial(describe_past_runs, memory)))
     if settings.file.search:
         built_in.append(search_tool(settings.file.search, settings.file.search_contact))
     for tool in built_in:

@@ -13,7 +13,8 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault, RunState
-from hardwon.workflows import activity_options, approvals, budgets, continue_as_new
+from hardwon.workflows import activity_options, budgets, continue_as_new, signals
+from hardwon.workflows.mailbox import Mailbox
 from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
 from hardwon.workflows.scheduler import FrameContext
 from hardwon.workflows.starting import start_run
@@ -27,8 +28,9 @@ class ChainWorkflow:
     @workflow.init
     def __init__(self, input: Any = None, carried: RunState | None = None) -> None:
         self._execution = ""
+        self._mailbox = Mailbox()
         # The context is built here, because Temporal can deliver a signal before it calls `run`.
-        self._context = RunContext(carried) if carried else None
+        self._context = RunContext(carried, self._mailbox) if carried else None
         self._cancelled = False
         self._status = "running"
 
@@ -66,6 +68,7 @@ class ChainWorkflow:
             for frame in frames
             if frame.plan and self._status == "running"
         ]
+        asking = [(frame, frame.wait) for frame in run.asking() if frame.wait] if run and not run.halted else []
         tokens = (run.state.input_tokens, run.state.output_tokens) if run else (0, 0)
         return {
             "id": self._execution,
@@ -75,16 +78,40 @@ class ChainWorkflow:
             "steps": steps,
             "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)},
             "waiting": run.waiting() if run else list(read_memo().waiting),
-            "approvals": [frame.request for frame in run.asking()] if run and not run.halted else [],
+            "approvals": [frame.request for frame, wait in asking if wait.wants == "approval"],
+            "waits": [
+                {"call": frame.request, "kind": wait.wants, "event": (frame.plan and frame.plan.event) or None}
+                for frame, wait in asking
+            ],
         }
 
     @workflow.signal
     def approve(self, answer: Any = None) -> None:
-        approvals.handle_signal(self._context, True, answer)
+        if isinstance(answer, dict) and "arguments" in answer:
+            signals.deliver(self._context, self._mailbox, "approve", answer)
+        else:
+            signals.decide(self._context, True, answer)
 
     @workflow.signal
     def reject(self, answer: Any = None) -> None:
-        approvals.handle_signal(self._context, False, answer)
+        signals.decide(self._context, False, answer)
+
+    @workflow.signal
+    def answer(self, answer: Any = None) -> None:
+        signals.deliver(self._context, self._mailbox, "answer", answer)
+
+    @workflow.signal
+    def resolve(self, answer: Any = None) -> None:
+        signals.deliver(self._context, self._mailbox, "resolve", answer)
+
+    @workflow.signal
+    def send(self, event: Any = None) -> None:
+        signals.deliver(self._context, self._mailbox, "send", event)
+
+    @workflow.signal
+    def wake(self, news: Any = None) -> None:
+        """Tell the run that its journal has an answer or an event. hardwon's own clients send this."""
+        signals.wake(self._context, news)
 
     async def _run_chain(self, input: Any) -> dict[str, Any] | RunState:
         """Run the chain. Return the run's result, or the state with which to continue as new."""
@@ -95,15 +122,17 @@ class ChainWorkflow:
             request = payloads.StartRun(input, self._execution, started, _caller(), memo.digest, memo.version)
             begun = await start_run(request, lambda: self._cancelled)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
-            self._context = RunContext(begun)
+            self._context = RunContext(begun, self._mailbox)
         run = self._context
         run.cancelled = self._cancelled
         run.start_syncing()
+        self._mailbox.open(run.ref)
         self._deadline_task = asyncio.create_task(budgets.enforce_deadline(run))
         self._hand_over_task = asyncio.create_task(continue_as_new.leave_slow_calls(run))
         finished = await run_root(FrameContext(run, run.state.root))
         if not finished and not run.halted:
             await continue_as_new.prepare(run.projectors)
+            await self._mailbox.drain()
             if not run.halted:
                 return run.state
 
@@ -114,6 +143,7 @@ class ChainWorkflow:
         if not finished:
             run.notify_sinks(None)
         await asyncio.gather(*(projector.finish() for projector in run.projectors))
+        await self._mailbox.drain()  # a retry of this run gets the events that came last
         return result
 
     async def _shield_from_cancellation(self, work: Coroutine[Any, Any, Any]) -> dict[str, Any] | RunState:

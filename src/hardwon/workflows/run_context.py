@@ -11,6 +11,7 @@ from hardwon.core.memo import Memo, MemoFields, updated
 from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunRef, RunState
 from hardwon.core.position import Position
 from hardwon.workflows import activity_options, continue_as_new
+from hardwon.workflows.mailbox import Mailbox
 from hardwon.workflows.sync import Projector
 
 T = TypeVar("T")
@@ -25,8 +26,9 @@ class CallInterrupted(Exception):
 class RunContext:
     """One run inside its workflow. `state` survives continue-as-new, and the other fields are built again."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, mailbox: Mailbox | None = None) -> None:
         self.state = state
+        self.mailbox = mailbox or Mailbox()
         self.cancelled = False
         self.fault: Fault | None = None
         self.made_progress = False
@@ -61,7 +63,7 @@ class RunContext:
     def can_hand_over(self) -> bool:
         """Whether the run may continue as new now, because all that is in flight are calls that it leaves."""
         activities = len(self._calls) + len(self._beginnings) + self._recording
-        return self.leaves_calls and not self.halted and 0 < len(self.calling) == activities
+        return self.leaves_calls and not self.halted and self.mailbox.is_empty and 0 < len(self.calling) == activities
 
     def start_syncing(self) -> None:
         self.projectors = [Projector(self.state.run, sink) for sink in self.state.sinks]
@@ -124,7 +126,7 @@ class RunContext:
             projector.note(position)
 
     def asking(self) -> list[Frame]:
-        """Return the frames whose requests for approval have no answer yet."""
+        """Return the frames whose requests have no answer yet."""
         return [frame for frame in self.frames.values() if frame.is_asking]
 
     def waiting(self) -> list[str]:

@@ -130,11 +130,11 @@ class FrameContext:
                 tasks.pop(path).result()
 
     async def wait_for_deadline(self) -> None:
-        """Sleep until the frame's wait times out, its request for approval is answered, or the frame should stop."""
+        """Sleep until the frame's wait times out, its request is answered, or the frame should stop."""
         frame = self.frame
 
         def is_cut_short() -> bool:
-            return bool(frame.wait and frame.wait.approval and frame.answer) or self.should_stop
+            return bool(frame.wait and frame.wait.approval and (frame.answer or frame.woken)) or self.should_stop
 
         while frame.wait and not is_cut_short():
             seconds_left = frame.wait.until - workflow.time()

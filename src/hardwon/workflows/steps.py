@@ -9,11 +9,22 @@ Steps nest: a chain runs steps, and an agent runs its reviewer and the chains th
 from __future__ import annotations
 
 from hardwon.core import payloads
-from hardwon.core.payloads import AgentPlan, ChainPlan, DetachPlan, FanOutPlan, Frame, FunctionPlan, StepPlan, ToolPlan
+from hardwon.core.payloads import (
+    AgentPlan,
+    ChainPlan,
+    DetachPlan,
+    FanOutPlan,
+    Frame,
+    FunctionPlan,
+    NeedsAnswer,
+    StepPlan,
+    ToolPlan,
+    WaitPlan,
+)
 from hardwon.core.position import Kind, Position
-from hardwon.workflows import agent, approvals, functions, tool_calls
-from hardwon.workflows.approvals import Approval
+from hardwon.workflows import agent, functions, signals, tool_calls, waits
 from hardwon.workflows.scheduler import Ending, FrameContext, FrameResult
+from hardwon.workflows.waits import Outcome
 
 
 async def run_step(context: FrameContext) -> FrameResult:
@@ -24,12 +35,12 @@ async def run_step(context: FrameContext) -> FrameResult:
             return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
         if result := await _begin(context, planned):
             return result
-    match await approvals.wait_for_decision(context):
-        case Approval.GRANTED:
+    match await waits.wait_for_decision(context):
+        case Outcome.GO_ON:
             ending = await _run_work(context)
-        case Approval.REFUSED:
+        case Outcome.REFUSED:
             ending = Ending()
-        case Approval.INTERRUPTED:
+        case Outcome.INTERRUPTED:
             ending = None
     return await _end(context, ending)
 
@@ -52,6 +63,8 @@ async def _run_work(context: FrameContext) -> Ending | None:
             is_over = await _run_chain(context, plan)
         case FunctionPlan() as plan:
             is_over = await functions.run_function(context, plan, run_step)
+        case WaitPlan() as plan:
+            is_over = await waits.run_step(context, plan)
         case DetachPlan():
             is_over = not context.run.halted  # the activity `end_step` launches the detached run
     # An abandoned step is cancelled, unless the failure was in one of its own children.
@@ -70,7 +83,7 @@ async def _begin(context: FrameContext, planned: StepPlan | None) -> FrameResult
         run.notify_sinks(frame.path.end)
         return FrameResult.SUCCEEDED if plan.ended in ("completed", "skipped") else FrameResult.FAILED
     if plan.ask_until:
-        approvals.ask(context, plan.ask_until)
+        waits.ask(context, NeedsAnswer(plan.ask_until, 0))
     return None
 
 
@@ -85,6 +98,7 @@ async def _end(context: FrameContext, ending: Ending | None) -> FrameResult:
         return FrameResult.SUCCEEDED
     if ending is None and (run.halted or frame.children or not context.abandoned):
         return FrameResult.SUSPENDED
+    signals.stop_listening(run, frame)
     request = payloads.EndStep(
         run.ref,
         frame.path,

@@ -1,15 +1,15 @@
-"""The workflow's side of tool calls. Each call is a frame of its own, as it may wait for approval or for a chain."""
+"""The workflow's side of tool calls. Each call is a frame of its own, as it may wait for a person or for a chain."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from hardwon.core import payloads
-from hardwon.core.payloads import CallFinished, NeedsApproval, NeedsChain
+from hardwon.core.payloads import CallFinished, NeedsAnswer, NeedsChain
 from hardwon.core.position import Position
-from hardwon.workflows import approvals
-from hardwon.workflows.approvals import Approval
+from hardwon.workflows import waits
 from hardwon.workflows.scheduler import FrameContext, FrameResult, FrameRunner
+from hardwon.workflows.waits import Outcome
 
 
 async def run_calls(context: FrameContext, turn: int, count: int, run_step: FrameRunner) -> bool:
@@ -27,7 +27,7 @@ async def _run_call(context: FrameContext, run_step: FrameRunner) -> FrameResult
     frame, run = context.frame, context.run
     while True:
         # After a refusal the activity runs again too, and records the refusal as the call's result.
-        if await approvals.wait_for_decision(context) is not Approval.INTERRUPTED and frame.children:
+        if await waits.wait_for_decision(context) is not Outcome.INTERRUPTED and frame.children:
             await context.run_children(lambda: None, run_step)
         if frame.children or frame.wait:
             return FrameResult.SUSPENDED
@@ -36,8 +36,8 @@ async def _run_call(context: FrameContext, run_step: FrameRunner) -> FrameResult
         request = payloads.PositionRef(run.ref, frame.path)
         result = await run.call_outside(frame, payloads.CALL_TOOL, request, payloads.ToolCallResult, frame.path)
         match result.outcome:
-            case NeedsApproval(until, number):
-                approvals.ask(context, until, number)
+            case NeedsAnswer() as needed:
+                waits.ask(context, needed)
             case NeedsChain():
                 context.add_child(frame.path.called_chain)
             case CallFinished() as finished:

@@ -7,6 +7,7 @@ To add a shape:
 3. Add the case that runs it to `_run_work` in `workflows/steps.py`.
 """
 
+from hardwon.activities.steps import wait
 from hardwon.activities.steps.lifecycle import begin, end, shape_of
 
-__all__ = ["begin", "end", "shape_of"]
+__all__ = ["begin", "end", "shape_of", "wait"]

@@ -39,7 +39,7 @@ class ChainShape(StepShape):
         chain = (await run.start(frame)).chains[str(begin.step.chain)]
         positions = [frame.step(index).end for index in range(len(chain.steps))]
         ends = [await run.get(position, StepEnd) for position in positions]
-        if all(end is None or end.status in ("completed", "skipped") for end in ends):
+        if all(end is None or end.status in ("completed", "skipped") or end.handled for end in ends):
             # No step failed, so every step has run, and a missing end is damage to the journal.
             ends = [await run.need(position, StepEnd) for position in positions]
         return chain_outcome(ends)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hardwon.activities import approvals, families
+from hardwon.activities import families, waits
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.activities.steps.base import StepInput, StepShape
@@ -45,4 +45,4 @@ class DetachShape(StepShape):
         family, name = await families.family_of(run, start, runtime.tools), families.detach_name(begin.step.name)
         await family.record_start(name)
         repeats = await family.started_elsewhere(name, families.guarded_names(start, runtime.tools))
-        return approvals.STARTED_ELSEWHERE if repeats else ""
+        return waits.STARTED_ELSEWHERE if repeats else ""

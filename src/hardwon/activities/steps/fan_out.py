@@ -35,7 +35,7 @@ class FanOutShape(StepShape):
         positions = [frame.item(index).end for index in range(begin.items)]
         found = {at: end for at, end in (await read_many(run, positions)).items() if isinstance(end, StepEnd)}
         failure = first_failure(list(found.values()))
-        if failure and begin.step.on_error == "fail":
+        if failure and begin.step.on_error != "collect":
             return StepOutcome("failed", failure=failure, inherited=True)
         ends = [found.get(position) or await run.need(position, StepEnd) for position in positions]
         size = sum(end.output.size for end in ends if end.output)

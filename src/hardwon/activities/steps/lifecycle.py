@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from hardwon.activities import approvals, step_context, step_files
+from hardwon.activities import step_context, step_files, waits
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.activities.steps.agent import AgentShape
@@ -15,13 +15,15 @@ from hardwon.activities.steps.detach import DetachShape
 from hardwon.activities.steps.fan_out import FanOutShape
 from hardwon.activities.steps.function import FunctionShape
 from hardwon.activities.steps.tool import ToolShape
+from hardwon.activities.steps.wait import WaitShape
 from hardwon.chains import templates
 from hardwon.core import payloads
+from hardwon.core.call_identity import as_json
 from hardwon.core.chain import Shape, Step
 from hardwon.core.failures import FailureKind
 from hardwon.core.messages import FilePart
 from hardwon.core.position import Position
-from hardwon.core.records import Decision, Failure, ModelCall, Prior, StepBegin, StepEnd
+from hardwon.core.records import Ask, Decision, Failure, ModelCall, Prior, StepBegin, StepEnd
 from hardwon.errors import UsageError
 from hardwon.journal.earlier_turns import find_earlier_turns
 from hardwon.journal.finalize import StepOutcome, close_step
@@ -34,6 +36,7 @@ SHAPES: dict[Shape, StepShape] = {
     "chain": ChainShape(),
     "detach": DetachShape(),
     "function": FunctionShape(),
+    "wait": WaitShape(),
 }
 
 
@@ -49,17 +52,24 @@ async def begin(runtime: Runtime, run: RunJournal, frame: Position) -> payloads.
         entry = await write_beginning(runtime, await step_context.locate(run, start, frame))
     reused = bool(entry.reused_from or entry.first_turn > entry.first_stored_turn)
     if ended := await run.get(frame.end, StepEnd):
-        return payloads.StepPlan(entry.step.shape, entry.label, ended=ended.status, reused=reused)
+        status = "completed" if ended.handled else ended.status
+        return payloads.StepPlan(entry.step.shape, entry.label, ended=status, reused=reused)
     plan = payloads.StepPlan.of(entry.label, await shape_of(entry.step).plan(run, frame, entry))
     return replace(plan, reused=reused, ask_until=await _ask_for_approval(runtime, run, frame, entry))
 
 
 async def end(run: RunJournal, request: payloads.EndStep) -> bool:
-    """Write a step's end unless the journal has it, and return whether the step completed."""
+    """Write a step's end unless the journal has it, and return whether the step completed or its failure is handled."""
     ended = await run.get(request.frame.end, StepEnd)
     if ended is None:
-        ended = await close_step(run, request.frame, await _outcome(run, request))
-    return ended.status == "completed"
+        step = (await run.need(request.frame.begin, StepBegin)).step
+        ended = await close_step(run, request.frame, _with_on_error(step, await _outcome(run, request)))
+    return ended.status == "completed" or ended.handled
+
+
+def _with_on_error(step: Step, outcome: StepOutcome) -> StepOutcome:
+    """Mark a failure as handled if the step lets its chain go on."""
+    return replace(outcome, handled=outcome.status == "failed" and step.on_error == "continue")
 
 
 async def write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
@@ -77,7 +87,7 @@ async def write_beginning(runtime: Runtime, context: StepContext) -> StepBegin:
             rendered, prior = await shape_of(step).render_input(runtime, context, taken), taken
     except UsageError as error:
         failure = Failure(type=FailureKind.PROMPT_ERROR, message=f"Step {context.label}: {error}", teaches=False)
-        await close_step(run, frame, StepOutcome("failed", failure=failure))
+        await close_step(run, frame, _with_on_error(step, StepOutcome("failed", failure=failure)))
     entry = StepBegin(
         time=began,
         step=step,
@@ -131,12 +141,14 @@ async def _ask_for_approval(runtime: Runtime, run: RunJournal, frame: Position, 
     if not (shape.asks_before_starting and (entry.step.approval or warning)):
         return None
     decision = await run.get(frame.decision, Decision)
-    if decision and not decision.failure:
-        return None
+    if decision:
+        return decision.time if decision.failure else None  # a deadline that has passed needs no signal
     arguments = {"prompt": await run.text(entry.task)}
     if entry.inputs:
         arguments |= {"inputs": await run.value(entry.inputs), "scope": entry.scope}
-    return await approvals.ask(run, await run.start(), frame, entry, None, arguments, warning)
+    until, shown = waits.deadline(await run.start(), entry), await run.keep_value(as_json(arguments))
+    request = Ask(time=time.time(), until=until, step=entry.label, arguments=shown, warning=warning)
+    return (await waits.ask(run, frame, request)).ask.until
 
 
 async def _outcome(run: RunJournal, request: payloads.EndStep) -> StepOutcome:

@@ -4,6 +4,7 @@ execution.py        the order of the work, and the attempts at running the tool
 decisions.py        whether to make an attempt, and what follows a failed one
 repeated_calls.py   refusing a call that may repeat a side effect, or asking a person about it
 approval.py         asking for approval, and keeping to the arguments that were approved
+ask_user.py         the built-in tool that waits for a person's answer
 pending_call.py     the call, and the writing of its result or error
 read_more.py        the built-in tool that reads the rest of a long text
 """

@@ -11,10 +11,11 @@ from typing import Any
 from temporalio.exceptions import ApplicationError
 
 from hardwon import limits
-from hardwon.activities import deploys, families, steps
+from hardwon.activities import deploys, families, steps, waits
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.steps.tool import ToolShape
 from hardwon.activities.tool_calls import approval, copied_values, decisions, repeated_calls
+from hardwon.activities.tool_calls.ask_user import ask_user
 from hardwon.activities.tool_calls.decisions import UNKNOWN_ADVICE, AttemptKind, ReportError, ReportUnknown, TryAgain
 from hardwon.activities.tool_calls.pending_call import PendingCall
 from hardwon.activities.tool_calls.read_more import read_page
@@ -23,7 +24,7 @@ from hardwon.agent.conversation import PAGER
 from hardwon.core import ids, payloads
 from hardwon.core.call_identity import CallIdentity
 from hardwon.core.failures import FailureKind
-from hardwon.core.payloads import CallFinished, NeedsApproval, NeedsChain
+from hardwon.core.payloads import CallFinished, NeedsAnswer, NeedsChain
 from hardwon.core.position import RUN_END, Kind, Position
 from hardwon.core.records import Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, ToolSpec
 from hardwon.errors import TransientToolError, suggest
@@ -81,7 +82,7 @@ def _summarize(call: PendingCall, entry: ToolCall) -> CallFinished:
     return CallFinished(digest, may_change=entry.failure.refusal, acts=acts or entry.failure.refusal)
 
 
-async def _make(call: PendingCall) -> ToolCall | NeedsApproval | NeedsChain:
+async def _make(call: PendingCall) -> ToolCall | NeedsAnswer | NeedsChain:
     """Find the tool, validate the arguments, and make attempts until the call has a result or must wait."""
     name, offered = call.request.name, call.begin.step.tools
     if name not in offered and name != PAGER.name and not call.is_step:
@@ -103,41 +104,51 @@ async def _make(call: PendingCall) -> ToolCall | NeedsApproval | NeedsChain:
         if tool is None:
             return await _tool_missing(call, spec)
         arguments = await _validate(call.run, tool, call.request.arguments)
+        if tool is builtin.ask_user:
+            return await ask_user(call, arguments["question"])
+        while True:
+            if result := await _attempt(call, tool, spec, arguments):
+                return result
     except BadArguments as error:
         return await _bad_arguments(call, spec, None if spec.chain else tool, error)
-    while True:
-        if result := await _attempt(call, tool, spec, arguments):
-            return result
 
 
 async def _attempt(
     call: PendingCall, tool: AnyTool, spec: ToolSpec, arguments: dict[str, Any]
-) -> ToolCall | NeedsApproval | None:
+) -> ToolCall | NeedsAnswer | None:
     """Make one attempt at the call, if it is allowed. Return None if another worker claimed the attempt first."""
     run, owner = call.run, call.runtime.owner
     repeatable = spec.idempotent and tool.spec.idempotent
     slot = await attempts.wait_for_result_or_slot(run, call.position, ToolCall, owner, repeatable=repeatable)
     if isinstance(slot, ToolCall):
         return slot
-    identity = await call.identity(arguments)
     is_copied_step = call.is_step and bool(call.begin.reused_from)
     kind = decisions.next_attempt(slot, repeatable=repeatable, is_copied_step=is_copied_step, run_began=call.start.time)
-    if kind is AttemptKind.NONE:
+    request = await waits.latest_request(run, call.position)
+    validate = partial(_validate, run, tool)
+    # A request that was made after the last attempt is about that attempt, so its answer says what follows.
+    if kind is AttemptKind.NONE and not (request and request.ask.attempts == slot.number):
         assert slot.interrupted
         call.began = slot.interrupted.time
-        return await call.record_unknown(identity, spec, _INTERRUPTED, UNKNOWN_ADVICE)
+        arguments = await approval.arguments_of_attempt(call, request, arguments, validate)
+        await call.note_unknown(await call.identity(arguments), spec)
+        if approval.asks_when_in_doubt(call) and not repeatable:
+            return await approval.ask_in_doubt(call, arguments, _INTERRUPTED, slot.number)
+        return await call.record_failure(_INTERRUPTED, UNKNOWN_ADVICE)
     if kind is AttemptKind.INHERITED and not repeatable:
-        await call.family.record_unknown(identity, spec)  # the guard against repeated calls then asks a person
+        # The guard against repeated calls then asks a person.
+        await call.family.record_unknown(await call.identity(arguments), spec)
 
-    context: dict[str, Any] = {}
-    if tool.context_parameters:
-        context = dict.fromkeys(tool.context_parameters, await call.tool_context(identity, repeatable))
-    if request := await approval.latest_request(call):
-        approved = await approval.approved_arguments(call, request, arguments, partial(_validate, run, tool))
+    if request:
+        approved = await approval.approved_arguments(call, request, arguments, validate)
         if not isinstance(approved, dict):
             return approved
         arguments = approved
-    elif kind is not AttemptKind.REPEAT:
+    identity = await call.identity(arguments)
+    context: dict[str, Any] = {}
+    if tool.context_parameters:
+        context = dict.fromkeys(tool.context_parameters, await call.tool_context(identity, repeatable))
+    if request is None and kind is not AttemptKind.REPEAT:
         if held := await repeated_calls.refuse_or_ask(call, tool, identity, repeatable):
             return held
         if await approval.is_needed(call, tool, arguments | context):
@@ -153,7 +164,7 @@ async def _run_tool(
     identity: CallIdentity,
     slot: attempts.NextAttempt,
     repeatable: bool,
-) -> ToolCall | None:
+) -> ToolCall | NeedsAnswer | None:
     """Claim the attempt, run the tool and record what came of it. Return None if another worker claimed it first."""
     run = call.run
     if not repeatable and call.start.derived_from:
@@ -172,6 +183,12 @@ async def _run_tool(
             return await call.record(outcome.value, files=outcome.files, structured=True)
         return await call.record(outcome.output, files=outcome.files)
     match decisions.after_failure(outcome, spec.name, repeatable=repeatable, earlier_errors=slot.errors):
+        case ReportUnknown() if outcome.unknown and approval.asks_when_in_doubt(call):
+            await call.note_unknown(identity, spec)
+            needed = await approval.ask_in_doubt(call, dict(identity.validated or {}), outcome.failure, slot.number + 1)
+            # The error lets a next attempt begin, so it is written only once the request stands in that attempt's way.
+            await attempts.fail(run, call.position, slot, call.runtime.scrubbed(outcome.failure))
+            return needed
         case ReportUnknown(advice):
             return await call.record_unknown(identity, spec, outcome.failure, advice)
         case ReportError(advice):
@@ -184,7 +201,7 @@ async def _run_tool(
             )
 
 
-async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsApproval | NeedsChain:
+async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAnswer | NeedsChain:
     """Ask the workflow to run a chain that is offered as a tool or, once the chain has ended, record its output."""
     frame = call.position.called_chain
     if end := await call.run.get(frame.end, StepEnd):
@@ -207,7 +224,7 @@ async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAppr
     if frame.chain_depth >= limits.DEPTH:
         failure = Failure(type=FailureKind.TOO_DEEP, message=f"Chains nest at most {limits.DEPTH} deep.")
         return await call.record_failure(failure, "Do the work yourself.")
-    if request := await approval.latest_request(call):
+    if request := await waits.latest_request(call.run, call.position):
         return await approval.unless_granted(call, request) or NeedsChain()
     return await repeated_calls.refuse_or_ask_chain(call, spec) or NeedsChain()
 

@@ -38,6 +38,10 @@ class PendingCall:
     asked_by: str | None
     """The run that asked for the call, if the request was copied from another run."""
     began: float = field(default_factory=time.time)
+    corrected: Text | None = None
+    """The arguments that a person gave the call. `request` then has them too."""
+    proposed: CallIdentity | None = None
+    """The call as it was before a person corrected it."""
 
     async def identity(self, validated: dict[str, Any] | None) -> CallIdentity:
         """Return what makes another call the same as this one. `validated` is None if this worker cannot validate."""
@@ -66,6 +70,9 @@ class PendingCall:
         cure: str = "",
     ) -> ToolCall:
         """Write the call's entry, and return the entry that the journal holds, which may be another worker's."""
+        if self.corrected and not self.is_step:
+            arguments = await self.run.text(self.corrected)
+            output = f"A person changed the arguments of this call to: {arguments}\n\n{output}"
         entry = ToolCall(
             time=self.began,
             ended=time.time(),
@@ -93,8 +100,13 @@ class PendingCall:
 
     async def record_unknown(self, identity: CallIdentity, spec: ToolSpec, failure: Failure, advice: str) -> ToolCall:
         """Record a failure after which the call may have had its effect, so that a repeat of it is noticed."""
-        await self.family.record_unknown(identity, spec)
+        await self.note_unknown(identity, spec)
         return await self.record_failure(failure, advice)
+
+    async def note_unknown(self, identity: CallIdentity, spec: ToolSpec) -> None:
+        """Note in the run's family that the call may have had its effect, in its own form and as it was proposed."""
+        for form in filter(None, (identity, self.proposed)):
+            await self.family.record_unknown(form, spec)
 
     async def _known_cure(self, failure: Failure) -> Lesson | None:
         """Return the lesson that says how an earlier run fixed the same error, if the model should be given it."""

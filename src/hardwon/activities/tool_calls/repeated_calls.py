@@ -8,14 +8,14 @@ An agent that makes the same call with the same result turn after turn is stoppe
 
 from __future__ import annotations
 
-from hardwon.activities import approvals, families
+from hardwon.activities import families, waits
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.tool_calls import approval
 from hardwon.activities.tool_calls.decisions import UNKNOWN_ADVICE
 from hardwon.activities.tool_calls.pending_call import PendingCall
 from hardwon.core.call_identity import CallIdentity
 from hardwon.core.failures import FailureKind
-from hardwon.core.payloads import NeedsApproval
+from hardwon.core.payloads import NeedsAnswer
 from hardwon.core.position import Kind, Position
 from hardwon.core.records import Attempt, Failure, StepBegin, StepEnd, ToolCall, ToolSpec
 from hardwon.journal.family import Repeat
@@ -25,7 +25,7 @@ from hardwon.tools.definition import AnyTool
 
 async def refuse_or_ask(
     call: PendingCall, tool: AnyTool, identity: CallIdentity, repeatable: bool
-) -> ToolCall | NeedsApproval | None:
+) -> ToolCall | NeedsAnswer | None:
     """Refuse a call that may be a repeat, or ask a person about it. Return None for a call that is no repeat."""
     specs = {name: other.spec for name, other in call.runtime.tools.items()}
     unknown = None if repeatable else await call.family.find_unknown(identity, specs)
@@ -36,7 +36,7 @@ async def refuse_or_ask(
     return await _hold_back(call, unknown, dict(identity.validated or {}), may_refuse=may_refuse)
 
 
-async def refuse_or_ask_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsApproval | None:
+async def refuse_or_ask_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAnswer | None:
     """Guard the call of a chain that is offered as a tool, in case the same call failed after a side effect."""
     specs = {name: other.spec for name, other in call.runtime.tools.items()} | call.start.tools | {spec.name: spec}
     unknown = await call.family.find_unknown(await call.identity(None), specs)
@@ -67,20 +67,19 @@ async def side_effects_under(runtime: Runtime, run: RunJournal, frame: Position)
 
 async def _hold_back(
     call: PendingCall, unknown: Repeat | None, arguments: approval.Arguments, *, may_refuse: bool
-) -> ToolCall | NeedsApproval:
+) -> ToolCall | NeedsAnswer:
     """Refuse an exact repeat within one request, and ask a person about any other possible repeat.
 
     A similar call may be meant as a new one. By a later request, the user may know that the first call had no effect.
     """
     if unknown is None:
-        return await approval.ask(call, arguments, warning=approvals.STARTED_ELSEWHERE)
+        return await approval.ask(call, arguments, warning=waits.STARTED_ELSEWHERE, in_doubt=True)
     if may_refuse and unknown.exact and unknown.same_request:
         message = "This call was not made, because the identical call was made before and gave no result."
         failure = Failure(type=FailureKind.REPEAT_REFUSED, message=message, teaches=False)
         return await call.record_failure(failure, UNKNOWN_ADVICE)
-    return await approval.ask(
-        call, arguments, warning=approvals.UNKNOWN if unknown.exact else approvals.SIMILAR_UNKNOWN
-    )
+    warning = waits.UNKNOWN if unknown.exact else waits.SIMILAR_UNKNOWN
+    return await approval.ask(call, arguments, warning=warning, in_doubt=True)
 
 
 async def _started_elsewhere(call: PendingCall, tool: AnyTool, identity: CallIdentity, repeatable: bool) -> bool:

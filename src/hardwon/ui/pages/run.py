@@ -11,10 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
+from hardwon.client.handle import RunHandle
 from hardwon.core import ids
 from hardwon.core.position import ROOT, RUN_END, Kind, Position
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.errors import RunNotFound, UsageError
+from hardwon.journal import values
 from hardwon.journal.journal import RunJournal
 from hardwon.learning.feedback import FeedbackOptions, give as give_feedback
 from hardwon.ui import details, inputs
@@ -28,6 +30,7 @@ from hardwon.views.status import read_state
 from hardwon.worker.services import TemporalUnavailable
 
 _PAGE = 100
+_DECISIONS = ("approve", "reject", "answer", "resolve", "send")
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ async def heading(site: Site, run: RunJournal, start: RunStart) -> tuple[dict[st
         "status": state.status,
         "paused": state.paused,
         "retried_by": state.retried_by,
-        "waiting": state.approvals,
+        "waiting": state.waits,
         "derived": sorted(position.name for position in stored if position.kind is Kind.DERIVED),
         "temporal": site.workflow_link(start),
     }
@@ -113,10 +116,29 @@ async def record(site: Site, request: Request) -> Response:
 
 async def answer(site: Site, request: Request) -> Response:
     form, (run, _) = await inputs.form(request), await site.find(request.path_params["id"])
-    if not (decision := inputs.choice(form, "decision", ("approve", "reject"))) or not form.get("call"):
+    decision, call = inputs.choice(form, "decision", _DECISIONS), form.get("call")
+    if not decision or not call:
         raise UsageError("An answer needs a call and a decision. Use the buttons on the run's page.")
-    by, reason = form.get("by", "").strip() or None, form.get("reason", "").strip()
-    await site.actions.answer(run.execution, form["call"], decision == "approve", by, reason)
+    by, reason, text = form.get("by", "").strip() or None, form.get("reason", "").strip(), form.get("value", "")
+
+    async def give(handle: RunHandle) -> None:
+        match decision:
+            case "approve":
+                corrected = form.get("arguments", "").strip()
+                arguments = values.parse_arguments(corrected) if corrected else None
+                await handle.approve(call, arguments=arguments, by=by, reason=reason)
+            case "reject":
+                await handle.reject(call, by=by, reason=reason)
+            case "answer":
+                await handle.answer(text, call, by=by)
+            case "resolve":
+                await handle.resolve(values.parse_result(text), call, by=by, reason=reason)
+            case "send":
+                await handle.send(
+                    form.get("event", ""), values.parse(text, "The value") if text.strip() else None, by=by
+                )
+
+    await site.actions.give(run.execution, give)
     return RedirectResponse(f"/runs/{run.execution}", 303)
 
 

@@ -1,0 +1,60 @@
+"""Takes the runs that only wait out of a worker's workflow cache.
+
+Temporal's SDK keeps a workflow in memory until the cache is full, although a run may wait for days. An evicted run is
+replayed from its history when a signal or a timer wakes it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from temporalio.bridge.proto.workflow_activation import WorkflowActivation
+from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
+from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+IDLE_AFTER = 10.0
+"""Seconds for which a run with no activity in flight stays in the cache."""
+
+
+@dataclass(frozen=True)
+class IdleRunsRunner(SandboxedWorkflowRunner):
+    """A sandbox that notes since when each cached workflow has had no activity in flight."""
+
+    idle_since: dict[str, float] = field(default_factory=dict)
+    """The time at which each idle workflow last did anything, by the id of its Temporal run."""
+
+    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
+        instance = super().create_instance(det)
+        activate, in_flight = instance.activate, set[int]()
+
+        def activate_and_note(act: WorkflowActivation) -> WorkflowActivationCompletion:
+            self.idle_since.pop(act.run_id, None)
+            done = activate(act)
+            in_flight.difference_update(
+                job.resolve_activity.seq for job in act.jobs if job.HasField("resolve_activity")
+            )
+            commands = done.successful.commands
+            in_flight.update(each.schedule_activity.seq for each in commands if each.HasField("schedule_activity"))
+            if not in_flight and not any(job.HasField("remove_from_cache") for job in act.jobs):
+                self.idle_since[act.run_id] = time.monotonic()
+            return done
+
+        instance.activate = activate_and_note  # type: ignore[method-assign]
+        return instance
+
+    async def keep_evicting(self, worker: Worker) -> None:
+        """Evict the idle workflows of the worker that uses this sandbox, until cancelled.
+
+        The SDK has no public call for this. If a later SDK lacks the private one, the cache's size is the only bound.
+        """
+        evict = getattr(getattr(worker, "_bridge_worker", None), "request_workflow_eviction", None)
+        while evict:
+            await asyncio.sleep(IDLE_AFTER / 5)
+            # The copy is made in one step, as workflows are activated in other threads.
+            for run_id, since in self.idle_since.copy().items():
+                if time.monotonic() - since > IDLE_AFTER:
+                    self.idle_since.pop(run_id, None)
+                    evict(run_id)
