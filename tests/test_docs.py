@@ -37,6 +37,7 @@ ARGUMENTS = {
 TYPED = {"sections": ["Cost", "Noise"], "passed": True, "reasons": ""}
 MASKS = {
     "<id>": r"\b(exec|eval|batch|failure|success)-\d+-\w+",
+    "<example>": r"\bexample-\w+",
     "<date>": r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d",
     "time <compared>": r"(?m)^time  .*",
     "<duration>": r"\b\d[\d.]* m?s\b",
@@ -56,6 +57,9 @@ def masked(output):
 
 def support_agent(request):
     """Act as the tutorial's model, which copies an order id as typed unless an error or a lesson corrects it."""
+    if "queue" in request.messages[0]["content"]:
+        examples = [message["content"] for message in request.messages if message["role"] == "assistant"]
+        return examples[-1] if examples else "shipping"
     if not request.body.get("tools"):
         return f"Hello! {request.last.partition('The facts: ')[2].strip()}"
     prefix, number = re.search(r"order (A-)?(\d+)", request.text).groups(default="")

@@ -1,12 +1,15 @@
 """Feedback, and the examples and lessons that it makes."""
 
 import json
+from html import escape
 
 import pytest
 
+import hardwon
 from hardwon import HardwonError, ToolError, UsageError, tool
 from hardwon.testing import call, say
-from support.served import finish, served
+from support.dashboard import open_dashboard
+from support.served import finish, served, soon
 
 TEAM = 'scope = "team"'
 LOST = "I have lost my bank card"
@@ -203,3 +206,51 @@ async def test_the_holdout_gets_nothing_and_stats_compare_the_groups(project, mo
     assert learning["holdout"]["completed"]["difference"]["value"] == 0
     assert sum(day["with_learning"]["runs"] for day in learning["curve"]) == 3
     assert "67% of 3 (21% to 94%)" in project.cli("stats").stdout
+
+
+async def test_a_thread_keeps_its_examples_until_they_change(project, model):
+    project.configure(TEAM)
+    async with served(project) as client:
+        taught = await client.get((await run(client, model, LOST)).id)
+        await taught.feedback(0, correction="lost_card")
+        first = await sent(client, model, MISLAID, thread="chat")
+        assert (await sent(client, model, "Yes, please", thread="chat"))[:3] == first and first[1] == "lost_card"
+        await taught.feedback(0)
+        assert (await sent(client, model, "Thanks", thread="chat"))[0] == MISLAID
+
+
+async def test_the_agents_of_a_python_chain_learn_from_feedback(project, model):
+    project.configure(TEAM)
+
+    @hardwon.chain
+    async def route(run: hardwon.Run, request: str) -> str:
+        topic = await run.agent("topic", f"Name the topic of: {request}")
+        return await run.agent("label", f"Label this, about {topic}: {request}")
+
+    async with served(project, route) as client:
+        wrong = await run(client, model, LOST, "cards", "other", chain="route")
+        await client.feedback(wrong.id, 0, correction="lost_card")
+        await run(client, model, MISLAID, "cards", "lost_card", chain="route")
+    topic, label = model.requests[-2:]
+    assert len(topic.messages) == 2 and label.messages[2]["content"] == "lost_card"
+
+
+async def test_the_dashboard_takes_feedback_and_shows_the_gain(project, model):
+    project.configure(f"{TEAM}\n[learning]\nholdout = 0.000001")
+    markup = "</textarea><b>lost_card"
+    async with served(project) as client, open_dashboard(client.services) as dashboard:
+        wrong = await run(client, model, LOST, "other")
+        address = f"/runs/{wrong.id}"
+        assert (await dashboard.post(f"{address}/feedback", data={"comment": "No verdict"})).status_code == 400
+        form = {"verdict": "bad", "correction": markup, "comment": ""}
+        page = (await dashboard.post(f"{address}/feedback", data=form, follow_redirects=True)).text
+        assert "Scored 0" in page and "may be shown 1 example" in page and escape(markup) in page and markup not in page
+
+        async def page_with(address, text):
+            page = (await dashboard.get(address)).text
+            return page if text in page else None
+
+        later = await run(client, model, MISLAID)
+        assert markup not in await soon(lambda: page_with(f"/runs/{later.id}?at=s0", "Examples given"))
+        assert await soon(lambda: page_with("/failures", "Marked as wrong"))
+        assert "0% of 1 (0% to 79%)" in await soon(lambda: page_with("/trends", "Good scores by day"))

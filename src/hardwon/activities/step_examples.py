@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from hardwon import limits
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.step_context import StepContext
 from hardwon.agent.response import ParsedResponse, typed
-from hardwon.core.records import Example
+from hardwon.core.records import Example, StepBegin
 from hardwon.isolation import pool
 from hardwon.learning import examples
 from hardwon.schemas.json_schema import Schema
 
 
-async def recall(runtime: Runtime, context: StepContext, task: str) -> list[Example]:
-    """Return the examples for a step's task. A typed step gets only those whose answers fit its schema."""
+async def recall(runtime: Runtime, context: StepContext, task: str, previous: Sequence[StepBegin]) -> list[Example]:
+    """Return the examples for a step's task. A typed step gets only those whose answers fit its schema.
+
+    In a thread, `previous` are the steps of the message before. A message that resembles no example keeps the examples
+    that this step had there, so that the start of the conversation stays the same for the provider's cache.
+    """
     start, step, scope = context.start, context.step, context.scope
     subject = examples.subject(
         step, context.frame, context.run.journal.scrub(task[: limits.HEAD]), context.topic or start.request.head
@@ -23,6 +29,9 @@ async def recall(runtime: Runtime, context: StepContext, task: str) -> list[Exam
     found = await runtime.ask_memory(
         start, lambda memory: memory.examples(subject, scope, step.tools, targets, named=start.shares_text(scope))
     )
+    had = [example for begin in previous if begin.step.name == step.name for example in begin.examples]
+    if not found and (had := [example for example in had if example.needs <= set(step.tools)]):
+        found = await runtime.ask_memory(start, lambda memory: memory.still_stored(had, scope))
     if not found or (schema := step.output_schema) is None:
         return found or []
     return await pool.run_in_thread(lambda: _fitting(found, schema), start.execution)

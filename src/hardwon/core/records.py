@@ -214,6 +214,11 @@ class Example(Record):
         return self.task or self.request
 
     @property
+    def needs(self) -> set[str]:
+        """The tools that a step must have to be given the example."""
+        return {call.tool for call in self.calls or ()}
+
+    @property
     def size(self) -> int:
         """About how many characters the model is shown."""
         return len(self.shown) + len(self.answer) + sum(len(call.model_dump_json()) for call in self.calls or ())

@@ -208,7 +208,7 @@ def graph_row(index: Index, record: Teaching, example: Example) -> Row:
         "target": target(example.chain, example.step),
         "taskDescription": example.request[:TASK],
         "answer": example.answer,
-        "needs": sorted({call.tool for call in example.calls or ()}),
+        "needs": sorted(example.needs),
         "content": example.model_dump_json(exclude_defaults=True),
         "taskKey": task_key(example.scope, example.shown),
         "requestKey": task_key(example.scope, example.request),

@@ -17,6 +17,7 @@ from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import KINDS
 from hardwon.learning import word_similarity
 from hardwon.learning.example_selection import ExampleLimits, choose_examples
+from hardwon.learning.examples import answer_key
 from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lesson_selection import (
     MOST_LESSONS,
@@ -110,6 +111,12 @@ class Memory:
             )
             found += await self._scored(request, rows, limits.threshold, rescore=False)
         return choose_examples(found, limits)
+
+    async def still_stored(self, examples: Sequence[Example], scope: str) -> list[Example]:
+        """Return those of a step's earlier examples that have not been changed, withdrawn or called wrong since."""
+        wanted = [{"id": example.id, "answerKey": answer_key(example)} for example in examples]
+        stored = {row["id"] for row in await self.index.graph.run("still_stored", wanted=wanted)}
+        return [example for example in examples if example.id in stored and example.scope in (scope, SHARED)]
 
     async def lessons(self, scores: Mapping[str, float], named: bool) -> list[Lesson]:
         """Return the lessons of the failures whose ids are the keys of `scores`, in that order.

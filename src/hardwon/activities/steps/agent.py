@@ -41,7 +41,7 @@ class AgentShape(StepShape):
                 start,
                 lambda memory: step_lessons.recall_for_step(memory, start, step, context.scope, context.topic, earlier),
             )
-            examples = await step_examples.recall(runtime, context, task)
+            examples = await step_examples.recall(runtime, context, task, earlier)
         elif original:
             recalled = Recalled(await _inherited_lessons(runtime, context, original.lessons), original.approach)
         lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)

@@ -113,6 +113,13 @@ MATCH (n:deleted_cluster {project: $project}) WHERE n.id IN $ids DELETE n
 // name: has_example
 RETURN EXISTS { MATCH (n:example_pattern) WHERE n.requestKey IN $keys AND n.project = $project } AS found
 
+// name: still_stored
+UNWIND $wanted AS row
+MATCH (n:example_pattern {id: row.id}) WHERE n.project = $project AND n.answerKey = row.answerKey AND NOT EXISTS {
+  MATCH (f:feedback {wrongAnswer: n.answerKey}) WHERE f.project = $project AND f.timestamp > n.timestamp
+}
+RETURN n.id AS id
+
 // name: of_step
 MATCH (n:example_pattern) WHERE n.project = $project AND n.scope = scope AND n.target IN $targets
 
