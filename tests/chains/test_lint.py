@@ -33,6 +33,11 @@ def read(tmp_path, text):
         ("{name: a, output_schema: {type: objekt}}", "not a JSON Schema: $.type"),
         ("{name: a, output_schema: {total: integer}}", "would take any value"),
         ("{name: a, output_schema: {$ref: 'http://127.0.0.1:1/x'}}", "Only one within the schema"),
+        ("{name: a, wait: paid, prompt: x}", "`prompt` has no meaning beside `wait`"),
+        ("{name: a, sleep: 1h, timeout: 1h}", "`timeout` has no meaning beside `sleep`"),
+        ("{name: a, timeout: 1h}", "`timeout` goes with `wait` or `ask`"),
+        ("{name: a, on_error: collect}", "write `on_error: continue`"),
+        ("{name: a, ask: '{{ item }}?'}", "unknown variable 'item'"),
         ("{name: a, approval_timeout: 5}", "not a duration"),
     ],
 )

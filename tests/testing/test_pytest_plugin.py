@@ -48,6 +48,29 @@ def test_every_model_is_scripted_and_nothing_reaches_the_projects_servers(hardwo
     assert not any("key-12345" in str(request.headers) for request in model.requests)
 
 
+def test_a_test_gives_the_answers_and_events_and_any_other_wait_times_out(hardwon_project, tmp_path):
+    hardwon_project.folder = tmp_path
+    waits = [
+        {"ask": "How many?", "output_schema": {"type": "integer"}},
+        {"wait": "paid"},
+        {"wait": "paid"},
+        {"ask": "?"},
+    ]
+    steps = [{"name": f"s{number}", "on_error": "continue", **keys} for number, keys in enumerate(waits)]
+    seen = "{{ [steps.s0.output, steps.s1.output, steps.s2.error.type, steps.s3.error.type] }}"
+    steps.append({"name": "sum", "tool": "calculator", "args": {"expression": f"Seen: {seen}"}, "approval": True})
+    proposed = []
+
+    def correct(asked):
+        proposed.append(asked.arguments["expression"])
+        return {"expression": "6*7"}
+
+    result = hardwon_project.run("Go", chain={"steps": steps}, answers=[3], events={"paid": 5}, approve=correct)
+    assert (result.answer, proposed) == ("42", ['Seen: [3, 5, "WaitTimedOut", "WaitTimedOut"]'])
+    with pytest.raises(UsageError, match="does not fit"):
+        hardwon_project.run("Go", chain={"steps": steps[:1]}, answers=["many"])
+
+
 def test_a_slip_in_a_test_fails_it_at_once(hardwon_project, tmp_path):
     hardwon_project.folder, model = tmp_path / "absent", hardwon_project.model
     with pytest.raises(UsageError, match="There is no folder"):

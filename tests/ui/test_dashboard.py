@@ -199,6 +199,27 @@ def test_approve_reject_and_cancel(shop, page):
     assert [line for line in shop.project.ledger() if line.startswith("refund 2000")] == ["refund 20001"]
 
 
+def test_a_question_an_event_and_a_correction_are_given(shop, page):
+    steps = [{"name": "count", "ask": f"How many {MARKUP}?", "output_schema": {"type": "integer"}}]
+    steps.append({"name": "paid", "wait": "paid"})
+    sum = "{{ steps.count.output }} * {{ steps.paid.output.cents }}"
+    steps.append({"name": "sum", "tool": "calculator", "args": {"expression": sum}, "approval": True})
+    page.goto(f"/runs/{shop.start('Add up', chain={'steps': steps})}")
+    expect(page.locator(".approval")).to_contain_text(MARKUP)
+    page.get_by_label("Answer").fill("many")
+    press(page, "Answer")
+    expect(page.get_by_role("alert")).to_contain_text("not of type 'integer'")
+    page.get_by_label("Answer").fill("3")
+    press(page, "Answer")
+    page.get_by_label("Value").fill('{"cents": 5}')
+    press(page, "Send")
+    expect(page.locator(".approval")).to_contain_text("3 * 5")
+    page.get_by_text("Correct the arguments").click()
+    page.get_by_label("Arguments").fill('{"expression": "3 * 6"}')
+    press(page, "Approve")
+    expect(page.locator("#detail .answer")).to_have_text("18")
+
+
 def test_a_fork_reuses_earlier_steps_and_its_diff_shows_the_change(shop, page):
     requests, ledger = len(shop.model.requests), shop.project.ledger()
     page.goto(f"/runs/{shop.runs['taught']}?at=s2")

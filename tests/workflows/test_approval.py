@@ -150,18 +150,22 @@ def test_a_wait_survives_the_whole_stack_and_approving_twice_runs_the_tool_once(
 
 def test_a_terminal_is_asked_and_sees_the_answer_once(project, model):
     project.tools(PAY)
-    model.script([call("pay", cents=1), call("pay", cents=2), say("one two \x1b[2J three four five").slowly(0.1)])
+    project.write("chains/pay.yaml", "steps: [{name: agent, tools: [pay, ask_user]}]")
+    asks = [call("pay", cents=1), call("pay", cents=2), call("ask_user", question="More?"), call("pay", cents=3)]
+    model.script([*asks, say("one two \x1b[2J three four five").slowly(0.1)])
     ours, theirs = pty.openpty()
     run = subprocess.Popen(
-        [*HARDWON, "run", "Pay"], stdin=theirs, stdout=theirs, stderr=theirs, env=project.environment()
+        [*HARDWON, "run", "Pay", "--chain", "pay"],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        env=project.environment(),
     )
     os.close(theirs)
     screen = ""
     try:
-        for number, (sight, typed) in enumerate(
-            [("Approve?", "maybe"), ("Approve?", "n, too little"), ("Approve?", "y")], 1
-        ):
-            while screen.count(sight) < number:
+        for number, typed in enumerate(["maybe", "n, too little", "y", "A bit", 'e {"cents": 4}'], 1):
+            while screen.count("Approve?") + screen.count("Answer: ") < number:
                 screen += os.read(ours, 4096).decode()
             os.write(ours, f"{typed}\n".encode())
         while "completed" not in screen:
@@ -170,7 +174,8 @@ def test_a_terminal_is_asked_and_sees_the_answer_once(project, model):
     finally:
         run.kill()
         os.close(ours)
-    assert project.ledger() == ["2"] and "too little" in model.requests[1].last
+    assert project.ledger() == ["2", "4"] and "too little" in model.requests[1].last
+    assert model.requests[3].last == "A bit"
     assert screen.count("one two \\x1b[2J three four five\r\n") == 1 and "\x1b" not in screen
 
 

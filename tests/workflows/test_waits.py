@@ -12,6 +12,7 @@ from hardwon.temporal import answers, lookup
 from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, error
 from support.chains import PARK_OFTEN, Gate, chain
+from support.project import until
 from support.served import finish, histories, history_bytes, served, soon
 
 NUMBER = {"type": "integer"}
@@ -318,3 +319,20 @@ async def test_a_cancel_a_budget_or_a_failure_ends_a_wait(project):
         "QuestionDeclined",
         "BudgetExceeded",
     ]
+
+
+def test_a_step_whose_process_died_in_its_call_is_resolved_from_the_command_line(project):
+    project.tools("""
+        import os
+
+        @tool
+        def wire():
+            note("wire")
+            os._exit(9)
+    """)
+    project.write("chains/wire.yaml", "steps: [{name: wire, tool: wire}]")
+    assert project.spawn("run", "x", "--chain", "wire", "--id", project.name).wait() == 9
+    resumed = project.spawn("resume", project.name)
+    until(lambda: "hardwon resolve" in resumed.stderr)
+    assert project.json("resolve", project.name, "--result", "T-1")["status"] == "resolved"
+    assert (resumed.wait(), resumed.stdout, project.ledger()) == (0, "T-1\n", ["wire"])

@@ -23,6 +23,7 @@ from hardwon.core.position import RUN_END, RUN_START, Position
 from hardwon.core.records import Ask, Decision, Record, RunEnd, RunStart
 from hardwon.errors import UsageError
 from hardwon.journal.journal import RunJournal
+from hardwon.journal.waits import Wait
 from hardwon.settings.schema import NotifySettings
 from hardwon.sinks.webhook import NotDelivered, Webhook, signing_key
 from hardwon.util.text import iso
@@ -110,9 +111,12 @@ class Alerts:
             raise ApplicationError("The entry that the alert reports has not been written yet.")
         if ask.until < time.time() or await run.get(position.parent.decision, Decision):
             return None
-        wait = {"call": position.parent, "step": ask.step, "tool": ask.tool, "expires": iso(ask.until)}
-        text = {"arguments": ask.arguments.head[:_TEXT], "warning": ask.warning} if with_text else {}
-        return _envelope("waiting", ask.time, data | {"wait": wait | text})
+        wait = {"call": position.parent, "kind": ask.wants, "step": ask.step, "tool": ask.tool}
+        wait |= {"expires": Wait.of(position.parent, ask, {}, None).expires}
+        if with_text:
+            wait |= {"arguments": ask.arguments.head[:_TEXT], "warning": ask.warning}
+            wait |= {"question": ask.question.head[:_TEXT] if ask.question else None, "event": ask.event}
+        return _envelope("waiting", ask.time, data | {"wait": wait})
 
 
 def _envelope(event: str, happened: float, data: dict[str, Any]) -> dict[str, Any]:

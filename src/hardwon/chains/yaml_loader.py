@@ -13,7 +13,7 @@ from hardwon.core import validation
 
 _TAG = "tag:yaml.org,2002:"
 _DATA = ("output_schema", "args", "inputs", "for_each")
-_PROSE = ("prompt", "system", "description", "check", "role", "title")
+_PROSE = ("prompt", "ask", "system", "description", "check", "role", "title")
 _NAMES = ("scope", "id")
 _SCHEMA_WORDS = ("type", "format", "required", "$ref")
 """The keys of an output schema whose values are never free text."""

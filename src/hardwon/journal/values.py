@@ -35,6 +35,14 @@ def as_json(value: Any) -> Any:
     return plain
 
 
+def is_same(first: Any, second: Any) -> bool:
+    """Return whether two values are written as the same JSON. Unlike `==`, this tells 1 from true, and matches NaN."""
+    try:
+        return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
 def parse(text: str, what: str) -> Any:
     """Parse JSON that a person wrote. Raises UsageError, which calls the text `what`."""
     try:

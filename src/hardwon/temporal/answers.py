@@ -16,7 +16,7 @@ from temporalio.client import Client
 
 from hardwon import limits
 from hardwon.core.position import RUN_END, RUN_START, Kind, Position
-from hardwon.core.records import Ask, Decision, DecisionStatus, RunEnd, RunStart, SentEvent, Wants
+from hardwon.core.records import Ask, Decision, DecisionStatus, RunEnd, RunStart, SentEvent, Text, Wants
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal import inbox, values, waits
 from hardwon.journal.journal import RunJournal
@@ -139,22 +139,13 @@ class Recipient:
 
     async def _decision(self, ask: Ask, reply: Reply, by: str, now: float) -> Decision:
         """Return the entry for a reply. Raises UsageError if the reply's value does not fit the request."""
-        value, given, corrected = values.as_json(reply.value), None, None
+        given = corrected = None
         if reply.status == "answered":
-            given = await self.run.keep_value(await values.typed_answer(ask.value_schema, value))
+            given = await self.run.keep_value(await values.typed_answer(ask.value_schema, values.as_json(reply.value)))
         elif reply.status == "resolved":
-            given = await self.run.keep_value(value)
-        elif value is not None:
-            if ask.value_schema is None:
-                raise UsageError(
-                    "Only the arguments of a tool's call can be corrected. Approve or reject this as it is."
-                )
-            if problem := await values.misfit(ask.value_schema, value):
-                raise UsageError(
-                    f"These are not arguments for {ask.tool}, so the call still waits. Give them all. {problem}"
-                )
-            if value != await self.run.value(ask.arguments):
-                corrected = await self.run.keep_value(value)
+            given = await self.run.keep_value(values.as_json(reply.value))
+        elif reply.value is not None:
+            corrected = await self._corrected(ask, reply.value)
         return Decision(
             time=now,
             wants=ask.wants,
@@ -165,6 +156,16 @@ class Recipient:
             arguments=corrected,
             key=reply.key,
         )
+
+    async def _corrected(self, ask: Ask, arguments: Any) -> Text | None:
+        """Check and store the arguments that came with an approval. Return None if they are those that were shown."""
+        if values.is_same(arguments, await self.run.value(ask.arguments)):
+            return None
+        if ask.value_schema is None:
+            raise UsageError("Only the arguments of a tool's call can be corrected. Approve or reject this as it is.")
+        if problem := await values.misfit(ask.value_schema, arguments := values.as_json(arguments)):
+            raise UsageError(f"These are not arguments for {ask.tool}, so the call still waits. Give all. {problem}")
+        return await self.run.keep_value(arguments)
 
     async def _only_request(self, reply: Reply) -> Position:
         """Return the one open request that a reply fits. Raise an error if there is none, or several."""

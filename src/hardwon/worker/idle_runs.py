@@ -17,6 +17,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 IDLE_AFTER = 10.0
 """Seconds for which a run with no activity in flight stays in the cache."""
+_EVERY = 2.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class IdleRunsRunner(SandboxedWorkflowRunner):
         """
         evict = getattr(getattr(worker, "_bridge_worker", None), "request_workflow_eviction", None)
         while evict:
-            await asyncio.sleep(IDLE_AFTER / 5)
+            await asyncio.sleep(_EVERY)
             # The copy is made in one step, as workflows are activated in other threads.
             for run_id, since in self.idle_since.copy().items():
                 if time.monotonic() - since > IDLE_AFTER:

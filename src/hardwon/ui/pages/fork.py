@@ -38,7 +38,7 @@ class ForkPoint:
     @property
     def texts(self) -> dict[str, str]:
         """The current value of each text that the form lets a person edit."""
-        if self.step.function:
+        if self.step.function or self.step.shape == "wait":
             return {}
         texts = {} if self.step.tool else {"prompt": self.step.prompt or ""}
         texts |= {} if self.step.tool or self.step.chain else {"system": self.step.system}
