@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-waiting bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-python-chains bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-waiting bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -43,6 +43,9 @@ fixtures: install
 
 bench-threads: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/long_thread.py $(ARGS)
+
+bench-python-chains: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/python_chains.py $(ARGS)
 
 bench-durability: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/durability.py $(ARGS)

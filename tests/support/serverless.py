@@ -16,6 +16,7 @@ from hardwon.journal.stores.folder import FolderStore
 from hardwon.llm.endpoints import Endpoints
 from hardwon.settings.loading import load_settings
 from hardwon.temporal.launch import new_execution_id
+from hardwon.tools.loading import ToolTable
 from hardwon.util.secrets import Scrubber
 from hardwon.workflows import signals
 from hardwon.workflows.run_context import RunContext
@@ -25,12 +26,12 @@ from support.workflow_runtime import WorkflowRuntime, through_temporal
 
 
 class ServerlessWorker:
-    def __init__(self, project, monkeypatch, *tools, store=FolderStore):
+    def __init__(self, project, monkeypatch, *tools, store=FolderStore, chains=()):
         settings = load_settings(project.folder)
         self.folder = project.folder / "journal"
         self.journal = Journal(store(self.folder), "p", Scrubber())
         self.journal.patient = True
-        runtime = Runtime(
+        self.runtime = runtime = Runtime(
             settings=settings,
             owner="worker",
             temporal="none",
@@ -41,7 +42,7 @@ class ServerlessWorker:
             housekeeping_queue="none",
             endpoints=Endpoints(settings),
             pacer=Pacer(self.journal.store),
-            tools={tool.name: tool for tool in tools},
+            tools=ToolTable({tool.name: tool for tool in tools}, {chain.name: chain for chain in chains}),
         )
         self._activities = Activities(runtime)
         WorkflowRuntime(monkeypatch, self.perform, poll=0.002)

@@ -75,8 +75,13 @@ class RunJournal:
         return await self.journal.store.read(f"{self._prefix}/{position}")
 
     async def need_all(self, positions: Sequence[str], kind: type[R]) -> list[R]:
-        """Return the entries at some positions, as `need` does. They are read together."""
-        return list(await asyncio.gather(*(self.need(position, kind) for position in positions)))
+        """Return the entries at some positions, as `need` does. It reads them together and does not cache them."""
+        stored = await self.journal.store.read_all([f"{self._prefix}/{position}" for position in positions])
+        entries = []
+        for position, data in zip(positions, stored, strict=True):
+            entry = None if data is None else decode(self.execution, position, data, _parse_entry)
+            entries.append(entry if isinstance(entry, kind) else await self.need(position, kind))
+        return entries
 
     async def start(self, within: Position = ROOT) -> RunStart:
         """Return the run's snapshot, with what the calls of chains' functions add to it around a position."""

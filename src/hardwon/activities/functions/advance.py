@@ -110,8 +110,8 @@ class _Advance:
         self._require_unchanged([number for number in execution.open if number not in withdrawn])
         seed = "" if request.number else secrets.token_hex(16)
         handover = Handover(now=time.time(), seed=seed, withdrawn=withdrawn, received=request.finished)
-        ends = await self._ends(handover.received)
-        results = {number: await self._result(number, end) for number, end in ends.items()}
+        ends = await asyncio.gather(*(self.run.need(self._end(number), StepEnd) for number in handover.received))
+        results = {number: await self._result(number, end) for number, end in zip(handover.received, ends, strict=True)}
         await run_user_code(execution, partial(execution.receive, handover, results))
         handover = await self._completed(handover)
         if not await self.run.claim(position, handover):
@@ -122,7 +122,8 @@ class _Advance:
     async def _replay(self, handovers: Sequence[Handover]) -> None:
         """Take the function through the first of some recorded handovers, as many as fit in memory."""
         execution, results, size = self.execution, dict[int, CallResult](), 0
-        ends = await self._ends([number for handover in handovers for number in handover.received])
+        numbers = [number for handover in handovers for number in handover.received]
+        ends = dict(zip(numbers, await self.run.need_all([*map(self._end, numbers)], StepEnd), strict=True))
         batch = []
         for handover in handovers:
             batch.append(handover)
@@ -139,9 +140,8 @@ class _Advance:
 
         await run_user_code(execution, replay)
 
-    async def _ends(self, numbers: Sequence[int]) -> dict[int, StepEnd]:
-        ends = await self.run.need_all([self.frame.function_call(number).end for number in numbers], StepEnd)
-        return dict(zip(numbers, ends, strict=True))
+    def _end(self, number: int) -> Position:
+        return self.frame.function_call(number).end
 
     async def _result(self, number: int, end: StepEnd) -> CallResult:
         if end.status != "completed":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
@@ -26,6 +27,9 @@ class Store(Protocol):
     location: str
 
     async def read(self, key: str) -> bytes | None: ...
+
+    async def read_all(self, keys: Sequence[str]) -> list[bytes | None]:
+        """Read many small objects, more cheaply than one by one."""
 
     async def create(self, key: str, data: bytes) -> bool:
         """Write atomically and durably, and only if absent. Return whether this call wrote it."""

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -40,6 +40,14 @@ class FolderStore:
             path.stat()
             return await asyncio.get_running_loop().run_in_executor(_THREADS, path.read_bytes)
         return None
+
+    async def read_all(self, keys: Sequence[str]) -> list[bytes | None]:
+        def read(key: str) -> bytes | None:
+            with suppress(FileNotFoundError):
+                return (self._root / key).read_bytes()
+            return None
+
+        return await self._run(lambda: [read(key) for key in keys])
 
     async def create(self, key: str, data: bytes) -> bool:
         def create() -> bool:

@@ -6,6 +6,7 @@ import asyncio
 import threading
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -14,6 +15,7 @@ from obstore import exceptions
 from obstore.store import S3Store as Bucket
 
 from hardwon.errors import UsageError
+from hardwon.util.concurrency import map_in_batches
 from hardwon.journal.stores.base import BEAT, SILENCE, Liveness, StoreUnavailable
 from hardwon.util.text import shorten
 
@@ -43,6 +45,9 @@ class S3Store:
         with self._errors(), suppress(FileNotFoundError, exceptions.NotFoundError):
             return bytes(await (await obstore.get_async(self._bucket, key)).bytes_async())
         return None
+
+    async def read_all(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [data async for data in map_in_batches(self.read, keys)]
 
     async def create(self, key: str, data: bytes) -> bool:
         with self._errors():
