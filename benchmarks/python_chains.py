@@ -5,6 +5,7 @@ make bench-python-chains ARGS="1000 10000"
 
 import argparse
 import asyncio
+import os
 import time
 from collections import Counter
 from itertools import pairwise
@@ -42,6 +43,7 @@ CHAIN = """
 
 async def measure(project, calls):
     """Make `calls` calls in turn, and kill the worker during the call at nine tenths. A new worker is then started."""
+    os.environ.update(project.env)
     project.tools(CHAIN)
     worker, killed_at, memory = project.worker(), calls * 9 // 10, {}
 

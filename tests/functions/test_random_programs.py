@@ -26,7 +26,7 @@ class DyingWorker(ServerlessWorker):
 
     def __init__(self, project, monkeypatch, rng, rate):
         class Store(FolderStore):
-            async def create(store, key, data):  # noqa: N805
+            async def create(store, key, data):
                 position = Position.parse(key.rpartition("/")[2])
                 # A death within a tool call leaves the call in doubt, which is not an undisturbed run's course.
                 is_at_risk = position and position.kind in (Kind.HANDOVER, Kind.BEGIN, Kind.END) and position.frame

@@ -40,7 +40,9 @@ def expected(node, path, effects):
         return kind
     if kind == "catch":
         return [expected(below[0], f"{path}.0", effects), f"no {path}"]
-    return [expected(each, f"{path}.{n}", effects) for n, each in enumerate(below * (2 if kind in ("loop", "map") else 1))]
+    return [
+        expected(each, f"{path}.{n}", effects) for n, each in enumerate(below * (2 if kind in ("loop", "map") else 1))
+    ]
 
 
 @tool

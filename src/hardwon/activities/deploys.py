@@ -66,6 +66,12 @@ async def another_worker_has(runtime: Runtime, spec: ToolSpec) -> bool:
     return any(worker.tools.get(spec.name) == wanted for worker in await _workers_on_queue(runtime))
 
 
+async def has_other_versions(runtime: Runtime) -> bool:
+    """Return whether a live worker on this queue has other Python files than this one."""
+    own = runtime.listed_as
+    return own is not None and any(worker.code != own.code for worker in await _workers_on_queue(runtime))
+
+
 async def changed_tools(runtime: Runtime, recorded: Mapping[str, ToolSpec]) -> dict[str, ToolSpec]:
     """Return this worker's version of each tool that no live worker has as the run recorded it."""
     changed = {}

@@ -102,7 +102,7 @@ def _changed_function(chain: Chain, given: ForkInput, call: StepTree) -> Chain:
 def _new_texts(given: ForkInput, step: Step) -> dict[Any, str]:
     """Return the prompts that a fork replaces. Raises UsageError if the step has no such prompt."""
     texts = given.model_dump(include={"prompt", "system"}, exclude_none=True)
-    if texts and (step.tool or step.function or step.shape == "wait" or (step.chain and "system" in texts)):
+    if texts and (step.shape in ("tool", "wait", "function") or (step.chain and "system" in texts)):
         advice = "Fork at one of its calls." if step.function else "Fork with another chain file."
         raise UsageError(f"Step {given.step} is not an agent, so it has no such prompt. {advice}")
     return texts

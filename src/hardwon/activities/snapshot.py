@@ -25,7 +25,7 @@ from hardwon.tools.builtin import ONLY_BY_NAME, ask_user
 from hardwon.tools.definition import TOOL_NAME, AnyTool
 from hardwon.tools.loading import python_chains
 
-_CALL_TEXTS = {"system", "scope", "id", "wait", "ask"}
+_CALL_TEXTS = {"system", "scope", "id"}
 
 SpecT = TypeVar("SpecT", bound=AgentOrToolSpec)
 

@@ -8,7 +8,7 @@ of a different one. The methods that run the user's code may block, and must be 
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -60,6 +60,9 @@ class OpenCall:
     instead: str = ""
     """What the present code does in its place."""
 
+    def is_cancelled_wait(self, event: str) -> bool:
+        return bool(self.asked and self.asked.call.step.wait == event and self.asked.future.cancelled())
+
 
 class Execution:
     def __init__(self, function: ChainFunction[..., Any], given: FunctionInput) -> None:
@@ -83,6 +86,9 @@ class Execution:
         self._asked_by_digest: dict[str, OrderedDict[AskedCall, None]] = {}
         self._names: Counter[str] = Counter()
         self._last_received: int | None = None
+        self._returned_events: dict[str, deque[CallResult]] = {}
+        self._watchers: list[asyncio.Future[None]] = []
+        """The waits that must first know whether a cancelled wait took an event."""
         self._seed = ""
         self._uuids = 0
 
@@ -102,12 +108,21 @@ class Execution:
             raise UsageError("A run's calls can be made only by its chain's function, and not by a tool or a thread.")
         if self.started + len(self._asked) >= limits.FUNCTION_CALLS:
             raise UsageError(f"A function may make {limits.FUNCTION_CALLS:,} calls. Move some to a sub-chain.")
+        if call.step.wait and (event := await self._returned_event(call.step.wait)):
+            return event
         asked = AskedCall(call, self._loop.create_future(), self._last_received)
         self._asked[asked] = self._asked_by_digest.setdefault(call.digest, OrderedDict())[asked] = None
         try:
             return await asked.future
         finally:
             self._forget(asked)
+
+    async def _returned_event(self, name: str) -> CallResult | None:
+        """Return the oldest event that a wait took just as it was cancelled, such as the loser of a race."""
+        while any(call.is_cancelled_wait(name) for call in self.open.values()):
+            self._watchers.append(watcher := self._loop.create_future())
+            await watcher
+        return self._returned_events[name].popleft() if self._returned_events.get(name) else None
 
     # What the activity uses.
 
@@ -177,9 +192,14 @@ class Execution:
     def _resolve(self, call: OpenCall, result: CallResult) -> None:
         assert call.asked
         if call.asked.future.cancelled():
-            return
-        if result.failure:
-            kind = WaitTimedOut if result.failure.type == "WaitTimedOut" else StepFailed
+            if (event := call.asked.call.step.wait) and not result.failure:
+                self._returned_events.setdefault(event, deque()).append(result)
+            for watcher in self._watchers:
+                if not watcher.cancelled():
+                    watcher.set_result(None)
+            self._watchers.clear()
+        elif result.failure:
+            kind = WaitTimedOut if result.failure.type == FailureKind.WAIT_TIMED_OUT else StepFailed
             call.asked.future.set_exception(kind(call.label, result.failure))
         else:
             call.asked.future.set_result(result)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
 from hardwon import limits
@@ -18,7 +18,8 @@ from hardwon.functions import values
 from hardwon.functions.calls import Call
 from hardwon.functions.values import CallResult
 from hardwon.tools.definition import AnyTool, Tool, ToolContext
-from hardwon.util.text import well_formed
+from hardwon.util import durations
+from hardwon.util.text import shorten, well_formed
 
 if TYPE_CHECKING:
     from hardwon.functions.definition import ChainFunction
@@ -66,10 +67,20 @@ class ChainOptions(TypedDict, total=False):
     approval_timeout: Duration | None
 
 
-class _TakesContext(Protocol[T_co]):
-    """A tool with a parameter `ctx`, which the caller of `run.tool` leaves out."""
-
+class _TakesNamedContext(Protocol[T_co]):
     def __call__(self, *args: Any, ctx: ToolContext, **kwargs: Any) -> T_co: ...
+
+
+_TakesContext: TypeAlias = (
+    Callable[[Any, ToolContext], T]
+    | Callable[[Any, Any, ToolContext], T]
+    | Callable[[Any, Any, Any, ToolContext], T]
+    | Callable[[Any, Any, Any, Any, ToolContext], T]
+    | Callable[[Any, Any, Any, Any, Any, ToolContext], T]
+    | Callable[[Any, Any, Any, Any, Any, Any, ToolContext], T]
+    | _TakesNamedContext[T]
+)
+"""A tool with a ToolContext after its first parameter. Python's types cannot leave that one out of the arguments."""
 
 
 class Run:
@@ -94,26 +105,24 @@ class Run:
         The prompt is text, never a template. Raises StepFailed.
         """
         keys = _known_keys(options, AgentOptions, "run.agent")
-        if output not in (None, str):
-            keys["output_schema"] = output if isinstance(output, dict) else values.schema_of(output)
         if isinstance(keys.get("check"), str):
             keys["check"] = _as_template(keys["check"])
-        result = await self._call("run.agent", {"name": name, **keys}, prompt)
-        is_typed = output not in (None, str) and not isinstance(output, dict)
-        return values.read_checked(result, output) if is_typed else values.read(result, Any)
+        return await self._typed_call("run.agent", {"name": name, **keys}, prompt, output)
 
     @overload
+    async def tool(self, tool: Tool[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def tool(self, tool: Tool[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
     async def tool(
-        self, tool: Tool[Concatenate[ToolContext, P], Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+        self, tool: Tool[Concatenate[ToolContext, P], Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
     @overload
-    async def tool(self, tool: _TakesContext[Awaitable[T]], /, *args: Any, **kwargs: Any) -> T: ...
+    async def tool(self, tool: Tool[Concatenate[ToolContext, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def tool(self, tool: _TakesContext[Coroutine[Any, Any, T]], /, *args: Any, **kwargs: Any) -> T: ...
     @overload
     async def tool(self, tool: _TakesContext[T], /, *args: Any, **kwargs: Any) -> T: ...
-    @overload
-    async def tool(self, tool: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
-    @overload
-    async def tool(self, tool: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     @overload
     async def tool(self, tool: str, /, **kwargs: Any) -> Any: ...
     async def tool(self, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -152,6 +161,37 @@ class Run:
         inputs = options.pop("inputs", {})
         return values.read(await self._call("run.chain", options, request, inputs), Any)
 
+    @overload
+    async def ask(self, question: str, output: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def ask(self, question: str, *, timeout: Duration | None = None) -> str: ...
+    @overload
+    async def ask(self, question: str, output: Any, *, timeout: Duration | None = None) -> Any: ...
+    async def ask(self, question: str, output: Any = None, *, timeout: Duration | None = None) -> Any:
+        """Ask a person, and return the answer: as text, or as the type `output`.
+
+        Raises WaitTimedOut, or StepFailed if the person declines.
+        """
+        keys = {"name": "ask", "ask": shorten(str(question), limits.NAME), "timeout": timeout}
+        return await self._typed_call("run.ask", keys, question, output)
+
+    @overload
+    async def wait(self, event: str, output: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def wait(self, event: str, output: Any = None, *, timeout: Duration | None = None) -> Any: ...
+    async def wait(self, event: str, output: Any = None, *, timeout: Duration | None = None) -> Any:
+        """Wait for an event, and return its value: as JSON, or as the type `output`. Raises WaitTimedOut."""
+        return await self._typed_call("run.wait", {"name": event, "wait": event, "timeout": timeout}, event, output)
+
+    async def sleep(self, duration: Duration) -> None:
+        """Let time pass, with no worker needed meanwhile. A duration that is not above zero returns at once."""
+        try:
+            seconds = durations.seconds(duration) if isinstance(duration, str) else _in_seconds(duration)
+        except ValueError as error:
+            raise UsageError(f"run.sleep: {error}.") from None
+        if seconds > 0:
+            await self._call("run.sleep", {"name": "sleep", "sleep": seconds}, "")
+
     async def map(
         self, function: Callable[[ItemT], Awaitable[T]], items: Iterable[ItemT], concurrency: int = DEFAULT_CONCURRENCY
     ) -> list[T]:
@@ -183,6 +223,15 @@ class Run:
         """Return a new random UUID. A replay gets the same ones in the same order."""
         return self._execution.next_uuid()
 
+    async def _typed_call(self, method: str, keys: dict[str, Any], text: str, output: Any) -> Any:
+        """Make a call whose result must fit `output`, which is a type, a JSON Schema or None."""
+        if isinstance(output, dict):
+            return values.read(await self._call(method, keys | {"output_schema": output}, text), Any)
+        if output is None or (output is str and "wait" not in keys):
+            return values.read(await self._call(method, keys, text), Any)
+        result = await self._call(method, keys | {"output_schema": values.schema_of(output)}, text)
+        return values.read_checked(result, output)
+
     async def _call(
         self,
         method: str,
@@ -197,7 +246,7 @@ class Run:
             raise UsageError(f"The text for {method} is over the limit of {limits.RESULT:,} characters. Split it.")
         given = keys.pop("files", None)
         files = _checked_files(given or [], method)
-        keys = {key: value.total_seconds() if isinstance(value, timedelta) else value for key, value in keys.items()}
+        keys = {key: _in_seconds(value) for key, value in keys.items()}
         keys["files"] = None if given is None else [file.name for file in files]
         step = validate(Step, keys, lambda _: method)
         plain = values.as_arguments(arguments or {}, step.name)
@@ -210,6 +259,10 @@ def _known_keys(options: Mapping[str, Any], known: Any, method: str) -> dict[str
             f"{method} has no option {unknown[0]!r}. Choose from: {', '.join(sorted(known.__optional_keys__))}."
         )
     return {key: value for key, value in options.items() if value is not None}
+
+
+def _in_seconds(value: Any) -> Any:
+    return value.total_seconds() if isinstance(value, timedelta) else value
 
 
 def _checked_files(given: Any, method: str) -> list[File]:

@@ -65,7 +65,7 @@ def read(result: CallResult, hint: Any) -> Any:
 
 def read_checked(result: CallResult, hint: Any) -> Any:
     """Return an answer as the type that it was asked for in. Raises ValidationError if it does not fit."""
-    return _adapter(hint).validate_json(result.text or "null")
+    return _adapter(hint).validate_json(str(result.text) if result.structured else json.dumps(result.text))
 
 
 def schema_of(hint: Any) -> dict[str, Any]:

@@ -92,6 +92,8 @@ def validation_errors(schema: Schema, value: Any) -> list[str]:
 
 
 def _model_errors(schema: Schema, value: Any) -> list[tuple[str, str]]:
+    if (comment := str(schema.get("$comment"))).startswith(_VALIDATED) and comment not in _MODELS:
+        _register(schema)
     model = _MODELS.get(json.dumps(schema, sort_keys=True)) or _MODELS.get(str(schema.get("$comment")))
     if model is None:
         return []

@@ -13,18 +13,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from hardwon.activities import step_context
+from hardwon.activities import deploys, step_context
 from hardwon.activities.functions import calls
 from hardwon.activities.functions.live import run_user_code
-from hardwon.activities.runs import TRIES_FOR_ANOTHER_WORKER
 from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import Position
-from hardwon.core.records import Handover, StepBegin, StepEnd, ToolCall
+from hardwon.core.records import Decision, Handover, StepBegin, StepEnd, ToolCall
+from hardwon.functions.calls import ChainChanged
 from hardwon.functions.definition import ChainFunction
 from hardwon.functions.event_loop import NotReplayable
 from hardwon.functions.execution import Execution, FunctionInput
@@ -64,6 +63,10 @@ async def advance(runtime: Runtime, run: RunJournal, request: payloads.Advance) 
         return result
     except NotReplayable as error:
         raise NotReplayable(f"The chain {begin.step.name} {error}") from None
+    except ChainChanged as error:
+        if await deploys.has_other_versions(runtime):  # one of them may have the code that made the calls
+            deploys.hand_back(runtime, str(error))
+        raise
     finally:
         if execution:
             live.discard(execution)
@@ -75,11 +78,9 @@ async def _call_function(runtime: Runtime, run: RunJournal, frame: Position, beg
     name = begin.step.function.name
     function = python_chains(runtime.tools).get(name)
     if not isinstance(function, ChainFunction):
-        raise ApplicationError(
-            f"This worker has no Python chain {name!r}. Put it back, restart the worker, and resume the run.",
-            type=FailureKind.CHAIN_MISSING,
-            non_retryable=activity.info().attempt >= TRIES_FOR_ANOTHER_WORKER,
-        )
+        message = f"This worker has no Python chain {name!r}. Put it back, restart the worker, and resume the run."
+        deploys.hand_back(runtime, message)
+        raise ApplicationError(message, type=FailureKind.CHAIN_MISSING, non_retryable=True)
     context = await step_context.locate(run, await run.start(), frame)
     inputs = await run.value((context.chain_begin and context.chain_begin.inputs) or context.start.inputs)
     given = FunctionInput(await run.text(begin.task), inputs, begin.scope, await files.load(run, begin.files))
@@ -144,6 +145,10 @@ class _Advance:
         return self.frame.function_call(number).end
 
     async def _result(self, number: int, end: StepEnd) -> CallResult:
+        if end.status == "cancelled":  # a wait may have taken its event before it was stopped
+            decision = await self.run.get(self.frame.function_call(number).decision, Decision)
+            if decision and decision.wants == "event" and decision.value:
+                return CallResult(await self.run.text(decision.value), structured=True)
         if end.status != "completed":
             return CallResult(failure=end.failure or calls.CANCELLED)
         text = await self.run.text(end.output) if end.output else None

@@ -49,7 +49,7 @@ class _CallContext(StepContext):
         return self.text
 
     async def render(self, source: str) -> str:
-        return source
+        return self.text if self.step.shape == "wait" else source
 
     async def fill(self, value: Any) -> Any:
         return self.arguments
@@ -131,6 +131,8 @@ async def _resolve(
 ) -> tuple[Step, CallSnapshot]:
     """Return a call's step with its model and tools named in full, and what those names stand for now."""
     settings, tools = runtime.settings, runtime.tools
+    if step.shape == "wait":
+        return step, CallSnapshot()
     if step.tool in tools:  # the commonest call, which needs no file to be read
         return step, CallSnapshot(tools={str(step.tool): tools[str(step.tool)].spec})
     step, resolved = await pool.run_in_thread(

@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -15,8 +14,8 @@ from obstore import exceptions
 from obstore.store import S3Store as Bucket
 
 from hardwon.errors import UsageError
-from hardwon.util.concurrency import map_in_batches
 from hardwon.journal.stores.base import BEAT, SILENCE, Liveness, StoreUnavailable
+from hardwon.util.concurrency import map_in_batches
 from hardwon.util.text import shorten
 
 _ABANDONED_AFTER = timedelta(days=2)
