@@ -254,3 +254,40 @@ async def test_the_dashboard_takes_feedback_and_shows_the_gain(project, model):
         assert markup not in await soon(lambda: page_with(f"/runs/{later.id}?at=s0", "Examples given"))
         assert await soon(lambda: page_with("/failures", "Marked as wrong"))
         assert "0% of 1 (0% to 79%)" in await soon(lambda: page_with("/trends", "Good scores by day"))
+
+
+async def test_a_rejection_and_corrected_arguments_teach_later_runs(project, model):
+    @tool(approval=True)
+    def refund(order: str):
+        """Refund an order such as A-1."""
+        return "refunded"
+
+    async def answered(scope, reply):
+        model.script([call("refund", order="77123"), "done"])
+        handle = await client.start("Refund order 77123", scope=scope)
+        await soon(handle.approvals)
+        await reply(handle)
+        await handle.result()
+        recalled = await client.memory.recall("Refund order 55001", scope=scope)
+        return handle, [lesson.lesson for lesson in recalled.lessons]
+
+    def reject(handle):
+        return handle.reject(by="zqname", reason="Ask for a receipt first")
+
+    def correct(handle):
+        return handle.approve(arguments={"order": "A-77123"}, reason="zqreason")
+
+    async with served(project, refund) as client:
+        assert (await answered(None, reject))[1] == []
+        (lesson,) = (await answered(None, correct))[1]
+        assert lesson == (
+            "Failed when: A person had to correct the arguments. Context: Calling refund. "
+            "What worked: order: <n> became A-<n>"
+        )
+        (lesson,) = (await answered("acme", reject))[1]
+        assert "A person rejected the call: Ask for a receipt first" in lesson and "zqname" not in lesson
+        handle, (lesson,) = await answered("team", correct)
+        assert "zqreason" in lesson and lesson.endswith("what worked was: refund(A-77123)")
+        await handle.feedback(1)
+        (example,) = (await client.memory.recall("Refund order 55001", scope="team")).examples
+        assert [(made.arguments, made.result) for made in example.calls] == [({"order": "A-77123"}, "refunded")]

@@ -41,6 +41,7 @@ class FailureKind(StrEnum):
     TOOL_TIMEOUT = "ToolTimeout"
     OUTCOME_UNKNOWN = "OutcomeUnknown"
     REPEAT_REFUSED = "RepeatRefused"
+    ARGUMENTS_CORRECTED = "ArgumentsCorrected"
     COPIED_VALUE = "CopiedValue"
     BAD_RESULT = "BadResult"
     RESULT_TOO_LARGE = "ResultTooLarge"

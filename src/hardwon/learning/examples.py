@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from hardwon.graph.connection import Row
 from hardwon.journal.counting import is_own_turn
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import PAST_RUNS
+from hardwon.learning.extract import corrected_calls
 from hardwon.learning.index import TASK, Index
 from hardwon.util.secrets import is_secret_argument, mask_sensitive
 from hardwon.util.text import iso, map_strings
@@ -31,6 +33,7 @@ _ITEMS_OF_A_STEP = 3
 """How many items of one fan-out become examples."""
 _REPEATED_PROMPT = 300
 """An example repeats the fixed text of a step's prompt only up to this length. The step's own task has it anyway."""
+_LATER_MESSAGE = "[This came later in another conversation, whose earlier messages are left out.]"
 _TEMPLATE_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
 
 
@@ -127,6 +130,8 @@ class ExampleMaker:
         request = subject(begin.step, step.frame, task, self._unhinted(step.within(start).request.head))
         if len(task) - len(varying := _without_template(task, begin.step)) > _REPEATED_PROMPT:
             task = varying or task
+        if begin.asked_at:
+            task = f"{_LATER_MESSAGE}\n\n{task}"
         example = Example(
             id=f"example-{ids.digest(start.execution, step.frame)[:24]}",
             execution_id=start.execution,
@@ -144,6 +149,8 @@ class ExampleMaker:
     def _calls(self, step: StepTree) -> list[ExampleCall] | None:
         """Return the distinct calls that worked, or None if the arguments of one are too long to show."""
         calls: dict[tuple[str, str, str], ExampleCall] = {}
+        corrected = corrected_calls(step)
+        first_error = min((at.turn for at, call in step.calls.items() if call.failure), default=math.inf)
         for position, call in step.calls.items():
             if not isinstance(call, ToolCall) or call.failure or call.name in (PAGER.name, PAST_RUNS):
                 continue
@@ -151,20 +158,23 @@ class ExampleMaker:
                 continue
             if call.arguments.blob:
                 return None
+            # The result of a corrected call starts with a paragraph that says so.
+            result = call.output.head.partition("\n\n")[2] if position in corrected else call.output.head
+            # What the model said is left out where it may speak of the hint, of an error or of other arguments.
+            is_plain = not self.hint and position.turn <= first_error and position not in corrected
             made = ExampleCall(
                 tool=call.name,
                 arguments=self._masked_arguments(json.loads(call.arguments.head)),
-                result=clipped(self._masked(call.output.head[: 2 * _RESULT])),
-                thought=self._thought(step, position),
+                result=clipped(self._masked(result[: 2 * _RESULT])),
+                thought=self._thought(step, position) if is_plain else "",
             )
             calls.setdefault((call.name, call.arguments.head, call.output.head), made)
         return list(calls.values())
 
     def _thought(self, step: StepTree, position: Position) -> str:
-        """Return what the model said before a call, unless it may speak of the hint or of an error."""
+        """Return what the model said before the first call of a turn, if that is short."""
         reply = step.calls.get(position.parent)
-        had_error = any(call.failure for at, call in step.calls.items() if at.turn < position.turn)
-        if self.hint or had_error or position.number or not isinstance(reply, ModelCall):
+        if position.number or not isinstance(reply, ModelCall):
             return ""
         thought = reply.said.partition("Action:")[0].strip()
         return self._masked(thought) if len(thought) <= _THOUGHT else ""

@@ -12,11 +12,11 @@ from hardwon.agent.conversation import PAGER
 from hardwon.core import ids
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import Position
-from hardwon.core.records import Failure, RunStart, Text, ToolCall, Verdict
+from hardwon.core.records import Decision, Failure, ModelCall, RunStart, Text, ToolCall, Verdict
 from hardwon.journal.counting import is_own_turn
 from hardwon.journal.run_tree import StepTree
 from hardwon.learning import clusters
-from hardwon.learning.lesson_text import mask_call
+from hardwon.learning.lesson_text import CORRECTED, mask_call
 from hardwon.util.text import leaves
 
 _CALLS_TO_A_CURE = 10
@@ -113,6 +113,7 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     for note in step.notes.values():
         if isinstance(note, Verdict) and note.failure and note.feedback and not note.reused_from:
             yield _occurrence(start, step, note.time, note.failure)
+    yield from _corrections(start, step)
     for position, call in step.calls.items():
         if call.failure is None or call.reused_from or call.failure.type == FailureKind.CANCELLED:
             continue
@@ -123,10 +124,11 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
         following = calls[call_numbers[position] + 1 :][:_CALLS_TO_A_CURE] if position in call_numbers else []
         # The model asked for the other calls of this turn before it saw the error, so they cannot be its cure.
         later = [other for other_position, other in following if other_position.turn != turn]
-        fault = fault_of(start, call.failure, call.name, call.arguments)
+        failure = _rejection(start, step, position) or call.failure
+        fault = fault_of(start, failure, call.name, call.arguments)
         cure = _cure(fault, later)
         yield replace(
-            _occurrence(start, step, call.time, call.failure, call.name),
+            _occurrence(start, step, call.time, failure, call.name),
             fault=fault,
             context=f"Calling {call.name} with {call.arguments.head}",
             failing_call=_call_text(call),
@@ -134,6 +136,45 @@ def _occurrences(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
             arguments=_parsed_arguments(call.arguments),
             working_arguments=_parsed_arguments(cure[-1].arguments) if cure else None,
         )
+
+
+def corrected_calls(step: StepTree) -> dict[Position, Decision]:
+    """Return the calls of a step that a person approved with other arguments, each with that decision."""
+    return {at.subject: note for at, note in step.notes.items() if isinstance(note, Decision) and note.arguments}
+
+
+def _corrections(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
+    """Yield each call of a model that worked once a person had corrected it. The person's call is the cure."""
+    for position, decision in corrected_calls(step).items() if step.begin.step.shape == "agent" else ():
+        if not isinstance(call := step.calls.get(position), ToolCall) or call.reused_from or call.failure:
+            continue
+        reason = f": {decision.reason}" if decision.reason and start.shares_text(start.scope) else "."
+        failure = Failure(type=FailureKind.ARGUMENTS_CORRECTED, message=CORRECTED + reason)
+        # A tree that has only a run's latest entries may lack the model's reply.
+        reply = step.calls.get(position.parent)
+        proposed = reply.calls[position.number].arguments if isinstance(reply, ModelCall) else None
+        yield replace(
+            _occurrence(start, step, call.time, failure, call.name),
+            fault=fault_of(start, failure, call.name),
+            context=f"Calling {call.name}",
+            failing_call=None if proposed is None else mask_call(call.name, json.dumps(proposed, ensure_ascii=False)),
+            cure=[_call_text(call)],
+            arguments=proposed,
+            working_arguments=_parsed_arguments(call.arguments),
+        )
+
+
+def _rejection(start: RunStart, step: StepTree, position: Position) -> Failure | None:
+    """Return a person's rejection of a model's call as a failure that teaches, if other runs may read its reason.
+
+    Without its reason, a rejection would only discourage every call of the tool.
+    """
+    decision, failure = step.decision(position), step.calls[position].failure
+    if not (decision and decision.status == "rejected" and failure and failure.type == FailureKind.APPROVAL_REJECTED):
+        return None
+    if step.begin.step.shape != "agent" or not decision.reason or not start.shares_text(start.scope):
+        return None
+    return Failure(type=FailureKind.APPROVAL_REJECTED, message=f"A person rejected the call: {decision.reason}")
 
 
 def _occurrence(start: RunStart, step: StepTree, time: float, failure: Failure, tool: str = "") -> Occurrence:

@@ -13,6 +13,9 @@ from hardwon.util.text import shorten
 LONGEST = 600
 """The most characters in a lesson that a person or a model writes."""
 
+CORRECTED = "A person had to correct the arguments"
+"""The start of the message of a failure that records a correction."""
+
 _UNESCAPED = {"n": " ", "r": " ", "t": " ", '"': "'"}
 
 

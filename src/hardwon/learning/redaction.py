@@ -23,7 +23,7 @@ from hardwon.core.failures import FailureKind
 from hardwon.core.records import Failure, ToolSpec
 from hardwon.learning import message_templates
 from hardwon.learning.argument_changes import changes
-from hardwon.learning.lesson_text import LONGEST, mask
+from hardwon.learning.lesson_text import CORRECTED, LONGEST, mask
 from hardwon.learning.schema_rules import VALIDATOR_PHRASES, broken_rules
 from hardwon.tools.definition import AnyTool
 from hardwon.util.text import leaves, shorten
@@ -125,6 +125,8 @@ class Redactor:
         templates = message_templates.templates_in(self._files(incident))
         if incident.failure.type == FailureKind.BAD_ARGUMENTS and incident.tool:
             templates.append((incident.tool,))  # the message names the tool
+        if incident.failure.type == FailureKind.ARGUMENTS_CORRECTED:
+            templates.append((CORRECTED,))
         if incident.failure.type == FailureKind.REVIEW_REJECTED and (code := self._code(incident.reviewer)):
             templates += message_templates.returned_by(Path(code.co_filename), code.co_name)
         return templates
