@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+import hardwon
 from hardwon import ToolError, UsageError, tool
 from hardwon.client import erasing
 from hardwon.core.payloads import Pruning, Retention
 from hardwon.erasure import retention
-from hardwon.learning import teachings
+from hardwon.learning import recall, teachings
 from hardwon.sinks import graph as graph_sink
 from hardwon.testing import call
 from support.served import finish, served
@@ -170,3 +171,30 @@ async def test_examples_from_runs_last_as_long_as_lessons_and_those_of_people_st
         assert await known(client, PIN) == ["zqshared"] and await known(client, BOOKING) == ["imported"]
         await erasing.forget(client, shared)
         assert not holds(project, "zqshared")
+
+
+async def test_examples_are_found_by_words_until_they_have_vectors_and_then_by_the_index(project, model, monkeypatch):
+    monkeypatch.setattr(recall, "SCANNED", 0)
+    project.configure('[learning]\nembeddings = "none"')
+    async with await hardwon.connect() as client:
+        await client.memory.teach([{"request": LOST, "answer": "lost_card"}, {"request": PIN, "answer": "change_pin"}])
+        assert await known(client, "Lost bank card") == ["lost_card"]
+    project.configure()
+    async with await hardwon.connect() as client:
+        paraphrase = "My debit card has gone missing"
+        assert await known(client, "Lost bank card") == ["lost_card"] and await known(client, paraphrase) == []
+        assert await client.index().embed_some() == 2
+        assert await known(client, paraphrase) == ["lost_card"] and await known(client, BOOKING) == []
+
+
+async def test_a_damaged_record_harms_no_other_and_can_be_erased(project, model, caplog):
+    async with await hardwon.connect() as client:
+        rows = [{"request": LOST, "answer": "zqdamaged"}, {"request": PIN, "answer": "change_pin"}]
+        damaged, _ = (await client.memory.teach(rows)).examples
+        path = project.journal.parent / "taught" / damaged
+        path.write_bytes(path.read_bytes()[:-30])
+        lose_graph(project)
+        await rebuild(client)
+        assert await known(client, PIN) == ["change_pin"] and f"hardwon forget {damaged}" in caplog.text
+        await erasing.forget(client, damaged)
+        assert not holds(project, "zqdamaged")

@@ -148,7 +148,7 @@ def _corrections(start: RunStart, step: StepTree) -> Iterator[Occurrence]:
     for position, decision in corrected_calls(step).items() if step.begin.step.shape == "agent" else ():
         if not isinstance(call := step.calls.get(position), ToolCall) or call.reused_from or call.failure:
             continue
-        reason = f": {decision.reason}" if decision.reason and start.shares_text(start.scope) else "."
+        reason = f": {decision.reason}" if decision.reason and start.shares_text(start.scope) else ""
         failure = Failure(type=FailureKind.ARGUMENTS_CORRECTED, message=CORRECTED + reason)
         # A tree that has only a run's latest entries may lack the model's reply.
         reply = step.calls.get(position.parent)

@@ -35,6 +35,8 @@ SCANNED = 500
 
 _RESCORED = 8
 """How many of the nearest candidates are kept and rescored."""
+_CANDIDATES_AN_EXAMPLE = 3
+"""How many candidates are read for each example that a step may get, as some will not apply or not fit."""
 _CANDIDATE_MARGIN = 0.2
 """How far below the threshold a candidate's cosine may be for the candidate to be rescored."""
 
@@ -93,22 +95,30 @@ class Memory:
 
         `targets` names the steps whose examples apply, and None stands for all steps.
         """
-        graph, limits = self.index.graph, self.example_limits
+        graph, limits, embedder = self.index.graph, self.example_limits, self.index.embedder
         if not limits.count:
             return []
-        of_step, scopes = "of_any_step" if targets is None else "of_step", [scope, SHARED]
-        counting = ["UNWIND $scopes AS scope CALL (scope) {", of_step, "count_examples"]
+        of_step = "of_any_step" if targets is None else "of_step"
+        sizes = await graph.run_parts(
+            ["UNWIND $scopes AS scope CALL (scope) {", of_step, "count_examples"],
+            "example",
+            scopes=[scope, SHARED],
+            targets=targets,
+            limit=SCANNED + 1,
+            model=embedder.name if embedder else "",
+        )
+        filters = {"tools": tools, "targets": targets, "named": named, "most": _CANDIDATES_AN_EXAMPLE * limits.count}
         found: list[Candidate] = []
-        for stored in await graph.run_parts(counting, "example", scopes=scopes, targets=targets, limit=SCANNED + 1):
+        for stored in sizes:
             search = await self._search(request, stored["scope"], limits.threshold)
-            sources = ["from_words"]
-            if search["vector"]:
-                scan = ["WITH $scope AS scope", of_step, "AND n.space = $space RETURN n"]
-                sources += ["UNION", *(scan if stored["count"] <= SCANNED else ["from_example_index"])]
-            query, most = ["CALL () {", *sources, "}", "example_candidates"], 3 * limits.count
-            rows = await graph.run_parts(
-                query, "example", **search, tools=tools, targets=targets, named=named, most=most
-            )
+            if search["vector"] is None:
+                sources = ["from_words"]
+            elif stored["count"] <= SCANNED:
+                sources = ["from_words", "UNION WITH $scope AS scope", of_step, "AND n.space = $space RETURN n"]
+            else:  # among this many, the search by words is slow, and is needed only for examples with no vector
+                sources = ["from_example_index", *(["UNION", "from_words"] if stored["unembedded"] else [])]
+            query = ["CALL () {", *sources, "}", "example_candidates"]
+            rows = await graph.run_parts(query, "example", **search, **filters)
             found += await self._scored(request, rows, limits.threshold, rescore=False)
         return choose_examples(found, limits)
 

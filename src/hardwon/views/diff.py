@@ -172,6 +172,7 @@ def _step_items(step: StepTree, below: Mapping[Position, list[StepTree]]) -> Ite
                 begin.step.model_dump(include={"tools", "temperature", "thinking", "max_tokens"}), indent=1
             ),
             "lessons": begin.advice,
+            "examples": "\n".join(f"{example.request} → {example.answer}" for example in begin.examples),
         }
     yield from (_Item(what, value, begin.label, step.frame) for what, value in given.items())
     for position, part in run_details.in_sequence(step, below):

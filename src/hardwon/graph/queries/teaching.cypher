@@ -129,7 +129,10 @@ MATCH (n:example_pattern) WHERE n.project = $project AND n.scope = scope AND n.t
 // name: count_examples
 // Ends a subquery that counts the examples of each scope up to $limit, and returns the scopes that have some.
 WITH n LIMIT $limit RETURN count(n) AS count }
-WITH scope, count WHERE count > 0 RETURN scope, count
+WITH scope, count WHERE count > 0
+RETURN scope, count,
+       EXISTS { MATCH (n:example_pattern) WHERE n.project = $project AND n.embeddingModel < $model } OR
+       EXISTS { MATCH (n:example_pattern) WHERE n.project = $project AND n.embeddingModel > $model } AS unembedded
 
 // name: from_example_index
 // Finds the nearest examples in the vector index, and searches wider if they are for other steps or are duplicates.
