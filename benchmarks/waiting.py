@@ -20,7 +20,7 @@ import hardwon
 from support.project import Project, Stack, clear_environment
 
 CHAIN = {"steps": [{"name": "payment", "wait": "payment", "timeout": "30d"}]}
-AT_ONCE = 25
+AT_ONCE = 50
 SETTLE = 15
 """Seconds after the last start, in which the worker evicts the last runs from its cache."""
 
@@ -28,7 +28,7 @@ SETTLE = 15
 async def start_waiting(client, id):
     handle = await client.start("Wait", id=id, chain=CHAIN)
     while not await handle.waits():
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(0.5)
     return handle
 
 
@@ -58,7 +58,7 @@ async def measure(project, given):
         for mark in sorted({given.runs // 10, given.runs}):
             began, first = time.monotonic(), already
             while already < mark:
-                numbers = range(already, min(mark, already + 8 * AT_ONCE))
+                numbers = range(already, min(mark, already + 500))
                 remaining = iter(numbers)
 
                 async def start_some(remaining=remaining):
@@ -67,6 +67,8 @@ async def measure(project, given):
 
                 await asyncio.gather(*(start_some() for _ in range(AT_ONCE)))
                 progress.write_text(str(already := numbers.stop))
+                if already % 1000 == 0:
+                    print(f"  {already:,} begun, {worker.memory_info().rss / 1e6:.0f} MB", flush=True)
             if already > first:
                 label = (
                     f"{already:,} runs waiting, the last {already - first:,} begun in {time.monotonic() - began:.0f} s"

@@ -13,7 +13,8 @@ WAITS = chain(("payment", {"wait": "paid"}))
 async def test_a_waiting_run_leaves_the_workers_memory_and_still_wakes(project, monkeypatch):
     def in_memory():
         gc.collect()
-        return any(type(each) is RunContext and each.ref.execution == handle.id for each in gc.get_objects())
+        states = [getattr(each, "state", None) for each in gc.get_objects() if type(each) is RunContext]
+        return any(state and state.run.execution == handle.id for state in states)
 
     async with served(project) as client:
         with monkeypatch.context() as patient:

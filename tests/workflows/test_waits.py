@@ -103,10 +103,11 @@ async def test_a_failed_step_with_on_error_continue_gives_its_error_and_a_retry_
         ("signed", {"wait": "order"}),
         ("last", {"prompt": "{{ inputs.missing }}", "on_error": "continue"}),
     )
-    async with served(project, gate.tool, ship) as client:
-        handle = await client.start("x", chain=steps)
+    async with await hardwon.connect(project.folder) as early:
+        handle = await early.start("x", chain=steps)
         for value in ("first", "second"):
             await handle.send("order", value)
+    async with served(project, gate.tool, ship) as client:
         failed = await handle.outcome()
         assert failed.error.message == "The depot is shut." and failed.duration_ms >= 500
         broken.clear()
