@@ -81,10 +81,13 @@ class Server:
         raise HardwonError(f"The MCP server {self.name} lists over {_MOST_TOOLS:,} tools. Check its paging.")
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> mcp_types.CallToolResult:
+        unreachable = None
         try:
             client = await self._connected()
         except HardwonError as error:
-            raise TransientToolError(str(error)) from None
+            unreachable = TransientToolError(str(error))
+        if unreachable:
+            raise unreachable  # outside the handler: a failed probe in its context would put the unsent call in doubt
         self._calls += 1
         token = _statuses.set(statuses := list[int]())
         try:
