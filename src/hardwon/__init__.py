@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,8 +37,10 @@ if TYPE_CHECKING:
     from hardwon.journal.waits import Approval as Approval, Wait as Wait
     from hardwon.runner.blocking import run as run
     from hardwon.temporal.answers import AlreadyDecided as AlreadyDecided
+    from hardwon.tools.activity_tools import activity_tool as activity_tool
     from hardwon.tools.definition import ToolContext as ToolContext, lifespan as lifespan, tool as tool
     from hardwon.worker.plugin import HardwonPlugin as HardwonPlugin
+    from hardwon.workflows.child import execute_chain as execute_chain
 
 _MODULES = {
     "runner.blocking": ["run"],
@@ -62,6 +65,8 @@ _MODULES = {
     "functions.definition": ["chain"],
     "functions.run": ["Run"],
     "tools.definition": ["ToolContext", "lifespan", "tool"],
+    "tools.activity_tools": ["activity_tool"],
+    "workflows.child": ["execute_chain"],
     "worker.plugin": ["HardwonPlugin"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
@@ -71,7 +76,13 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hardwon' has no attribute {name!r}")
-    return getattr(import_module(f"hardwon.{_HOMES[name]}"), name)
+    with ExitStack() as stack:
+        # Temporal's sandbox must pass these modules through. It sees `__import__`, but not `import_module`.
+        if name == "execute_chain" or "temporalio" in sys.modules or "temporalio.workflow" in sys.modules:
+            from temporalio import workflow
+
+            stack.enter_context(workflow.unsafe.imports_passed_through())
+        return getattr(__import__(f"hardwon.{_HOMES[name]}", fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -8,12 +8,14 @@ from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.evals import EvalWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow
 from hardwon.workflows.sync import SyncWorkflow
+from hardwon.workflows.user_activity import ActivityWorkflow
 
 
 async def replay_failure(name, history):
     """Return why a history, as JSON text or values, does not replay, or None if it does."""
     replayer = Replayer(
-        workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow], workflow_runner=workflow_runner()
+        workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow, ActivityWorkflow],
+        workflow_runner=workflow_runner(),
     )
     replayed = await replayer.replay_workflow(WorkflowHistory.from_json(name, history), raise_on_replay_failure=False)
     return replayed.replay_failure

@@ -182,3 +182,39 @@ async def test_a_tool_step_goes_on_if_the_old_name_is_kept_and_else_fails_after_
     assert results[0].answer == "A-1"
     assert "The parameters of ship have changed" in results[1].error.message
     assert results[2].error.type == "ToolMissing"
+
+
+async def test_a_python_chain_is_left_to_a_worker_whose_code_made_its_calls(project):
+    def version(expression):
+        @hardwon.chain(name="job")
+        async def job(run: hardwon.Run, request: str) -> str:
+            await run.tool("calculator", expression=expression)
+            await run.tool("gate", value=1)
+            return expression
+
+        return job
+
+    project.configure("[worker]\nconcurrency = 1")  # each worker has one poller, so a task soon reaches them all
+    gate = Gate(open=True, approval=True)
+    async with await hardwon.connect(project.folder) as client, AsyncExitStack() as stack:
+        async with served(project, version("1"), gate.tool, listed=True):
+            handle = await client.start("go", chain="job")
+            await soon(handle.approvals)
+
+        async def is_handed_back():
+            described = await client.temporal.get_workflow_handle(handle.workflow_id).describe()
+            failures = [pending.last_failure for pending in described.raw_description.pending_activities]
+            return [each.message for each in failures if each.application_failure_info.type == "NeedsAnotherWorker"]
+
+        async with served(project, gate.tool, listed=True):
+            await handle.approve()
+            assert "This worker has no Python chain 'job'." in (await soon(is_handed_back))[0]
+            project.write("chains/other.py", "# These files differ from those of the worker that is running.")
+            await stack.enter_async_context(served(project, version("2"), gate.tool, listed=True))
+            await soon(lambda: is_changed(is_handed_back))
+            await stack.enter_async_context(served(project, version("1"), gate.tool, listed=True))
+            assert (await handle.result()).answer == "1"
+
+
+async def is_changed(handed_back):
+    return any("calculator" in message for message in await handed_back())

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -20,6 +21,7 @@ from hardwon.errors import NotDefinedHere
 from hardwon.journal import workers
 from hardwon.journal.workers import WorkerInfo
 from hardwon.tools.changes import parameters_digest, takes_same_parameters
+from hardwon.tools.loading import python_chains
 
 log = logging.getLogger("hardwon")
 
@@ -28,7 +30,7 @@ def describe_worker(runtime: Runtime, queue: str) -> WorkerInfo:
     return WorkerInfo(
         queue=queue,
         code=versions.of_code(runtime.settings),
-        chains=versions.chain_files(runtime.settings),
+        chains=_chain_names(runtime),
         tools={name: parameters_digest(tool.spec) for name, tool in runtime.tools.items()},
     )
 
@@ -47,6 +49,8 @@ def hand_back(runtime: Runtime, message: str, *, retry: bool = True) -> None:
             runtime.journal.scrub.error(message[:4000]),
             type=FailureKind.NEEDS_ANOTHER_WORKER,
             non_retryable=not retry,
+            # Temporal offers a task to each waiting poller in turn, so quick first tries soon reach every worker.
+            next_retry_delay=timedelta(seconds=min(3, 0.1 + waited / 10)),
             category=ApplicationErrorCategory.BENIGN,
         ) from None
 
@@ -92,11 +96,15 @@ async def _is_up_to_date(runtime: Runtime, callers_version: str | None) -> bool:
     # A plain Temporal client gives no version. On the local stack, it is on this machine and so has these files.
     if callers_version != versions.of_project(settings) and (callers_version or not runtime.on_local_stack):
         return False
-    chains = set(versions.chain_files(settings))
+    chains = set(_chain_names(runtime))
     return versions.of_code(settings) == own.code and all(
         (worker.code, worker.tools) == (own.code, own.tools) and chains.issuperset(worker.chains)
         for worker in await _workers_on_queue(runtime)
     )
+
+
+def _chain_names(runtime: Runtime) -> list[str]:
+    return [*versions.chain_files(runtime.settings), *python_chains(runtime.tools)]
 
 
 async def _workers_on_queue(runtime: Runtime) -> list[WorkerInfo]:

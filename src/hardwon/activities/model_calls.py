@@ -263,6 +263,9 @@ class _ModelCall:
 async def _turn_result(run: RunJournal, at: payloads.CallModel, entry: ModelCall) -> payloads.Turn:
     """Return what the workflow needs to know of a recorded call, including its charge against the budget."""
     turn = payloads.Turn(len(entry.calls), not entry.calls and entry.feedback is None, entry.answer is not None)
+    if entry.calls:
+        offered = (await run.need(at.frame.begin, StepBegin)).step.tools
+        turn.tools = [call.name if call.name in offered else "" for call in entry.calls]
     if entry.reused_from:
         return turn
     usage = entry.usage

@@ -61,6 +61,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
     if uploaded:
         await journal.discard_upload(run.execution)
     plan = payloads.StepPlan.of(entry.chain.name, plan_chain(entry.chain, entry.budget, entry.time))
+    attributes = {payloads.CHAIN_ATTRIBUTE: entry.chain.name, payloads.SCOPE_ATTRIBUTE: entry.scope}
     return payloads.RunState(
         run=payloads.RunRef(run.execution, store),
         root=payloads.Frame(ROOT, plan),
@@ -68,6 +69,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
         scope=entry.scope,
         sinks=[payloads.Sink(name, sink.queue, sink.live, sink.awaited) for name, sink in runtime.projections.items()],
         history_events=runtime.settings.file.worker.history_events,
+        search_attributes={name: value for name, value in attributes.items() if name in runtime.search_attributes},
     )
 
 

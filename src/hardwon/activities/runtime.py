@@ -69,6 +69,8 @@ class Runtime:
     listed_as: WorkerInfo | None = None
     """This worker's entry in the list of workers, or None if the process serves only its own runs."""
     on_local_stack: bool = False
+    search_attributes: Sequence[str] = ()
+    """The names of the search attributes that runs may set in this namespace."""
 
     @property
     def index(self) -> Index | None:

@@ -32,7 +32,7 @@ from hardwon.journal.evals import EvalJournal, listed
 from hardwon.runner.blocking import wait_in_thread
 from hardwon.settings import models
 from hardwon.settings.loading import load_settings
-from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
 from hardwon.worker.services import Services
 from hardwon.worker.wiring import all_tools, project_tools
 
@@ -69,7 +69,7 @@ def batch(
     data: Data,
     output: str | os.PathLike[str],
     *,
-    tools: Iterable[AnyTool] = (),
+    tools: Iterable[AnyTool | LibraryTool] = (),
     lifespan: Lifespan | None = None,
     fresh: bool = False,
     **options: Unpack[BatchOptions],

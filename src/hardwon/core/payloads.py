@@ -11,6 +11,7 @@ that gives a typed view. The views are frozen dataclasses and enums, and are nev
 # Annotations are not postponed here: Temporal's converter would evaluate them again for every payload.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Final, assert_never
 
@@ -24,9 +25,15 @@ else:
 CHAIN_WORKFLOW: Final = "ChainWorkflow"
 SYNC_WORKFLOW: Final = "HardwonSyncWorkflow"
 PING_WORKFLOW: Final = "HardwonPingWorkflow"
+ACTIVITY_WORKFLOW: Final = "HardwonActivityWorkflow"
 CLEANUP_WORKFLOW: Final = "CleanupWorkflow"
 ALERT_WORKFLOW: Final = "HardwonAlertWorkflow"
 MEMO: Final = "hardwon"
+CHAIN_ATTRIBUTE: Final = "HardwonChain"
+SCOPE_ATTRIBUTE: Final = "HardwonScope"
+STATUS_ATTRIBUTE: Final = "HardwonStatus"
+WORKFLOW_TASK_TIMEOUT: Final = timedelta(seconds=3)
+"""How long Temporal waits for a dead worker before it gives a workflow task to another."""
 
 START_RUN: Final = "hardwon.start_run"
 BEGIN_STEP: Final = "hardwon.begin_step"
@@ -256,6 +263,8 @@ class Turn:
     cost: float = 0
     void: bool = False
     """Whether release 0.1 dropped the reply for copying a lesson. Such a reply does not count as a turn."""
+    tools: list[str] = field(default_factory=list)
+    """The tool of each call, for Temporal's UI. A name that the model made up is left empty."""
 
     @property
     def kind(self) -> TurnKind:
@@ -438,6 +447,8 @@ class RunState:
     output_tokens: int = 0
     parked_by: str = ""
     """The id of the Temporal run that handed this state over."""
+    search_attributes: dict[str, str] = field(default_factory=dict)
+    """The run's search attributes, or none if its namespace lacks them. The status is added once they are set."""
 
 
 @dataclass
@@ -603,6 +614,17 @@ class Sync:
     sink: str
     positions: list[str] | None = None
     waited: float = 0
+
+
+@dataclass
+class ActivityCall:
+    """A call of a user's own activity. Its arguments are JSON values, which the activity's worker decodes."""
+
+    activity: str
+    task_queue: str
+    arguments: list[Any]
+    timeout: float
+    heartbeat_timeout: float | None = None
 
 
 @dataclass

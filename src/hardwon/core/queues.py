@@ -57,5 +57,10 @@ def chain_schedule(project: str, name: str) -> str:
     return f"{project}:{name}"
 
 
+def activity_workflow(execution: str, attempt: str) -> str:
+    """Return the id of the workflow in which one attempt at a tool call runs a user's activity."""
+    return f"{execution}-{attempt}"
+
+
 def cleanup_schedule(project: str) -> str:
     return f"{project}-cleanup"

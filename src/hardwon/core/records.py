@@ -748,6 +748,8 @@ class Attempt(Record):
     time: float
     owner: str
     timeout: float
+    workflow: str | None = None
+    """The id of the workflow in which the attempt runs a user's activity."""
 
 
 class AttemptError(Record):

@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from pydantic import Field
 from temporalio.client import Client
 
+from hardwon.core import queues
 from hardwon.core.payloads import Pruned
-from hardwon.core.position import RUN_END, RUN_START
-from hardwon.core.records import Record, RunStart
+from hardwon.core.position import RUN_END, RUN_START, Kind
+from hardwon.core.records import Attempt, Record, RunStart
 from hardwon.erasure import taught
 from hardwon.erasure.quotations import NO_SOURCES, QuotationRemover, Sources, describe_lesson
 from hardwon.graph import deletion
@@ -150,6 +151,7 @@ class Eraser:
             for late in set(await journal.run(execution).derived_runs()) - erasure.runs.keys():
                 await journal.note_derived_runs(execution)
                 self.left[late] = f"{late} copied the run meanwhile. Once it has ended, run `hardwon forget {late}`."
+            await self._erase_activity_histories(execution)
             await journal.erase(execution)
             await journal.discard_upload(execution)
             await journal.mark_reconciled(execution)
@@ -167,6 +169,19 @@ class Eraser:
         counts.examples += await taught.erase(self.index, journal, records, set(records.values()))
         if self.graph:
             await drop_edits_of_deleted_lessons(self.graph, journal)
+
+    async def _erase_activity_histories(self, execution: str) -> None:
+        """Delete the workflows in which a run called the user's activities. They hold the arguments and results."""
+        run = self.journal.run(execution)
+        attempts = [position for position in await run.positions() if position.kind is Kind.ATTEMPT]
+        for position in (attempt for attempt in attempts if attempt.parent.kind is Kind.TOOL_CALL):
+            try:
+                attempt = await run.get(position, Attempt)
+                workflow = attempt.workflow if attempt else None
+            except JournalDamaged:
+                workflow = queues.activity_workflow(execution, position)
+            if workflow and (history := await lookup.describe(self.temporal, workflow)):
+                self.counts.histories += await lookup.delete(self.temporal, history)
 
     async def _redact_all(self, sources: Sources, known: list[str] | None) -> list[str]:
         """Remove the quotations from other runs, and return the runs that still hold some.

@@ -12,14 +12,14 @@ from hardwon.evals.report import EvalReport
 from hardwon.evals.runner import Evaluation
 from hardwon.runner.blocking import wait_in_thread
 from hardwon.settings.loading import load_settings
-from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
 from hardwon.worker.services import Services
 
 
 def evaluate(
     data: Data,
     *,
-    tools: Iterable[AnyTool] = (),
+    tools: Iterable[AnyTool | LibraryTool] = (),
     lifespan: Lifespan | None = None,
     fresh: bool = False,
     **options: Unpack[EvalOptions],

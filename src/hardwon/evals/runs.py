@@ -29,7 +29,7 @@ from hardwon.runner import takeover
 from hardwon.runner.foreground import ApprovalHandler
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import initial_memo, launch, new_execution_id
-from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
 from hardwon.tools.loading import Toolbox
 from hardwon.worker import housekeeping
 from hardwon.worker.services import Services
@@ -51,7 +51,7 @@ class Job:
         services: Services,
         again: str,
         watch: Watch | None = None,
-        tools: Iterable[AnyTool | Lifespan] = (),
+        tools: Iterable[AnyTool | LibraryTool | Lifespan] = (),
         attend: ApprovalHandler | None = None,
     ) -> None:
         self.serving: str | None = None

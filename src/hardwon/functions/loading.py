@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hardwon.core.chain import PythonChain
 from hardwon.functions.definition import ChainFunction
-from hardwon.tools.definition import AnyTool
+from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared
 
 _DECLARES_CHAIN = re.compile(rb"@(?:\w+\.)?chain\b|\bhardwon\.chain\(")
@@ -22,7 +22,7 @@ def chain_files(folder: Path) -> list[str]:
     return [str(path) for path in paths if _DECLARES_CHAIN.search(path.read_bytes())]
 
 
-def with_references(chains: Iterable[object], given: Iterable[Declared]) -> list[Declared]:
+def with_references(chains: Iterable[object], given: Iterable[Declared | LibraryTool]) -> list[Declared | LibraryTool]:
     """Return what a caller gave, with those of `chains` that are functions and the tools and chains that they name."""
     given = list(given)
     taken = {item.name for item in given if isinstance(item, AnyTool)}

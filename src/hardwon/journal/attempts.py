@@ -57,9 +57,11 @@ async def wait_for_result_or_slot(
         slot.number += 1
 
 
-async def begin(run: RunJournal, position: Position, slot: NextAttempt, owner: str, timeout: float) -> Attempt | None:
+async def begin(
+    run: RunJournal, position: Position, slot: NextAttempt, owner: str, timeout: float, workflow: str | None = None
+) -> Attempt | None:
     """Claim a free slot. Return None if another worker claimed it first."""
-    attempt = Attempt(time=time.time(), owner=owner, timeout=timeout)
+    attempt = Attempt(time=time.time(), owner=owner, timeout=timeout, workflow=workflow)
     return attempt if await run.claim(position.attempt(slot.number), attempt) else None
 
 

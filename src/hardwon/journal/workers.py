@@ -22,7 +22,7 @@ class WorkerInfo(BaseModel, frozen=True, defer_build=True):
     code: str
     """The digest of the project's Python files."""
     chains: list[str]
-    """The names of the project's YAML chains."""
+    """The names of the project's chains."""
     tools: dict[str, str]
     """For each tool, a digest of its parameters."""
 

@@ -17,7 +17,7 @@ from hardwon.journal.waits import announcer
 from hardwon.runner.foreground import Foreground
 from hardwon.settings.loading import load_settings
 from hardwon.tools import event_loop
-from hardwon.tools.definition import AnyTool, Lifespan, tool
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan, tool
 from hardwon.tools.loading import Declared
 from hardwon.worker.services import Services
 
@@ -28,7 +28,7 @@ def run(
     request: str,
     *,
     id: str | None = None,
-    tools: Iterable[AnyTool | Callable[..., Any]] = (),
+    tools: Iterable[AnyTool | LibraryTool | Callable[..., Any]] = (),
     lifespan: Lifespan | None = None,
     **options: Unpack[RunOptions],
 ) -> Result:

@@ -36,7 +36,7 @@ from hardwon.runner import takeover
 from hardwon.settings import models
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import new_execution_id
-from hardwon.tools.definition import AnyTool
+from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared, Toolbox
 from hardwon.worker import housekeeping
 from hardwon.worker.services import Services
@@ -58,7 +58,7 @@ class Foreground:
     def __init__(
         self,
         services: Services,
-        tools: Iterable[Declared] = (),
+        tools: Iterable[Declared | LibraryTool] = (),
         listener: Listener | None = None,
         attend: ApprovalHandler | None = None,
         *,

@@ -166,6 +166,7 @@ class WorkerSettings(Strict):
     concurrency: Annotated[int, Field(ge=1, le=100_000)] = 2000
     drain: Seconds = 30
     deploy_wait: Seconds = 600
+    search_attributes: bool = True
     history_events: Annotated[int, Field(ge=1, le=10_000)] = 1500
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import time
 import uuid
-from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -19,7 +18,7 @@ from hardwon.core import ids, queues
 from hardwon.core.files import to_upload
 from hardwon.core.inputs import UPLOADED, VERBATIM, AnyInput, RetryInput, RunInput
 from hardwon.core.memo import Memo, MemoFields
-from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
+from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO, WORKFLOW_TASK_TIMEOUT
 from hardwon.core.position import Position
 from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin
 from hardwon.core.validation import refuse_deep, validate
@@ -27,10 +26,7 @@ from hardwon.errors import UsageError
 from hardwon.journal import files
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.temporal import lookup
-from hardwon.util.text import map_strings
-
-TASK_TIMEOUT = timedelta(seconds=3)
-"""How long Temporal waits for a dead worker before it gives a workflow task to another."""
+from hardwon.util.text import code_span, map_strings
 
 
 def new_execution_id() -> str:
@@ -91,15 +87,26 @@ async def launch(
             payload,
             id=id,
             task_queue=queue,
-            task_timeout=TASK_TIMEOUT,
+            task_timeout=WORKFLOW_TASK_TIMEOUT,
             id_reuse_policy=policy,
             memo={MEMO: memo},
+            static_summary=_summary(given, journal),
         )
     except WorkflowAlreadyStartedError:
         if uploaded and (await _read_memo(temporal, id)).execution != execution:
             await journal.discard_upload(execution)
         return None
     return started.result_run_id
+
+
+def _summary(given: AnyInput, journal: Journal) -> str | None:
+    """Return a run's title in Temporal's UI, which holds none of its text."""
+    if isinstance(given, RetryInput):
+        return f"Retry of {code_span(given.retry)}"
+    if not isinstance(given, RunInput):
+        return f"Fork of {code_span(given.fork)}"
+    name = given.chain.get("name") if isinstance(given.chain, dict) else given.chain
+    return f"Chain {code_span(journal.scrub(name))}" if isinstance(name, str) else None
 
 
 async def find_expired_run(temporal: Client, journal: Journal, id: str) -> RunStart | None:

@@ -21,10 +21,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core import queues
 from hardwon.core.memo import MemoFields
-from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
+from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO, WORKFLOW_TASK_TIMEOUT
 from hardwon.errors import UsageError
 from hardwon.settings.loading import Settings
-from hardwon.temporal.launch import TASK_TIMEOUT, initial_memo
+from hardwon.temporal.launch import initial_memo
 from hardwon.util.text import map_strings
 
 _OVERLAP = {"skip": ScheduleOverlapPolicy.SKIP, "allow": ScheduleOverlapPolicy.ALLOW_ALL}
@@ -76,7 +76,7 @@ async def follow_settings(client: Client, settings: Settings, queue: str) -> Non
             map_strings(given.model_dump(mode="json", exclude_defaults=True), scrub),
             id=id,
             task_queue=queue,
-            task_timeout=TASK_TIMEOUT,
+            task_timeout=WORKFLOW_TASK_TIMEOUT,
             memo={MEMO: memo},
         )
         spec, policy = ScheduleSpec(cron_expressions=[entry.cron]), SchedulePolicy(overlap=_OVERLAP[entry.overlap])

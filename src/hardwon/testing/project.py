@@ -24,7 +24,7 @@ from hardwon.settings.providers import COMPATIBLE, PROVIDERS
 from hardwon.settings.schema import ModelEntry
 from hardwon.testing.model import ScriptedModel
 from hardwon.testing.people import Answers, Approve, Events, answering
-from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
 from hardwon.worker.services import Services
 
 _OUTSIDE = re.compile(r"(OPENAI|ANTHROPIC|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|HARDWON(?!_CACHE))_")
@@ -50,7 +50,7 @@ class OfflineProject:
         request: str,
         *,
         id: str | None = None,
-        tools: Iterable[AnyTool] = (),
+        tools: Iterable[AnyTool | LibraryTool] = (),
         lifespan: Lifespan | None = None,
         approve: Approve = False,
         answers: Answers = (),
@@ -69,7 +69,7 @@ class OfflineProject:
         self,
         data: Data,
         *,
-        tools: Iterable[AnyTool] = (),
+        tools: Iterable[AnyTool | LibraryTool] = (),
         lifespan: Lifespan | None = None,
         approve: Approve = False,
         answers: Answers = (),
@@ -77,7 +77,7 @@ class OfflineProject:
         **options: Unpack[EvalOptions],
     ) -> EvalReport:
         """Run an eval as `hardwon.evaluate` does."""
-        more: list[AnyTool | Lifespan] = [*tools, *filter(None, [lifespan])]
+        more: list[AnyTool | LibraryTool | Lifespan] = [*tools, *filter(None, [lifespan])]
         with answering(approve, answers, events) as attend:
             evaluation = Evaluation(self._services(), "call it again.", tools=more, attend=attend)
             return wait_in_thread(evaluation.run(data, options))

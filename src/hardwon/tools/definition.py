@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -116,12 +116,7 @@ class Tool(AnyTool, Generic[P, R]):
             raise UsageError(
                 f"The timeout of tool {self.name!r} must be a number of seconds, up to {LONGEST_TIMEOUT:,}."
             )
-        try:
-            self._signature = signatures.Signature(function, ToolContext)
-        except TypeError as error:
-            raise UsageError(f"The parameters of tool {self.name!r} cannot be described in JSON: {error}") from None
-        self.context_parameters, self.fixed_parameters = self._signature.context, self._signature.fixed
-        schema = self._signature.schema
+        schema = self._read_parameters()
         self.spec = ToolSpec(
             name=self.name,
             description=description or signatures.docstring(function) or self.name.replace("_", " "),
@@ -139,6 +134,15 @@ class Tool(AnyTool, Generic[P, R]):
             for attribute, value in getattr(function, "__dict__", {}).items():
                 if not hasattr(self, attribute):  # the function's attributes must not replace the Tool's own
                     setattr(self, attribute, value)
+
+    def _read_parameters(self) -> dict[str, Any]:
+        """Read the function's signature, and return the JSON Schema of the parameters that a model may set."""
+        try:
+            self._signature = signatures.Signature(self.function, ToolContext)
+        except TypeError as error:
+            raise UsageError(f"The parameters of tool {self.name!r} cannot be described in JSON: {error}") from None
+        self.context_parameters, self.fixed_parameters = self._signature.context, self._signature.fixed
+        return self._signature.schema
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._typed(*args, **kwargs)
@@ -159,7 +163,7 @@ class Tool(AnyTool, Generic[P, R]):
         except pool.OverLimit as error:
             problems = [f"The arguments could not be checked, as {error}"]
         except ValidationError as error:
-            problems = [f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]]
+            raise BadArguments(explain_invalid(error)) from None
         except Exception as error:  # Pydantic does not wrap most errors from the tool's own validators
             problems = [f"{type(error).__name__}: {error}"]
         raise BadArguments(shorten("; ".join(problems), 1000) + ".")
@@ -178,8 +182,54 @@ class Tool(AnyTool, Generic[P, R]):
         return self.spec.model_copy(update={"description": description, "parameters": schema})
 
 
+def explain_invalid(error: ValidationError) -> str:
+    """Return the first problems that Pydantic found in a call's arguments, as a sentence for the model."""
+    return shorten("; ".join(f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]), 1000) + "."
+
+
+def check_against_schema(arguments: Mapping[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """Validate a call's arguments against a JSON Schema, and return them with its defaults. Raises BadArguments."""
+    from hardwon.schemas import json_schema  # imported late, to keep `import hardwon` quick
+
+    given = dict(arguments)
+    if next(json_schema.defects(schema), None) is not None:
+        return given
+    if json_schema.validation_errors(schema, given):
+        given = coerced(given, schema)
+        if problems := json_schema.validation_errors(schema, given):
+            raise BadArguments(shorten("; ".join(problems), 1000) + ".")
+    for name, parameter in schema["properties"].items():
+        # Skip a null default, which means no value, and a default that the server's own schema rejects.
+        default = parameter.get("default") if isinstance(parameter, dict) else None
+        if (
+            name not in given
+            and default is not None
+            and not json_schema.validation_errors(schema, given | {name: default})
+        ):
+            given[name] = default
+    return given
+
+
+class LibraryTool(Protocol):
+    """A tool object of LangChain or Pydantic AI."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str | None: ...
+
+
+class _Declarer(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+    @overload
+    def __call__(self, function: LibraryTool, /) -> Tool[..., Any]: ...
+
+
 @overload
 def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(function: LibraryTool, /) -> Tool[..., Any]: ...
 @overload
 def tool(
     *,
@@ -189,9 +239,9 @@ def tool(
     examples: Sequence[Any] = ...,
     timeout: float = ...,
     approval: bool | Callable[..., Any] = ...,
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+) -> _Declarer: ...
 def tool(
-    function: Callable[P, R] | None = None,
+    function: Callable[P, R] | LibraryTool | None = None,
     /,
     *,
     name: str | None = None,
@@ -200,10 +250,15 @@ def tool(
     examples: Sequence[Any] = (),
     timeout: float = TOOL_TIMEOUT,
     approval: bool | Callable[..., Any] = False,
-) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
+) -> Tool[P, R] | _Declarer:
     """Declare a function as a tool. A call to the tool is started at most once, unless the tool is `idempotent`."""
 
-    def declare(function: Callable[P, R]) -> Tool[P, R]:
+    from hardwon.tools.adapters import adapter_for  # that module builds on this one
+
+    def declare(function: Any, /) -> Tool[..., Any]:
+        if adapter := adapter_for(function):
+            options = {"idempotent": idempotent, "examples": examples, "timeout": timeout, "approval": approval}
+            return adapter(function, name=name, description=description, **options)
         if isinstance(function, str):
             raise UsageError("@tool takes its options by keyword, as in @tool(name=…).")
         if not callable(function):
@@ -213,7 +268,7 @@ def tool(
             )
         return Tool(function, name, idempotent, examples, timeout, approval, description)
 
-    return declare if function is None else declare(function)
+    return cast(_Declarer, declare) if function is None else declare(function)
 
 
 @dataclass(frozen=True)

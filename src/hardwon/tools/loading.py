@@ -13,13 +13,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hardwon.agent.conversation import PAGER
 from hardwon.core import ids
 from hardwon.core.chain import PythonChain
 from hardwon.errors import UsageError
-from hardwon.tools.definition import AnyTool, Lifespan, Tool
+from hardwon.tools.adapters import adapter_for
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan, Tool, tool
 from hardwon.tools.executor import missing_variable_advice
 
 if TYPE_CHECKING:
@@ -68,7 +69,9 @@ class Toolbox:
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self.servers))
 
-    def add(self, item: Declared) -> None:
+    def add(self, item: Declared | LibraryTool) -> None:
+        if adapter_for(item):
+            item = tool(cast(LibraryTool, item))
         if isinstance(item, PythonChain):
             if self.chains.setdefault(item.name, item) is not item:
                 raise UsageError(f"Two chains are named {item.name!r}. Rename one with @chain(name=…).")
@@ -88,7 +91,10 @@ def load_tools(sources: Iterable[str], root: Path, chain_files: Iterable[str] = 
     for source in sources:
         found = _declared_in(import_source(source, root))
         if not found:
-            raise UsageError(f"{source} has no tools. Put @hardwon.tool above a function in it.")
+            raise UsageError(
+                f"{source} has no tools. Put @hardwon.tool above a function in it. "
+                "Wrap another library's tool, as in `search = hardwon.tool(search)`."
+            )
         for item in found:
             toolbox.add(item)
     for source in chain_files:

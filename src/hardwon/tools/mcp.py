@@ -19,12 +19,10 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from hardwon import limits
-from hardwon.agent.arguments import coerced
 from hardwon.core.records import ToolSpec
 from hardwon.errors import HardwonError, ToolError, TransientToolError, UsageError, suggest
-from hardwon.schemas import json_schema
 from hardwon.settings.loading import Settings
-from hardwon.tools.definition import AnyTool, BadArguments, NotAllowed, ResultWithText
+from hardwon.tools.definition import AnyTool, NotAllowed, ResultWithText, check_against_schema
 from hardwon.tools.mcp_content import read_blocks
 from hardwon.util.http import may_use_proxy, without_login
 from hardwon.util.text import map_strings, shorten, well_formed
@@ -221,23 +219,7 @@ class McpTool(AnyTool):
         )
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        given, schema = dict(arguments), self.spec.parameters
-        if next(json_schema.defects(schema), None) is not None:
-            return given
-        if json_schema.validation_errors(schema, given):
-            given = coerced(given, schema)
-            if problems := json_schema.validation_errors(schema, given):
-                raise BadArguments(shorten("; ".join(problems), 1000) + ".")
-        for name, parameter in schema["properties"].items():
-            # Skip a null default, which means no value, and a default that the server's own schema rejects.
-            default = parameter.get("default") if isinstance(parameter, dict) else None
-            if (
-                name not in given
-                and default is not None
-                and not json_schema.validation_errors(schema, given | {name: default})
-            ):
-                given[name] = default
-        return given
+        return check_against_schema(arguments, self.spec.parameters)
 
     async def _call(self, /, **arguments: Any) -> ResultWithText | str:
         result = await self._server.call(self._own_name, arguments)

@@ -32,6 +32,11 @@ def first_bytes(text: str, limit: int) -> str:
     return text[:limit].encode()[:limit].decode(errors="ignore")
 
 
+def code_span(name: str) -> str:
+    """Return a name as Markdown that shows it as it is, cut to fit a summary in Temporal's UI."""
+    return "`" + shorten(printable(name), 40).replace("`", "'") + "`"
+
+
 def iso(seconds: float) -> str:
     """Format a time as ISO 8601 in UTC with milliseconds, so that such strings sort in time order."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -14,13 +14,14 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from hardwon.activities.definitions import Activities
 from hardwon.core.chain import PythonChain
 from hardwon.settings.loading import load_settings
-from hardwon.tools.definition import AnyTool, Lifespan
+from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
 from hardwon.tools.loading import Declared
 from hardwon.worker.main import worker_lifecycle
 from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import open_runtime, project_tools
 from hardwon.workflows.chain import ChainWorkflow
+from hardwon.workflows.user_activity import ActivityWorkflow
 
 
 class HardwonPlugin(SimplePlugin):
@@ -33,12 +34,12 @@ class HardwonPlugin(SimplePlugin):
         self,
         folder: str | Path | None = None,
         *,
-        tools: Iterable[AnyTool | PythonChain] = (),
+        tools: Iterable[AnyTool | LibraryTool | PythonChain] = (),
         lifespan: Lifespan | None = None,
     ) -> None:
-        super().__init__("hardwon", workflows=[ChainWorkflow], workflow_runner=_with_passthrough)
+        super().__init__("hardwon", workflows=[ChainWorkflow, ActivityWorkflow], workflow_runner=_with_passthrough)
         self._services = Services(load_settings(Path(folder) if folder else None))
-        self._tools: list[Declared] = [*tools, *filter(None, [lifespan])]
+        self._tools: list[Declared | LibraryTool] = [*tools, *filter(None, [lifespan])]
         self._activities: dict[str, Activities] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:

@@ -15,12 +15,13 @@ from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
 from hardwon.activities.definitions import Activities
 from hardwon.errors import HardwonError
-from hardwon.worker import housekeeping, signals
+from hardwon.worker import housekeeping, search_attributes, signals
 from hardwon.worker.idle_runs import IdleRunsRunner
 from hardwon.workflows.alerts import AlertWorkflow
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow, PingWorkflow
 from hardwon.workflows.sync import SyncWorkflow
+from hardwon.workflows.user_activity import ActivityWorkflow
 
 T = TypeVar("T")
 
@@ -68,6 +69,7 @@ async def serve(
     runtime = activities.runtime
     await runtime.endpoints.open_default()
     runner = workflow_runner()
+    await search_attributes.set_up(client, runtime)
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
         return Worker(
@@ -86,10 +88,11 @@ async def serve(
         )
 
     slots = runtime.settings.file.worker.concurrency
-    workers = [worker(queue, [ChainWorkflow], activities.for_chains(), slots)] if queue else []
+    workers = [worker(queue, [ChainWorkflow, ActivityWorkflow], activities.for_chains(), slots)] if queue else []
     background_tasks = [asyncio.create_task(signals.keep_delivering(client, runtime))]
     if queue:
         background_tasks.append(asyncio.create_task(runner.keep_evicting(workers[0])))
+    background_tasks.append(asyncio.create_task(search_attributes.keep_looking(client, runtime)))
     if keep_house:
         queues = {runtime.housekeeping_queue, *(sink.queue for sink in runtime.projections.values())}
         workers += [

@@ -29,14 +29,14 @@ from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.lesson_writer import LessonWriter
 from hardwon.tools import event_loop
 from hardwon.tools.builtin import ask_user, calculator, check_plan, order_tasks, past_runs_tool, search_tool
-from hardwon.tools.definition import AnyTool
+from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared, Toolbox, ToolTable, load_tools
 from hardwon.worker.services import Services
 
 log = logging.getLogger("hardwon")
 
 
-def project_tools(settings: Settings, more: Iterable[Declared] = ()) -> Toolbox:
+def project_tools(settings: Settings, more: Iterable[Declared | LibraryTool] = ()) -> Toolbox:
     """Load the project's tools and Python chains. One in `more` replaces the project's of the same name."""
     project, given = load_tools(settings.file.tools, settings.root, chain_files(settings.chains)), Toolbox()
     for item in more:

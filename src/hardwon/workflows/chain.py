@@ -13,7 +13,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault, RunState
-from hardwon.workflows import activity_options, budgets, continue_as_new, signals
+from hardwon.workflows import activity_options, budgets, continue_as_new, search_attributes, signals
 from hardwon.workflows.mailbox import Mailbox
 from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
 from hardwon.workflows.scheduler import FrameContext
@@ -43,6 +43,7 @@ class ChainWorkflow:
             result = await self._shield_from_cancellation(self._run_chain(input))
         except ActivityError as error:
             if self._cancelled:
+                self._set_status("cancelled")
                 raise asyncio.CancelledError from None
             fault = activity_options.fault_of(error)
             raise ApplicationError(
@@ -50,7 +51,7 @@ class ChainWorkflow:
             ) from None
         if isinstance(result, RunState):
             continue_as_new.hand_over(result)
-        self._status = result["status"]
+        self._set_status(result["status"])
         if self._status == "cancelled" and self._cancelled:
             raise asyncio.CancelledError
         if self._status != "completed":
@@ -122,6 +123,7 @@ class ChainWorkflow:
             request = payloads.StartRun(input, self._execution, started, _caller(), memo.digest, memo.version)
             begun = await start_run(request, lambda: self._cancelled)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
+            search_attributes.show_status(begun, "running")
             self._context = RunContext(begun, self._mailbox)
         run = self._context
         run.cancelled = self._cancelled
@@ -165,9 +167,14 @@ class ChainWorkflow:
                     self._context.cancel()
         return task.result()
 
+    def _set_status(self, status: str) -> None:
+        self._status = status
+        if self._context:
+            search_attributes.show_status(self._context.state, status)
+
     def _unrecorded_result(self, fault: Fault) -> dict[str, Any]:
         """Return the result of a run that has no record, because its input was bad or its journal is gone."""
-        self._status = "failed"
+        self._set_status("failed")
         return {
             "id": self._execution,
             "workflow_id": workflow.info().workflow_id,

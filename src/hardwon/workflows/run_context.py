@@ -10,7 +10,7 @@ from temporalio import workflow
 from hardwon.core.memo import Memo, MemoFields, updated
 from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunRef, RunState
 from hardwon.core.position import Position
-from hardwon.workflows import activity_options, continue_as_new
+from hardwon.workflows import activity_options, continue_as_new, search_attributes, summaries
 from hardwon.workflows.mailbox import Mailbox
 from hardwon.workflows.sync import Projector
 
@@ -70,7 +70,7 @@ class RunContext:
 
     async def call(self, name: str, argument: Any, result: type[T], position: Position) -> T:
         """Run an activity that `interrupt` may cancel. The position labels the activity in Temporal's UI."""
-        handle = activity_options.start(name, argument, result, summary=position)
+        handle = activity_options.start(name, argument, result, summary=summaries.of_position(self.frames, position))
         under_way = self._beginnings if name == BEGIN_STEP else self._calls
         under_way.append(handle)
         try:
@@ -95,7 +95,8 @@ class RunContext:
         """Run an activity that writes the entry at a position, and notify the sinks. `interrupt` lets it finish."""
         self._recording += 1
         try:
-            written = await activity_options.start(name, argument, result, summary=position)
+            summary = summaries.of_position(self.frames, position)
+            written = await activity_options.start(name, argument, result, summary=summary)
         finally:
             self._recording -= 1
         self.made_progress = True
@@ -139,6 +140,8 @@ class RunContext:
         if reasons != self._published:
             upsert_memo(waiting=reasons)
             self._published = reasons
+        if not self.halted:
+            search_attributes.show_status(self.state, "waiting" if self.asking() else "running")
 
 
 def upsert_memo(**changes: Unpack[MemoFields]) -> None:

@@ -21,12 +21,12 @@ from hardwon.activities.tool_calls.pending_call import PendingCall
 from hardwon.activities.tool_calls.read_more import read_page
 from hardwon.agent import prompts
 from hardwon.agent.conversation import PAGER
-from hardwon.core import ids, payloads
+from hardwon.core import ids, payloads, queues
 from hardwon.core.call_identity import CallIdentity
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import CallFinished, NeedsAnswer, NeedsChain
 from hardwon.core.position import RUN_END, Kind, Position
-from hardwon.core.records import Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, ToolSpec
+from hardwon.core.records import Attempt, Failure, ModelCall, RunEnd, StepBegin, StepEnd, ToolCall, ToolSpec
 from hardwon.errors import TransientToolError, suggest
 from hardwon.isolation import pool
 from hardwon.journal import attempts
@@ -36,6 +36,7 @@ from hardwon.journal.run_tree import step_call
 from hardwon.learning import copy_guard
 from hardwon.schemas import json_schema
 from hardwon.tools import builtin, executor
+from hardwon.tools.activity_tools import ActivityTool
 from hardwon.tools.changes import takes_same_parameters
 from hardwon.tools.definition import AnyTool, BadArguments
 
@@ -122,6 +123,8 @@ async def _attempt(
     slot = await attempts.wait_for_result_or_slot(run, call.position, ToolCall, owner, repeatable=repeatable)
     if isinstance(slot, ToolCall):
         return slot
+    if collected := await _collect(call, tool, slot.interrupted):
+        return collected
     is_copied_step = call.is_step and bool(call.begin.reused_from)
     kind = decisions.next_attempt(slot, repeatable=repeatable, is_copied_step=is_copied_step, run_began=call.start.time)
     request = await waits.latest_request(run, call.position)
@@ -171,7 +174,10 @@ async def _run_tool(
         await call.family.record_fork_call(identity, tool.spec)
         await call.family.record_start(tool.name)
     call.began = time.time()
-    if not await attempts.begin(run, call.position, slot, call.runtime.owner, spec.timeout):
+    workflow = None
+    if isinstance(tool, ActivityTool):
+        tool = tool.in_workflow(workflow := queues.activity_workflow(run.execution, call.position.attempt(slot.number)))
+    if not await attempts.begin(run, call.position, slot, call.runtime.owner, spec.timeout, workflow):
         return None
     # A worker that was frozen may get here after the run has ended and a retry has taken over the run's calls.
     if not repeatable and await run.get(RUN_END, RunEnd):
@@ -179,9 +185,7 @@ async def _run_tool(
     with call.runtime.around_tool(run.execution, call.position):
         outcome = await executor.call(tool, keywords, spec.timeout)
     if outcome.failure is None:
-        if call.is_step and outcome.value is not None:
-            return await call.record(outcome.value, files=outcome.files, structured=True)
-        return await call.record(outcome.output, files=outcome.files)
+        return await _record_result(call, outcome)
     match decisions.after_failure(outcome, spec.name, repeatable=repeatable, earlier_errors=slot.errors):
         case ReportUnknown() if outcome.unknown and approval.asks_when_in_doubt(call):
             await call.note_unknown(identity, spec)
@@ -199,6 +203,22 @@ async def _run_tool(
             raise ApplicationError(
                 f"Tool {spec.name} failed for now.", type=outcome.failure.type, next_retry_delay=delay
             )
+
+
+async def _collect(call: PendingCall, tool: AnyTool, interrupted: Attempt | None) -> ToolCall | None:
+    """Record the result of a user's activity that went on after its call's worker stopped, if it has a result."""
+    if interrupted and interrupted.workflow and isinstance(tool, ActivityTool):
+        outcome = await executor.call(tool.in_workflow(interrupted.workflow, start=False), {}, interrupted.timeout)
+        if outcome.failure is None:
+            call.began = interrupted.time
+            return await _record_result(call, outcome)
+    return None
+
+
+async def _record_result(call: PendingCall, outcome: executor.ToolOutcome) -> ToolCall:
+    if call.is_step and outcome.value is not None:
+        return await call.record(outcome.value, files=outcome.files, structured=True)
+    return await call.record(outcome.output, files=outcome.files)
 
 
 async def _call_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | NeedsAnswer | NeedsChain:
