@@ -33,9 +33,13 @@ def sizes(ctx: ToolContext):
     return [len(file.data) for file in ctx.files]
 
 
+@pytest.fixture(autouse=True)
+def no_other_senders(monkeypatch):
+    monkeypatch.setattr("hardwon.activities.threads._SETTLE", 0)
+
+
 @pytest.fixture
 def worker(offline, monkeypatch):
-    monkeypatch.setattr("hardwon.activities.threads._SETTLE", 0)
     return ServerlessWorker(offline, monkeypatch, page, sizes)
 
 
@@ -49,7 +53,6 @@ async def send(worker, request, **options):
 
 async def test_a_long_thread_copies_nothing_and_keeps_its_summary_and_its_prefix(offline, monkeypatch, model):
     offline.configure('model = "small"\n[models.small]\ncontext_window = 3000')
-    monkeypatch.setattr("hardwon.activities.threads._SETTLE", 0)
     worker, asked, summaries = ServerlessWorker(offline, monkeypatch), [], []
 
     def script(request):

@@ -211,3 +211,52 @@ async def test_lessons_stay_where_they_were_given_and_follow_the_thread_if_they_
     first, second, third = model.requests[:3]
     assert third.messages[:2] == first.messages and third.messages[:4] == second.messages
     assert [request.text.count("Order ids look like") for request in model.requests] == [1, 1, 1, 1, 0]
+
+
+async def test_examples_stay_until_withdrawn_and_a_long_earlier_result_supplies_a_value(project, model):
+    refunded = []
+
+    @tool(idempotent=True)
+    def orders():
+        return "." * 20_000 + " A-1042"
+
+    @tool
+    def refund(order: str):
+        refunded.append(order)
+
+    options = {"chain": chain(("a", {"tools": ["orders", "refund"]})), "scope": "acme"}
+    async with served(project, orders, refund) as client:
+        model.script([call("refund", order="A-1042"), "Refunded."])
+        taught = await client.start("Please refund my order A-1042", **options)
+        await taught.result()
+        await taught.feedback(1)
+        model.script([call("orders"), "Shall I?", call("refund", order="A-1042"), "Done.", "Bye."])
+        model.requests.clear()
+        for request in ("Please refund my last order", "Yes, go ahead"):
+            await (await client.start(request, thread="t", learn=False, **options)).result()
+        await taught.feedback(0)
+        await finish(client, "Thanks", thread="t")
+    _, asking, acting, _, last = model.requests
+    assert acting.messages[: len(asking.messages)] == asking.messages and "Refunded." in acting.text
+    assert refunded == ["A-1042"] * 2 and "Examples come first" not in last.text
+
+
+@hardwon.chain
+async def concierge(run: hardwon.Run, request: str):
+    if "?" in request:
+        await run.agent("draft", "Think first")
+    return await run.agent("reply", request)
+
+
+async def test_a_functions_agents_are_known_by_their_names(project, model):
+    model.script(echo)
+    async with served(project, concierge) as client:
+        await finish(client, "one", thread="t", chain=PLAIN, lessons=False)
+        await finish(client, "two?", thread="t", chain=concierge)
+        await finish(client, "three", thread="t")
+        last = await finish(client, "four?", thread="t")
+        draft, reply = map(said, model.requests[-2:])
+        await (await client.fork(last.id, "reply", prompt="five")).result()
+    assert draft == ["one", "<one>", "Think first", "<Think first>", "Think first"]
+    assert reply == ["one", "<one>", "two?", "<two?>", "three", "<three>", "four?"]
+    assert said(model.requests[-1]) == [*reply[:-1], "five"]

@@ -36,8 +36,10 @@ async def find(call: PendingCall, spec: ToolSpec) -> Failure | None:
             if exchange.asked
         ],
     ]
-    answered = [
-        (result.arguments.head, result.failure.message if result.failure else await run.text(result.output))
-        for result in results
-    ]
+    answered = []
+    for exchange in conversation.exchanges:
+        holder = run.journal.run(exchange.execution)  # in a thread, this may be an earlier message's run
+        for result in exchange.results:
+            output = result.failure.message if result.failure else await holder.text(result.output)
+            answered.append((result.arguments.head, output))
     return await pool.run_in_thread(lambda: copy_guard.refusal(spec.name, copied, given, answered))
