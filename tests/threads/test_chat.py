@@ -64,12 +64,27 @@ def said(request):
 def test_a_conversation_at_a_terminal(project, model):
     project.tools(TOOLS, "graph = false")
     (project.folder / "a b.png").write_bytes(PNG)
-    model.script([call("refund", order=7), "Done \x1b[2J now.", call("slow"), error(400, "No good"), "A picture."])
-    chat = Terminal(project, "--thread", "t")
+    project.write("chains/shop.yaml", "steps: [{name: a, tools: [refund, slow, ask_user]}]")
+    why = call("ask_user", question="Why?")
+    model.script(
+        [
+            why,
+            call("refund", order=7),
+            "Done \x1b[2J now.",
+            call("slow"),
+            error(400, "No good"),
+            "A picture.",
+            why,
+            "Bye.",
+        ]
+    )
+    chat = Terminal(project, "--thread", "t", "--chain", "shop")
     chat.shows("Thread t.", "> ")
     chat.type("Refund \\\r")
     chat.shows("… ")
     chat.type("order 7\r")
+    chat.shows("Why?", "Answer: ")
+    chat.type("It broke\r")
     chat.shows('refund {"order": 7}', "Approve?")
     chat.type("y\r")
     chat.shows("→ refunded", "now.", "\n", "> ")
@@ -85,6 +100,8 @@ def test_a_conversation_at_a_terminal(project, model):
     chat.shows("goes with the next message", "> ")
     chat.type("What is it?\r")
     chat.shows("A picture.", "> ")
+    chat.type("One more thing\r")
+    chat.shows("Why?", "Answer: ")
     chat.type("\x04")
     chat.shows("Go on with: hardwon chat --thread t")
     assert chat.process.wait(60) == 0
@@ -93,19 +110,25 @@ def test_a_conversation_at_a_terminal(project, model):
     assert chat.screen.count("now.") == 1 and "\x1b[2J" not in chat.screen and "Traceback" not in chat.screen
 
     again = Terminal(project, "--thread", "t")
-    again.shows("> What is it?", "A picture.", "> ")
-    again.type("/exit\r")
-    assert again.process.wait(60) == 0
+    again.shows("> What is it?", "A picture.", "Answer: ")
+    again.type("No reason\r")
+    again.shows("Bye.", "> ")
+    again.type("\x04")
+    assert again.process.wait(60) == 0 and model.requests[-1].results[-1] == "No reason"
 
 
-def test_piped_lines_are_messages_and_only_answers_reach_stdout(project, model):
+def test_piped_lines_are_messages_or_answers_and_only_what_the_agent_says_reaches_stdout(project, model):
     project.configure("graph = false")
-    model.script([call("calculator", expression="6*7"), "42", "43", error(400)])
-    done = project.cli("chat", input="\ufeffSix times seven?\r\n\r\nPlus one?")
-    assert done.stdout == "42\n43\n" and "calculator" in done.stderr
+    project.write("chains/sums.yaml", "steps: [{name: a, tools: [calculator, ask_user]}]")
+    by = call("ask_user", question="By what?")
+    model.script([by, call("calculator", expression="6*7"), "42", by, "43", error(400)])
+    done = project.cli("chat", "--chain", "sums", input="\ufeffMultiply six\r\n\r\nSeven\r\nAdd to it")
+    assert done.stdout == "By what?\n42\nBy what?\n" and "calculator" in done.stderr
     thread = done.stderr.split()[-1]
+    assert project.cli("run", "One", "--thread", thread).stdout == "43\n"
     reported = json.loads(project.cli("chat", "--thread", thread, "--json", input="More\n", status=1).stdout)
     assert (reported["thread"], [result["status"] for result in reported["results"]]) == (thread, ["failed"])
-    assert said(model.requests[-1]) == ["Six times seven?", "Plus one?", "More"]
+    assert said(model.requests[-1]) == ["Multiply six", "Add to it", "More"]
+    assert model.requests[-1].results == ["Seven", "42", "One"]
     listed = project.json("thread", thread, "--limit", "2")
     assert [(message["content"], message["status"]) for message in listed] == [("43", "completed"), ("More", "failed")]

@@ -20,6 +20,7 @@ from hardwon.temporal import endings
 from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call, calls
 from support.chains import Gate, chain, echo
+from support.files import PNG
 from support.project import until
 from support.served import finish, served, soon
 
@@ -34,6 +35,14 @@ async def is_waiting(client, handle):
     """Return whether a message has found that it must wait for another."""
     pending = (await client.temporal.get_workflow_handle(handle.workflow_id).describe()).raw_description
     return any("waits for" in activity.last_failure.message for activity in pending.pending_activities)
+
+
+async def has_dropped(client, handle):
+    return handle.id in await (await ThreadRecord.named(client.journal, "t")).dropped()
+
+
+async def is_asking(handle, question):
+    return [wait.question for wait in await handle.waits()] == [question]
 
 
 async def are_listed_as_ended(client, count):
@@ -58,6 +67,7 @@ async def test_messages_run_one_at_a_time_in_the_order_in_which_they_were_sent(p
             await handles[2].cancel()
             assert (await handles[2].outcome()).status == "cancelled"
             await client.temporal.get_workflow_handle(handles[1].workflow_id).terminate()
+            await soon(lambda: has_dropped(client, handles[1]))
             assert [(m.content, m.status) for m in await client.thread("t").messages()] == [("m0", "running")]
             gate.opened.set()
             assert (await plain.result())["answer"] == "<m4>"
@@ -161,7 +171,7 @@ async def test_a_thread_lives_until_its_newest_run_is_old_and_is_forgotten_whole
     async def prune(before):
         progress = Pruning(Retention(0, 10**9), before)
         while not progress.done:
-            progress = await retention.batch(client.journal, client.graph, progress)
+            progress = await retention.batch(client.journal, client.index(), progress)
         stored = set(await client.journal.executions())
         assert stored == {node["id"] for node in project.nodes("chain_execution")}
         return stored
@@ -260,3 +270,46 @@ async def test_a_functions_agents_are_known_by_their_names(project, model):
     assert draft == ["one", "<one>", "Think first", "<Think first>", "Think first"]
     assert reply == ["one", "<one>", "two?", "<two?>", "three", "<three>", "four?"]
     assert said(model.requests[-1]) == [*reply[:-1], "five"]
+
+
+async def test_a_message_that_arrives_during_a_question_is_its_answer(project, model):
+    gate, asking = Gate(), chain(("a", {"tools": ["gate", "ask_user"]}))
+    questions = [call("ask_user", question=f"{name}?") for name in ("Order", "Reason", "Name")]
+    model.script([call("gate", value=1), *questions, "Refunded.", "Hello."])
+
+    async def asks(question):
+        await soon(lambda: is_asking(first, question))
+
+    async with served(project, gate.tool) as client:
+        first = await client.start("Refund", thread="t", chain=asking, id=f"{project.name}-1", lessons=False)
+        early = await client.start("Sent before the question", thread="t")
+        await soon(lambda: is_waiting(client, early))
+        gate.opened.set()
+        await asks("Order?")
+        assert (
+            await client.start("Refund", thread="t", chain=asking, id=f"{project.name}-1", lessons=False)
+        ).id == first.id
+        with pytest.raises(UsageError, match="without files"):
+            await client.start("A-7", thread="t", files=[hardwon.File(data=PNG)])
+        with pytest.raises(UsageError, match="scope"):
+            await client.start("A-7", thread="t", scope="stranger")
+        assert (await client.start("A-7", thread="t", id=f"{project.name}-2")).id == first.id
+        await asks("Reason?")
+        assert (await client.start("A-7", thread="t", id=f"{project.name}-2")).id == first.id  # it answers nothing now
+        with pytest.raises(UsageError, match="taken by a different request"):
+            await client.start("Broken", thread="t", id=f"{project.name}-2")
+        plain = await client.temporal.start_workflow(
+            CHAIN_WORKFLOW, {"request": "Broken", "thread": "t"}, id=f"{project.name}-3", task_queue=project.name
+        )
+        await asks("Name?")
+        assert [m.content for m in await client.thread("t").messages()][-2:] == ["Broken", "Name?"]
+        await client.start("Ada", continues=first.id)
+        result = await plain.result()
+        assert (result["id"], result["answer"], (await early.result()).answer) == (first.id, "Refunded.", "Hello.")
+        assert [m.content for m in await client.thread("t").messages()] == [
+            "Refund", "Order?", "A-7", "Reason?", "Broken", "Name?", "Ada", "Refunded.",
+            "Sent before the question", "Hello."
+        ]  # fmt: skip
+        await soon(lambda: are_listed_as_ended(client, 3))
+        assert (await erasing.forget(client, first.id)).histories == 3
+    assert model.requests[-1].results == ["1", "A-7", "Broken", "Ada"]

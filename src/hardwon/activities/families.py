@@ -178,7 +178,10 @@ async def _record_interrupted(family: Family, run: RunJournal, tree: RunTree, to
         request = reply.calls[position.number] if isinstance(reply, ModelCall) else await step_call(run, step.begin)
         spec, tool = tree.start.tools.get(request.name), tools.get(request.name)
         if spec and (not spec.idempotent or (tool and not tool.spec.idempotent)):
-            await family.record_unknown(await identify(run, position, request.name, request.arguments, tool), spec)
+            decision = step.decision(position)
+            corrected = [await run.value(decision.arguments)] if decision and decision.arguments else []
+            for arguments in (request.arguments, *corrected):
+                await family.record_unknown(await identify(run, position, request.name, arguments, tool), spec)
 
 
 async def _record_old_unknown(family: Family, run: RunJournal, position: Position, tools: Tools) -> None:

@@ -19,13 +19,13 @@ from hardwon.activities.run_init import RunInitializer, RunSetup
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
 from hardwon.activities.steps.chain import plan_chain
-from hardwon.activities.threads import Admission
+from hardwon.activities.threads import EXPECTED, Admission
 from hardwon.chains.yaml_loader import TOO_DEEP
 from hardwon.core import payloads, queues
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import UPLOADED, AnyInput, RunInput, read_input
-from hardwon.core.position import ROOT, RUN_START
-from hardwon.core.records import Failure, RunStart
+from hardwon.core.position import ROOT, RUN_END, RUN_START
+from hardwon.core.records import Failure, RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.core.validation import refuse_deep
 from hardwon.errors import NotDefinedHere, UsageError
@@ -74,9 +74,15 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
 
 
 async def end(run: RunJournal, request: payloads.EndRun) -> dict[str, Any]:
-    """Write a run's end, and return the workflow's result. A large answer is replaced by a reference to its blob."""
+    """Write a run's end, and return the workflow's result."""
     failure = Failure(**vars(request.fault)) if request.fault else None
-    ended = await close_run(run, cancelled=request.cancelled, failure=failure)
+    await close_run(run, cancelled=request.cancelled, failure=failure)
+    return await _result(run)
+
+
+async def _result(run: RunJournal) -> dict[str, Any]:
+    """Return an ended run's result. A large answer is replaced by a reference to its blob."""
+    ended = await run.need(RUN_END, RunEnd)
     answer = await run.text(ended.answer) if ended.answer and ended.answer.size <= limits.INLINE_ANSWER else None
     if ended.answer and (answer is None or len(answer.encode()) > limits.INLINE_ANSWER):
         reference = f"{run.execution}/blob.{ended.answer.blob}"
@@ -102,6 +108,10 @@ async def _begin(runtime: Runtime, run: RunJournal, request: payloads.StartRun, 
         return await _write_start(runtime, run, request, resolved, initializer.prepare(given, resolved, run))
     admission = Admission(runtime, thread, run.execution)
     try:
+        if asker := await admission.answered_run(given, request.time):
+            result = await _result(runtime.journal.run(asker.execution))
+            message = f"This message answered a question of {asker.execution}."
+            raise ApplicationError(message, result, type=FailureKind.ANSWERED, non_retryable=True, category=EXPECTED)
         previous = await admission.wait_for_turn(given, is_from_hardwon=request.digest is not None)
         resolved = await _resolve(runtime, initializer, given, request, previous)
         await admission.claim(previous)

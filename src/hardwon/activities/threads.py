@@ -17,14 +17,15 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from hardwon.activities.runtime import Runtime
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import RunInput
-from hardwon.core.position import RETRIED, RUN_END
-from hardwon.core.records import Retried, RunEnd, RunStart
+from hardwon.core.position import RETRIED, RUN_END, Position
+from hardwon.core.records import Mark, Retried, RunEnd, RunStart
 from hardwon.journal.failed_items import may_have_failed_items
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, read_start, require_scope, retry_of
 from hardwon.temporal import endings, lookup
+from hardwon.temporal.thread_answers import answer_question
 
-_EXPECTED = ApplicationErrorCategory.BENIGN
+EXPECTED = ApplicationErrorCategory.BENIGN
 """Temporal logs no warning for an error of this category."""
 _LONGEST_DELAY = 5.0
 _SETTLE = 0.5
@@ -33,7 +34,7 @@ _SETTLE = 0.5
 
 @dataclass
 class Admission:
-    """One try at beginning a message. Call `wait_for_turn`, and then `claim` once the message's input is resolved."""
+    """One try at beginning a message. Call `answered_run`, `wait_for_turn` and, with its input resolved, `claim`."""
 
     runtime: Runtime
     thread: ThreadRecord
@@ -45,10 +46,28 @@ class Admission:
         self._place = 0
         self._busy_since = time.time()
 
+    async def answered_run(self, given: RunInput, sent: float) -> RunStart | None:
+        """If the message answers a question, return the start of the run that asked. Raise `Queued` until that ends."""
+        thread, id = self.thread, activity.info().workflow_id or ""
+        if (asker := await thread.answered_by(id, given.digest())) is None:
+            require_scope(given, asker := await thread.latest())
+            if asker is None or await self._has_ended(asker):
+                return None
+            if not await answer_question(
+                activity.client(), self._journal.run(asker.execution), thread, given, id, sent
+            ):
+                return None
+        # The answer is in this workflow's history too, so `forget` must erase it with the run.
+        await self._journal.run(asker.execution).claim(Position.derived(self.execution), Mark())
+        await thread.dequeue(self.execution)
+        if not await self._has_ended(asker):
+            self._busy_since = sent
+            raise await self._queued(asker.execution)
+        return asker
+
     async def wait_for_turn(self, given: RunInput, *, is_from_hardwon: bool) -> RunStart | None:
         """Return the start of the message before this one, which has ended. Raise `Queued` if it has not."""
         thread = self.thread
-        require_scope(given, await thread.latest())
         if await thread.enqueue(self.execution, activity.info().workflow_id or "") and not is_from_hardwon:
             await asyncio.sleep(_SETTLE if given.thread else 0)
         if thread.first:
@@ -114,7 +133,7 @@ class Admission:
         """Return whether a run's workflow is open, after ending it if it was abandoned."""
         client, locks = activity.client(), RunLocks(self.runtime.settings)
         workflow = await lookup.newest_run(client, workflow_id, execution)
-        if workflow is None or workflow.status not in endings.OPEN:
+        if workflow is None or not lookup.is_open(workflow):
             return False
         return not await endings.end_if_abandoned(client, locks, self._journal.run(execution), workflow)
 
@@ -125,7 +144,7 @@ class Admission:
         if own and endings.is_cancelled(own):
             await self.thread.drop(self.execution)
             return ApplicationError(
-                "The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True, category=_EXPECTED
+                "The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True, category=EXPECTED
             )
         # A message looks less often the further back it is, and the longer the thread has been busy with one run.
         delay = (0.1 + max(0.0, time.time() - self._busy_since) / 20) * (1 + self._place)
@@ -133,5 +152,5 @@ class Admission:
             f"This message waits for {blocker}, which is before it in its thread.",
             type=FailureKind.QUEUED,
             next_retry_delay=timedelta(seconds=min(delay, _LONGEST_DELAY)),
-            category=_EXPECTED,
+            category=EXPECTED,
         )

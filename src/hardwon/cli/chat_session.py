@@ -11,10 +11,11 @@ from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout, suppress
 from typing import Any, cast
 
+from hardwon.cli.chat_prompt import prompt_until_input_ends, read_piped_line
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.cli.progress import Progress
 from hardwon.cli.session import open_services, shared_loop, wait_for
-from hardwon.cli.wait_prompt import is_interactive, prompt_for_waits
+from hardwon.cli.wait_prompt import is_interactive
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import RunOptions, build_input
 from hardwon.client.threads import open_thread
@@ -44,6 +45,8 @@ class ChatSession:
         self._files: list[File] = []
         self._results: list[Result] = []
         self._has_messages = False
+        self._input_ended = False
+        """Whether the input ended while a run waited for it. That run stays paused."""
 
     def run(self) -> bool:
         """Hold the conversation until the input ends. Return False if a piped message did not complete."""
@@ -51,7 +54,7 @@ class ChatSession:
             sys.stdin.reconfigure(errors="replace")
         with shared_loop() as self._loop:
             self._begin()
-            while (line := self._read()) is not None and line not in ("/exit", "/quit"):
+            while not self._input_ended and (line := self._read()) is not None and line not in ("/exit", "/quit"):
                 try:
                     self._handle(line)
                 except HardwonError as error:
@@ -69,6 +72,10 @@ class ChatSession:
         reading = open_thread(self._services, self._thread).messages(limit=_RECENT, scope=self._options.get("scope"))
         recent = wait_for(reading, loop=self._loop)
         self._has_messages = bool(recent)
+        run = recent[-1].run if recent else None
+        is_paused = run is not None and RunLocks(self._services.settings).is_paused(run)
+        if is_paused and recent[-1].role == "assistant":
+            recent.pop()  # the open question is asked again
         if self._interactive:
             with suppress(ImportError):
                 import readline
@@ -79,14 +86,13 @@ class ChatSession:
                 note(
                     f"\n> {shorten(message.content, 300)}" if message.role == "user" else shorten(message.content, 600)
                 )
-        if recent and (run := recent[-1].run) and RunLocks(self._services.settings).is_paused(run):
+        if run and is_paused:
             self._serve(lambda foreground: foreground.resume(run))
 
     def _read(self) -> str | None:
         """Return the next message, or None at the end of the input."""
         if not self._interactive:
-            line = sys.stdin.readline()
-            return line.lstrip("\ufeff").strip() if line else None
+            return read_piped_line()
         lines: list[str] = []
         note("")
         while True:
@@ -119,10 +125,20 @@ class ChatSession:
 
     def _serve(self, work: Callable[[Foreground], Coroutine[Any, Any, Result]]) -> None:
         """Serve one run to its end, and print its answer or why it has none."""
-        progress, interrupted = Progress(stream=self._interactive and not self._as_json, brief=True), asyncio.Event()
+        progress = Progress(stream=self._interactive and not self._as_json, brief=True)
+        interrupted = asyncio.Event()
+        prompted: asyncio.Future[None] = self._loop.create_future()
+
+        async def prompt(handle: RunHandle) -> None:
+            try:
+                await prompt_until_input_ends(handle, progress.asked, note if self._as_json else say)
+            except HardwonError as error:
+                prompted.set_exception(error)
+            else:
+                prompted.set_result(None)
 
         async def attend(handle: RunHandle) -> None:
-            prompting = asyncio.create_task(prompt_for_waits(handle, progress.asked))
+            prompting = asyncio.create_task(prompt(handle))
             try:
                 await interrupted.wait()
             finally:
@@ -130,13 +146,24 @@ class ChatSession:
             note("")  # the terminal has echoed ^C
             await handle.cancel()
 
-        foreground = Foreground(self._services, listener=progress.report, attend=attend, announce=False)
-        result = wait_for(
-            work(foreground),
-            interrupt_message=self._how_to_go_on,
-            first_signal=interrupted.set if self._interactive else None,
-            loop=self._loop,
-        )
+        async def serve() -> Result | None:
+            foreground = Foreground(self._services, listener=progress.report, attend=attend, is_chat=True)
+            serving = asyncio.create_task(work(foreground))
+            try:
+                await asyncio.wait(
+                    [serving, cast("asyncio.Future[Any]", prompted)], return_when=asyncio.FIRST_COMPLETED
+                )
+                return serving.result() if serving.done() else prompted.result()
+            finally:
+                serving.cancel()
+                await asyncio.wait([serving])
+
+        cancel = interrupted.set if self._interactive else None
+        if (
+            result := wait_for(serve(), interrupt_message=self._how_to_go_on, first_signal=cancel, loop=self._loop)
+        ) is None:
+            self._input_ended = self._has_messages = True
+            return
         self._results.append(result)
         if result.duration_ms:  # a message that was refused has no record, so the next must bring the history again
             self._has_messages = True

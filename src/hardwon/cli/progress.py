@@ -23,6 +23,7 @@ from hardwon.core.records import (
     Verdict,
 )
 from hardwon.core.result import milliseconds
+from hardwon.tools.builtin import ask_user
 from hardwon.util.formatting import count, dollars, duration
 from hardwon.util.text import printable, shorten
 from hardwon.views.outline import learnt
@@ -67,7 +68,7 @@ class Progress:
         ):
             self._end_stream(is_answer=isinstance(entry, ModelCall) and entry.answer is not None)
         line = self._line(position, entry)
-        if line and (not self._brief or isinstance(entry, ToolCall | AttemptError)):
+        if line and (not self._brief or _is_shown_in_brief(entry)):
             self._held.append(line)
         while self._held and not self._streaming_call:
             note(self._held.pop(0))
@@ -148,6 +149,11 @@ def describe_note(entry: Verdict | Decision) -> str:
         given = entry.value or entry.arguments
         return shorten(entry.said, 200) + (f" → {shorten(given.head, 100)}" if given else "")
     return f"check → rejected: {shorten(entry.failure.message, 160)}" if entry.failure else "check → passed"
+
+
+def _is_shown_in_brief(entry: Record) -> bool:
+    """Return whether an entry is a delay, or a tool call other than a question, which the user has just answered."""
+    return isinstance(entry, AttemptError) or (isinstance(entry, ToolCall) and entry.name != ask_user.name)
 
 
 def _failed_call(position: Position, entry: Record) -> str | None:

@@ -34,7 +34,7 @@ async def prompt_for_waits(handle: RunHandle, asked: asyncio.Event) -> None:
         for wait in sorted(new, key=lambda wait: wait.kind != "event"):
             announced.add(wait.call)
             note(f"Waiting for {wait.describe(None if is_interactive() else 500)}")
-            if wait.kind == "event" or not (is_interactive() and await _ask(handle, wait)):
+            if wait.kind == "event" or not (is_interactive() and await ask_at_terminal(handle, wait)):
                 note(f"  Answer with: {wait.command(handle.id)}")
         await asked.wait()
 
@@ -46,7 +46,7 @@ def is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-async def _ask(handle: RunHandle, wait: Wait) -> bool:
+async def ask_at_terminal(handle: RunHandle, wait: Wait) -> bool:
     """Prompt until the request is answered, here or elsewhere. Return False if the terminal has closed."""
     if wait.kind == "question" and wait.schema:
         note(f"  The answer must fit: {shorten(json.dumps(wait.schema, ensure_ascii=False), 1000)}")

@@ -21,6 +21,7 @@ from hardwon.client.threads import Thread, open_thread
 from hardwon.core import ids
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
 from hardwon.core.payloads import CHAIN_WORKFLOW
+from hardwon.core.records import RunStart
 from hardwon.embeddings import Embedder
 from hardwon.errors import RunNotFound, UsageError
 from hardwon.graph.graph import Graph
@@ -33,6 +34,7 @@ from hardwon.learning.recall import Memory
 from hardwon.settings.loading import load_settings
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import find_expired_run, initial_memo, launch, new_execution_id, was_refused
+from hardwon.temporal.thread_answers import answer_question
 from hardwon.tracing.context import current_traceparent
 from hardwon.util.text import well_formed
 from hardwon.views import listing
@@ -168,6 +170,8 @@ class Client:
         if thread and isinstance(given, RunInput):
             require_scope(given, latest := await thread.latest())
             memo["scope"] = latest.scope if latest else memo["scope"]
+            if latest and (asker := await self._as_answer(thread, latest, given, execution, id, queue)):
+                return await self.get(asker.execution)
         if caller := current_traceparent() or self.services.settings.env.get("TRACEPARENT"):
             memo["traceparent"] = caller
         if id and isinstance(given, RetryInput):
@@ -192,6 +196,21 @@ class Client:
             if await self._is_ours(first) and await self._digest(first) == digest:
                 return await self._handle(first)
         raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.")
+
+    async def _as_answer(
+        self, thread: ThreadRecord, latest: RunStart, given: RunInput, execution: str, id: str | None, queue: str
+    ) -> RunStart | None:
+        """Answer the thread's open question with a message, if there is one, and return the start of the asking run."""
+        if id and (asker := await thread.answered_by(id, given.digest())):
+            return asker
+        if id and (await self.journal.run_with_id(id) or await lookup.describe(self.temporal, id)):
+            return None  # the message was sent before, and has a run
+        # Only a foreground process goes on with a paused run. For any other sender, that run is abandoned.
+        locks = RunLocks(self.services.settings)
+        if locks.is_paused(latest.execution) and queue != locks.queue(execution):
+            return None
+        run = self.journal.run(latest.execution)
+        return latest if await answer_question(self.temporal, run, thread, given, id or execution) else None
 
     async def pinned(self, given: AnyInput) -> AnyInput:
         """Replace a workflow id in a follow-up's or a fork's input with an execution id, which the workflow needs."""

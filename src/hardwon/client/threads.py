@@ -6,22 +6,24 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hardwon.client.inputs import check_id
-from hardwon.core.position import RUN_END
-from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.position import RUN_END, Kind, in_order
+from hardwon.core.records import Ask, Decision, RunEnd, RunStart
 from hardwon.errors import UsageError
-from hardwon.journal.journal import Journal
+from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, messages_from
 from hardwon.util.text import iso, well_formed
 from hardwon.views.status import RunStatus, read_state
 from hardwon.worker.services import Services
 
+Role = Literal["user", "assistant"]
+
 
 @dataclass(frozen=True)
 class ThreadMessage:
     """What the user or the assistant said in a thread."""
 
-    role: Literal["user", "assistant"]
+    role: Role
     content: str
     run: str | None = None
     """The execution id of the run that handled the message, or None if it was imported."""
@@ -67,9 +69,26 @@ class Thread:
         found.append(
             ThreadMessage("user", await run.text(start.request), run.execution, status, iso(start.time), files)
         )
+        for role, text, moment in await _questions_and_answers(run):
+            found.append(ThreadMessage(role, text, run.execution, status, iso(moment)))
         if end and end.answer:
             found.append(ThreadMessage("assistant", await run.text(end.answer), run.execution, status, iso(end.time)))
         return found
+
+
+async def _questions_and_answers(run: RunJournal) -> list[tuple[Role, str, float]]:
+    """Return the questions that a run asked and the answers that it got, each with its time, in the order of asking."""
+    found: list[tuple[Role, str, float]] = []
+    asks = {at.parent: await run.need(at, Ask) for at in in_order(await run.positions()) if at.kind is Kind.ASK}
+    for request, ask in sorted(asks.items(), key=lambda item: item[1].time):
+        if ask.question:
+            found.append(("assistant", await run.text(ask.question), ask.time))
+            if (decision := await run.get(request.decision, Decision)) and decision.value:
+                answer = await run.value(decision.value)
+                found.append(
+                    ("user", answer if isinstance(answer, str) else await run.text(decision.value), decision.time)
+                )
+    return found
 
 
 def open_thread(services: Services, id: str, journal: Journal | None = None) -> Thread:

@@ -66,6 +66,7 @@ class FailureKind(StrEnum):
     TERMINATED = "Terminated"
     ABANDONED = "Abandoned"
     QUEUED = "Queued"
+    ANSWERED = "Answered"
     TIMED_OUT = "TimedOut"
     LOST = "Lost"
     ACTIVITY_ERROR = "ActivityError"

@@ -112,13 +112,19 @@ class ThreadRecord:
         """Return the workflow id of a queued message, or "" if it is not in the queue."""
         return await self._read(f"queue/{execution}")
 
-    async def note_answer(self, workflow_id: str, execution: str) -> None:
-        """Record that the message with a workflow id was the answer to a run's question."""
-        await self._create(f"answers/{ids.digest(workflow_id)}", execution)
+    async def note_answer(self, workflow_id: str, execution: str, digest: str) -> None:
+        """Record that the message with a workflow id and a digest was the answer to a run's question."""
+        await self._create(f"answers/{ids.digest(workflow_id)}", f"{execution} {digest}")
 
-    async def answered_by(self, workflow_id: str) -> RunStart | None:
-        """Return the start of the run whose question the message with a workflow id answered, if it did."""
-        return await read_start(self._journal, await self._read(f"answers/{ids.digest(workflow_id)}"))
+    async def answered_by(self, workflow_id: str, digest: str) -> RunStart | None:
+        """Return the start of the run whose question a message answered, if it did.
+
+        Raises UsageError if another message with the same workflow id did.
+        """
+        execution, _, first = (await self._read(f"answers/{ids.digest(workflow_id)}")).partition(" ")
+        if (start := await read_start(self._journal, execution)) and first != digest:
+            raise UsageError(f"The id {workflow_id!r} is taken by a different request. Choose another id.")
+        return start
 
     async def has_queued_messages(self) -> bool:
         """Return whether a message waits, judging by the journal alone."""

@@ -29,6 +29,7 @@ from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.functions.loading import with_references
+from hardwon.journal import waits
 from hardwon.journal.journal import Listener
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
@@ -62,13 +63,13 @@ class Foreground:
         listener: Listener | None = None,
         attend: ApprovalHandler | None = None,
         *,
-        announce: bool = True,
+        is_chat: bool = False,
     ) -> None:
         """`attend` is a coroutine function that runs beside each served run and answers its approval requests.
 
-        With `announce`, each served run's id is reported.
+        With `is_chat`, no run's id is reported, and `attend` also runs beside a run that a worker serves.
         """
-        self._announce = announce
+        self._is_chat = is_chat
         self._attend = attend
         self.serving: str | None = None
         self._services = services
@@ -165,8 +166,9 @@ class Foreground:
         journal, previous = self._services.open_journal(), None
         if isinstance(given, RunInput) and (thread := await ThreadRecord.of_input(journal, given)):
             require_scope(given, previous := await thread.latest())
-            if previous and await journal.run(previous.execution).get(RUN_END, RunEnd) is None:
-                self._services.report(f"The thread's last message, {previous.execution}, has not ended yet.")
+            if previous and await (last := journal.run(previous.execution)).get(RUN_END, RunEnd) is None:
+                if all(wait.kind != "question" for wait in await waits.waiting(last)):
+                    self._services.report(f"The thread's last message, {previous.execution}, has not ended yet.")
             elif await thread.has_queued_messages() and (queue := await thread.queue()):
                 self._services.report(f"The thread's message {queue[0]} comes first, and has not begun yet.")
         resolved = await RunInitializer(journal, self._settings, await self._tools()).resolve(given, previous)
@@ -209,6 +211,9 @@ class Foreground:
     async def _join(self, client: Client, handle: RunHandle) -> Result:
         """Wait for a run that was started earlier. If the run is paused or becomes paused, serve it in this process."""
         waiting, reported = asyncio.create_task(handle.outcome()), False
+        if self._is_chat and self._attend and not self._is_foreground(handle):
+            attending = asyncio.create_task(self._attend(handle))
+            waiting.add_done_callback(lambda _: attending.cancel())
         try:
             while self._is_foreground(handle) and not waiting.done():
                 with self._locks.hold(handle.id) as free:
@@ -250,7 +255,7 @@ class Foreground:
         """Act as the run's worker until the run ends."""
         local = self._services.temporal_is_local
         self.serving = handle.id
-        if self._announce:
+        if not self._is_chat:
             self._services.report(f"Run {handle.id}")
         async with serve(client.temporal, Activities(runtime), handle.task_queue, keep_house=local) as serving:
             if local:

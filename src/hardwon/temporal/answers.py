@@ -186,16 +186,19 @@ class Recipient:
         raise NotWaiting(f"{nothing} `hardwon list --status waiting` shows what does.")
 
 
-async def offer_answer(temporal: Client, run: RunJournal, text: str, *, key: str, by: str | None = None) -> bool:
+async def offer_answer(
+    temporal: Client, run: RunJournal, text: str, *, key: str, by: str | None = None, sent: float | None = None
+) -> bool:
     """Answer the first open question of a run that takes a text, and return whether the text is now an answer.
 
-    A text that is offered again with the same `key` answers no second question.
+    A text that is offered again with the same `key` answers no second question. A text that was `sent` at some time
+    answers no question that was asked after that.
     """
     if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
         return False
     recipient = Recipient(temporal, run, start.workflow_id)
     # The questions are listed first. Otherwise another sender of this key could answer one and bring on the next.
-    questions = [wait for wait in await waits.waiting(run) if wait.kind == "question"]
+    questions = [wait for wait in await waits.waiting(run, at=sent) if wait.kind == "question"]
     for call, decision in (await _decisions(run)).items():
         if decision.key == key:
             await recipient.wake(call)

@@ -19,8 +19,6 @@ from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
 
-OPEN = (Status.RUNNING, Status.CONTINUED_AS_NEW)
-
 _UNSERVED_AFTER = 120
 """Seconds without a poll after which a task queue counts as unserved. A worker's poll lasts a minute."""
 _RECONNECT = 15

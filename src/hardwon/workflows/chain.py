@@ -46,9 +46,11 @@ class ChainWorkflow:
                 self._set_status("cancelled")
                 raise asyncio.CancelledError from None
             fault = activity_options.fault_of(error)
-            raise ApplicationError(
-                fault.message, self._unrecorded_result(fault), type=fault.type, non_retryable=True
-            ) from None
+            if not (fault.type == FailureKind.ANSWERED and isinstance(error.cause, ApplicationError)):
+                raise ApplicationError(
+                    fault.message, self._unrecorded_result(fault), type=fault.type, non_retryable=True
+                ) from None
+            result = error.cause.details[0]  # the input answered a question in its thread, and this is the asker's
         if isinstance(result, RunState):
             continue_as_new.hand_over(result)
         self._set_status(result["status"])
