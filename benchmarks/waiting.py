@@ -20,7 +20,7 @@ import hardwon
 from support.project import Project, Stack, clear_environment
 
 CHAIN = {"steps": [{"name": "payment", "wait": "payment", "timeout": "30d"}]}
-AT_ONCE = 50
+AT_ONCE = 25
 SETTLE = 15
 """Seconds after the last start, in which the worker evicts the last runs from its cache."""
 
@@ -28,7 +28,7 @@ SETTLE = 15
 async def start_waiting(client, id):
     handle = await client.start("Wait", id=id, chain=CHAIN)
     while not await handle.waits():
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(0.25)
     return handle
 
 
@@ -58,7 +58,7 @@ async def measure(project, given):
         for mark in sorted({given.runs // 10, given.runs}):
             began, first = time.monotonic(), already
             while already < mark:
-                numbers = range(already, min(mark, already + 500))
+                numbers = range(already, min(mark, already + 200))
                 remaining = iter(numbers)
 
                 async def start_some(remaining=remaining):
