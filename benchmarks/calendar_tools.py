@@ -30,8 +30,8 @@ def calendar_after(actions, folder=HERE):
             events[f"{next_id:08}"] = {field: given[field] for field in FIELDS}
             next_id += 1
         elif name == "delete_event":
-            del events[given["event_id"]]
-        else:
+            events.pop(given["event_id"], None)  # two calls of one turn may have found the same event
+        elif given["event_id"] in events:
             events[given["event_id"]][given["field"]] = given["new_value"]
     return events
 
@@ -56,8 +56,7 @@ def outcome(done, wanted, folder=HERE):
 
 def solved(answer, case, calls):
     """Score a run by what its calls did to the calendar."""
-    changes = [call for call in calls if call.name in ("create_event", "update_event", "delete_event")]
-    done = [{"tool": call.name, "arguments": _tidy(call.arguments)} for call in changes if not call.failed]
+    done = [action for run in dict.fromkeys(call.run for call in calls) for action in actions_of(run)]
     found = outcome(done, case.fields["actions"])
     reasons = {"idle": "The calendar was not changed.", "harmful": "The calendar was changed in the wrong way."}
     return 1 if found == "solved" else (0, reasons[found])

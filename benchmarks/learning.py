@@ -75,8 +75,11 @@ class Bench:
         self.options = options
         self.folder = options.folder.resolve()
         self.home = (options.home or self.folder / "home").resolve()
-        self.summary = {}
-        fixed = json.dumps({name: getattr(options, name) for name in ("model", "setting", "attempts")})
+        self.summary_path = self.folder / f"summary-{options.split}.json"
+        self.summary = json.loads(self.summary_path.read_text()) if self.summary_path.exists() else {}
+        fixed = json.dumps(
+            {name: getattr(options, name) for name in ("model", "protocol", "setting", "attempts", "hints")}
+        )
         if (kept := self.folder / "settings.json").exists() and kept.read_text() != fixed:
             sys.exit(f"{self.folder} was measured with {kept.read_text()}. Use those settings, or another --folder.")
         save(kept, fixed)
@@ -136,7 +139,7 @@ class Bench:
     def keep(self, name, line, text):
         self.summary[name] = line
         print(text, flush=True)
-        save(self.folder / f"summary-{self.options.split}.json", json.dumps(self.summary))
+        save(self.summary_path, json.dumps(self.summary))
 
 
 def scores(report, variant=-1):
@@ -225,23 +228,27 @@ def calendar_cases(bench):
         to_learn, measured = [tasks[:-1] for tasks in to_learn], [tasks[-1:] for tasks in to_learn]
     to_learn, measured = ([t for turn in zip_longest(*groups) for t in turn if t] for groups in (to_learn, measured))
     events = calendar_tools.calendar_after([], bench.folder)
-    hinted = [case | {"hint": hint(case["actions"], events)} for case in to_learn[: options.calendar_learn]]
+    hinted = [
+        case | {"hint": hint(case["actions"], events, options.hints)} for case in to_learn[: options.calendar_learn]
+    ]
     return hinted, measured[: options.calendar_cases]
 
 
-def hint(actions, events):
-    """Say what a task's solution changes. Events go by their start, so that the model has to search for their ids."""
+def hint(actions, events, naming):
+    """Say what a task's solution changes. Each event is named by its start or by its id."""
     steps = []
     for action in actions:
         given = action["arguments"]
         if action["tool"].endswith("create_event"):
             steps.append("create the event {event_name} at {event_start} for {duration} minutes".format(**given))
             continue
-        event = f"the event that starts at {events[given['event_id']]['event_start']}"
+        start = events[given["event_id"]]["event_start"]
+        event = f"the event that starts at {start}" if naming == "starts" else f"the event {given['event_id']}"
         steps.append(
             f"set {given['field']} of {event} to {given['new_value']}" if "field" in given else f"delete {event}"
         )
-    return f"Search first. Then {', and '.join(steps) or 'you will see that nothing is to be changed'}."
+    then = ", and ".join(steps) or "you will see that nothing is to be changed"
+    return f"First search, with only the names and dates in the request. Then {then}."
 
 
 def calendar(bench):
@@ -252,6 +259,7 @@ def calendar(bench):
     to_learn, cases = calendar_cases(bench)
     scope = f"calendar-for-{options.split}-{len(to_learn)}"
     common = ["--chain", "calendar", "--scope", scope, "--concurrency", "1", "--scorer", "calendar_tools.py:solved"]
+    common += ["--protocol", options.protocol] if options.protocol else []
     learnt = bench.evaluate(f"{scope}-learn", to_learn, *common, "--learn", "--attempts", str(options.attempts))
     practice = learnt["variants"][0]["practice"]
     bench.show("Calendar, while learning", scores(learnt), report=(learnt, 0), practice=practice)
@@ -312,8 +320,10 @@ def main():
     parser.add_argument("--calendar-learn", type=int, help="calendar tasks to practise on; all by default")
     parser.add_argument("--calendar-cases", type=int, help="calendar tasks to measure on; all by default")
     parser.add_argument("--attempts", type=int, default=2, help="the most runs of a calendar task in practice")
+    parser.add_argument("--hints", choices=["starts", "ids"], default="starts", help="how a hint names an event")
     parser.add_argument("--problems", type=int, default=200, help="GSM8K problems")
     parser.add_argument("--model", default="local")
+    parser.add_argument("--protocol", choices=["native", "text"], help="for the calendar; the model's own by default")
     parser.add_argument("--base-url", help="the address of a server for --model")
     parser.add_argument("--setting", action="append", default=[], help="for hardwon.toml, as in 'learning.examples=6'")
     parser.add_argument("--home", type=Path, help="use the stack of this HARDWON_HOME, and leave it up")

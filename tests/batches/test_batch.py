@@ -93,8 +93,10 @@ async def test_a_retry_keeps_finished_calls_and_takes_up_what_someone_else_retri
     failing = {3}
     async with served(project, stamp) as client:
         # One retry completes under the row's workflow id. The other has an id of its own, and fails again.
-        for row, id in ((failed[1], (await client.get(failed[1]["run"])).workflow_id), (failed[2], None)):
-            await (await client.submit(RetryInput(retry=row["run"]), new_execution_id(), id, project.name)).outcome()
+        (retry,) = await client.retry(failed[1]["run"])
+        assert (await (await client.get(retry.retried_by)).result()).answer == "Done"
+        again = await client.submit(RetryInput(retry=failed[2]["run"]), new_execution_id(), None, project.name)
+        assert (await again.outcome()).status == "failed"
     failing = set()
     model.requests.clear()
     summary = await batch()
@@ -102,6 +104,18 @@ async def test_a_retry_keeps_finished_calls_and_takes_up_what_someone_else_retri
     assert sorted(map(asked, model.requests)) == [3, 4] and sorted(stamps) == [1, 2, 3, 4]
     assert [(row["answer"], row["tokens"]) for row in written(project)] == [("Done", 30)] * 4
     assert (summary.completed, summary.usage.total_tokens, summary.cost) == (4, 120, pytest.approx(0.16))
+
+
+async def test_a_completed_row_takes_up_the_retry_of_its_failed_items(project, model):
+    chain = {"steps": [{"name": "each", "for_each": "[1, 2]", "concurrency": 1, "on_error": "collect"}]}
+    project.configure(SETTINGS)
+    model.script(["One", error(400, "No"), "Two"])
+    assert hardwon.batch(rows(1), "out.jsonl", chain=chain).completed == 1
+    async with served(project) as client:
+        (retry,) = await client.retry(written(project)[0]["run"])
+        await (await client.get(retry.retried_by)).result()
+    hardwon.batch(rows(1), "out.jsonl", chain=chain)
+    assert written(project)[0]["output"] == ["One", "Two"] and len(model.requests) == 3
 
 
 async def test_an_output_belongs_to_one_batch_and_no_result_is_lost_or_bought_twice(project, model):

@@ -14,6 +14,7 @@ from hardwon.batches.rows import Rows
 from hardwon.client.handle import FINAL_STATUSES
 from hardwon.core.evals import EvalPlan, Trial
 from hardwon.core.failures import SETUP_FAULTS, FailureKind
+from hardwon.core.position import RETRIED
 from hardwon.core.records import Usage
 from hardwon.core.result import Result, Tokens
 from hardwon.errors import HardwonError
@@ -89,14 +90,16 @@ class Pass:
 
     async def _read_earlier(self) -> int:
         """Count the rows that earlier passes finished, and return how many of their runs have been erased since."""
-        record, erased = self.runs.record, 0
+        record, journal, erased = self.runs.record, self.runs.client.journal, 0
         recorded = sorted(await record.finished())
         for offset in range(0, len(recorded), _READ_AT_ONCE):
             for index, trial in (await record.trials(recorded[offset : offset + _READ_AT_ONCE])).items():
                 self._usage = Usage.sum([self._usage, trial.usage])
-                if trial.error in (None, FailureKind.CANCELLED):
+                # `hardwon retry` also takes a completed run, if some of its items failed.
+                was_retried = await journal.run(trial.execution).stored(RETRIED)
+                if trial.error in (None, FailureKind.CANCELLED) and not was_retried:
                     self._count(index, trial)
-                    erased += await is_erased(self.runs.client.journal, trial)
+                    erased += await is_erased(journal, trial)
         return erased
 
     async def _settle(self, index: int) -> None:

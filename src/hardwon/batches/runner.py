@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypedDict, Unpack
+from collections.abc import Iterable
+from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
@@ -16,7 +16,7 @@ from hardwon.batches.passes import BatchSummary, Pass
 from hardwon.batches.rows import Rows
 from hardwon.client.client import Client
 from hardwon.core import evals, ids
-from hardwon.core.chain import Budget, Protocol, Strict
+from hardwon.core.chain import Strict
 from hardwon.core.evals import EvalEnd, EvalPlan
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import DEFAULT_CHAIN
@@ -26,7 +26,7 @@ from hardwon.evals import cancellation
 from hardwon.evals.datasets import Data
 from hardwon.evals.progress import Progress
 from hardwon.evals.runs import Job, Runs, connected
-from hardwon.evals.variants import AnyChain, Variant, default_concurrency
+from hardwon.evals.variants import AnyChain, CaseOptions, Variant, default_concurrency
 from hardwon.functions.loading import with_references
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.runner.blocking import wait_in_thread
@@ -41,20 +41,9 @@ class BatchPaused(HardwonError):
     """The batch cannot continue until the user fixes something. Its finished rows are kept."""
 
 
-class BatchOptions(TypedDict, total=False):
+class BatchOptions(CaseOptions, total=False):
     chain: AnyChain | None
     model: str | None
-    request_column: str | None
-    limit: int | None
-    concurrency: int | None
-    protocol: Protocol | None
-    max_turns: int | None
-    scope: str | None
-    inputs: Mapping[str, Any] | None
-    budget: Budget | Mapping[str, Any] | None
-    """The budget of each single run."""
-    lessons: bool
-    learn: bool
 
 
 class _BatchSettings(Strict):
@@ -124,7 +113,7 @@ class Batch(Job):
             elif not fresh and plan.digest == new.digest:
                 if ending and ending.status == "cancelled":
                     raise UsageError(f"{plan.id}, which is this batch, was cancelled. {over}")
-                said = "had already completed, so nothing is run. --fresh runs it anew" if ending else "goes on"
+                said = "had already completed, so no row is run again. --fresh runs it anew" if ending else "goes on"
                 self._services.report(f"{plan.id} {said}.")
                 return plan
             elif not fresh and (not ending or output.has_content()):
@@ -146,8 +135,7 @@ class Batch(Job):
             async with rows.runs.served(await record.open_runs()) as serving:
                 summary = await serving.until(rows.run(concurrency))
         except HardwonError as error:
-            if await record.ending():
-                raise
+            await rows.runs.raise_if_cancelled()
             reason = rows.runs.client.journal.scrub.error(str(error))
             raise BatchPaused(f"{reason}\n{record.id} is paused. Put that right, then {self._again}") from None
         if summary.errors.keys() <= {FailureKind.CANCELLED}:

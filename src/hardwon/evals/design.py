@@ -9,20 +9,20 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from itertools import combinations, product
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from hardwon import limits
 from hardwon.core import evals, ids
-from hardwon.core.chain import Budget, Protocol, Strict
+from hardwon.core.chain import Strict
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
 from hardwon.evals import datasets, judge, scorers
 from hardwon.evals.cases import Case, Columns, as_text
 from hardwon.evals.practice import Practice
-from hardwon.evals.variants import AnyChain, Variant, default_concurrency
+from hardwon.evals.variants import AnyChain, CaseOptions, Variant, default_concurrency
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.settings.providers import DEFAULT_IN_0_1, default_model
@@ -37,7 +37,7 @@ SHOWN = 2000
 _RUN_OPTIONS = ("protocol", "max_turns", "scope", "inputs", "budget", "lessons", "learn")
 
 
-class EvalOptions(TypedDict, total=False):
+class EvalOptions(CaseOptions, total=False):
     chains: Sequence[AnyChain]
     models: Sequence[str]
     """Each chain runs with each model. The first pair is the baseline."""
@@ -45,18 +45,7 @@ class EvalOptions(TypedDict, total=False):
     """Compare one chain without and with what the project has learnt."""
     scorer: str | scorers.Function
     judge_model: str | None
-    request_column: str | None
     expected_column: str | None
-    limit: int | None
-    concurrency: int | None
-    protocol: Protocol | None
-    max_turns: int | None
-    scope: str | None
-    inputs: Mapping[str, Any] | None
-    budget: Budget | Mapping[str, Any] | None
-    """The budget of each single run."""
-    lessons: bool
-    learn: bool
     attempts: int
     thumbs_only: bool
     share: bool

@@ -176,7 +176,7 @@ class Runs:
         return Usage.sum(parts), took
 
     async def raise_if_cancelled(self) -> None:
-        if await self.record.ending():
+        if (ending := await self.record.ending()) and ending.status == "cancelled":
             raise HardwonError(f"The {evals.kind_of(self.record.id)} was cancelled.")
 
 

@@ -61,6 +61,8 @@ class ToolUse:
     result: str
     """The result or the error, as text."""
     failed: bool
+    run: str
+    """The execution id that the tool was given. After a retry, the earlier calls have that of the failed run."""
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,12 @@ async def tool_uses(run: RunJournal) -> list[ToolUse]:
         call for step in (tree.steps if tree else ()) for call in step.calls.values() if isinstance(call, ToolCall)
     ]
     return [
-        ToolUse(call.name, await run.value(call.arguments), await run.text(call.output), call.failure is not None)
+        ToolUse(
+            name=call.name,
+            arguments=await run.value(call.arguments),
+            result=await run.text(call.output),
+            failed=call.failure is not None,
+            run=call.reused_from or run.execution,
+        )
         for call in sorted(calls, key=lambda call: call.time)
     ]

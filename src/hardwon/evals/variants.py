@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 from hardwon.activities import snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.chains import files
 from hardwon.client.inputs import RunOptions, build_input
-from hardwon.core.chain import Chain, PythonChain
+from hardwon.core.chain import Budget, Chain, Protocol, PythonChain
 from hardwon.core.inputs import RunInput
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
@@ -24,6 +24,22 @@ from hardwon.tools.loading import python_chains
 AnyChain = str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any]
 
 _CONCURRENCY = 4
+
+
+class CaseOptions(TypedDict, total=False):
+    """The options that evals and batches share."""
+
+    request_column: str | None
+    limit: int | None
+    concurrency: int | None
+    protocol: Protocol | None
+    max_turns: int | None
+    scope: str | None
+    inputs: Mapping[str, Any] | None
+    budget: Budget | Mapping[str, Any] | None
+    """The budget of each single run."""
+    lessons: bool
+    learn: bool
 
 
 @dataclass(frozen=True)
