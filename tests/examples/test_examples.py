@@ -1,25 +1,13 @@
 import json
-import os
-import re
-import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx2
 
 from hardwon.testing import call, say
+from support.examples import EXAMPLES, adopt
 from support.project import Process, until
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def adopt(project, name):
-    shutil.copytree(EXAMPLES / name, project.folder, dirs_exist_ok=True)
-    settings = project.folder / "hardwon.toml"
-    settings.write_text(re.sub(r'project = ".*"', f'project = "{project.name}"', settings.read_text()))
-    project.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def test_a_refund_that_still_waits_neither_blocks_nor_repeats_on_the_second_night(project, model):

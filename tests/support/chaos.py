@@ -1,4 +1,4 @@
-"""Chains under kill -9 and provider faults, judged from outside: by the model's log and the tools' ledger."""
+"""Chains in YAML and in Python under kill -9 and provider faults, judged from outside: by the model's log and the tools' ledger."""
 
 import argparse
 import asyncio
@@ -42,6 +42,14 @@ TOOLS = """
         note(f"price {job} {ctx.idempotency_key}")
         time.sleep(0.2)
         return job * 7
+
+    import hardwon
+
+    @hardwon.chain
+    async def job_in_python(run: hardwon.Run, request: str) -> str:
+        total = await run.agent("work", request, tools=[charge, price, "calculator"])
+        await run.sleep(0.2)
+        return await run.agent("report", f"report {request} {total}")
 """
 
 
@@ -87,7 +95,8 @@ async def chaos(project, model, *, chains, kills, seed, report=print):
             if victim == "neo4j":
                 await asyncio.to_thread(neo4j.join)
             while len(outcomes) < chains * round // kills:
-                handle = await client.start(f"job {len(outcomes)}", chain="job", lessons=False)
+                chain = "job_in_python" if len(outcomes) % 2 else "job"
+                handle = await client.start(f"job {len(outcomes)}", chain=chain, lessons=False)
                 outcomes.append(asyncio.create_task(handle.outcome()))
             await soon(lambda: (len(outcomes) - 1, False, 0) in provider.tries, timeout=120)
             await asyncio.sleep(dice.uniform(0, 1.5))
@@ -127,6 +136,8 @@ def _judge(project, provider, results, deaths):
     outcomes = {node["executionId"]: node.get("errorType") for node in project.nodes("tool_call", tool="charge")}
     unknown = sum(kind == "OutcomeUnknown" for kind in outcomes.values())
     count = len(results)
+    in_python = count // 2
+    steps = 2 * count + 2 * in_python  # a function and its sleep are steps too
 
     rows = project.stack.cypher(
         "MATCH (n {project: $name}) OPTIONAL MATCH (n)-[r]->() "
@@ -134,7 +145,8 @@ def _judge(project, provider, results, deaths):
         name=project.name,
     )
     edges = {row["kind"]: row["n"] for row in rows}
-    wanted = {None: count, "agent_step belongs_to": 2 * count, "agent_step follows": count}
+    wanted = {None: count, "agent_step belongs_to": steps, "agent_step follows": count + in_python}
+    wanted |= {"agent_step within": 3 * in_python}
     wanted |= {"llm_call part_of": 4 * count, "tool_call part_of": 3 * count}
     wanted |= {"failure_pattern occurred_in": unknown, "failure_pattern instance_of": unknown} if unknown else {}
     wanted |= {None: count + bool(unknown), "success_pattern occurred_in": count}
@@ -148,7 +160,7 @@ def _judge(project, provider, results, deaths):
         ),
         "an idempotent call keeps its key": len(price_keys) == count,
         f"the graph is exactly complete: {edges}": edges == wanted and tokens == {60},
-        "every step has ended": len(project.nodes("agent_step", status="completed")) == 2 * count,
+        "every step has ended": len(project.nodes("agent_step", status="completed")) == steps,
     }
     counts = {
         "chains": count,
