@@ -25,6 +25,7 @@ class RunNotFound(HardwonError):
 
     def __init__(self, id: str) -> None:
         super().__init__(f"This project has no run {id[: limits.NAME]!r}. `hardwon list` shows its runs.")
+        self.id = id
 
 
 class StackError(HardwonError):

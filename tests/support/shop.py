@@ -86,16 +86,14 @@ def script(request):
     return error(503, "The model is overloaded") if "busy" in task and next(_FLAKY) == 0 else f"You said: {task}"
 
 
-class Shop:
+class Served:
+    """A project with its dashboard and a worker, each in a process of its own."""
+
     def __init__(self, project, model):
         self.project, self.model = project, model
-        project.tools(TOOLS)
-        project.write("chains/support.yaml", SUPPORT)
-        model.script(script)
         self.server = project.spawn("ui", "--port", "0")
-        project.worker()
+        self.worker = project.worker()
         self.url = address_of(self.server)
-        self.runs = self.sdk(self._populate)
 
     def sdk(self, work):
         """Playwright keeps an event loop in the test's thread, so the SDK gets another thread."""
@@ -109,6 +107,15 @@ class Shop:
 
     def start(self, request, **options):
         return self.sdk(lambda client: client.start(request, lessons=False, learn=False, **options)).id
+
+
+class Shop(Served):
+    def __init__(self, project, model):
+        project.tools(TOOLS)
+        project.write("chains/support.yaml", SUPPORT)
+        model.script(script)
+        super().__init__(project, model)
+        self.runs = self.sdk(self._populate)
 
     async def _populate(self, client):
         async def run(request, **options):

@@ -2,78 +2,24 @@
 
 import json
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from hardwon.testing import ScriptedModel
-from support.project import Project, until
+from support.browser import follow, hrefs, listed, press, scratch_site
+from support.project import until
 from support.shop import MARKUP, Shop
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
 def shop(stack, tmp_path_factory):
-    stack.up()
-    with ScriptedModel() as model, pytest.MonkeyPatch.context() as patch:
-        project = Project(tmp_path_factory.mktemp("shop"), stack, model.url)
-        for name, value in project.env.items():
-            patch.setenv(name, value)
-        try:
-            yield Shop(project, model)
-        finally:
-            project.close()
+    with scratch_site(stack, tmp_path_factory.mktemp("shop"), Shop) as shop:
+        yield shop
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        system = shutil.which("chromium")
-        if not system and not Path(playwright.chromium.executable_path).exists():
-            subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
-        yield playwright.chromium.launch(executable_path=system)
-
-
-@pytest.fixture(scope="module")
-def context(shop, browser):
-    context = browser.new_context(base_url=shop.url, reduced_motion="reduce", viewport={"width": 1280, "height": 800})
-    context.set_default_timeout(60_000)
-    return context
-
-
-@pytest.fixture
-def page(shop, context):
-    """Any script error, breach of the content policy, request to another host or server error fails the test."""
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-    page.on("request", lambda request: request.url.startswith(shop.url) or faults.append(request.url))
-    page.on("dialog", lambda dialog: dialog.accept())
-    yield page
-    page.close()
-    assert not faults and "Traceback" not in shop.server.stderr, shop.server.stderr
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def follow(page, name):
-    page.get_by_role("link", name=name).first.click()
-
-
-def listed(page, query):
-    page.goto(f"/?{query}")
-    return [link.removeprefix("/runs/") for link in hrefs(page.locator("[data-row]"))]
-
-
-def hrefs(links):
-    return links.evaluate_all("links => links.map(link => link.getAttribute('href'))")
+def site(shop):
+    return shop
 
 
 def test_runs_are_searched_and_filtered(shop, page):

@@ -38,6 +38,7 @@ def services(offline):
 async def run(services):
     journal = services.open_journal()
     await journal.identity()
+    await journal.mark_open(EXECUTION)
     run = journal.run(EXECUTION)
     names = {"execution": EXECUTION, "workflow_id": EXECUTION, "temporal": "", "project": "shop", "scope": "default"}
     given = {"request": text("Pay Ada"), "inputs": text("{}"), "metadata": {}, "lessons": False, "chain": CHAIN}

@@ -150,7 +150,8 @@ class _ModelCall:
             if model.requests_per_second:
                 await wait_for_rate_limit()
                 self._began = time.time()
-            if not await attempts.begin(self._run, self._position, next_attempt, self._runtime.owner, model.timeout):
+            owner, view = self._runtime.owner, request.view
+            if not await attempts.begin(self._run, self._position, next_attempt, owner, model.timeout, view=view):
                 return None
             final = conversation.begin.final and step.check is None
             deltas = DeltaWriter(self._run, self._position.attempt(next_attempt.number), final)

@@ -115,6 +115,11 @@ def teach(
             note("Runs in every scope of this project may be shown this lesson.")
     else:
         raise UsageError("Give --for with an example request to add a lesson, or --edit alone to change one.")
+
+    from hardwon.learning import curation
+
+    if curation.is_masked(lesson):
+        note(curation.MASKED)
     return say_json({"id": edit}) if as_json else say(edit)
 
 

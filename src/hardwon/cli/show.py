@@ -88,19 +88,11 @@ async def _not_in_journal(services: Services, id: str) -> HardwonError:
 
 
 async def _outages(services: Services, run: RunJournal, start: RunStart) -> list[str]:
-    """Return the outages and the sleeps that a run is waiting out, from its memo in Temporal.
-
-    The memo lists requests too. They are left out, because the journal has more about them and is more current.
-    """
+    """Return the outages and the sleeps that a run is waiting out, or none if Temporal cannot be reached."""
     from temporalio.service import RPCError
 
-    from hardwon.journal import waits
-    from hardwon.temporal import lookup
+    from hardwon.views.workflow_state import read_workflow_state
 
     with suppress(HardwonError, RPCError):
-        client = await services.connect_temporal()
-        if workflow := await lookup.newest_run(client, start.workflow_id, start.execution):
-            reasons = (await lookup.read_memo(workflow)).waiting
-            for_requests = await waits.memo_reasons(run)
-            return [reason for reason in reasons if reason not in for_requests]
+        return list((await read_workflow_state(await services.connect_temporal(), run, start.workflow_id)).outages)
     return []

@@ -16,6 +16,7 @@ from hardwon.util.formatting import count, dollars, duration
 from hardwon.util.text import shorten
 from hardwon.views import run_details
 from hardwon.views.diagnosis import diagnose
+from hardwon.views.failure_points import describe_tolerated, tolerated_failures
 from hardwon.views.status import RunState, RunStatus
 
 _FINDINGS = 20
@@ -74,6 +75,8 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
         lines.append(f"Answer: {shorten(end.answer.head, 400)}")
     if end and end.failure:
         lines.append(f"Error: {end.failure.type}: {shorten(end.failure.message, 1000)}")
+    if tolerated := tolerated_failures(tree):
+        lines.append(f"! {describe_tolerated(tree, tolerated)}")
     if end and end.usage.cost is None:
         lines.append("Cost: unknown")
     found = diagnose(tree)

@@ -171,6 +171,8 @@ class Lesson(Record):
     """The request of the run that the lesson was learnt from."""
     failing_call: str | None = None
     tool: str | None = None
+    agent: str | None = None
+    """The agent whose failure it was learnt from."""
     has_values: bool = True
     """Whether the lesson may quote the run that it was learnt from."""
     cured: bool = False
@@ -750,6 +752,8 @@ class Attempt(Record):
     timeout: float
     workflow: str | None = None
     """The id of the workflow in which the attempt runs a user's activity."""
+    view: Annotated[ContextWindow | None, Field(exclude_if=operator.not_)] = None
+    """What a model call is about to be sent, so that its messages can be shown before it has a result."""
 
 
 class AttemptError(Record):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from hardwon.core.position import Position
-from hardwon.core.records import Attempt, AttemptError, Failure, Record
+from hardwon.core.records import Attempt, AttemptError, ContextWindow, Failure, Record
 from hardwon.journal.journal import RunJournal
 
 R = TypeVar("R", bound=Record)
@@ -58,10 +58,16 @@ async def wait_for_result_or_slot(
 
 
 async def begin(
-    run: RunJournal, position: Position, slot: NextAttempt, owner: str, timeout: float, workflow: str | None = None
+    run: RunJournal,
+    position: Position,
+    slot: NextAttempt,
+    owner: str,
+    timeout: float,
+    workflow: str | None = None,
+    view: ContextWindow | None = None,
 ) -> Attempt | None:
     """Claim a free slot. Return None if another worker claimed it first."""
-    attempt = Attempt(time=time.time(), owner=owner, timeout=timeout, workflow=workflow)
+    attempt = Attempt(time=time.time(), owner=owner, timeout=timeout, workflow=workflow, view=view)
     return attempt if await run.claim(position.attempt(slot.number), attempt) else None
 
 

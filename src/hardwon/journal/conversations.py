@@ -62,11 +62,16 @@ async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[Cha
         run = run.journal.run(call.reused_from)
         if await read_start(run.journal, run.execution) is None:
             return []
-    conversation = replace(await _read_kept_turns(run, frame, turn), summary=await _summary(run, frame, call.view))
+    conversation = await _conversation_in_view(run, frame, turn, call.view)
     if call.changed_tools:
         begin = prompts.with_changed_tools(conversation.begin, (await run.start(frame)).tools, call.changed_tools)
         conversation = replace(conversation, begin=begin)
     return [to_chat(message) for message in conversation.messages(call.view)]
+
+
+async def messages_of_attempt(run: RunJournal, frame: Position, turn: int, view: ContextWindow) -> list[ChatMessage]:
+    """Return the messages of a model call that has no result, from the view with which an attempt began."""
+    return [to_chat(message) for message in (await _conversation_in_view(run, frame, turn, view)).messages(view)]
 
 
 async def read_turns(run: RunJournal, frame: Position, first: int, stop: int) -> list[Exchange]:
@@ -103,6 +108,10 @@ async def imported_turns(run: RunJournal) -> list[tuple[str, str]]:
     """Return the turns that a run's request brought from another system."""
     start = await read_start(run.journal, run.execution)
     return as_turns(await run.value(start.history)) if start and start.history else []
+
+
+async def _conversation_in_view(run: RunJournal, frame: Position, turn: int, view: ContextWindow) -> Conversation:
+    return replace(await _read_kept_turns(run, frame, turn), summary=await _summary(run, frame, view))
 
 
 async def _read_kept_turns(run: RunJournal, frame: Position, turn: int) -> Conversation:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hardwon.core.failures import FailureKind
+from hardwon.core.records import Lesson
 from hardwon.core.teachings import SHARED, LessonEdit, Pattern, Teaching
 from hardwon.errors import HardwonError, UsageError
 from hardwon.graph.connection import Row
@@ -17,6 +19,9 @@ from hardwon.learning import teachings
 from hardwon.learning.clusters import WRITTEN_BY_A_PERSON, Evidence
 from hardwon.learning.index import TASK, Index
 from hardwon.learning.lesson_text import LONGEST, mask
+from hardwon.util.text import shorten
+
+MASKED = "The lesson held what looks like an e-mail address, a card number or a key, so that part was masked."
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,17 @@ def status(cluster: Row) -> str:
         return "not taught"
     evidence = Evidence(cluster["tested"], cluster["recurred"], bool(cluster["withdrawn"]))
     return "retired" if evidence.retired else "active"
+
+
+async def retired(graph: Graph, lessons: Sequence[Lesson]) -> set[str]:
+    """Return the clusters of those lessons that have been retired since they were given."""
+    rows = await graph.run("cluster_evidence", ids=[lesson.cluster for lesson in lessons]) if lessons else []
+    return {row["cluster"]["id"] for row in rows if status(row["cluster"]) == "retired"}
+
+
+def is_masked(text: str) -> bool:
+    """Return whether some of a lesson's text, such as an e-mail address, is masked when the lesson is stored."""
+    return mask(text, LONGEST) != shorten(text, LONGEST)
 
 
 async def add(

@@ -84,8 +84,11 @@ def approach(step: StepTree) -> list[str]:
 def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
     """Return, by cluster, whether the failure of each lesson that a step was given happened again.
 
-    The value is None if the step had no chance to make that mistake.
+    The value is None if the step had no chance to make that mistake. A fork is no evidence, because a person changed
+    it, and its lessons were not chosen for it.
     """
+    if start.derivation == "fork" or (start.lineage and start.lineage.branch != start.lineage.family):
+        return {}
     calls = [call for _, call in _tool_calls(step)]
     given = [(step.begin.time, lesson) for lesson in step.begin.lessons if not step.begin.reused_from]
     given += [(call.ended, call.lesson) for call in calls if call.lesson and not call.reused_from]
@@ -99,7 +102,9 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
             results[lesson.cluster] = None  # a person wrote it, and there is no failure that could come back
             continue
         completed = step.end is not None and step.end.status == "completed"
-        avoided = last_worked.get(lesson.tool, 0) > when if lesson.tool else completed
+        # A failure that is no tool's belongs to its agent's tools, schema or check, which another agent may not have.
+        is_same_agent = lesson.agent in (None, step.begin.step.agent or step.begin.step.name)
+        avoided = last_worked.get(lesson.tool, 0) > when if lesson.tool else completed and is_same_agent
         if last_failed.get(lesson.cluster, 0) > when:
             results.setdefault(lesson.cluster, True)
         else:

@@ -24,6 +24,7 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
         "score": score,
         "cluster": cluster["id"],
         "tool": failure["tool"],
+        "agent": failure["agentName"],
         "cured": failure["solves"] is not None,
         "is_comment": bool(failure["teaching"] and failure["executionId"]),
     }

@@ -15,7 +15,7 @@ from hardwon.core.teachings import SHARED
 from hardwon.embeddings import EmbedderUnavailable
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import KINDS
-from hardwon.learning import word_similarity
+from hardwon.learning import curation, word_similarity
 from hardwon.learning.example_selection import ExampleLimits, choose_examples
 from hardwon.learning.examples import answer_key
 from hardwon.learning.index import Index, embedding_text
@@ -147,6 +147,11 @@ class Memory:
             was_redacted = not lesson.has_values and lesson.execution_id
             distinct.setdefault(lesson.lesson if was_redacted else lesson.id, lesson)
         return list(distinct.values())
+
+    async def still_given(self, lessons: Sequence[Lesson]) -> list[Lesson]:
+        """Return some lessons without those that have been retired."""
+        retired = await curation.retired(self.index.graph, lessons)
+        return [lesson for lesson in lessons if lesson.cluster not in retired]
 
     async def cure_for(self, cluster: str, named: bool) -> Lesson | None:
         """Return the lesson of an error that was solved before, or that a person has written one for."""

@@ -13,6 +13,7 @@ from hardwon.graph import deletion
 from hardwon.graph.connection import Row
 from hardwon.graph.graph import metadata_index
 from hardwon.journal.counting import billed_usage, is_own_turn
+from hardwon.journal.failed_items import failed_items
 from hardwon.journal.journal import JournalDamaged, RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree, read_tree
 from hardwon.journal.teachings import TeachingStore
@@ -75,6 +76,7 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[Position] 
         await projection.learn(index, whole, _WRITE_TIMEOUT)
         shared = start.learn and start.shares_text(start.scope)  # `past_runs` finds only runs that have terms
         ending = execution_ending(tree) | {"terms": index.terms(start.scope, start.request.head) if shared else None}
+        ending["failedItems"] = len(failed_items(whole)) or None
         await graph.run("record_ending", _WRITE_TIMEOUT, id=start.execution, ending=ending)
 
 

@@ -1,4 +1,4 @@
-"""The dashboard's actions on runs: giving input, cancelling and forking."""
+"""The dashboard's actions on runs: giving input, cancelling, retrying and forking."""
 
 from __future__ import annotations
 
@@ -6,20 +6,32 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from temporalio.client import Client as TemporalClient
+from temporalio.service import RPCError
 
+from hardwon.client import retries
 from hardwon.client.client import Client
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, is_path
+from hardwon.core import queues
+from hardwon.core.inputs import RetryInput
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, UsageError
+from hardwon.graph.connection import Row
+from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import retry_of
 from hardwon.runner.foreground import Foreground
 from hardwon.settings.loading import FILE
+from hardwon.ui.run_search import Search
+from hardwon.views.listing import DEFAULT_FIELDS
+from hardwon.views.queued import queued_rows
+from hardwon.views.workflow_state import WorkflowState, read_workflow_state
 from hardwon.worker.services import Services
 
 _START_TIMEOUT = 5.0
@@ -62,23 +74,65 @@ class RunActions:
             raise UsageError("Name one of the project's chains. For a file, use `hardwon fork --chain FILE`.")
         async with await self._client() as client:
             on_workers = (await client.get(origin)).task_queue == client.project
-            handle = await (
-                client.fork(origin, step, **options) if on_workers else self._fork_here(origin, step, options)
-            )
+            if on_workers:
+                handle = await client.fork(origin, step, **options)
+            else:
+                handle = await self._start_here("fork", lambda here: here.fork(origin, step, **options))
             await self._wait_until_started(client, handle)
             return handle.id
 
-    async def result_from_temporal(self, execution: str) -> Result | None:
-        """Return the result of a run that is not in the journal, or None if it is still waiting for a worker."""
-        async with await self._client() as client:
-            return await (await client.get(execution)).ended()
+    async def retry(self, failed: RunStart) -> str:
+        """Retry a run or its failed items, and return the retry's id. If there is a retry already, return that one.
 
-    async def _fork_here(self, origin: str, step: str, options: ForkOptions) -> RunHandle:
+        The workers take it, as with `hardwon retry`. Only a foreground run that failed is retried in this process.
+        """
+        async with await self._client() as client:
+            if retry := await retry_of(client.journal, failed.execution):
+                return retry
+            end = await client.journal.run(failed.execution).get(RUN_END, RunEnd)
+            was_foreground = await retries.served_on(client, failed) == queues.foreground(
+                client.project, failed.execution
+            )
+            if was_foreground and end and end.status == "failed":
+                handle = await self._start_here("resume", lambda here: here.resume(failed.execution))
+            elif await client.retry(failed.execution, dry_run=True):
+                handle = await retries.submit(client, failed, RetryInput(retry=failed.execution, items=True))
+            else:
+                raise HardwonError(f"{failed.execution} has no failure that a retry could take over. Fork it instead.")
+            await self._wait_until_started(client, handle)
+            return handle.id
+
+    async def outside_journal(self, execution: str) -> tuple[Result | None, WorkflowState]:
+        """Return what Temporal knows of a run that is not in the journal. It has no result while it is queued."""
+        async with await self._client() as client:
+            handle = await client.get(execution)
+            state = await read_workflow_state(client.temporal, client.journal.run(execution), handle.workflow_id)
+            return await handle.ended(), state
+
+    async def workflow_state(self, run: RunJournal, start: RunStart) -> WorkflowState:
+        """Return what Temporal knows of an unfinished run, or nothing if Temporal cannot be reached."""
+        with suppress(HardwonError, RPCError):
+            return await read_workflow_state(await self._connected(), run, start.workflow_id)
+        return WorkflowState()
+
+    async def queued(self, journal: Journal, search: Search, limit: int) -> list[Row]:
+        """Return the newest queued runs that match a search, or none if Temporal cannot be reached."""
+        found: list[Row] = []
+        with suppress(HardwonError, RPCError):
+            async for row in queued_rows(await self._connected(), journal):
+                if search.matches(row := DEFAULT_FIELDS | row):
+                    found.append(row)
+                if len(found) == limit:
+                    break
+        return found
+
+    async def _start_here(self, command: str, start: Callable[[Foreground], Coroutine[Any, Any, Result]]) -> RunHandle:
+        """Start a run that this process serves, as the CLI's `command` would."""
         settings = self._services.settings
         for path in (settings.root / name for name in (FILE, ".env", *settings.file.tools)):
             if path.is_file() and path.stat().st_mtime > self._started_at:
                 raise UsageError(
-                    f"{path.name} has changed since the dashboard began. Restart it, or use `hardwon fork`."
+                    f"{path.name} has changed since the dashboard began. Restart it, or use `hardwon {command}`."
                 )
         started: asyncio.Future[RunHandle] = asyncio.get_running_loop().create_future()
 
@@ -86,10 +140,10 @@ class RunActions:
             started.set_result(handle)
 
         foreground = Foreground(self._services, attend=attend)
-        task = self._serve(foreground, foreground.fork(origin, step, **options))
+        task = self._serve(foreground, start(foreground))
         await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
         if not started.done():
-            raise HardwonError(f"The fork ended at once, as {task.result().id}. `hardwon show` says why.")
+            raise HardwonError(f"The run ended at once, as {task.result().id}. `hardwon show` says why.")
         return started.result()
 
     async def _wait_until_started(self, client: Client, handle: RunHandle) -> None:
@@ -117,5 +171,8 @@ class RunActions:
         return task
 
     async def _client(self) -> Client:
+        return Client(self._services, await self._connected())
+
+    async def _connected(self) -> TemporalClient:
         self._temporal = self._temporal or await self._services.connect_temporal()
-        return Client(self._services, self._temporal)
+        return self._temporal

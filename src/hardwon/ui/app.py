@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 
 from starlette.applications import Starlette
@@ -13,22 +14,27 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 from temporalio.service import RPCError
 
+from hardwon.core import ids
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.graph.connection import GraphUnavailable
 from hardwon.journal.stores.base import StoreUnavailable
 from hardwon.ui.guard import Guard
-from hardwon.ui.pages import diff, failures, files, fork, graph, run, runs, trends
+from hardwon.ui.pages import diff, evals, failures, files, fork, graph, inbox, run, runs, thread, trends
 from hardwon.ui.site import Site
 from hardwon.worker.services import TemporalUnavailable
 
+_SEARCH_LAG = 120
 _ROUTES = (
     ("GET", "/", runs.page),
+    ("GET", "/inbox", inbox.page),
     ("GET", "/runs/{id}", run.page),
     ("GET", "/runs/{id}/record", run.record),
     ("GET", "/runs/{id}/files/{blob}", files.content),
     ("POST", "/runs/{id}/answer", run.answer),
     ("POST", "/runs/{id}/cancel", run.cancel),
     ("POST", "/runs/{id}/feedback", run.feedback),
+    ("POST", "/runs/{id}/retry", run.retry),
+    ("GET", "/runs/{id}/thread", thread.page),
     ("GET", "/runs/{id}/graph", graph.page),
     ("GET", "/runs/{id}/fork", fork.page),
     ("POST", "/runs/{id}/fork", fork.start),
@@ -37,6 +43,8 @@ _ROUTES = (
     ("POST", "/failures/{id}/edit", failures.edit),
     ("POST", "/failures/{id}/retire", failures.retire),
     ("GET", "/trends", trends.page),
+    ("GET", "/evals", evals.page),
+    ("GET", "/evals/{id}", evals.report),
     ("GET", "/diff", diff.page),
 )
 
@@ -54,13 +62,17 @@ def create_app(site: Site, token: str | None) -> ASGIApp:
 
 
 async def _problem(site: Site, request: Request, error: Exception) -> Response:
-    message = str(error)
+    message, may_appear = str(error), False
     match error:
         case HTTPException():
             status, title = error.status_code, "Nothing here"
             message = "There is no such page." if error.detail == "Not Found" else error.detail
+        case RunNotFound() if reason := await site.why_removed(error.id):
+            status, title, message = 404, "This run has been removed", reason
         case RunNotFound():
             status, title = 404, "No such run"
+            # Temporal's search lags, so it may not yet have a retry that was queued a moment ago.
+            may_appear = ids.is_execution_id(error.id) and time.time() - ids.started_ms(error.id) / 1000 < _SEARCH_LAG
         case RPCError():
             status, title = 503, "Temporal is out of reach"
             message = f"Temporal failed a request: {error.message}. Check `hardwon status`, then try again."
@@ -68,4 +80,4 @@ async def _problem(site: Site, request: Request, error: Exception) -> Response:
             status, title = 503, "A service is out of reach"
         case _:
             status, title = 400 if isinstance(error, UsageError) else 409, "That cannot be done"
-    return site.render(request, "problem", status, title=title, message=message, passing=status == 503)
+    return site.render(request, "problem", status, title=title, message=message, passing=may_appear or status == 503)

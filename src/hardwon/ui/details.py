@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hardwon import limits
@@ -12,7 +13,7 @@ from hardwon.core.messages import ChatMessage
 from hardwon.core.position import RUN_START, Kind, Position, in_order
 from hardwon.core.records import ModelCall, Partial, Record, RunStart, StepBegin, StepEnd
 from hardwon.journal import attempts
-from hardwon.journal.conversations import messages_sent
+from hardwon.journal.conversations import messages_of_attempt, messages_sent
 from hardwon.journal.counting import turn_number
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import read_decisions, read_many
@@ -43,30 +44,38 @@ async def describe(
     is_call = kind in ("model", "tool")
     tries = await attempts.history(run, position) if is_call else []
     decisions = list((await read_decisions(run, position)).values()) if position.can_be_asked else []
-    detail = {
+    detail: dict[str, Any] = {
         "position": position,
         "kind": kind,
         "begin": begin,
         "entry": entry,
         "attempts": tries,
         "decision": decisions[-1] if decisions else None,
-        "fork": await _fork_point(run, frame, position if is_call else None),
+        "fork": await fork_point(run, frame, position if is_call else None),
     }
+    if kind == "tool" and entry is None:
+        return detail | {"arguments": await outline.pending_arguments(run, position, begin)}
     if kind != "model":
         return detail
     if not isinstance(entry, ModelCall):
-        return detail | {"so_far": await _streamed_text(run, stored, position.attempt(len(tries) - 1))}
+        detail["so_far"] = await _streamed_text(run, stored, position.attempt(len(tries) - 1))
+        if view := tries[-1][0].view:
+            rebuild = partial(messages_of_attempt, run, frame, position.turn, view)
+            key = "attempted", run.execution, position, view.model_dump_json()
+            detail["sent"] = await cache.get(key, partial(_sent, rebuild), final=True, version=start.redactions)
+        return detail
     # A reused call's messages are rebuilt from the run that made it, and that run can be redacted or erased too.
     origin = (
         await run.journal.run(entry.reused_from).get(RUN_START, RunStart, fresh=True) if entry.reused_from else None
     )
     version = start.redactions, origin.redactions if origin else None
-    sent = await cache.get(("sent", run.execution, position), lambda: _sent(run, position), final=True, version=version)
+    rebuilt = partial(_sent, partial(messages_sent, run, frame, position.turn))
+    sent = await cache.get(("sent", run.execution, position), rebuilt, final=True, version=version)
     return detail | {"sent": sent}
 
 
-async def _sent(run: RunJournal, position: Position) -> Sent:
-    messages = await messages_sent(run, position.frame, position.turn)
+async def _sent(rebuild: Callable[[], Awaitable[list[ChatMessage]]]) -> Sent:
+    messages = await rebuild()
     shown = []
     for number, message in enumerate(messages, 1):
         if number <= _FIRST_MESSAGES or number > len(messages) - _LAST_MESSAGES:
@@ -85,7 +94,7 @@ async def _streamed_text(run: RunJournal, stored: Collection[Position], attempt:
     return text
 
 
-async def _fork_point(run: RunJournal, frame: Position, call: Position | None) -> dict[str, str | int]:
+async def fork_point(run: RunJournal, frame: Position, call: Position | None) -> dict[str, str | int]:
     """Return the query of the "Fork from here" link. A fork starts at a top-level step or call, or at a turn."""
     outer = next((above for above in (frame, *frame.ancestors) if above.is_top_call), frame.top_step)
     top = await run.need(outer.begin, StepBegin)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
 from hardwon.errors import UsageError, suggest
 from hardwon.util.text import shorten
+
+T = TypeVar("T")
 
 PERIODS = ("7", "14", "30", "90")
 
@@ -49,6 +53,13 @@ def number(values: Mapping[str, str], name: str) -> int | None:
     if (value := values.get(name, "").strip()) and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
         raise UsageError(f"The {name} cannot be {shorten(value, 40)!r}. Give a whole number from 1 up.")
     return int(value) if value else None
+
+
+def one_page(request: Request, items: Sequence[T], size: int, default: int = 1) -> tuple[Sequence[T], int, int]:
+    """Return the items of the page that the `page` parameter asks for, that page's number, and the number of pages."""
+    pages = max(1, math.ceil(len(items) / size))
+    chosen = min(pages, number(request.query_params, "page") or default)
+    return items[(chosen - 1) * size : chosen * size], chosen, pages
 
 
 async def form(request: Request) -> dict[str, str]:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.requests import Request
 
+from hardwon.core.position import Position
 from hardwon.core.result import milliseconds
 from hardwon.util import formatting
 from hardwon.util.text import iso, printable, shorten
@@ -37,7 +38,7 @@ def templates() -> Environment:
         "pretty": _pretty,
     }
     env.globals |= {"change": formatting.change, "dollars": formatting.dollars, "duration": formatting.duration}
-    env.globals |= {"milliseconds": milliseconds, "link": link}
+    env.globals |= {"milliseconds": milliseconds, "link": link, "subject": lambda call: Position(call).subject}
     for name in env.list_templates():
         env.get_template(name)  # compile it now, so that the first request is not slow
     return env

@@ -1,17 +1,21 @@
-"""Searches for one page of runs, in the graph or, if the graph is unavailable, in the journal."""
+"""Searches for one page of runs: in the graph, in the journal if the graph is unavailable, or among the open runs."""
 
 from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from hardwon.core import ids
 from hardwon.errors import UsageError
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
+from hardwon.journal.locks import RunLocks
+from hardwon.util.concurrency import map_in_batches
 from hardwon.views import listing
 
 _FEW_MATCHES = 3000
@@ -19,7 +23,14 @@ _FEW_MATCHES = 3000
 _JOURNAL_READS = 500
 _WARM_UP = 5.0
 _MOST_WORDS = 12
-_FIELDS = ("scope", "chain", "status")
+_MOST_PIECES = 4
+_FIELDS = ("thread", "scope", "chain", "status")
+_SEARCHED = ("userRequest", "errorType", "errorMessage", "metadata", "scope", "chain")
+"""The properties that the search text is looked for in. `runs_matching` and the index `execution_search` agree."""
+_TERM = re.compile(r'(\S*=)?["\u201c]([^"\u201c\u201d]*)["\u201d]|\S+')
+_PUNCTUATION = ".,;:!?()[]{}<>'\"`\u2018\u2019\u201c\u201d"
+_INDEXED = re.compile(r"[0-9a-z\u00df-\u00f6\u00f8-\u00ff\u0430-\u044f]{2,40}|[\u4e00-\u9fff]")
+"""The parts of a term that lie within one of Lucene's tokens: Latin, Cyrillic and digits, or one Han character."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +44,33 @@ class Search:
     since: str
     before: str | None
     """The cursor of the last run on the page before."""
-    unretried: bool = False
-    """Whether the graph leaves out the runs that it knows to have been retried."""
+    retried: bool | None = None
+    """Whether the graph gives only the runs that it knows to have been retried, only the others, or both."""
+    thread: str | None = None
 
     def __post_init__(self) -> None:
         if self.before and not ids.is_execution_id(self.before.partition("~")[2]):
             raise UsageError("This address has a damaged `before`. Go back to the newest runs.")
-        if len(self.words) > _MOST_WORDS or len(self.text) > 500:
+        if len(self.text) > 500 or len(self.terms) > _MOST_WORDS:
             raise UsageError(f"A search takes up to {_MOST_WORDS} words and 500 characters. Shorten it.")
 
-    @property
-    def words(self) -> list[str]:
-        return self.text.lower().split()
+    @cached_property
+    def terms(self) -> list[list[str]]:
+        """The words and quoted phrases that a run must all have, each as the spellings of which one is enough."""
+        found = []
+        for match in _TERM.finditer(self.text.lower()):
+            is_word = match[2] is None
+            term = (match[0].strip(_PUNCTUATION) or match[0]) if is_word else (match[1] or "") + match[2]
+            key, _, value = term.partition("=")
+            found.append([term, f'"{key}": {value}', f'"{key}": "{value}'] if key and value else [term])
+        return found
+
+    def matches(self, row: Row) -> bool:
+        """Return whether a run has the search's text, age and fields. Its status is not compared."""
+        text = " ".join(row.get(name) or "" for name in _SEARCHED).lower()
+        has_fields = all(getattr(self, name) in (None, row.get(name)) for name in _FIELDS if name != "status")
+        has_terms = all(any(spelling in text for spelling in term) for term in self.terms)
+        return has_fields and has_terms and row["startTime"] >= self.since
 
 
 @dataclass(frozen=True)
@@ -64,13 +90,15 @@ async def in_graph(graph: Graph, search: Search, limit: int) -> Found:
     until, _, until_id = (search.before or "9999~").partition("~")
     field = next((name for name in _FIELDS if getattr(search, name)), "")
     source, order = ("runs_by_field", "runs_in_field_order") if field else ("runs_by_time", "runs_in_time_order")
-    lucene = " ".join(_clause(word) for word in search.words if any(map(str.isalnum, word)))
+    # The index only narrows the runs, so it is asked for no more than every match must have.
+    pieces = {piece for term in search.terms for piece in _INDEXED.findall(term[0])}
+    lucene = " ".join(f"+*{piece}*" for piece in sorted(pieces, key=len, reverse=True)[:_MOST_PIECES])
     if lucene and (await graph.run("count_word_matches", search=lucene, limit=_FEW_MATCHES))[0]["count"] < _FEW_MATCHES:
         source, order = "runs_by_words", "runs_in_time_order"
     rows = await graph.run_parts(
         [source, "runs_matching", order, "runs_as_rows"],
         field,
-        **{name: getattr(search, name) for name in (*_FIELDS, "since", "words", "unretried")},
+        **{name: getattr(search, name) for name in (*_FIELDS, "since", "terms", "retried")},
         search=lucene,
         until=until,
         until_id=until_id,
@@ -99,19 +127,30 @@ async def in_journal(journal: Journal, search: Search, limit: int) -> Found:
         if len(runs) == limit or reads == _JOURNAL_READS:
             return Found(runs, last_read)
         last_read, reads = cursor(row), reads + 1
-        if _matches(row, search):
+        if search.status in (None, row["status"]) and search.matches(row):
             runs.append(row)
     return Found(runs, None)
 
 
-def _clause(word: str) -> str:
-    """Return the Lucene clause for a word. A word with punctuation is quoted, so that it is split as the text was."""
-    if word.isascii() and word.isalnum():
-        return f"+{word}*"
-    phrase = '"' + re.sub(r'["\\]', " ", word) + '"'
-    return f"+({phrase} {word}*)" if word.isalnum() else f"+{phrase}"
+async def among_open(journal: Journal, locks: RunLocks, search: Search, status: str, limit: int) -> Found:
+    """Search for waiting or paused runs. The graph does not know which those are, so the open runs are read."""
+    runs: list[Row] = []
+    async for row in open_rows(journal, locks, search.before.partition("~")[2] if search.before else None):
+        if listing.has_status(row, status) and search.matches(row):
+            if len(runs) == limit:
+                return Found(runs, cursor(runs[-1]))
+            runs.append(row)
+    return Found(runs, None)
 
 
-def _matches(row: Row, search: Search) -> bool:
-    text = f"{row['userRequest']} {row['errorMessage'] or ''} {row['metadata']}".lower()
-    return all(getattr(search, name) in (None, row[name]) for name in _FIELDS) and all(w in text for w in search.words)
+async def open_rows(journal: Journal, locks: RunLocks, before: str | None = None) -> AsyncIterator[Row]:
+    """Yield the current row of each run that has not ended, newest first, or only of those older than `before`."""
+
+    async def read(execution: str) -> Row:
+        return await listing.current_row(journal, locks, {"id": execution, "status": "running"})
+
+    executions = sorted(await journal.open_executions(), key=listing.start_order, reverse=True)
+    older = [one for one in executions if not before or listing.start_order(one) < listing.start_order(before)]
+    async for row in map_in_batches(read, older):
+        if "startTime" in row and listing.has_status(row, "running"):  # a run is marked open before it has a start
+            yield row

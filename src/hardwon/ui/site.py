@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -10,17 +14,23 @@ from starlette.responses import HTMLResponse
 
 from hardwon.core import ids
 from hardwon.core.position import RUN_START
-from hardwon.core.records import RunStart
+from hardwon.core.records import Lesson, RunStart
 from hardwon.errors import RunNotFound, UsageError
+from hardwon.graph.connection import GraphUnavailable
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.workers import WorkerInfo, live as live_workers
+from hardwon.learning import curation
 from hardwon.learning.index import Index
 from hardwon.ui.actions import RunActions
 from hardwon.ui.cache import BackgroundCache
 from hardwon.ui.rendering import templates
+from hardwon.util.text import iso
 from hardwon.views import listing
 from hardwon.worker.services import Services
+
+_GRAPH_WAIT = 5.0
 
 
 class Site:
@@ -35,6 +45,7 @@ class Site:
         self.locks = RunLocks(services.settings)
         self.actions = RunActions(services)
         self.cache = BackgroundCache()
+        self._retention = services.settings.file.retention.executions
         self._templates = templates()
         local = services.stack.temporal() if services.temporal_is_local else None
         self._temporal_ui = temporal_ui or (local.ui if local else None)
@@ -61,6 +72,30 @@ class Site:
         if start is None:
             raise RunNotFound(id)
         return self.journal.run(start.execution), start
+
+    async def why_removed(self, id: str) -> str | None:
+        """Return what became of a run that the journal lacks, if it was erased or is older than the retention."""
+        if not ids.is_execution_id(id):
+            return None
+        if await self.journal.is_erased(id):
+            return f"{id} was erased with `hardwon forget`, with all of its text."
+        if (began := ids.started_ms(id) / 1000) < time.time() - self._retention:
+            return (
+                f"This project has no run {id}. Its id dates from {iso(began)[:10]}, which is before the time that "
+                "`retention.executions` keeps runs for, so cleanup has probably deleted it. The lessons that it "
+                "taught and the runs that were derived from it are kept."
+            )
+        return None
+
+    async def workers(self) -> list[WorkerInfo]:
+        return await live_workers(self.journal)
+
+    async def retired(self, lessons: Sequence[Lesson]) -> set[str]:
+        """Return the clusters of those lessons that are now retired, or none if the graph does not say so promptly."""
+        with suppress(GraphUnavailable, TimeoutError):
+            async with asyncio.timeout(_GRAPH_WAIT):
+                return await curation.retired(self.graph, lessons) if self.graph else set()
+        return set()
 
     def workflow_link(self, start: RunStart) -> str | None:
         """Return the run's address in Temporal's web UI, or None if that UI is not known."""

@@ -33,14 +33,14 @@ STATUSES: tuple[RunStatus, ...] = ("running", "waiting", "paused", "completed", 
 """The statuses that a list can be filtered by, besides "queued", which needs Temporal."""
 NO_LIMIT = 2**31 - 1
 
-_DEFAULT_FIELDS: Row = {
+DEFAULT_FIELDS: Row = {
     "userRequest": "",
     "scope": "",
     "chain": "",
     "metadata": "{}",
     "metadataIndex": [],
     "totalTokens": 0,
-    **dict.fromkeys(("duration", "cost", "derivation", "errorType", "errorMessage")),
+    **dict.fromkeys(("duration", "cost", "derivation", "errorType", "errorMessage", "thread", "failedItems")),
 }
 """What a row holds for the fields that a run has not set yet, or that cannot be read."""
 
@@ -116,7 +116,7 @@ async def _queued_runs(temporal: TemporalClient, journal: Journal, filters: Filt
     found = []
     try:
         async for row in queued_rows(temporal, journal):
-            if filters.match(row := _DEFAULT_FIELDS | row):
+            if filters.match(row := DEFAULT_FIELDS | row):
                 found.append(_summary(row))
             if len(found) == filters.limit:
                 break
@@ -189,8 +189,8 @@ async def journal_rows(journal: Journal, since: str, before: str | None = None) 
     The rows go back to the ISO time `since`. With `before`, an execution id, only runs older than that one are read.
     """
     await journal.identity()
-    for execution in sorted(await journal.executions(), key=_start_order, reverse=True):
-        if before and _start_order(execution) >= _start_order(before):
+    for execution in sorted(await journal.executions(), key=start_order, reverse=True):
+        if before and start_order(execution) >= start_order(before):
             continue
         if (row := await _read_row(journal, execution)) is None:
             continue
@@ -199,7 +199,8 @@ async def journal_rows(journal: Journal, since: str, before: str | None = None) 
         yield row
 
 
-def _start_order(execution: str) -> tuple[int, str]:
+def start_order(execution: str) -> tuple[int, str]:
+    """Return the key that sorts executions from the oldest to the newest."""
     return ids.started_ms(execution), execution
 
 
@@ -237,7 +238,7 @@ async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) 
 async def _read_row(journal: Journal, execution: str) -> Row | None:
     """Return a run's row from its journal. If its start or end cannot be read, the row's status is "damaged"."""
     run = journal.run(execution)
-    row: Row = {"id": execution, "startTime": iso(ids.started_ms(execution) / 1000), **_DEFAULT_FIELDS}
+    row: Row = {"id": execution, "startTime": iso(ids.started_ms(execution) / 1000), **DEFAULT_FIELDS}
     try:
         if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
             return None

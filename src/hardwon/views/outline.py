@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from hardwon import limits
 from hardwon.core.position import Kind, Position, in_order
-from hardwon.core.records import Ask, Attempt, ModelCall, StepBegin, StepEnd, ToolCall, Usage, Verdict
+from hardwon.core.records import Ask, Attempt, ModelCall, StepBegin, StepEnd, Text, ToolCall, Usage, Verdict
+from hardwon.journal import attempts
 from hardwon.journal.counting import billed_usage, turn_number
 from hardwon.journal.journal import RunJournal
-from hardwon.journal.run_tree import is_part_of_step
+from hardwon.journal.run_tree import is_part_of_step, read_decisions
 from hardwon.util.formatting import count
 from hardwon.util.text import shorten
 from hardwon.views.run_details import describe_wait
@@ -25,7 +27,7 @@ from hardwon.views.status import RunState, RunStatus
 RowKind = Literal["step", "model", "tool", "check"]
 
 _ROW_KINDS: dict[Kind, RowKind] = {Kind.MODEL_CALL: "model", Kind.TOOL_CALL: "tool", Kind.VERDICT: "check"}
-_UNFINISHED = {"waiting": "waits for a person", "running": "under way"}
+_UNFINISHED = {"waiting": "waits for a person", "paused": "paused, as no process serves the run"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Line:
     """What this run paid for the call, or for an ended step with all the steps inside it."""
     reused: bool = False
     edited: bool = False
+    stalled: bool = False
+    """Whether errors or the lack of a worker hold up a call that has no result."""
 
     @property
     def depth(self) -> int:
@@ -118,6 +122,8 @@ class Outline:
         line = Line(frame, "step", begin.label, summary, self.state.status_of(frame, end), begin.time)
         if end is None:
             return line
+        if end.failure and end.status == "failed":
+            line = replace(line, summary=f"{end.failure.type}: {end.failure.message}")
         usage = None if frame in self._parents else end.usage
         return replace(line, ended=end.time, usage=usage, reused=bool(end.reused_from))
 
@@ -128,7 +134,38 @@ class Outline:
             reply = await self.run.get(position.parent, ModelCall)
             title = reply.calls[position.number].name if reply else begin.step.tool or "Tool"
         status = self.state.status_of(position)
-        return Line(position, kind_of(position), title, _UNFINISHED.get(status, "has no result"), status, first.time)
+        if status == "running":
+            summary, stalled = await self._progress(position)
+        else:
+            summary, stalled = _UNFINISHED.get(status, "has no result"), False
+        if position.kind is Kind.TOOL_CALL and (arguments := await pending_arguments(self.run, position, begin)):
+            summary = f"{_argument_values(arguments.head)} → {summary}"
+        return Line(position, kind_of(position), title, summary, status, first.time, stalled=stalled)
+
+    async def _progress(self, call: Position) -> tuple[str, bool]:
+        """Return in words how a call of a running run is doing, and whether something holds it up."""
+        tries = await attempts.history(self.run, call)
+        if not tries:
+            return "waits for a worker", True
+        attempt, error = tries[-1]
+        # A user's activity runs in a workflow of its own, which outlives the worker that started it.
+        if not (error or attempt.workflow) and await self.run.journal.store.liveness(attempt.owner) != "alive":
+            return "its worker has stopped, so it waits for another", True
+        if errors := [met.failure for _, met in tries if met]:
+            doing = "waits to try again" if error else "is being tried again"
+            return f"{doing} after {count(len(errors), 'error')}. {errors[-1].type}: {errors[-1].message}", True
+        return "under way", False
+
+
+async def pending_arguments(run: RunJournal, call: Position, begin: StepBegin) -> Text | None:
+    """Return the arguments of a tool call that has no result, as JSON. A person's correction comes first."""
+    for decision in reversed((await read_decisions(run, call)).values()):
+        if decision.arguments:
+            return decision.arguments
+    if reply := await run.get(call.parent, ModelCall):
+        text = json.dumps(reply.calls[call.number].arguments, ensure_ascii=False)
+        return Text(head=text[: limits.HEAD], size=len(text))
+    return begin.task if begin.step.tool else None
 
 
 def with_totals(lines: Sequence[Line], totals: Mapping[Position, Usage]) -> list[Line]:

@@ -61,6 +61,7 @@ async def _row(journal: Journal, workflow: WorkflowExecution, memo: Memo, given:
     named = {
         "userRequest": text(given.get("request")),
         "chain": text(chain.get("name", "chain") if isinstance(chain, dict) else chain),
+        "thread": text(given.get("thread")),
         "scope": memo.scope or text(given.get("scope")),
     }
     known = {"id": memo.execution, "workflowId": workflow.id, "startTime": iso(workflow.start_time.timestamp())}

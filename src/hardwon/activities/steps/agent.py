@@ -80,9 +80,12 @@ class AgentShape(StepShape):
 
 
 async def _inherited_lessons(runtime: Runtime, context: StepContext, lessons: list[Lesson]) -> list[Lesson]:
-    """Return the lessons that a fork takes over from its origin."""
+    """Return the lessons that a fork takes over from its origin. Those that have been retired since are left out."""
+    if not lessons:
+        return []
     if step_lessons.may_inherit(context.start, context.scope, lessons):
-        return lessons
+        given = await runtime.ask_memory(context.start, lambda memory: memory.still_given(lessons))
+        return lessons if given is None else given
     return await runtime.ask_memory(context.start, lambda memory: step_lessons.without_values(memory, lessons)) or []
 
 

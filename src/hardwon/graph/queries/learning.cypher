@@ -129,8 +129,14 @@ ORDER BY cosine DESC
 UNWIND $ids AS id
 MATCH (f:failure_pattern {id: id})-[:instance_of]->(c:failure_cluster) WHERE f.project = $project
 RETURN f {.id, .executionId, .errorType, .errorMessage, .errorStack, .tool, .failingCall, .workingCalls, .triedCalls,
-          .taskDescription, .lessons, .solves, .private, .redactedError, .redactedLesson, .pinned, .teaching} AS failure,
+          .taskDescription, .lessons, .solves, .private, .redactedError, .redactedLesson, .pinned, .teaching,
+          .agentName} AS failure,
        c {.id, .lesson, .written, .writtenRedacted, .tested, .recurred, .withdrawn} AS cluster
+
+// name: cluster_evidence
+UNWIND $ids AS id
+MATCH (c:failure_cluster {id: id}) WHERE c.project = $project
+RETURN c {.id, .teaches, .tested, .recurred, .withdrawn} AS cluster
 
 // name: cure
 // Finds a cluster's latest cured failure, or else any of its failures if a person edited its lesson.

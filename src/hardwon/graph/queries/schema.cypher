@@ -17,8 +17,9 @@ CREATE INDEX execution_project IF NOT EXISTS FOR (n:chain_execution) ON (n.proje
 CREATE INDEX execution_by_status IF NOT EXISTS FOR (n:chain_execution) ON (n.project, n.status, n.startTime);
 CREATE INDEX execution_by_scope IF NOT EXISTS FOR (n:chain_execution) ON (n.project, n.scope, n.startTime);
 CREATE INDEX execution_by_chain IF NOT EXISTS FOR (n:chain_execution) ON (n.project, n.chain, n.startTime);
-CREATE FULLTEXT INDEX execution_text IF NOT EXISTS FOR (n:chain_execution)
-  ON EACH [n.userRequest, n.errorMessage, n.metadata];
+CREATE INDEX execution_by_thread IF NOT EXISTS FOR (n:chain_execution) ON (n.project, n.thread, n.startTime);
+CREATE FULLTEXT INDEX execution_search IF NOT EXISTS FOR (n:chain_execution)
+  ON EACH [n.userRequest, n.errorType, n.errorMessage, n.metadata, n.scope, n.chain];
 CREATE INDEX failure_by_cluster IF NOT EXISTS FOR (n:failure_pattern) ON (n.project, n.clusterId, n.timestamp);
 CREATE INDEX execution_workflow IF NOT EXISTS FOR (n:chain_execution) ON (n.workflowId);
 CREATE INDEX step_execution IF NOT EXISTS FOR (n:agent_step) ON (n.executionId);

@@ -4,23 +4,25 @@
 MATCH (e:chain_execution) WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
 
 // name: runs_by_field
-// KIND is status, scope or chain. Each of those has an index that is ordered by start time.
+// KIND is status, scope, chain or thread. Each of those has an index that is ordered by start time.
 MATCH (e:chain_execution) USING INDEX e:chain_execution(project, KIND, startTime)
 WHERE e.project = $project AND e.KIND = $KIND AND e.startTime >= $since AND e.startTime <= $until
 
 // name: runs_by_words
-CALL db.index.fulltext.queryNodes('execution_text', $search) YIELD node AS e
+CALL db.index.fulltext.queryNodes('execution_search', $search) YIELD node AS e
 WHERE e.project = $project AND e.startTime >= $since AND e.startTime <= $until
 
 // name: runs_matching
   // This is a CASE because, with an OR, Neo4j would make two searches and sort every run.
   AND CASE WHEN e.startTime = $until THEN e.id < $until_id ELSE true END
   AND ($status IS NULL OR e.status = $status)
-  AND NOT ($unretried AND EXISTS { (e)<-[:derived_from]-(:chain_execution {derivation: 'retry'}) })
+  AND ($retried IS NULL OR $retried = EXISTS { (e)<-[:derived_from]-(:chain_execution {derivation: 'retry'}) })
   AND ($scope IS NULL OR e.scope = $scope)
   AND ($chain IS NULL OR e.chain = $chain)
-  AND all(word IN $words WHERE
-          toLower(e.userRequest + ' ' + coalesce(e.errorMessage, '') + ' ' + coalesce(e.metadata, '')) CONTAINS word)
+  AND ($thread IS NULL OR e.thread = $thread)
+  AND all(term IN $terms WHERE any(spelling IN term WHERE
+          toLower(e.userRequest + ' ' + coalesce(e.errorType, '') + ' ' + coalesce(e.errorMessage, '') + ' ' +
+                  coalesce(e.metadata, '') + ' ' + coalesce(e.scope, '') + ' ' + coalesce(e.chain, '')) CONTAINS spelling))
 
 // name: runs_in_time_order
 // Ordering by every key of an index lets Neo4j read the index backwards and stop at the limit.
@@ -31,10 +33,11 @@ WITH e ORDER BY e.project DESC, e.KIND DESC, e.startTime DESC, e.id DESC LIMIT $
 
 // name: runs_as_rows
 RETURN e {.id, .status, .startTime, .duration, .totalTokens, .cost, .chain, .scope, .derivation, .errorType,
+          .thread, .failedItems,
           userRequest: left(e.userRequest, 300), errorMessage: left(e.errorMessage, 300)} AS run
 
 // name: count_word_matches
-CALL db.index.fulltext.queryNodes('execution_text', $search, {limit: $limit}) YIELD node RETURN count(*) AS count
+CALL db.index.fulltext.queryNodes('execution_search', $search, {limit: $limit}) YIELD node RETURN count(*) AS count
 
 // name: failures_by_day
 MATCH (f:failure_pattern) WHERE f.project = $project AND f.clusterId IS NOT NULL AND f.timestamp >= $since

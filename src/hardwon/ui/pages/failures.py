@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from urllib.parse import quote
 
@@ -26,9 +25,7 @@ async def page(site: Site, request: Request) -> Response:
     graph, period = site.need_graph(), inputs.period(request)
     counting = partial(graph.run, "failures_by_day", scope=period.scope, since=period.since)
     counted = await site.cache.get(("failures", period), counting)
-    pages = max(1, math.ceil(len(counted or ()) / _PAGE))
-    number = min(pages, inputs.number(request.query_params, "page") or 1)
-    shown = (counted or [])[(number - 1) * _PAGE : number * _PAGE]
+    shown, number, pages = inputs.one_page(request, counted or [], _PAGE)
     lessons = await _lessons(graph, [row["id"] for row in shown]) if shown else {}
     clusters = [
         row | lessons[row["id"]] | {"trend": [dict(row["days"]).get(day, 0) for day in period.days]}
@@ -53,13 +50,15 @@ async def cluster(site: Site, request: Request) -> Response:
         trend=chart(period.days, {("Failures", "bad"): days}),
         failures=await graph.run("cluster_failures", id=id, limit=_EXAMPLES),
         longest=LONGEST,
+        masked=curation.MASKED if request.query_params.get("masked") else None,
     )
 
 
 async def edit(site: Site, request: Request) -> Response:
     lesson = (await inputs.form(request)).get("lesson", "")
-    await curation.edit(site.need_index(), site.journal, request.path_params["id"], site.journal.scrub(lesson))
-    return _back(request)
+    scrubbed = site.journal.scrub(lesson)
+    await curation.edit(site.need_index(), site.journal, request.path_params["id"], scrubbed)
+    return _back(request, "?masked=1" if scrubbed != lesson or curation.is_masked(lesson) else "")
 
 
 async def retire(site: Site, request: Request) -> Response:
@@ -67,8 +66,8 @@ async def retire(site: Site, request: Request) -> Response:
     return _back(request)
 
 
-def _back(request: Request) -> Response:
-    return RedirectResponse(f"/failures/{quote(request.path_params['id'], '')}", 303)
+def _back(request: Request, query: str = "") -> Response:
+    return RedirectResponse(f"/failures/{quote(request.path_params['id'], '')}{query}", 303)
 
 
 async def _lessons(graph: Graph, ids: list[str]) -> dict[str, Row]:

@@ -17,9 +17,12 @@ from hardwon.journal.counting import turn_index
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import read_tree
 from hardwon.ui import inputs
+from hardwon.ui.details import fork_point
 from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
 from hardwon.util.text import printable
+from hardwon.views.failure_points import run_failure
+from hardwon.views.listing import need_tree
 
 _LONGEST_RESULT = 100_000
 
@@ -47,10 +50,19 @@ class ForkPoint:
 
 async def page(site: Site, request: Request) -> Response:
     run, run_start = await site.find(request.path_params["id"])
-    about, _ = await heading(site, run, run_start)
+    about, outline = await heading(site, request, run, run_start)
     if about["end"] is None:
         raise UsageError(f"{run.execution} has not ended, so it cannot be forked. Wait for it, or cancel it.")
-    return site.render(request, "fork", **about, point=await _point(run, run_start, request.query_params))
+    values = dict(request.query_params)
+    if not values.get("step") and about["end"].status == "failed" and (failed := run_failure(await need_tree(run))):
+        values["step"] = str((await fork_point(run, failed.position.frame, None))["step"])
+    steps = run_start.chain.steps
+    reached = [step.name for index, step in enumerate(steps) if ROOT.step(index).begin in outline.stored]
+    reached = reached or [steps[0].name]
+    point = await _point(run, run_start, values | {"step": values.get("step") or reached[0]})
+    if point.step in steps and point.step.name not in reached:
+        raise UsageError(f"This run never reached step {point.step.name}. Fork it at {reached[-1]} or an earlier step.")
+    return site.render(request, "fork", **about, point=point, reached=reached)
 
 
 async def start(site: Site, request: Request) -> Response:

@@ -16,12 +16,14 @@ from hardwon.learning.extract import failures_in
 from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
 from hardwon.util.formatting import count
+from hardwon.views.failure_points import failures_inside, tolerated_failures
 from hardwon.views.listing import need_tree
 from hardwon.views.status import RunState
 
 WIDTH, HEIGHT = 280, 56
 _GAP_ACROSS, _GAP_DOWN = 110, 34
 _BESIDE_A_STEP = 4
+_BESIDE_THE_RUN = 8
 _LEFT, _MIDDLE, _RIGHT = range(3)
 
 
@@ -87,7 +89,7 @@ class Picture:
 
 async def page(site: Site, request: Request) -> Response:
     run, start = await site.find(request.path_params["id"])
-    about, outline = await heading(site, run, start)
+    about, outline = await heading(site, request, run, start)
 
     async def work() -> Picture:
         return draw(await need_tree(run), outline.state, about["derived"])
@@ -107,19 +109,20 @@ def draw(tree: RunTree, state: RunState, derived_runs: list[str]) -> Picture:
         box = Box(_LEFT, 0, "origin", origin, "The run that this one starts from", f"/runs/{origin}")
         picture.across(picture.add(box), run, "flow", start.derivation or "")
     derived = [("origin", other, "A run that starts from this one", f"/runs/{other}") for other in derived_runs]
-    for box in _beside(picture, _RIGHT, 0, derived):
+    for box in _beside(picture, _RIGHT, 0, derived, _BESIDE_THE_RUN, f"{link}#derived"):
         picture.across(run, box, "flow", "derived")
 
     by_top_step: dict[str, list[StepTree]] = {}
     for step in tree.steps:
         by_top_step.setdefault(step.frame.top_step, []).append(step)
-    boxes = {}
+    boxes, inside = {}, failures_inside(tolerated_failures(tree))
     for frame, steps in by_top_step.items():
         top, row = steps[0], max(box.row for box in picture.boxes) + 1
         ending = state.status_of(top.frame, top.end)
-        boxes[frame] = box = Box(
-            _MIDDLE, row, "step", top.begin.label, _step_summary(steps), f"{link}?at={frame}", ending
-        )
+        summary = _step_summary(steps)
+        if failed := inside[top.frame]:
+            summary = f"{failed:,} failed · {summary}"
+        boxes[frame] = box = Box(_MIDDLE, row, "step", top.begin.label, summary, f"{link}?at={frame}", ending)
         picture.add(box)
         for source in _beside(picture, _LEFT, row, _lessons(steps)):
             picture.across(source, box, "lesson", "taught")
@@ -135,11 +138,18 @@ _Content = tuple[str, str, str, str | None]
 """A box's kind, title, text and link."""
 
 
-def _beside(picture: Picture, column: int, row: int, contents: Sequence[_Content]) -> list[Box]:
+def _beside(
+    picture: Picture,
+    column: int,
+    row: int,
+    contents: Sequence[_Content],
+    most: int = _BESIDE_A_STEP,
+    link: str | None = None,
+) -> list[Box]:
     """Add boxes to a side column from `row` down. If there are too many, the last box counts the rest."""
-    if len(contents) > _BESIDE_A_STEP:
-        rest: _Content = ("more", f"and {len(contents) - _BESIDE_A_STEP + 1:,} more", "", None)
-        contents = [*contents[: _BESIDE_A_STEP - 1], rest]
+    if len(contents) > most:
+        rest: _Content = ("more", f"and {len(contents) - most + 1:,} more", "", link)
+        contents = [*contents[: most - 1], rest]
     return [picture.add(Box(column, row + offset, *content)) for offset, content in enumerate(contents)]
 
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from hardwon.core import ids
-from hardwon.graph.connection import GraphUnavailable
+from hardwon.core.position import RUN_START
+from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.ui import inputs, run_search
 from hardwon.ui.run_search import Found, Search
 from hardwon.ui.site import Site
@@ -19,8 +22,8 @@ from hardwon.util.text import iso
 from hardwon.views.listing import STATUSES, current_row, has_status, stored_status
 
 _PAGE = 50
-_OPEN_RUNS = 300
-"""The graph does not know which runs are waiting or paused, so a page of those is picked from this many open runs."""
+_STATUSES = ("queued", *STATUSES)
+_FILTERS = ("q", "status", "scope", "chain", "thread", "age", "before")
 _AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 
 
@@ -29,7 +32,7 @@ async def page(site: Site, request: Request) -> Response:
     text = query.get("q", "").strip()
     if ids.is_execution_id(text):
         return RedirectResponse(f"/runs/{text}", 303)
-    status, age = inputs.choice(query, "status", STATUSES), inputs.choice(query, "age", list(_AGES))
+    status, age = inputs.choice(query, "status", _STATUSES), inputs.choice(query, "age", list(_AGES))
     search = Search(
         text=text,
         status=stored_status(status),
@@ -37,32 +40,57 @@ async def page(site: Site, request: Request) -> Response:
         chain=query.get("chain", "").strip() or None,
         since=iso(time.time() - seconds(age)) if age else "",
         before=query.get("before") or None,
-        unretried=status == "failed",
+        retried={"failed": False, "recovered": True}.get(status or ""),
+        thread=query.get("thread") or None,
     )
-    found, outage = await _find(site, search, _PAGE if status == search.status else _OPEN_RUNS)
-    runs = await asyncio.gather(*(current_row(site.journal, site.locks, run) for run in found.runs))
+    # The queue is read first, so that a run which begins in the meantime is not missed.
+    queued = await _queued(site, search, age) if status in (None, "queued") and not search.before else []
+    found, outage = await _find(site, search, status)
+    begun = {run["id"] for run in found.runs}
+    runs = [*(run for run in queued or () if run["id"] not in begun), *found.runs]
     return site.render(
         request,
         "runs",
-        runs=[run for run in runs if has_status(run, status)],
+        runs=runs,
         named=await _newest_run_of(site, text) if text and not outage else None,
         more=found.more,
         outage=outage,
-        filtered=any(query.get(name) for name in ("q", "status", "scope", "chain", "age", "before")),
-        statuses=STATUSES,
+        filtered=any(query.get(name) for name in _FILTERS),
+        workers=await site.workers(),
+        pending=status == "queued" and queued is None,
+        more_queued=len(queued or ()) == _PAGE,
+        statuses=_STATUSES,
         ages=_AGES,
     )
 
 
-async def _find(site: Site, search: Search, limit: int) -> tuple[Found, str | None]:
-    """Return a page of runs, and the graph's error if the journal had to be searched instead."""
-    outage = None
-    if site.graph:
-        try:
-            return await run_search.in_graph(site.graph, search, limit), None
-        except GraphUnavailable as error:
-            outage = str(error)
-    return await run_search.in_journal(site.journal, search, limit), outage
+async def _queued(site: Site, search: Search, age: str | None) -> list[Row] | None:
+    """Return the matching runs that no worker has begun, or None if Temporal has not listed them yet."""
+    key = "queued", replace(search, since=age or "", status=None)
+    if (rows := await site.cache.get(key, partial(site.actions.queued, site.journal, search, _PAGE))) is None:
+        return None
+
+    async def is_gone(id: str) -> bool:
+        return bool(await site.journal.run(id).stored(RUN_START)) or await site.journal.is_erased(id)
+
+    gone = await asyncio.gather(*(is_gone(row["id"]) for row in rows))  # the list may be a few seconds old
+    return [row for row, left in zip(rows, gone, strict=True) if not left]
+
+
+async def _find(site: Site, search: Search, status: str | None) -> tuple[Found, str | None]:
+    """Return a page of the runs that have begun, and the graph's error if the journal had to be searched instead."""
+    if status == "queued":
+        return Found([], None), None
+    if status in ("waiting", "paused"):
+        return await run_search.among_open(site.journal, site.locks, search, status, _PAGE), None
+    found, outage = None, None
+    try:
+        found = await run_search.in_graph(site.graph, search, _PAGE) if site.graph else None
+    except GraphUnavailable as error:
+        outage = str(error)
+    found = found or await run_search.in_journal(site.journal, search, _PAGE)
+    runs = await asyncio.gather(*(current_row(site.journal, site.locks, run) for run in found.runs))
+    return Found([run for run in runs if has_status(run, status)], found.more), outage
 
 
 async def _newest_run_of(site: Site, workflow_id: str) -> str | None:

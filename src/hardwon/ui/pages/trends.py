@@ -38,7 +38,6 @@ async def page(site: Site, request: Request) -> Response:
         charts=_charts(period, days) if days else {},
         gains=gained,
         curve=_learning_curve(period, gained["curve"]) if gained and gained["curve"] else None,
-        compact=compact,
         rate_with_interval=rate_with_interval,
         gain_with_interval=gain_with_interval,
     )

@@ -1,4 +1,6 @@
 // Refreshes the parts of a page that have changed, and submits forms without losing what was typed.
+import { forgetDrafts, restoreTyped } from "./typed.js";
+
 const PENDING = 300;
 const RETRY = 3000;
 const clock = new Intl.DateTimeFormat(undefined, {
@@ -17,6 +19,7 @@ const parse = async (response) => new DOMParser().parseFromString(await response
 function adopt(part) {
   served.set(part.id, part.innerHTML);
   localise(part);
+  restoreTyped(part);
 }
 
 function localise(root) {
@@ -72,7 +75,15 @@ async function send(form, button) {
   problem.hidden = true;
   try {
     const response = await fetch(button?.getAttribute("formaction") ?? form.action, { method: "POST", body });
-    if (response.ok) return location.assign(response.url);
+    if (response.ok && form.hasAttribute("data-stay")) {
+      await refresh(true); // the other forms of the page keep what is typed in them
+      form.querySelector("[data-sent]").hidden = false;
+      return form.removeAttribute("aria-busy");
+    }
+    if (response.ok) {
+      forgetDrafts(form);
+      return location.assign(response.url);
+    }
     const page = await parse(response);
     problem.textContent = (page.getElementById("problem") ?? page.body).textContent;
   } catch {
@@ -116,5 +127,6 @@ addEventListener("pageshow", () => {
 
 partsOf(main).forEach(adopt);
 localise(main);
+restoreTyped(main);
 main.querySelector(".line[aria-current]:not(.top)")?.scrollIntoView({ block: "nearest" });
 schedule();

@@ -1,0 +1,74 @@
+"""The page with everything that waits for a person, across all runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from hardwon.graph.connection import Row
+from hardwon.ui import inputs
+from hardwon.ui.pages.run import CARDS
+from hardwon.ui.run_search import open_rows
+from hardwon.ui.site import Site
+from hardwon.util.concurrency import map_in_batches
+from hardwon.views.listing import current_row, has_status
+
+_PAUSED = 50
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    """What the open runs wait for, oldest run first. It holds no text, so it may be cached across a `forget`."""
+
+    requests: list[tuple[str, str]] = field(default_factory=list)
+    """The execution and the name of each request for approval, and of each question."""
+    events: list[tuple[str, str]] = field(default_factory=list)
+    paused: list[str] = field(default_factory=list)
+
+
+async def page(site: Site, request: Request) -> Response:
+    kind = inputs.choice(request.query_params, "kind", ("requests", "events")) or "requests"
+    found = await site.cache.get("inbox", partial(_find_waiting, site))
+    waiting, only = found or _Waiting(), request.query_params.get("run")
+    kinds = {
+        name: [(execution, call) for execution, call in named if only in (None, execution)]
+        for name, named in (("requests", waiting.requests), ("events", waiting.events))
+    }
+    shown, number, pages = inputs.one_page(request, kinds[kind], CARDS)
+    paused = [execution for execution in waiting.paused if only in (None, execution)]
+    # The list may be a few seconds old, so the runs on this page are read again.
+    rows = await _current_rows(site, {*(execution for execution, _ in shown), *paused[:_PAUSED]})
+    waits = {(id, wait.call): (row, wait) for id, row in rows.items() for wait in row["waits"]}
+    return site.render(
+        request,
+        "inbox",
+        pending=found is None,
+        kind=kind,
+        counts={name: len(named) for name, named in kinds.items()},
+        cards=[waits[key] for key in shown if key in waits],
+        number=number,
+        pages=pages,
+        paused=[rows[id] for id in paused[:_PAUSED] if id in rows and rows[id]["paused"]],
+        more_paused=len(paused) > _PAUSED,
+        workers=await site.workers(),
+    )
+
+
+async def _find_waiting(site: Site) -> _Waiting:
+    found = _Waiting()
+    async for row in open_rows(site.journal, site.locks):
+        for wait in reversed(row["waits"]):
+            (found.events if wait.kind == "event" else found.requests).append((row["id"], wait.call))
+        if row["paused"]:
+            found.paused.append(row["id"])
+    return _Waiting(found.requests[::-1], found.events[::-1], found.paused[::-1])
+
+
+async def _current_rows(site: Site, executions: set[str]) -> dict[str, Row]:
+    """Return the rows of those runs that are still stored and unfinished."""
+    stale = ({"id": execution, "status": "running"} for execution in executions)
+    rows = map_in_batches(partial(current_row, site.journal, site.locks), stale)
+    return {row["id"]: row async for row in rows if "startTime" in row and has_status(row, "running")}

@@ -1,0 +1,39 @@
+"""Short ways to drive the dashboard in a browser."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from hardwon.testing import ScriptedModel
+from support.project import Project
+
+
+@contextmanager
+def scratch_site(stack, folder, build):
+    """Yield what `build` makes of a new project and its scripted model."""
+    stack.up()
+    with ScriptedModel() as model, pytest.MonkeyPatch.context() as patch:
+        project = Project(folder, stack, model.url)
+        for name, value in project.env.items():
+            patch.setenv(name, value)
+        try:
+            yield build(project, model)
+        finally:
+            project.close()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name).first.click()
+
+
+def listed(page, query):
+    page.goto(f"/?{query}")
+    return [link.removeprefix("/runs/") for link in hrefs(page.locator("[data-row]"))]
+
+
+def hrefs(links):
+    return links.evaluate_all("links => links.map(link => link.getAttribute('href'))")
