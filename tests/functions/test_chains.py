@@ -11,6 +11,7 @@ import hardwon
 from hardwon import File, StepFailed, ToolContext, ToolError, tool
 from hardwon.testing import call
 from support.chains import Gate, chain, echo, prompts
+from support.dashboard import open_dashboard, outline_rows
 from support.files import PNG
 from support.served import finish, histories, history_bytes, served, soon
 
@@ -60,12 +61,20 @@ def extractor(request):
     return json.dumps({"supplier": "Acme", "cents": 1200 if "Wrong" in request.last else 7})
 
 
-async def test_a_function_loops_catches_and_is_recorded_as_steps(project, model):
+async def test_a_function_loops_catches_and_is_recorded_as_steps(project, model, collector, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
     model.script(extractor)
-    async with served(project, *INVOICE) as client:
+    async with served(project, *INVOICE, keep_house=True) as client:
         result = await finish(client, "Bill {{ 7 * 7 }}", chain=invoice, scope="shop")
         assert result.error is None
         assert not any(b"is not the sum" in history_bytes(history) for history in await histories(client, result))
+        spans = {"function invoice", "invoke_agent extract", "step post"}
+        await soon(lambda: spans <= {span.name for span in collector.spans})
+        async with open_dashboard(client.services) as dashboard:
+            page = await dashboard.get(f"/runs/{result.id}", params={"at": "s0.f2"})
+            fork = await dashboard.get(f"/runs/{result.id}/fork", params={"step": "extract#2"})
+    assert "extract#2" in [row.title for row in outline_rows(page.text)] and "fork?step=extract%232" in page.text
+    assert "Wrong: 7 is not the sum</textarea>" in fork.text
     assert invoice.parse(result) == Invoice(supplier="Acme in shop", cents=1200)
     assert result.usage.total_tokens == 30
     assert prompts(model) == ["Bill {{ 7 * 7 }}", "Bill {{ 7 * 7 }}\nWrong: 7 is not the sum"]
@@ -247,6 +256,25 @@ async def test_mistakes_in_a_function_get_clear_errors_and_stall_no_other_run(pr
             assert result.error.type == kind and words in result.error.message, result.error
         monkeypatch.setattr("hardwon.limits.FUNCTION_SECONDS", 0.5)
         assert (await finish(client, "spin", chain=wrong)).error.type == "FunctionBlocked"
+
+
+async def test_an_agent_of_a_function_learns_from_an_earlier_run(project, model):
+    @tool(idempotent=True)
+    def status(order: str) -> str:
+        if not order.startswith("A-"):
+            raise ToolError("No such order. An id starts with A-.")
+        return "shipped"
+
+    @hardwon.chain
+    async def track(run, request):
+        return await run.agent("clerk", request, tools=[status])
+
+    model.script([call("status", order="7"), call("status", order="A-7"), "Shipped", "Shipped"])
+    async with served(project, track, status) as client:
+        await finish(client, "Where is my order 7?", chain=track, scope="shop")
+        given = {"request": "Where is my order 7?", "chain": "track", "scope": "shop"}
+        await client.temporal.execute_workflow("ChainWorkflow", given, id=project.name, task_queue=project.name)
+    assert "An id starts with A-" in model.requests[-1].text
 
 
 def test_a_file_in_chains_runs_from_the_command_line_and_shows(project, model):

@@ -12,7 +12,7 @@ from hardwon.core.position import Kind, Position
 from hardwon.journal.stores.folder import FolderStore
 from support import random_programs
 from support.chains import echo
-from support.random_programs import TOOLS, expected, generate, interpret
+from support.random_programs import TOOLS, expected, generate, interpret, witness
 from support.served import soon
 from support.serverless import ServerlessWorker
 
@@ -87,3 +87,34 @@ async def test_killed_workers_and_continue_as_new_change_nothing(project, model)
         results = await asyncio.gather(*(handle.result() for handle in handles))
     assert [result.output for result in results] == wanted
     assert done() == sorted(effects)
+
+
+async def test_a_wide_gather_keeps_the_workflows_state_small_and_asyncios_tools_replay(offline, monkeypatch):
+    @hardwon.chain
+    async def wide(run, request):
+        numbers = await asyncio.gather(*(run.tool(witness, str(number)) for number in range(30)))
+        limit, queue = asyncio.Semaphore(2), asyncio.Queue()
+
+        async def produce(value):
+            async with limit:
+                await queue.put(await run.tool(witness, value))
+
+        async with asyncio.TaskGroup() as group:
+            for value in "abc":
+                group.create_task(produce(value))
+        order = [queue.get_nowait() for _ in "abc"]
+        order += [await first for first in asyncio.as_completed([run.tool(witness, value) for value in "xyz"])]
+        return [numbers, sorted(await run.tool(witness, "".join(order)))]
+
+    class Forgetful(ServerlessWorker):
+        async def perform(self, name, argument):
+            await self.runtime.functions.close()
+            result = await super().perform(name, argument)
+            batches.append(len(result.calls) if name == "hardwon.advance" else 0)
+            return result
+
+    monkeypatch.setattr("hardwon.limits.OPEN_CALLS", 7)
+    batches = []
+    result = await Forgetful(offline, monkeypatch, witness, chains=[wide]).run(chain="wide")
+    assert json.loads(result["answer"]) == [[str(number) for number in range(30)], list("abcxyz")]
+    assert max(batches) == 7

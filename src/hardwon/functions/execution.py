@@ -78,7 +78,7 @@ class Execution:
         self.is_inherited = False
         """Whether the function's failure is that of one of its calls."""
         self.progress = 0
-        """A count that rises whenever the user's code gives control back."""
+        """A count that rises whenever the user's code makes a call or gives control back."""
         self._given = given
         self._loop = ReplayLoop()
         self._main: asyncio.Task[Any] | None = None
@@ -110,6 +110,7 @@ class Execution:
             raise UsageError(f"A function may make {limits.FUNCTION_CALLS:,} calls. Move some to a sub-chain.")
         if call.step.wait and (event := await self._returned_event(call.step.wait)):
             return event
+        self.progress += 1
         asked = AskedCall(call, self._loop.create_future(), self._last_received)
         self._asked[asked] = self._asked_by_digest.setdefault(call.digest, OrderedDict())[asked] = None
         try:
