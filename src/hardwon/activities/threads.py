@@ -15,6 +15,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from hardwon.activities.runtime import Runtime
+from hardwon.core import queues
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import RunInput
 from hardwon.core.position import RETRIED, RUN_END, Position
@@ -126,7 +127,8 @@ class Admission:
         """Return whether the retry of a failed run has begun, or still can."""
         if (retry := await retry_of(self._journal, failed.execution)) is None:
             return False
-        is_alive = await self._is_alive(retry, failed.workflow_id) or await self._is_alive(retry, retry)
+        workflow_ids = (failed.workflow_id, queues.spare_retry_id(failed.execution), retry)
+        is_alive = any([await self._is_alive(retry, workflow_id) for workflow_id in workflow_ids])
         return is_alive or await read_start(self._journal, retry) is not None
 
     async def _is_alive(self, execution: str, workflow_id: str) -> bool:

@@ -10,7 +10,7 @@ from typer import Option
 from hardwon.cli.options import AnyScope, Json, Meta, Since, moment, pairs
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.errors import HardwonError
-from hardwon.util.formatting import duration
+from hardwon.util.formatting import count, duration
 from hardwon.util.text import shorten
 
 if TYPE_CHECKING:
@@ -59,6 +59,9 @@ def list_runs(
         say(_as_text(runs))
     else:
         note("No run matches. Start one with `hardwon run`.")
+    is_whole_list = filters == listing.Filters(limit=limit) and len(runs) < limit
+    if graph and is_whole_list and (missing := wait_for(listing.count_unlisted(journal, runs))):
+        note(f"The graph lacks {count(missing, 'run')} of the journal. If Neo4j lost its data, run `hardwon rebuild`.")
     if any(run.status == "queued" for run in runs) and not wait_for(workers.live(journal)):
         note("No worker serves this project, so its queued runs wait. Start one with `hardwon worker`.")
 

@@ -85,6 +85,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "stats": lessons.stats,
     "cleanup": erase.cleanup,
     "forget": erase.forget,
+    "rebuild": operating.rebuild,
+    "recover": operating.recover,
     "diff": diff.diff,
     "ui": dashboard.ui,
     "batch": batch.batch,

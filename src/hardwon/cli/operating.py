@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from hardwon.cli.options import AnyScope, Json, Model, moment
-from hardwon.cli.output import note, say, say_json, table
+from hardwon.cli.output import note, reserve_stdout, say, say_json, table
+from hardwon.errors import HardwonError
 from hardwon.util.formatting import count
 from hardwon.util.text import shorten
 
@@ -74,3 +75,41 @@ def _schedule_row(schedule: ScheduleSummary) -> tuple[str, ...]:
     times = [(time or "")[:19].replace("T", " ") for time in (schedule.next_run, last and last.time)]
     outcome = f"{last.id} {last.status}" if last else ""
     return schedule.name, schedule.cron, shorten(schedule.chain, 20), schedule.state, *times, outcome
+
+
+def rebuild(as_json: Json = False) -> None:
+    """Write the graph again from the journal."""
+    from tqdm import tqdm
+
+    from hardwon.cli.session import open_services, wait_for
+    from hardwon.client import recovery
+
+    reserve_stdout()
+    services = open_services()
+    wait_for(services.start(temporal=False))
+    with tqdm(disable=None, leave=False) as bar:
+
+        def progress(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        rebuilt = wait_for(recovery.rebuild(services, progress))
+    written = f"{count(rebuilt.runs, 'run')} and {count(rebuilt.teachings, 'record')} of what was taught"
+    say_json(asdict(rebuilt)) if as_json else say(f"Wrote {written} to the graph.")
+    _fail_on(rebuilt.problems)
+
+
+def recover(as_json: Json = False) -> None:
+    """Give Temporal the unfinished runs that it has lost."""
+    from hardwon.cli.session import open_services, with_client
+
+    recovered = with_client(open_services(), lambda client: client.recover())
+    say_json(asdict(recovered)) if as_json else say(f"Recovered {count(len(recovered.runs), 'run')}.")
+    if recovered.runs:
+        note("`hardwon worker` goes on with the workers' runs, and `hardwon resume` with the paused ones.")
+    _fail_on(recovered.problems)
+
+
+def _fail_on(problems: list[str]) -> None:
+    if problems:
+        raise HardwonError("\n".join(problems))

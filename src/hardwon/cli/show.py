@@ -91,8 +91,12 @@ async def _outages(services: Services, run: RunJournal, start: RunStart) -> list
     """Return the outages and the sleeps that a run is waiting out, or none if Temporal cannot be reached."""
     from temporalio.service import RPCError
 
+    from hardwon.temporal import lost_runs
     from hardwon.views.workflow_state import read_workflow_state
 
     with suppress(HardwonError, RPCError):
-        return list((await read_workflow_state(await services.connect_temporal(), run, start.workflow_id)).outages)
+        client = await services.connect_temporal()
+        if await lost_runs.find(client, run):
+            return [f"`hardwon resume {start.execution}`, because Temporal has lost this run"]
+        return list((await read_workflow_state(client, run, start.workflow_id)).outages)
     return []

@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 from temporalio.client import Client as TemporalClient, WorkflowExecution
 
 from hardwon.chains import versions
-from hardwon.client import retries
+from hardwon.client import recovery, retries
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
 from hardwon.client.memory import ProjectMemory
@@ -160,6 +160,14 @@ class Client:
     async def feedback(self, id: str, score: float, **options: Unpack[FeedbackOptions]) -> FeedbackResult:
         """Give feedback on a run that has ended. See `RunHandle.feedback`."""
         return await (await self.get(id)).feedback(score, **options)
+
+    async def rebuild(self) -> recovery.Rebuilt:
+        """Write the graph again from the journal. This imports the project's tools, to word lessons as workers do."""
+        return await recovery.rebuild(self.services)
+
+    async def recover(self) -> recovery.Recovered:
+        """Start a new workflow for each unfinished run that Temporal has lost."""
+        return await recovery.recover(self)
 
     async def submit(self, given: AnyInput, execution: str, id: str | None, queue: str) -> RunHandle:
         """Start a workflow. If its id is taken by the same request, return a handle on that run."""

@@ -22,15 +22,17 @@ from hardwon.core.result import ChainFailed, ErrorInfo, Result
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal import waits
 from hardwon.journal.events import EventReader
+from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import Journal
 from hardwon.journal.waits import Wait
 from hardwon.learning.feedback import FeedbackOptions, FeedbackResult, give as give_feedback
 from hardwon.learning.index import Index
-from hardwon.temporal import lookup
+from hardwon.temporal import lookup, lost_runs
 from hardwon.temporal.answers import Recipient, Reply
 from hardwon.util.text import iso, shorten
 
 _POLL_SECONDS = 0.1
+_LOST = "Check TEMPORAL_ADDRESS. If Temporal has lost its data, run `hardwon recover`."
 FINAL_STATUSES = {
     RPCStatusCode.NOT_FOUND,
     RPCStatusCode.INVALID_ARGUMENT,
@@ -73,7 +75,7 @@ class RunHandle:
         if end := await run.get(RUN_END, RunEnd, fresh=True):
             return Result.of(await run.start(), end, await run.text(end.answer) if end.answer else None)
         if result is None:
-            raise HardwonError(f"Neither Temporal nor the journal has the end of {self.id}. Check TEMPORAL_ADDRESS.")
+            raise HardwonError(f"Neither Temporal nor the journal has the end of {self.id}. {_LOST}")
         if result.status == "completed":
             raise HardwonError(
                 f"The answer of {self.id} is too large for Temporal, and is not in the journal at "
@@ -159,8 +161,14 @@ class RunHandle:
         return await give_feedback(self._index(), self._journal, self.id, score, options)
 
     async def cancel(self) -> None:
-        """Ask the run to stop. Its worker stops the calls under way and records it as cancelled."""
-        await (await self._current(pinned=False)).cancel()
+        """Ask the run to stop. Its worker stops the calls under way and records it as cancelled.
+
+        A run that Temporal has lost has no workflow to do that, so it is recorded as cancelled here.
+        """
+        if await lost_runs.find(self._temporal, run := self._journal.run(self.id)):
+            await close_run(run, cancelled=True)
+        else:
+            await (await self._current(pinned=False)).cancel()
 
     @property
     def _recipient(self) -> Recipient:

@@ -129,7 +129,7 @@ async def workflow_id(client: Client, failed: RunStart) -> str:
             if newest.status == WorkflowExecutionStatus.RUNNING:
                 await asyncio.wait_for((await client.get(failed.execution)).outcome(), _CLOSING_WAIT)
             return failed.workflow_id
-    return f"{failed.execution}-retry"
+    return queues.spare_retry_id(failed.execution)
 
 
 async def _match(journal: Journal, execution: str, selection: Selection) -> Retry | None:

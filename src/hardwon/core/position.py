@@ -50,6 +50,7 @@ class Kind(Enum):
     EVENTS = "events."
     DERIVED = "derived."
     LESSON = "lesson."
+    ERASED_LESSON = "erased."
     UNKNOWN_OUTCOME = "unknown."
     INBOX = "inbox."
     TAKEN = "taken."
@@ -58,7 +59,7 @@ class Kind(Enum):
 FRAME_KINDS: Final = frozenset({Kind.STEP, Kind.ITEM, Kind.REVIEW, Kind.CALLED_CHAIN, Kind.FUNCTION_CALL})
 CALL_KINDS: Final = frozenset({Kind.MODEL_CALL, Kind.TOOL_CALL})
 
-_NAMED = (Kind.EVENTS, Kind.DERIVED, Kind.LESSON, Kind.UNKNOWN_OUTCOME, Kind.INBOX, Kind.TAKEN)
+_NAMED = (Kind.EVENTS, Kind.DERIVED, Kind.LESSON, Kind.ERASED_LESSON, Kind.UNKNOWN_OUTCOME, Kind.INBOX, Kind.TAKEN)
 """Entries of the run as a whole, of which it may have many. Each is followed by a name."""
 _FRAME = r"s\d{1,9}(?:\.[sirf]\d{1,9}|\.t\d{1,9}\.k\d{1,9})*"
 _CALL = r"\.t\d{1,9}(?:\.c\d{1,9})?"
@@ -71,7 +72,7 @@ _VALID = re.compile(
                                         | \.a\d{{1,9}} (?:\.error|\.p\d{{1,9}})? ) )?
                | start | end | retried )
              (?:\.sent-\w+)?
-           | (?:events|derived|lesson|unknown|inbox|taken)\.[\w-]+ )?""",
+           | (?:events|derived|lesson|erased|unknown|inbox|taken)\.[\w-]+ )?""",
     re.VERBOSE | re.ASCII,
 )
 _READING_ORDER = {
@@ -217,6 +218,10 @@ class Position(str):
     @staticmethod
     def lesson(failure: str) -> Position:
         return ROOT._child(Kind.LESSON, failure)
+
+    @staticmethod
+    def erased_lesson(pattern: str) -> Position:
+        return ROOT._child(Kind.ERASED_LESSON, pattern)
 
     @staticmethod
     def inbox(queue: str, number: int) -> Position:

@@ -52,6 +52,11 @@ def sync_workflow(execution: str, sink: str) -> str:
     return f"{execution}-{sink}-sync"
 
 
+def spare_retry_id(failed: str) -> str:
+    """Return the workflow id for the retry of a run whose own id another run holds."""
+    return f"{failed}-retry"
+
+
 def chain_schedule(project: str, name: str) -> str:
     """Return the id of a schedule in hardwon.toml. No project's name has a colon, so two projects never share an id."""
     return f"{project}:{name}"

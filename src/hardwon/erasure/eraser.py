@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 from pydantic import Field
 from temporalio.client import Client
 
-from hardwon.core import queues
+from hardwon.core import ids, queues
 from hardwon.core.payloads import Pruned
-from hardwon.core.position import RUN_END, RUN_START, Kind
-from hardwon.core.records import Attempt, Record, RunStart
+from hardwon.core.position import RUN_END, RUN_START, Kind, Position
+from hardwon.core.records import Attempt, Mark, Record, RunStart
 from hardwon.erasure import taught
 from hardwon.erasure.quotations import NO_SOURCES, QuotationRemover, Sources, describe_lesson
 from hardwon.graph import deletion
-from hardwon.graph.graph import Graph
+from hardwon.graph.graph import KINDS, Graph
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, RunErased
@@ -163,6 +163,7 @@ class Eraser:
         if self.graph:
             await deletion.erase_executions(self.graph, list(erasure.runs), counts)
             if erasure.lesson:
+                await self._mark_erased_lesson(self.graph, erasure.lesson)
                 await deletion.delete_patterns(self.graph, "patterns_of_lesson", counts, id=erasure.lesson)
             if erasure.scope:
                 await deletion.delete_patterns(self.graph, "patterns_of_scope", counts, scope=erasure.scope)
@@ -182,6 +183,16 @@ class Eraser:
                 workflow = queues.activity_workflow(execution, position)
             if workflow and (history := await lookup.describe(self.temporal, workflow)):
                 self.counts.histories += await lookup.delete(self.temporal, history)
+
+    async def _mark_erased_lesson(self, graph: Graph, id: str) -> None:
+        """Note in each run that taught a lesson that the lesson is erased, so that `rebuild` leaves it out."""
+        query = ["patterns_of_lesson", "RETURN n.id AS id, n.executionId AS run"]
+        for kind in KINDS:
+            for row in await graph.run_parts(query, kind, id=id):
+                run = self.journal.run(row["run"]) if ids.is_execution_id(row["run"] or "") else None
+                if run and await run.stored(RUN_START):
+                    with suppress(RunErased):
+                        await run.claim(Position.erased_lesson(row["id"]), Mark())
 
     async def _redact_all(self, sources: Sources, known: list[str] | None) -> list[str]:
         """Remove the quotations from other runs, and return the runs that still hold some.

@@ -17,18 +17,18 @@ AskModel = Callable[[str], Awaitable[WrittenLesson]]
 """Sends a prompt to the model and returns its answer. The answer's text is empty if the model failed or refused."""
 
 
-async def rewrite_lessons(graph: Graph, run: RunJournal, ask_model: AskModel) -> None:
+async def rewrite_lessons(graph: Graph, run: RunJournal, ask_model: AskModel | None) -> None:
     """Reword the run's lessons that need it. If the model gives no text, the plain lesson stays.
 
-    Each wording is stored in the journal, so it is paid for only once.
+    Each wording is stored in the journal, so it is paid for only once. With no model, only those are used.
     """
     for row in await graph.run("unwritten", execution=run.execution):
         position = Position.lesson(row["id"])
         written = await run.get(position, WrittenLesson)
-        if written is None:
+        if written is None and ask_model:
             answer = await ask_model(_prompt(row))
             written = await run.put(position, answer.model_copy(update={"text": mask(answer.text, LONGEST)}))
-        if written.text:
+        if written and written.text:
             await graph.run("rewrite", id=row["id"], lesson=written.text)
 
 

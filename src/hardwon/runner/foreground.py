@@ -35,7 +35,7 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.runner import takeover
 from hardwon.settings import models
-from hardwon.temporal import lookup
+from hardwon.temporal import lookup, lost_runs
 from hardwon.temporal.launch import new_execution_id
 from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared, Toolbox
@@ -108,6 +108,10 @@ class Foreground:
         await self._services.start()
         async with await self._connect() as client:
             handle = await retries.latest_retry(client, await client.get(id))
+            if lost := await lost_runs.find(client.temporal, run := client.journal.run(handle.id)):
+                self._services.report(f"Temporal has lost {handle.id}, so it goes on from its journal.")
+                await lost_runs.restart(client.temporal, run, lost, self._locks)
+                handle = await client.get(handle.id)
             if await self._running(client, handle):
                 if model:
                     raise UsageError("--model is for a failed run. One that has not ended keeps its model.")
@@ -127,7 +131,7 @@ class Foreground:
                 except RunNotFound:
                     candidates.remove(execution)
                     continue
-                if ended:
+                if ended and not await lost_runs.find(client.temporal, client.journal.run(execution)):
                     candidates.remove(execution)
                     if handle.task_queue:
                         self._locks.forget(execution)
@@ -142,6 +146,9 @@ class Foreground:
                 await handle.cancel()
                 if self._is_foreground(handle):
                     return await self._join(client, handle)
+            elif await lost_runs.find(client.temporal, client.journal.run(handle.id)):
+                await handle.cancel()
+                self._locks.forget(handle.id)
             with suppress(TimeoutError):
                 return await asyncio.wait_for(handle.outcome(), _CANCEL_WAIT)
             return None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any
@@ -144,6 +145,12 @@ async def _begun_runs(
         if len(rows) < limit:
             break
     return found
+
+
+async def count_unlisted(journal: Journal, listed: Iterable[RunSummary]) -> int:
+    """Count the runs that a full list lacks, apart from those of the last minute, which the graph may yet get."""
+    others = set(await journal.executions()) - {run.id for run in listed}
+    return sum(ids.started_ms(execution) / 1000 < time.time() - 60 for execution in others)
 
 
 def stored_status(wanted: str | None) -> str | None:

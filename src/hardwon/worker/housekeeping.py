@@ -140,9 +140,9 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> Non
         if time.time() - ids.started_ms(execution) / 1000 > _NEVER_STARTED_AFTER:
             await journal.mark_reconciled(execution)
         return
-    if start.temporal != runtime.temporal:
-        return
     workflow = await lookup.newest_run(client, start.workflow_id, execution)
+    if workflow is None and start.temporal != runtime.temporal and not await run.get(RUN_END, RunEnd):
+        return  # another Temporal may have the run, so only a person can say that it is lost
     status = workflow.status if workflow else None
     if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
         return
