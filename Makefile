@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-python-chains bench-recall bench-learning bench-eval bench-batch bench bench-alone bench-waiting bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-python-chains bench-recall bench-learning bench-eval bench-batch bench-recovery bench bench-alone bench-waiting bench-ui
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -69,6 +69,9 @@ bench-eval: install
 
 bench-batch: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/batch.py $(ARGS)
+
+bench-recovery: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/recovery.py $(ARGS)
 
 bench: install
 	PYTHONPATH=tests:benchmarks $(BIN)/python -m peers $(ARGS)

@@ -6,24 +6,10 @@ make bench-batch ARGS="--rows 1000 10000"
 import argparse
 import json
 import sys
-import time
-
-import psutil
 
 from hardwon.testing import ScriptedModel
+from support.measuring import measure
 from support.project import scratch_project
-
-
-def measure(project, *arguments):
-    """Run a batch to its end. Return the seconds that it took, and its process's peak memory in MB."""
-    began, peak, batch = time.monotonic(), 0, project.spawn("batch", *arguments)
-    process = psutil.Process(batch.popen.pid)
-    while batch.popen.poll() is None:
-        peak = max(peak, process.memory_info().rss)
-        time.sleep(0.1)
-    if batch.popen.returncode:
-        sys.exit(batch.stderr)
-    return time.monotonic() - began, peak / 1e6
 
 
 def main():
@@ -37,7 +23,8 @@ def main():
             requests = [f"Row {number} of {rows}. {'More text. ' * 90}".strip() for number in range(rows)]
             project.write("in.csv", "request\n" + "\n".join(requests))
             output = project.folder / f"out-{rows}.jsonl"
-            arguments = ("in.csv", "--chain", "shout", "--output", output.name, "--concurrency", options.concurrency)
+            arguments = ["batch", "in.csv", "--chain", "shout", "--output", output.name]
+            arguments += ["--concurrency", options.concurrency]
             model.requests.clear()
             (seconds, megabytes), (again, _) = measure(project, *arguments), measure(project, *arguments)
             answers = [json.loads(line)["answer"] for line in output.read_text().splitlines()]

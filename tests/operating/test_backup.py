@@ -25,12 +25,12 @@ TOOLS = """
     @tool(idempotent=True)
     def order(id: str):
         if not id.startswith("A-"):
-            raise hardwon.ToolError(f"No order {id}. Ids start with A-.")
+            raise ToolError(f"No order {id}. Ids start with A-.")
         return "shipped"
 
     @tool(idempotent=True)
     def printer(fault: str):
-        raise hardwon.ToolError(f"The printer is {fault}.")
+        raise ToolError({"jammed": "Paper is stuck.", "offline": "No network.", "haunted": "It groans."}[fault])
 
     @tool
     def charge(who: str):
@@ -50,8 +50,8 @@ def agent(request):
         return "Put A- before the number."
     if "A bad key" in request.last:
         return error(401, "Incorrect API key provided.")
-    if fault := re.search(r"Print it: (\w+)$", request.messages[-1 if not request.results else 1]["content"]):
-        return "It is broken." if request.results else call("printer", fault=fault[1])
+    if "printer" in request.tools:
+        return "It is broken." if request.results else call("printer", fault=request.last.split()[-1])
     if request.results and request.results[-1] == "shipped":
         return "It has shipped."
     return call("order", id="A-1042" if request.results else "1042")
@@ -91,9 +91,9 @@ async def learn_and_teach(client, project):
     await client.memory.add("Be formal with the bank.", request=REQUESTS[4], scope="acme")
     letter = await finish(client, REQUESTS[4], scope="acme", chain=chain(("look", {"tools": ["order"]})))
     await client.feedback(letter.id, 0, comment="Too short.", correction="Dear Sir or Madam")
-    await client.memory.edit(clusters["The printer is jammed."].id, "Open the tray first.")
-    await client.memory.retire(clusters["The printer is offline."].id)
-    await erasing.forget(client, clusters["The printer is haunted."].examples[0]["id"])
+    await client.memory.edit(clusters["Paper is stuck."].id, "Open the tray first.")
+    await client.memory.retire(clusters["No network."].id)
+    await erasing.forget(client, clusters["It groans."].examples[0]["id"])
     await finish(client, REQUESTS[1], scope="acme", chain=chain(("print", {"tools": ["printer"]})))
     (retry,) = await client.retry((await finish(client, "A bad key")).id)
     await (await client.get(retry.retried_by)).outcome()
