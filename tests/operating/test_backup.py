@@ -13,6 +13,7 @@ import pytest
 import hardwon
 from hardwon.client import erasing
 from hardwon.runner.foreground import Foreground
+from hardwon.sinks import graph as graph_sink
 from hardwon.testing import call, error
 from support.chains import chain
 from support.project import Stack
@@ -58,13 +59,21 @@ def agent(request):
 
 
 def graph_of(project):
-    """Return the project's nodes with all their properties, and the edges between them."""
+    """Return the project's nodes with all their properties, the edges between them, and the nodes' vectors."""
     nodes = "MATCH (n {project: $project}) RETURN labels(n) AS labels, properties(n) AS node ORDER BY n.id"
     edges = (
         "MATCH (a {project: $project})-[r]->(b) "
         "RETURN a.id AS source, type(r) AS edge, b.id AS target, properties(r) AS values ORDER BY source, edge, target"
     )
-    return [project.stack.cypher(query, project=project.name) for query in (nodes, edges)]
+    found = [project.stack.cypher(query, project=project.name) for query in (nodes, edges)]
+    vectors = [value for row in found[0] for value in row["node"].pop("embedding", ())]
+    return *found, vectors
+
+
+def assert_same(graph, other):
+    assert graph[0] == other[0]
+    assert graph[1] == other[1]
+    assert graph[2] == pytest.approx(other[2], abs=1e-4)  # a vector's last digits depend on the texts embedded with it
 
 
 async def memory_of(client):
@@ -82,11 +91,16 @@ async def follow(section, project):
 
 async def learn_and_teach(client, project):
     """Leave lessons that were cured, reworded, given, taught, edited, retired and erased, feedback, and a retry."""
+
+    def is_reworded():
+        return all(node.get("written") for node in project.nodes("failure_cluster"))
+
     for scope in ("acme", None, "acme"):
         await finish(client, REQUESTS[0], scope=scope, chain=chain(("look", {"tools": ["order"]})))
+        await soon(is_reworded)
     for request in REQUESTS[1:4]:
         await finish(client, request, scope="acme", chain=chain(("print", {"tools": ["printer"]})))
-    await soon(lambda: all(node.get("written") for node in project.nodes("failure_cluster")))
+    await soon(is_reworded)
     clusters = {cluster.signature: cluster for cluster in await client.memory.failures(scope="acme")}
     await client.memory.add("Be formal with the bank.", request=REQUESTS[4], scope="acme")
     letter = await finish(client, REQUESTS[4], scope="acme", chain=chain(("look", {"tools": ["order"]})))
@@ -136,8 +150,7 @@ async def test_a_backup_of_the_journal_restores_the_graph_and_the_unfinished_run
         runs["paused"] = await pause_a_run(client, "paused")
         for run in runs.values():
             await soon(run.approvals)
-            await soon(lambda run=run: len(project.nodes("agent_step", executionId=run.id)) == 2)
-            await soon(lambda run=run: project.nodes("agent_step", executionId=run.id, status="completed"))
+            await graph_sink.project(client.index(), client.journal.run(run.id), None)  # its own sync may come later
         remembered = await memory_of(client)
     graph = graph_of(project)
     await follow("Back up", project)
@@ -147,15 +160,15 @@ async def test_a_backup_of_the_journal_restores_the_graph_and_the_unfinished_run
     use(HARDWON_HOME=new_machine.home, HARDWON_STORE=tmp_path / "restored")
     paid = len(model.requests)
     await follow("Restore the journal", project)
-    assert graph_of(project) == [[], []]
+    assert graph_of(project) == ([], [], [])
     assert "Wrote 14 runs" in await follow("Neo4j has lost its data", project)
-    assert graph_of(project) == graph
+    assert_same(graph_of(project), graph)
     async with await hardwon.connect() as client:
         assert await memory_of(client) == remembered
         lessons = {lesson.lesson for recalled in remembered for lesson in recalled.lessons}
         assert lessons >= {"Put A- before the number.", "Open the tray first.", "Be formal with the bank."}
         await client.rebuild()
-        assert graph_of(project) == graph
+        assert_same(graph_of(project), graph)
 
         assert "Temporal has lost this run" in project.cli("show", runs["cancelled"].id).stdout
         assert (await Foreground(client.services).cancel(runs["cancelled"].id)).status == "cancelled"
