@@ -23,6 +23,8 @@ from support.workers import working
 PAGE = Path(__file__).parents[2] / "docs" / "backup.md"
 SECTIONS = dict(re.findall(r"^## (.+)\n\n```bash\n((?:.+\n)+?)```", PAGE.read_text(), re.MULTILINE))
 TOOLS = """
+    import hardwon
+
     @tool(idempotent=True)
     def order(id: str):
         if not id.startswith("A-"):
@@ -41,6 +43,11 @@ TOOLS = """
     def ship(who: str):
         note(f"ship {who}")
         return "shipped"
+
+    @hardwon.chain
+    async def interview(run, request):
+        found, _ = await asyncio.gather(run.agent("look", request, tools=[order]), run.tool(charge, who="interview"))
+        return [found, await run.ask("Who is it for?"), await run.wait("paid")]
 """
 SELLING = chain(*((name, {"tool": name, "args": {"who": "{{ request }}"}}) for name in ("charge", "ship")))
 REQUESTS = ["Where is order 1042?", "Print it: jammed", "Print it: offline", "Print it: haunted", "Write to the bank"]
@@ -148,8 +155,11 @@ async def test_a_backup_of_the_journal_restores_the_graph_and_the_unfinished_run
         await learn_and_teach(client, project)
         runs = {who: await client.start(who, chain=SELLING) for who in ("waiting", "resumed", "cancelled")}
         runs["paused"] = await pause_a_run(client, "paused")
-        for run in runs.values():
-            await soon(run.approvals)
+        interview = await client.start(REQUESTS[0], chain="interview")
+        await soon(interview.waits)
+        await interview.send("paid", 5)
+        for run in (*runs.values(), interview):
+            await soon(run.waits)
             await graph_sink.project(client.index(), client.journal.run(run.id), None)  # its own sync may come later
         remembered = await memory_of(client)
     graph = graph_of(project)
@@ -161,7 +171,7 @@ async def test_a_backup_of_the_journal_restores_the_graph_and_the_unfinished_run
     paid = len(model.requests)
     await follow("Restore the journal", project)
     assert graph_of(project) == ([], [], [])
-    assert "Wrote 14 runs" in await follow("Neo4j has lost its data", project)
+    assert "Wrote 15 runs" in await follow("Neo4j has lost its data", project)
     assert_same(graph_of(project), graph)
     async with await hardwon.connect() as client:
         assert await memory_of(client) == remembered
@@ -175,11 +185,13 @@ async def test_a_backup_of_the_journal_restores_the_graph_and_the_unfinished_run
         await (await client.get(runs["resumed"].id)).approve()
     async with working(project) as client:
         assert (await Foreground(client.services).resume(runs["resumed"].id)).id == runs["resumed"].id
-        assert "Recovered 2 runs" in await follow("Temporal has lost its data", project)
+        assert "Recovered 3 runs" in await follow("Temporal has lost its data", project)
         assert (await client.recover()).runs == []
         for who in ("waiting", "paused"):
             await (await client.get(runs[who].id)).approve()
         assert (await (await client.get(runs["waiting"].id)).result()).id == runs["waiting"].id
+        await (interview := await client.get(interview.id)).answer("Ada")
+        assert (await interview.result()).output == ["It has shipped.", "Ada", 5]
         (paused,) = await asyncio.to_thread(project.json, "resume")
         assert (paused["id"], paused["status"]) == (runs["paused"].id, "completed")
         await soon(lambda: not project.nodes("chain_execution", status="running"))
@@ -189,5 +201,5 @@ async def test_a_backup_of_the_journal_restores_the_graph_and_the_unfinished_run
 
         await soon(is_reconciled)
     shipped = [f"ship {who}" for who in runs if who != "cancelled"]
-    assert sorted(project.ledger()) == sorted([f"charge {who}" for who in runs] + shipped)
+    assert sorted(project.ledger()) == sorted([f"charge {who}" for who in (*runs, "interview")] + shipped)
     assert len(model.requests) == paid

@@ -18,7 +18,7 @@ class Reopened:
     discarded: RunTree
     """The steps that came after those. They may have read the items' errors, so they run again."""
     left_failed: set[Position]
-    """The items beside them that failed with another error, and stay failed."""
+    """The other failures that the run went on after, which stay as they are."""
 
 
 def may_have_failed_items(start: RunStart) -> bool:
@@ -51,6 +51,8 @@ def reopen(tree: RunTree, error: str | None = None) -> Reopened:
     around = {frame for item in redone for frame in item.ancestors}
     others = {item.frame for item in failed_items(tree)} - redone - around
     left_failed = {item for item in others if (end := steps[item.parent_frame].end) and end.status == "completed"}
+    if tree.end and tree.end.status == "completed":
+        left_failed |= {frame for frame, step in steps.items() if step.end and step.end.handled} - redone - around
     later: set[Position] = set()
     for frame in around:
         if frame.kind is Kind.STEP:

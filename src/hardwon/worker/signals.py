@@ -14,6 +14,7 @@ from hardwon.core.records import RunEnd, RunStart
 from hardwon.errors import HardwonError
 from hardwon.journal import waits
 from hardwon.journal.journal import RunJournal
+from hardwon.temporal import lookup
 from hardwon.temporal.answers import Recipient
 
 _EVERY = 2.0
@@ -41,5 +42,6 @@ async def _deliver(client: Client, runtime: Runtime, run: RunJournal, request: P
     start = await run.get(RUN_START, RunStart, fresh=True)
     if start is None or await run.get(RUN_END, RunEnd):  # a run that has yet to begin reads its inbox by itself
         await waits.signal_sent(run, request)
-    elif start.temporal == runtime.temporal:
+    elif start.temporal == runtime.temporal or await lookup.newest_run(client, start.workflow_id, run.execution):
+        # The second test finds a run that began on another Temporal, and was recovered on this one.
         await Recipient(client, run, start.workflow_id).wake(request)
