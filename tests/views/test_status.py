@@ -72,6 +72,12 @@ async def test_an_expired_request_does_not_count_as_waiting(services, run, secon
         assert f"badge is-{status}" in (await dashboard.get(f"/?status={status}")).text
 
 
+async def test_the_runs_that_a_list_lacks_are_counted(services, run):
+    listed = await listing.list_runs(None, run.journal, listing.Filters())
+    assert await listing.count_unlisted(run.journal, listed) == 0
+    assert await listing.count_unlisted(run.journal, []) == 1
+
+
 async def test_the_latest_decision_is_shown_for_a_call_that_was_asked_about_twice(services, run):
     await run.put(STEP.decision, Decision(time=1, status="approved", by="Cy"))
     for number, (status, by) in enumerate([("approved", "Ada"), ("rejected", "Bo")]):
