@@ -54,6 +54,17 @@ async def test_a_store_is_write_once_under_a_race(s3, tmp_path, kind):
         assert (await store.liveness("me"), await store.liveness("nobody")) == ("alive", "dead")
 
 
+async def test_a_process_that_is_no_worker_sees_a_killed_worker_fall_silent(s3):
+    store = S3Store("s3://journal/onlooker", os.environ)
+    await store.create("store.json", b"{}")
+    await store.create("_workers/killed", b"")
+
+    async def is_silent():
+        return await store.liveness("killed") == "silent"
+
+    await soon(is_silent)
+
+
 async def test_three_workers_with_no_shared_folder_finish_100_chains_while_one_is_killed(
     project, model, s3, tmp_path, monkeypatch
 ):

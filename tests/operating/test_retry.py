@@ -92,7 +92,7 @@ class Mailing:
         @tool
         def send(to: str):
             if to in self.down:
-                raise ToolError("No such address.") if to == "c" else ConnectionError("The server is down.")
+                raise ToolError("No such address.") if to == "c" else ValueError("The template is broken.")
             self.effects.append(to)
             return to
 
