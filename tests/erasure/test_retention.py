@@ -137,7 +137,7 @@ async def test_forget_erases_a_lesson_a_run_with_its_retry_and_a_scope(project, 
         odd_id = f"{project.name} o'clock \\"
         erased, kept = await finish(client, id=odd_id), await finish(client)
         scoped = [await finish(client, scope="acme") for _ in range(2)]
-        retry = project.json("resume", erased.id, status=1)
+        retry = await asyncio.to_thread(project.json, "resume", erased.id, status=1)
 
         async def gone(run):
             return not await lookup.runs_of(client.temporal, run.workflow_id, run.id)
