@@ -37,6 +37,13 @@ async def outcomes(project, begin, items):
         return {status async for status in map_in_batches(finish, items)}
 
 
+async def once_begun(client, execution):
+    """Return a handle on a queued run when a worker has begun it. Until then, finding it takes a search of Temporal."""
+    while not await client.journal.run(execution).stored("start"):
+        await asyncio.sleep(0.2)
+    return await client.get(execution)
+
+
 def report(name, runs, seconds, megabytes=None):
     memory = f", peak memory {megabytes:.0f} MB" if megabytes else ""
     print(f"{runs:,} runs, {name}: {seconds:.1f} s, {1000 * seconds / runs:.1f} ms a run{memory}", flush=True)
@@ -63,7 +70,7 @@ def benchmark(runs):
         model.requests.clear()
         began = time.monotonic()
         project.worker()
-        retried = asyncio.run(outcomes(project, lambda client, id: client.get(id), retries))
+        retried = asyncio.run(outcomes(project, once_begun, retries))
         report("one worker finishing the retries", runs, time.monotonic() - began)
         if retried != {"completed"} or not len(retries) == len(model.requests) == runs:
             sys.exit(f"{len(retries):,} retries were {retried}, with {len(model.requests):,} model calls.")
