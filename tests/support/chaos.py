@@ -1,4 +1,4 @@
-"""Chains in YAML and in Python under kill -9 and provider faults, judged from outside: by the model's log and the tools' ledger."""
+"""YAML and Python chains under kill -9 and provider faults, judged by the model's log and the tools' ledger."""
 
 import argparse
 import asyncio
