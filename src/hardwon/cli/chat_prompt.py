@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 
 from hardwon.cli.output import note
-from hardwon.cli.wait_prompt import ask_at_terminal, is_interactive
+from hardwon.cli.wait_prompt import ask_at_terminal, is_interactive, new_waits
 from hardwon.client.handle import RunHandle
 from hardwon.journal.waits import Wait
 from hardwon.temporal.answers import AlreadyDecided, NotWaiting
@@ -22,16 +21,9 @@ async def prompt_until_input_ends(handle: RunHandle, asked: asyncio.Event, say: 
 
     `say` prints a question, which is part of the conversation. Setting `asked` announces a new request.
     """
-    announced: set[str] = set()
-    while True:
-        asked.clear()
-        new = [wait for wait in await handle.waits() if wait.call not in announced]
-        for wait in sorted(new, key=lambda wait: wait.kind != "event"):
-            announced.add(wait.call)
-            if not await _prompt(handle, wait, say):
-                return
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asked.wait(), _POLL)
+    async for wait in new_waits(handle, asked, _POLL):
+        if not await _prompt(handle, wait, say):
+            return
 
 
 def read_piped_line() -> str | None:

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import termios
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from hardwon import limits
@@ -27,16 +28,23 @@ async def prompt_for_waits(handle: RunHandle, asked: asyncio.Event) -> None:
 
     An event comes from elsewhere, so it has no prompt, which would hold up the other requests.
     """
+    async for wait in new_waits(handle, asked):
+        note(f"Waiting for {wait.describe(None if is_interactive() else 500)}")
+        if wait.kind == "event" or not (is_interactive() and await ask_at_terminal(handle, wait)):
+            note(f"  Answer with: {wait.command(handle.id)}")
+
+
+async def new_waits(handle: RunHandle, asked: asyncio.Event, poll: float | None = None) -> AsyncIterator[Wait]:
+    """Yield each of a run's requests once, events first. Look again when `asked` is set, or after `poll` seconds."""
     announced: set[str] = set()
     while True:
         asked.clear()
         new = [wait for wait in await handle.waits() if wait.call not in announced]
         for wait in sorted(new, key=lambda wait: wait.kind != "event"):
             announced.add(wait.call)
-            note(f"Waiting for {wait.describe(None if is_interactive() else 500)}")
-            if wait.kind == "event" or not (is_interactive() and await ask_at_terminal(handle, wait)):
-                note(f"  Answer with: {wait.command(handle.id)}")
-        await asked.wait()
+            yield wait
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asked.wait(), poll)
 
 
 def is_interactive() -> bool:
