@@ -45,7 +45,7 @@ def test_a_file_survives_a_kill_and_is_shown_followed_up_and_forgotten(project, 
     later = project.json("run", "And this?", "--continue", "one", "--file", "scan.png")["id"]
     assert [sent(request) for request in model.requests[1:]] == [["invoice.pdf"], ["invoice.pdf", "scan.png"]]
     assert "File: invoice.pdf (application/pdf, 22 bytes)" in project.cli("show", later).stdout
-    assert "[File: scan.png (image/png" in project.cli("show", later, "--call", "2").stdout
+    assert "[File: scan.png (image/png" in project.cli("show", later, "--call", "1").stdout
     assert [file["name"] for file in project.json("show", later)["files"]] == ["invoice.pdf", "scan.png"]
 
     queued = project.json("run", "Wait", "--detach", "--file", "scan.png")["id"]

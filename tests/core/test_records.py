@@ -12,7 +12,7 @@ def test_what_a_stored_call_leaves_out_is_read_back_the_same():
         **dict.fromkeys(["reused_from", "response_model", "finish_reason", "answer", "failure", "feedback"]),
         "view": view
         | {"first_turn": 0, "task_clip": None, "window": None, "notice": "", "whole_from": None}
-        | {"keeps_notices": False, "reasoning_of": None, "reasoning_from": 0, "summary_turn": None},
+        | {"keeps_notices": False, "reasoning_of": None, "reasoning_from": 0, "summary_turn": None, "examples": []},
         "calls": [{"id": "1", "name": "n", "arguments": {}, "problem": None, "written": ""}],
         "usage": {"input_tokens": 0, "output_tokens": 0, "cost": 0}
         | {"cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 0},
@@ -23,6 +23,7 @@ def test_what_a_stored_call_leaves_out_is_read_back_the_same():
         "message": None,
         "summary": None,
         "notes": [],
+        "changed_tools": {},
     }
     assert ToolCall(**result).model_dump() == result | {
         **dict.fromkeys(["reused_from", "page", "lesson"]),
