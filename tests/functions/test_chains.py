@@ -222,6 +222,14 @@ async def test_mistakes_in_a_function_get_clear_errors_and_stall_no_other_run(pr
                 await run.agent("a", "b", temprature=1)
             case "value":
                 await run.tool(refuse, why=object())
+            case "direct":
+                await run.map(refuse, ["once"])
+            case "unawaited":
+                return run.agent("a", "b")
+            case "timeout":
+                await run.wait("paid", "3d")
+            case "undeclared":
+                await run.agent("a", "b", tools=[echo])
             case "exit":
                 raise SystemExit(3)
             case "result":
@@ -241,6 +249,10 @@ async def test_mistakes_in_a_function_get_clear_errors_and_stall_no_other_run(pr
         "tool": ("BadInput", "Did you mean 'calculator'?"),
         "option": ("UsageError", "no option 'temprature'"),
         "value": ("UsageError", "JSON has no object"),
+        "direct": ("UsageError", "await run.tool(refuse"),
+        "unawaited": ("UsageError", "return await"),
+        "timeout": ("UsageError", "timeout=…"),
+        "undeclared": ("UsageError", "@hardwon.tool"),
         "exit": ("SystemExit", "3"),
         "result": ("UsageError", "cannot be written as JSON"),
     }

@@ -75,6 +75,30 @@ async def test_an_event_that_the_loser_of_a_race_took_goes_to_the_next_wait(proj
     assert sorted(heard, key=lambda value: value[0]) == ["a1", "a2", "a3", "b1", "b2", "b3"]
 
 
+async def test_an_event_that_was_given_back_outlives_its_function_and_is_taken_once_in_a_fork(project):
+    @hardwon.chain
+    async def either(run, request):
+        racers = [asyncio.create_task(run.wait(name)) for name in "ab"]
+        done, _ = await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+
+    @hardwon.chain
+    async def listen(run, request):
+        await run.wait("go")
+        heard = [await run.chain(either, "next") for _ in range(2)]
+        with pytest.raises(hardwon.WaitTimedOut):  # a deadline that has passed still finds any event that is left
+            await run.wait("a" if heard[0] == "b" else "b", timeout=-1)
+        return sorted(heard)
+
+    async with served(project, listen, either) as client:
+        handle = await client.start("Go", chain=listen)
+        for name in ("a", "b", "go"):
+            await handle.send(name, name)
+        assert (await handle.result()).output == ["a", "b"]
+        for step in ("either", "either#2"):
+            assert (await (await client.fork(handle.id, step)).result()).output == ["a", "b"]
+
+
 async def test_an_agent_of_a_function_goes_on_with_its_thread(project, model):
     @hardwon.chain
     async def desk(run, request):

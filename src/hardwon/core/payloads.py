@@ -495,6 +495,8 @@ class Advanced:
     calls: list[PlannedCall]
     dropped: list[int]
     is_over: bool
+    returned: list[str] = field(default_factory=list)
+    """The names of the events that cancelled waits have given back."""
 
 
 @dataclass

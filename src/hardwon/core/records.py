@@ -519,6 +519,8 @@ class Handover(Record):
     """In a retry or a fork, the unfinished calls that the function's new code does not make."""
     received: list[int] = []
     """The calls whose results the function was given, in that order."""
+    given_back: dict[int, int] = {}
+    """The cancelled waits among those that had taken an event, each with the length of its queue of returned events."""
     started: list[StartedCall] = []
     status: Status | None = None
     """How the function ended, if it did. `StepEnd` describes this field and the rest."""
@@ -714,6 +716,10 @@ class SentEvent(Work):
     by: str
     signal: str | None = None
     """The id of the Temporal signal that brought the event. `time` is then when a worker first saw that signal."""
+    returned_by: str | None = None
+    """The position of the cancelled wait that took the event and gave it back, if this entry is such a copy."""
+    returned_in: str | None = None
+    """The position of the handover that gave it back."""
 
 
 class Taken(Record):

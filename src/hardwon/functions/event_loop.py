@@ -54,6 +54,7 @@ class ReplayLoop:
         self.violation: NotReplayable | None = None
         """The first thing that the function awaited and may not. It stands even if the function catches it."""
         self.stopped = False
+        self.closing = False
         self._ready: deque[asyncio.Handle] = deque()
         self._tasks: WeakSet[_Task] = WeakSet()
         self._numbers = count()
@@ -71,6 +72,7 @@ class ReplayLoop:
 
     def close(self) -> None:
         """Unwind the unfinished tasks in the calling thread. Otherwise the garbage collector would, in any thread."""
+        self.closing = True
         for task in list(self._tasks):
             task.cancel()
         self.run_until_idle()

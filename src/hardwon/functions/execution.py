@@ -8,8 +8,9 @@ of a different one. The methods that run the user's code may block, and must be 
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -27,6 +28,7 @@ from hardwon.functions.definition import ChainFunction
 from hardwon.functions.event_loop import ReplayLoop
 from hardwon.functions.run import Run
 from hardwon.functions.values import CallResult
+from hardwon.tools.definition import IN_CHAIN_FUNCTION
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,14 @@ class OpenCall:
     instead: str = ""
     """What the present code does in its place."""
 
-    def is_cancelled_wait(self, event: str) -> bool:
-        return bool(self.asked and self.asked.call.step.wait == event and self.asked.future.cancelled())
+    @property
+    def event(self) -> str | None:
+        """The name of the event that the call waits for, if it is such a wait."""
+        return self.asked.call.step.wait if self.asked else None
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.asked is None or self.asked.future.cancelled()
 
 
 class Execution:
@@ -77,6 +85,8 @@ class Execution:
         """What the function returned or raised, once it has."""
         self.is_inherited = False
         """Whether the function's failure is that of one of its calls."""
+        self.unheard: dict[int, str] = {}
+        """The waits of the last handover whose results the function did not take, each with its event's name."""
         self.progress = 0
         """A count that rises whenever the user's code makes a call or gives control back."""
         self._given = given
@@ -86,7 +96,6 @@ class Execution:
         self._asked_by_digest: dict[str, OrderedDict[AskedCall, None]] = {}
         self._names: Counter[str] = Counter()
         self._last_received: int | None = None
-        self._returned_events: dict[str, deque[CallResult]] = {}
         self._watchers: list[asyncio.Future[None]] = []
         """The waits that must first know whether a cancelled wait took an event."""
         self._seed = ""
@@ -104,12 +113,14 @@ class Execution:
 
     async def make(self, call: Call) -> CallResult:
         """Ask for a call, and return its result. Raises StepFailed."""
+        if self._loop.closing:
+            await self._loop.create_future()  # an exception would make a loop with a bare `except` spin for ever
         if asyncio.get_running_loop() is not self._loop:  # type: ignore[comparison-overlap]
             raise UsageError("A run's calls can be made only by its chain's function, and not by a tool or a thread.")
         if self.started + len(self._asked) >= limits.FUNCTION_CALLS:
             raise UsageError(f"A function may make {limits.FUNCTION_CALLS:,} calls. Move some to a sub-chain.")
-        if call.step.wait and (event := await self._returned_event(call.step.wait)):
-            return event
+        if call.step.wait:
+            await self._after_cancelled_waits(call.step.wait)
         self.progress += 1
         asked = AskedCall(call, self._loop.create_future(), self._last_received)
         self._asked[asked] = self._asked_by_digest.setdefault(call.digest, OrderedDict())[asked] = None
@@ -118,18 +129,22 @@ class Execution:
         finally:
             self._forget(asked)
 
-    async def _returned_event(self, name: str) -> CallResult | None:
-        """Return the oldest event that a wait took just as it was cancelled, such as the loser of a race."""
-        while any(call.is_cancelled_wait(name) for call in self.open.values()):
+    async def _after_cancelled_waits(self, event: str) -> None:
+        """Wait until the cancelled waits for an event have ended, as one may give back an older event."""
+        while any(call.event == event and call.is_cancelled for call in self.open.values()):
             self._watchers.append(watcher := self._loop.create_future())
             await watcher
-        return self._returned_events[name].popleft() if self._returned_events.get(name) else None
 
     # What the activity uses.
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the function has ended, and none of its waits can still have an event to give back."""
+        return self.result is not None and not any(call.event for call in self.open.values())
+
     def receive(self, handover: Handover, results: Mapping[int, CallResult]) -> None:
         """Give the function a handover's results one by one, and run it until it waits. This runs user code."""
-        self._loop.now = handover.now
+        self._loop.now, self.unheard = handover.now, {}
         if not self.handovers:
             self._seed = handover.seed
             self._start()
@@ -139,7 +154,7 @@ class Execution:
                 raise self._changed("it makes a call that an earlier version of it had replaced")
         for number in handover.received:
             self.require_unchanged(number)
-            self._resolve(self.open.pop(number), results[number])
+            self._resolve(number, results[number])
             self._last_received = number
             self._run_until_idle()
 
@@ -170,7 +185,7 @@ class Execution:
 
     def cancelled(self) -> list[int]:
         """Return the open calls whose results the function no longer waits for."""
-        return [n for n, call in self.open.items() if self.result or not call.asked or call.asked.future.cancelled()]
+        return [n for n, call in self.open.items() if self.result or call.is_cancelled]
 
     def stop(self) -> None:
         """Run no more of the user's code. It may be called from any thread."""
@@ -187,14 +202,16 @@ class Execution:
         except Exception as error:
             self.result = CallResult(failure=Failure(type=FailureKind.BAD_INPUT, message=str(error), teaches=False))
         else:
-            run = Run(self, given.scope, given.files)
-            self._main = self._loop.create_task(self.function.function(run, given.request, **inputs))
+            run, context = Run(self, given.scope, given.files), copy_context()
+            context.run(IN_CHAIN_FUNCTION.set, True)
+            self._main = self._loop.create_task(self.function.function(run, given.request, **inputs), context=context)
 
-    def _resolve(self, call: OpenCall, result: CallResult) -> None:
+    def _resolve(self, number: int, result: CallResult) -> None:
+        call = self.open.pop(number)
         assert call.asked
-        if call.asked.future.cancelled():
-            if (event := call.asked.call.step.wait) and not result.failure:
-                self._returned_events.setdefault(event, deque()).append(result)
+        if self.result or call.is_cancelled:
+            if call.event:
+                self.unheard[number] = call.event
             for watcher in self._watchers:
                 if not watcher.cancelled():
                     watcher.set_result(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -33,6 +34,7 @@ ItemT = TypeVar("ItemT")
 Duration = str | float | timedelta
 """A time such as "90s", "2h" or "3d", a number of seconds, or a timedelta."""
 
+_SHORTEST_TIMEOUT = 0.001
 _TAG_START = re.compile(r"\{(?=[{%#])")
 
 
@@ -105,6 +107,9 @@ class Run:
         The prompt is text, never a template. Raises StepFailed.
         """
         keys = _known_keys(options, AgentOptions, "run.agent")
+        if isinstance(tools := keys.get("tools"), list | tuple):
+            for tool in tools:
+                _require_declared(tool, "`tools` of run.agent", "tool")
         if isinstance(keys.get("check"), str):
             keys["check"] = _as_template(keys["check"])
         return await self._typed_call("run.agent", {"name": name, **keys}, prompt, output)
@@ -148,6 +153,9 @@ class Run:
 
         A function takes its request and inputs as arguments. A chain's name takes the keys of a chain step.
         """
+        if isinstance(chain, AnyTool):
+            raise UsageError(f"run.chain takes a chain, and {chain.name} is a tool. Use run.tool.")
+        _require_declared(chain, "run.chain", "chain")
         if isinstance(chain, PythonChain):
             request, inputs = chain.split_arguments(args, kwargs)
             keys = {"name": chain.name, "chain": chain.name}
@@ -172,7 +180,7 @@ class Run:
 
         Raises WaitTimedOut, or StepFailed if the person declines.
         """
-        keys = {"name": "ask", "ask": shorten(str(question), limits.NAME), "timeout": timeout}
+        keys = {"name": "ask", "ask": shorten(str(question), limits.NAME), "timeout": _time_left(timeout)}
         return await self._typed_call("run.ask", keys, question, output)
 
     @overload
@@ -181,7 +189,8 @@ class Run:
     async def wait(self, event: str, output: Any = None, *, timeout: Duration | None = None) -> Any: ...
     async def wait(self, event: str, output: Any = None, *, timeout: Duration | None = None) -> Any:
         """Wait for an event, and return its value: as JSON, or as the type `output`. Raises WaitTimedOut."""
-        return await self._typed_call("run.wait", {"name": event, "wait": event, "timeout": timeout}, event, output)
+        keys = {"name": event, "wait": event, "timeout": _time_left(timeout)}
+        return await self._typed_call("run.wait", keys, event, output)
 
     async def sleep(self, duration: Duration) -> None:
         """Let time pass, with no worker needed meanwhile. A duration that is not above zero returns at once."""
@@ -189,6 +198,8 @@ class Run:
             seconds = durations.seconds(duration) if isinstance(duration, str) else _in_seconds(duration)
         except ValueError as error:
             raise UsageError(f"run.sleep: {error}.") from None
+        if not isinstance(seconds, int | float):
+            raise UsageError(f'run.sleep takes a duration, such as "1h" or `then - run.now()`, and not {duration!r}.')
         if seconds > 0:
             await self._call("run.sleep", {"name": "sleep", "sleep": seconds}, "")
 
@@ -263,6 +274,17 @@ def _known_keys(options: Mapping[str, Any], known: Any, method: str) -> dict[str
 
 def _in_seconds(value: Any) -> Any:
     return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _time_left(timeout: Any) -> Any:
+    """Return a wait's timeout. One that is used up, as `deadline - run.now()` may be, becomes the shortest."""
+    seconds = _in_seconds(timeout)
+    return max(seconds, _SHORTEST_TIMEOUT) if isinstance(seconds, int | float) else seconds
+
+
+def _require_declared(given: Any, taker: str, decorator: str) -> None:
+    if inspect.isfunction(given):
+        raise UsageError(f"{taker} was given the plain function {given.__name__}. Put @hardwon.{decorator} above it.")
 
 
 def _checked_files(given: Any, method: str) -> list[File]:

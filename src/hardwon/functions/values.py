@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from hardwon import limits
@@ -21,7 +22,7 @@ from hardwon.core.validation import refuse_deep
 from hardwon.errors import UsageError
 from hardwon.schemas import json_schema
 from hardwon.tools import hints, results
-from hardwon.util.text import map_strings, well_formed
+from hardwon.util.text import map_strings, shorten, well_formed
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ def write(value: Any) -> CallResult:
     """Return a function's result as the journal holds it. It may be anything that a tool may return, except files."""
     if isinstance(value, str) and len(value) <= limits.RESULT:
         return CallResult(well_formed(value))
+    if inspect.iscoroutine(value):
+        value.close()
+        raise UsageError("The chain's function returned a call that it had not awaited. Write `return await …`.")
     try:
         written = results.write(value, threading.Event())
     except results.UnusableResult as error:
@@ -70,6 +74,11 @@ def read_checked(result: CallResult, hint: Any) -> Any:
 
 def schema_of(hint: Any) -> dict[str, Any]:
     """Return the JSON Schema of a type."""
+    if isinstance(hint, str | int | float | list | tuple | timedelta):
+        raise UsageError(
+            f"{shorten(repr(hint), 60)} is given where a type goes. Write a timeout as timeout=…, "
+            "and a choice as a Literal."
+        )
     try:
         return _schema(hint)
     except (PydanticUserError, TypeError) as error:
@@ -84,6 +93,7 @@ def as_arguments(arguments: Mapping[str, Any], of: str) -> dict[str, Any]:
     except ValueError as error:
         raise UsageError(f"The arguments of {of} cannot be written as JSON: {error}") from None
     refuse_deep(plain)
+    plain = _checked_and_ordered(arguments, plain)
     return dict(map_strings(plain, well_formed))
 
 
@@ -138,6 +148,30 @@ def _with_files(value: Any, files: Iterator[File]) -> Any:
     if list(value) == ["file", "media_type"]:
         return next(files, value)
     return {key: _with_files(item, files) for key, item in value.items()}
+
+
+def _checked_and_ordered(value: Any, plain: Any) -> Any:
+    """Return a value's JSON form with its sets sorted, since a set has another order in each process.
+
+    Raises UsageError for a secret that Pydantic has masked, as the mask would be passed on in its place.
+    """
+    if isinstance(value, RootModel):
+        return _checked_and_ordered(value.root, plain)
+    if hasattr(value, "get_secret_value") and plain and plain == str(value):
+        raise UsageError("A secret cannot be an argument, as arguments are recorded. Let the tool read it itself.")
+    if isinstance(plain, list) and isinstance(value, list | tuple | Set) and len(value) == len(plain):
+        items = list(map(_checked_and_ordered, value, plain))
+        return sorted(items, key=json.dumps) if isinstance(value, Set) else items
+    if not isinstance(plain, dict):
+        return plain
+    if isinstance(value, Mapping):
+        parts = dict(zip(plain, value.values(), strict=True)) if len(value) == len(plain) else {}
+    elif isinstance(value, BaseModel):
+        aliases = {name: field.serialization_alias for name, field in type(value).model_fields.items()}
+        parts = {aliases.get(name) or name: part for name, part in vars(value).items()}
+    else:
+        parts = {name: getattr(value, name, None) for name in plain} if is_dataclass(value) else {}
+    return {name: _checked_and_ordered(parts.get(name), part) for name, part in plain.items()}
 
 
 def _refuse(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 Events of one name form a queue of numbered entries. A sender claims the next number, and a wait claims the first
 event that no other wait has. A retry or a fork has a second queue for each name, with the events of its origin.
+A third queue has the events that a function's wait took just as it was cancelled, such as the loser of a race.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 from hardwon import limits
 from hardwon.core import ids, payloads
 from hardwon.core.position import RUN_START, Kind, Position
-from hardwon.core.records import Ask, Decision, RunStart, SentEvent, Taken, Text
+from hardwon.core.records import Ask, Decision, Handover, RunStart, SentEvent, StepEnd, Taken, Text
 from hardwon.errors import UsageError
 from hardwon.journal import values, waits
 from hardwon.journal.journal import RunJournal
@@ -85,6 +86,19 @@ async def find(run: RunJournal, event: SentEvent) -> Position | None:
     return None
 
 
+async def count_returned(run: RunJournal, name: str) -> int:
+    """Return how many events of a name have been given back."""
+    return await _length(run, _returned_queue(name))
+
+
+async def give_back(run: RunJournal, event: SentEvent, counted: int) -> None:
+    """Offer a cancelled wait's event to the other waits. A repeat with the same `count_returned` adds nothing."""
+    for number in count(counted):
+        stored = await run.put(Position.inbox(_returned_queue(event.name), number), event)
+        if stored.returned_by == event.returned_by:
+            return
+
+
 async def take(run: RunJournal, frame: Position, ask: Ask) -> Decision | None:
     """Take the oldest event that a wait asks for, and record it as the wait's decision. Return None if there is none.
 
@@ -92,7 +106,8 @@ async def take(run: RunJournal, frame: Position, ask: Ask) -> Decision | None:
     """
     if decided := await run.get(frame.decision, Decision):
         return decided
-    for queue in (_queue(str(ask.event), inherited=True), _queue(str(ask.event))):
+    name = str(ask.event)
+    for queue in (_returned_queue(name), _queue(name, inherited=True), _queue(name)):
         cursor = await run.cached(f"cursor.{queue}", _new_cursor)
         for number in count(cursor.passed):
             position = Position.inbox(queue, number)
@@ -123,11 +138,11 @@ async def why_none_came(run: RunJournal, frame: Position, name: str) -> str:
 
 
 async def read(run: RunJournal) -> list[Item]:
-    """Return every event that a run has, queue by queue, with the inherited ones first."""
+    """Return every event that a run has, queue by queue, in the order in which waits take them."""
     items = []
     for position in sorted(position for position in await run.positions() if position.kind is Kind.INBOX):
         items.append(Item(await run.need(position, SentEvent), await run.get(position.taken, Taken)))
-    return sorted(items, key=lambda item: item.event.reused_from is None)
+    return sorted(items, key=lambda item: (item.event.returned_by is None, item.event.reused_from is None))
 
 
 async def inherit(origin: RunJournal, target: RunJournal, copy_text: Callable[[Text], Awaitable[Text]]) -> None:
@@ -135,12 +150,19 @@ async def inherit(origin: RunJournal, target: RunJournal, copy_text: Callable[[T
     numbers: dict[str, int] = {}
     for item in await read(origin):
         event, taken = item.event, item.taken
+        if event.returned_in and not await _has_handover(target, Position(event.returned_in)):
+            continue  # the new run decides anew whether the wait is cancelled
         number = numbers[event.name] = numbers.get(event.name, -1) + 1
         position = Position.inbox(_queue(event.name, inherited=True), number)
         copied = {"value": await copy_text(event.value), "reused_from": event.reused_from or origin.execution}
         await target.claim(position, event.model_copy(update=copied))
         if taken and await target.get(Position(taken.frame).decision, Decision):
             await target.claim(position.taken, taken)
+
+
+async def _has_handover(run: RunJournal, handover: Position) -> bool:
+    """Return whether a derived run has taken a handover over: by itself, or with the whole of its function step."""
+    return bool(await run.get(handover, Handover) or await run.get(handover.parent.end, StepEnd))
 
 
 async def _claim(run: RunJournal, position: Position, event: SentEvent, frame: Position, ask: Ask) -> Taken:
@@ -177,6 +199,10 @@ async def _length(run: RunJournal, queue: str) -> int:
 
 def _queue(name: str, *, inherited: bool = False) -> str:
     return ids.digest(name, inherited)
+
+
+def _returned_queue(name: str) -> str:
+    return ids.digest(name, "returned")
 
 
 async def _new_cursor() -> tuple[_Cursor, int]:

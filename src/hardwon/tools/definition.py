@@ -8,6 +8,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
@@ -28,6 +29,8 @@ R = TypeVar("R")
 
 TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
 LONGEST_TIMEOUT = 86_400
+IN_CHAIN_FUNCTION = ContextVar("in_chain_function", default=False)
+"""Whether the code that is running is a Python chain's own, which every replay runs again."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,11 @@ class Tool(AnyTool, Generic[P, R]):
         return self._signature.schema
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if IN_CHAIN_FUNCTION.get() and (self.spec.approval or not self.spec.idempotent):
+            raise UsageError(
+                f"A chain's function called the tool {self.name} directly, so every replay would run it again. "
+                f"Write `await run.tool({self.name}, …)`."
+            )
         return self._typed(*args, **kwargs)
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:

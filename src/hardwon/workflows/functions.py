@@ -9,6 +9,7 @@ from __future__ import annotations
 from hardwon.core import payloads
 from hardwon.core.payloads import Frame, FunctionPlan, FunctionState, StepPlan
 from hardwon.core.position import Kind, Position
+from hardwon.workflows import signals
 from hardwon.workflows.scheduler import FrameContext, FrameResult, FrameRunner
 
 
@@ -67,4 +68,6 @@ async def _advance(context: FrameContext, function: Frame, state: FunctionState)
     for number in result.dropped:
         if call := run.frames.get(function.path.function_call(number)):
             call.dropped = True
+    for event in result.returned:
+        signals.wake(run, {"event": event})
     return FrameResult.SUCCEEDED

@@ -22,13 +22,13 @@ from hardwon.activities.runtime import Runtime
 from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import Position
-from hardwon.core.records import Decision, Handover, StepBegin, StepEnd, ToolCall
+from hardwon.core.records import Decision, Handover, SentEvent, StepBegin, StepEnd, ToolCall
 from hardwon.functions.calls import ChainChanged
 from hardwon.functions.definition import ChainFunction
 from hardwon.functions.event_loop import NotReplayable
 from hardwon.functions.execution import Execution, FunctionInput
 from hardwon.functions.values import CallResult
-from hardwon.journal import files
+from hardwon.journal import files, inbox
 from hardwon.journal.journal import RunJournal
 from hardwon.tools.loading import python_chains
 
@@ -53,10 +53,11 @@ async def advance(runtime: Runtime, run: RunJournal, request: payloads.Advance) 
             live.discard(execution)  # another worker wrote the handover first, and this coroutine saw another
             execution = None
         is_over = handover.status is not None
+        returned = await _give_back_events(run, frame, request.number, handover)
         new = range(execution.started - len(handover.started), execution.started)
         numbers = [] if is_over else list(execution.open if request.is_first else new)
         planned = await asyncio.gather(*(calls.begin(runtime, run, frame, n, execution.open[n]) for n in numbers))
-        result = payloads.Advanced(list(planned), execution.cancelled(), is_over)
+        result = payloads.Advanced(list(planned), execution.cancelled(), is_over, returned)
         if not is_over:
             live.keep(key, execution)
             execution = None
@@ -70,6 +71,26 @@ async def advance(runtime: Runtime, run: RunJournal, request: payloads.Advance) 
     finally:
         if execution:
             live.discard(execution)
+
+
+async def _give_back_events(run: RunJournal, frame: Position, number: int, handover: Handover) -> list[str]:
+    """Put the events that a handover's cancelled waits took back in the inbox, and return their names."""
+    names = []
+    for call, counted in handover.given_back.items():
+        wait = frame.function_call(call)
+        name, taken = (await run.need(wait.begin, StepBegin)).task.head, await run.need(wait.decision, Decision)
+        assert taken.value
+        event = SentEvent(
+            time=taken.time,
+            name=name,
+            value=taken.value,
+            by=taken.by,
+            returned_by=wait,
+            returned_in=frame.handover(number),
+        )
+        await inbox.give_back(run, event, counted)
+        names.append(name)
+    return names
 
 
 async def _call_function(runtime: Runtime, run: RunJournal, frame: Position, begin: StepBegin) -> Execution:
@@ -145,10 +166,6 @@ class _Advance:
         return self.frame.function_call(number).end
 
     async def _result(self, number: int, end: StepEnd) -> CallResult:
-        if end.status == "cancelled":  # a wait may have taken its event before it was stopped
-            decision = await self.run.get(self.frame.function_call(number).decision, Decision)
-            if decision and decision.wants == "event" and decision.value:
-                return CallResult(await self.run.text(decision.value), structured=True)
         if end.status != "completed":
             return CallResult(failure=end.failure or calls.CANCELLED)
         text = await self.run.text(end.output) if end.output else None
@@ -161,8 +178,13 @@ class _Advance:
 
     async def _completed(self, handover: Handover) -> Handover:
         """Return a handover with what came of it: the function's next calls, or its result."""
-        result = self.execution.result
-        if result is None:
+        result, given_back = self.execution.result, {}
+        for number, event in self.execution.unheard.items():
+            decision = await self.run.get(self.frame.function_call(number).decision, Decision)
+            if decision and decision.value:
+                given_back[number] = await inbox.count_returned(self.run, self.run.journal.scrub(event))
+        handover = handover.model_copy(update={"given_back": given_back})
+        if not (result and self.execution.is_over):
             return handover.model_copy(update={"started": self.execution.next_calls()})
         ending = {
             "status": "failed" if result.failure else "completed",
