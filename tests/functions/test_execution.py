@@ -46,6 +46,7 @@ def test_a_function_that_catches_everything_does_not_spin_when_its_worker_drops_
                 return await run.wait("paid")
             except BaseException as error:
                 caught.append(type(error).__name__)
+        return None
 
     execution = Execution(stubborn, FunctionInput("Go", {}, "default", []))
     execution.receive(Handover(now=0), {})
