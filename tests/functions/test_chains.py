@@ -312,6 +312,12 @@ def test_a_file_in_chains_runs_from_the_command_line_and_shows(project, model):
     assert result["answer"] == "<again><again>"
     shown = project.cli("show", result["id"]).stdout
     assert "write#2" in shown and "repeat" in shown
+    project.write(
+        "chains/slip.py", "from hardwon import chain as flow\n@flow\nasync def slip(run, request):\n    {}[request]\n"
+    )
+    assert "name of its function" in project.cli("run", "Hi", "--chain", "chains/slip.py", status=2).stderr
+    failed = project.json("run", "Hi", "--chain", "slip", status=1)
+    assert 'slip.py", line 4' in project.cli("show", failed["id"]).stdout
 
 
 def test_a_script_runs_and_evaluates_a_function_with_the_tools_that_it_names(project, model):

@@ -72,6 +72,8 @@ def require_bounded(chain: object) -> None:
 def read(path: Path) -> Source:
     """Read a chain file. Raises UsageError if it is not valid YAML or does not match the schema."""
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    if path.suffix == ".py":
+        raise UsageError(f"{shown} is Python, and such a chain goes by the name of its function. Give that name.")
     try:
         if path.stat().st_size > limits.CHAIN_FILE:
             raise UsageError(f"{shown} is over the limit of {limits.CHAIN_FILE:,} bytes. Pass long text as an input.")

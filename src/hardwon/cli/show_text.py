@@ -20,6 +20,7 @@ from hardwon.views.failure_points import describe_tolerated, tolerated_failures
 from hardwon.views.status import RunState, RunStatus
 
 _FINDINGS = 20
+_TRACEBACK_LINES = 12
 
 
 def run_lines(tree: RunTree, state: RunState) -> list[str]:
@@ -75,6 +76,7 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
         lines.append(f"Answer: {shorten(end.answer.head, 400)}")
     if end and end.failure:
         lines.append(f"Error: {end.failure.type}: {shorten(end.failure.message, 1000)}")
+        lines += _function_traceback(tree)
     if tolerated := tolerated_failures(tree):
         lines.append(f"! {describe_tolerated(tree, tolerated)}")
     if end and end.usage.cost is None:
@@ -86,6 +88,16 @@ def run_lines(tree: RunTree, state: RunState) -> list[str]:
     if len(found) > _FINDINGS:
         lines.append(f"! and {len(found) - _FINDINGS:,} more, which --json lists")
     return lines
+
+
+def _function_traceback(tree: RunTree) -> list[str]:
+    """Return the last lines of the traceback of a run that failed by an exception in a chain's own function."""
+    for step in tree.steps:
+        if step.begin.step.function and step.end and not step.end.inherited:
+            failure = step.end.failure
+            if failure and tree.end and failure == tree.end.failure:
+                return [line[:200] for line in failure.stack.splitlines() if line.startswith("  ")][-_TRACEBACK_LINES:]
+    return []
 
 
 def inbox_lines(items: list[Item]) -> list[str]:

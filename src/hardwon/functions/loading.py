@@ -13,7 +13,7 @@ from hardwon.functions.definition import ChainFunction
 from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared
 
-_DECLARES_CHAIN = re.compile(rb"@(?:\w+\.)?chain\b|\bhardwon\.chain\(")
+_DECLARES_CHAIN = re.compile(rb"@(?:\w+\.)?chain\b|\bhardwon\.chain\(|\bfrom hardwon import .*\bchain as ")
 
 
 def chain_files(folder: Path) -> list[str]:

@@ -84,7 +84,7 @@ async def _give_back_events(run: RunJournal, frame: Position, number: int, hando
             time=taken.time,
             name=name,
             value=taken.value,
-            by=taken.by,
+            by=taken.by or "",
             returned_by=wait,
             returned_in=frame.handover(number),
         )
