@@ -223,6 +223,18 @@ async def test_lessons_stay_where_they_were_given_and_follow_the_thread_if_they_
     assert [request.text.count("Order ids look like") for request in model.requests] == [1, 1, 1, 1, 0]
 
 
+async def test_only_a_threads_first_message_teaches_an_approach(project, model):
+    @tool
+    def cancel_order():
+        return "cancelled"
+
+    async with served(project, cancel_order) as client:
+        model.script([call("cancel_order"), "Another?", call("cancel_order"), "Done."])
+        first = await finish(client, "Cancel my order", thread="t")
+        await finish(client, "Yes", thread="t")
+    assert [node["executionId"] for node in project.nodes("success_pattern")] == [first.id]
+
+
 async def test_examples_stay_until_withdrawn_and_a_long_earlier_result_supplies_a_value(project, model):
     refunded = []
 

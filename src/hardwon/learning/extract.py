@@ -74,8 +74,11 @@ def failures_in(start: RunStart, step: StepTree) -> list[Occurrence]:
 
 
 def approach(step: StepTree) -> list[str]:
-    """Return the tools that a completed agent step called successfully, in order."""
-    if step.begin.step.shape != "agent" or not step.end or step.end.status != "completed":
+    """Return the tools that a completed agent step called successfully, in order.
+
+    A later message of a thread has none, because a request such as "Yes" does not say what the calls were for.
+    """
+    if step.begin.step.shape != "agent" or step.begin.asked_at or not step.end or step.end.status != "completed":
         return []
     names = [call.name for at, call in _tool_calls(step) if is_own_turn(at, step.begin) and not call.failure]
     return [name for name, _ in groupby(names)][:_LONGEST_SEQUENCE]
