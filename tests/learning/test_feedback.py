@@ -291,3 +291,21 @@ async def test_a_rejection_and_corrected_arguments_teach_later_runs(project, mod
         await handle.feedback(1)
         (example,) = (await client.memory.recall("Refund order 55001", scope="team")).examples
         assert [(made.arguments, made.result) for made in example.calls] == [({"order": "A-77123"}, "refunded")]
+
+
+async def test_a_functions_drafts_and_a_reshaped_hint_make_no_example(project, model):
+    project.configure(TEAM)
+
+    @hardwon.chain
+    async def label(run, request):
+        drafts = [await run.agent("write", request.upper()) for _ in range(3)]
+        return {"label": next(draft for draft in drafts if "zq" not in draft)}
+
+    async with served(project, label) as client:
+        looped = await run(client, model, LOST, "zqwrong", "lost_card", "zqworse", chain="label")
+        await client.feedback(looped.id, 1)
+        assert [example.answer for example in (await client.memory.recall(LOST)).examples] == ["lost_card"]
+
+        hint = "\n\nHint: the right answer is astronomy."
+        hinted = await run(client, model, UNRELATED + hint, *["astronomy"] * 3, chain="label", learn=False)
+        assert (await client.feedback(hinted.id, 1, hint=hint, teach=True)).examples == []

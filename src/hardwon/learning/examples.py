@@ -33,6 +33,8 @@ _ITEMS_OF_A_STEP = 3
 """How many items of one fan-out become examples."""
 _REPEATED_PROMPT = 300
 """An example repeats the fixed text of a step's prompt only up to this length. The step's own task has it anyway."""
+_TELLING_LINE = 16
+"""The fewest letters and digits by which a line of a hint is recognised."""
 _LATER_MESSAGE = "[This came later in another conversation, whose earlier messages are left out.]"
 _TEMPLATE_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
 
@@ -102,15 +104,35 @@ class ExampleMaker:
         return None
 
     def confirmed(self) -> list[Example]:
-        """Return an example for each agent step that completed."""
+        """Return an example for each agent step that completed, apart from the drafts of a function."""
         made: list[Example] = []
         counts: Counter[tuple[str | None, str | None]] = Counter()
+        drafts = self._drafts()
         for step in self.agent_steps:
+            if drafts.intersection([step.frame, *step.frame.ancestors]):
+                continue
             name = (self._chain_of(step), step.begin.step.name)
             if counts[name] < _ITEMS_OF_A_STEP and (example := self.as_it_ran(step)):
                 counts[name] += 1
                 made.append(example)
         return made
+
+    def _drafts(self) -> set[Position]:
+        """Return the calls that a function may have thrown away, as when it repeats a call until the answer is right.
+
+        Of its calls with one name, one counts: the last whose output the function returned, or else the last.
+        """
+        steps = {step.frame: step for step in self.tree.steps}
+        alike: dict[tuple[Position, str], list[StepTree]] = {}
+        for step in self.tree.steps:
+            if step.frame.kind is Kind.FUNCTION_CALL:
+                alike.setdefault((step.frame.parent_frame, step.begin.step.name), []).append(step)
+        drafts: set[Position] = set()
+        for (function, _), calls in alike.items():
+            returned = _output(steps[function])
+            kept = max(calls, key=lambda call: (*_match(_output(call), returned), call.frame.number))
+            drafts.update(call.frame for call in calls if call is not kept)
+        return drafts
 
     def as_it_ran(self, step: StepTree) -> Example | None:
         """Return a step's own calls and answer as an example, or None if they cannot be one."""
@@ -144,7 +166,15 @@ class ExampleMaker:
             answer=self._masked(self._unhinted(answer)),
         )
         is_usable = not begin.files and not begin.task.blob and example.answer and example.size <= LONGEST
-        return example if is_usable else None
+        return example if is_usable and not self._shows_hint(example) else None
+
+    def _shows_hint(self, example: Example) -> bool:
+        """Return whether the hint is still in an example, because the chain reshaped it or passed it to a tool."""
+        calls = [f"{call.arguments} {call.result}" for call in example.calls or ()]
+        shown = _letters(" ".join([example.request, example.task or "", example.answer, *calls]))
+        # A short line, such as a bare label, is often the answer itself.
+        lines = [_letters(line) for line in self.hint.strip().splitlines()]
+        return any(line in shown for line in lines[:1] + lines[-1:] if len(line) >= _TELLING_LINE)
 
     def _calls(self, step: StepTree) -> list[ExampleCall] | None:
         """Return the distinct calls that worked, or None if the arguments of one are too long to show."""
@@ -229,6 +259,21 @@ def graph_row(index: Index, record: Teaching, example: Example) -> Row:
         "terms": index.terms(example.scope, example.request),
         "embeddingModel": "",
     }
+
+
+def _output(step: StepTree) -> str:
+    return step.end.output.head if step.end and step.end.output else ""
+
+
+def _match(output: str, returned: str) -> tuple[bool, bool, bool]:
+    """Return whether a call has an output, and whether that is all, or a part, of what its function returned."""
+    letters, within = _letters(output), _letters(returned)
+    return bool(output), letters == within, letters in within
+
+
+def _letters(text: str) -> str:
+    """Return a text's letters and digits in lower case, which quoting, escaping and spacing do not change."""
+    return "".join(filter(str.isalnum, re.sub(r"\\+[nrt]", "", text).casefold()))
 
 
 def _without_template(task: str, step: Step) -> str:
