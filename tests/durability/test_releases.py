@@ -335,3 +335,18 @@ async def test_a_known_error_joins_its_recorded_cluster(release, restored, finis
         await run.result()
     (failure,) = await soon(lambda: restored.nodes("failure_pattern", executionId=run.id))
     assert failure["clusterId"] == recorded["id"]
+
+
+async def test_rebuild_leaves_out_only_the_lesson_that_the_release_erased(release, restored, finished):
+    def lessons(nodes):
+        found = [*nodes("failure_pattern"), *nodes("success_pattern")]
+        return {(node["executionId"], node.get("errorType"), node["timestamp"]) for node in found}
+
+    erased = next(node for node in release.nodes("failure_pattern") if "out of paper" in node["errorMessage"])
+    restored.stack.cypher("MATCH (n:failure_pattern {id: $id}) DETACH DELETE n", id=erased["id"])  # as 0.1 did
+    async with connected(restored) as client:
+        await client.rebuild()
+        restored.stack.cypher("MATCH (n:failure_pattern|success_pattern|chain_execution) DETACH DELETE n")
+        await client.rebuild()
+    missing = lessons(release.nodes) - lessons(restored.nodes)
+    assert missing == {(erased["executionId"], erased["errorType"], erased["timestamp"])}

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from hardwon.core import ids
 from hardwon.core.payloads import Pruned
-from hardwon.core.position import RUN_END, Kind
-from hardwon.core.records import RunEnd
+from hardwon.core.position import RUN_END, RUN_START, Kind, Position
+from hardwon.core.records import Mark, RunEnd, RunStart
 from hardwon.core.teachings import LessonEdit, Teaching
 from hardwon.errors import HardwonError, UsageError
 from hardwon.graph import deletion
+from hardwon.graph.graph import KINDS, Graph
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.teachings import TeachingStore, batches
@@ -131,11 +132,24 @@ async def _history(journal: Journal) -> list[str]:
 
 async def _project_run(index: Index, run: RunJournal) -> None:
     """Write a run to the graph, with a model's stored wording of its lessons and without those that were erased."""
-    positions = await run.positions()
-    try:
-        await graph_sink.project(index, run, None)
-    finally:
-        if erased := [position.name for position in positions if position.kind is Kind.ERASED_LESSON]:
-            await deletion.delete_patterns(index.graph, "patterns_by_id", Pruned(), ids=erased)
-    if any(position.kind is Kind.LESSON for position in positions):
-        await rewrite_lessons(index.graph, run, None)
+    graph, start = index.graph, await run.get(RUN_START, RunStart)
+    # Release 0.1 did not record what `forget` erased. A lesson that the graph lacks beside its run was erased.
+    node = await graph.get_node(run.execution) if start and start.format == 1 else None
+    had = await _lessons_of(graph, run) if node and node.get("endTime") else None
+    await graph_sink.project(index, run, None)
+    if had is not None:
+        # A failure that is now worded differently has a new id, and keeps its time.
+        times = {time for id, time in had.items() if id.startswith("failure-")}
+        now = await _lessons_of(graph, run)
+        erased = [id for id, time in now.items() if id not in had and not (id.startswith("failure-") and time in times)]
+        for id in erased:
+            await run.claim(Position.erased_lesson(id), Mark())
+        await deletion.delete_patterns(graph, "patterns_by_id", Pruned(), ids=erased)
+    if any(position.kind is Kind.LESSON for position in await run.positions()):
+        await rewrite_lessons(graph, run, None)
+
+
+async def _lessons_of(graph: Graph, run: RunJournal) -> dict[str, str]:
+    """Return the times, by id, of the failures and approaches that the graph has from a run and not from feedback."""
+    query = ["patterns_of_runs", "AND n.teaching IS NULL RETURN n.id AS id, n.timestamp AS time"]
+    return {row["id"]: row["time"] for kind in KINDS for row in await graph.run_parts(query, kind, ids=[run.execution])}

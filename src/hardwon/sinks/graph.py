@@ -42,6 +42,8 @@ async def project(index: Index, run: RunJournal, positions: Sequence[Position] |
             await index.graph.run("record_ending", _WRITE_TIMEOUT, id=run.execution, ending=execution_ending(tree))
         raise
     finally:
+        if positions is None and (erased := [at.name for at in await run.positions() if at.kind is Kind.ERASED_LESSON]):
+            await deletion.delete_patterns(index.graph, "patterns_by_id", Pruned(), ids=erased)
         # If this worker was frozen while `forget` erased the run, it has just written the run back. Erase it again.
         if await run.journal.is_erased(run.execution):
             await deletion.erase_executions(index.graph, [run.execution], Pruned())
