@@ -75,3 +75,13 @@ async def test_a_run_is_listed_as_queued_until_a_worker_begins_it(project, model
         for run in runs:
             await (await client.get(run.workflow_id)).outcome()
         assert [run.status for run in await client.list()] == ["completed"] * 3
+
+
+async def test_a_queued_run_is_found_though_temporal_does_not_list_it_yet(project, monkeypatch):
+    monkeypatch.setattr("hardwon.client.client._LISTING_LAG", 120)
+    async with await hardwon.connect() as client:
+        listing, lagging = client.temporal.list_workflows, iter(["WorkflowId = 'none'"] * 2)
+        monkeypatch.setattr(client.temporal, "list_workflows", lambda query: listing(next(lagging, query)))
+        queued = await client.start("Go", id=project.name)
+        assert (await client.get(queued.id)).workflow_id == project.name
+        await client.temporal.get_workflow_handle(project.name).terminate()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import builtins
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -41,6 +43,8 @@ from hardwon.views import listing
 from hardwon.views.schedules import ScheduleSummary, list_schedules
 from hardwon.worker.services import Services
 
+_LISTING_LAG = 5
+"""Seconds after its start for which a run may be missing from Temporal's list of workflows."""
 _NO_GRAPH = "This project keeps no graph. Set graph = true in hardwon.toml."
 
 
@@ -253,10 +257,14 @@ class Client:
         began = datetime.fromtimestamp(ids.started_ms(execution) / 1000).astimezone()
         around = [(began + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 1)]
         query = f"{lookup.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
-        async for run in self.temporal.list_workflows(query):
-            if (await lookup.read_memo(run)).execution == execution and await self._is_ours(run):
-                return await lookup.newest_run(self.temporal, run.id, execution)
-        return None
+        while True:
+            may_be_unlisted = 0 <= time.time() - began.timestamp() < _LISTING_LAG
+            async for run in self.temporal.list_workflows(query):
+                if (await lookup.read_memo(run)).execution == execution and await self._is_ours(run):
+                    return await lookup.newest_run(self.temporal, run.id, execution)
+            if not may_be_unlisted or await self.journal.is_erased(execution):
+                return None
+            await asyncio.sleep(0.1)
 
     async def _digest(self, run: WorkflowExecution) -> str:
         """Return the digest of a run's request.
