@@ -19,7 +19,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
 from hardwon.core import evals, ids, payloads, queues
 from hardwon.core.failures import FailureKind
-from hardwon.core.position import RUN_END, RUN_START, Position
+from hardwon.core.position import RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import Ask, Decision, Record, RunEnd, RunStart
 from hardwon.errors import UsageError
 from hardwon.journal.journal import RunJournal
@@ -111,7 +111,14 @@ class Alerts:
             raise ApplicationError("The entry that the alert reports has not been written yet.")
         if ask.until < time.time() or await run.get(position.parent.decision, Decision):
             return None
-        wait = {"call": position.parent, "kind": ask.wants, "step": ask.step, "tool": ask.tool}
+        # A function's wait is named after its event, whose name may come from the run's text.
+        hides_step = not with_text and ask.wants == "event" and position.frame.kind is Kind.FUNCTION_CALL
+        wait = {
+            "call": position.parent,
+            "kind": ask.wants,
+            "step": "wait" if hides_step else ask.step,
+            "tool": ask.tool,
+        }
         wait |= {"expires": Wait.of(position.parent, ask, {}, None).expires}
         if with_text:
             wait |= {"arguments": ask.arguments.head[:_TEXT], "warning": ask.warning}

@@ -5,6 +5,7 @@ A worker that lacks what a task needs hands the task back to Temporal, which off
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Mapping
 from datetime import timedelta
@@ -14,7 +15,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from hardwon.activities.runtime import Runtime
 from hardwon.chains import versions
-from hardwon.core import payloads
+from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.records import ToolSpec
 from hardwon.errors import NotDefinedHere
@@ -22,14 +23,17 @@ from hardwon.journal import workers
 from hardwon.journal.workers import WorkerInfo
 from hardwon.tools.changes import parameters_digest, takes_same_parameters
 from hardwon.tools.loading import python_chains
+from hardwon.util.source import source_of
 
 log = logging.getLogger("hardwon")
 
 
 def describe_worker(runtime: Runtime, queue: str) -> WorkerInfo:
+    functions = [chain.function for _, chain in sorted(python_chains(runtime.tools).items())]
     return WorkerInfo(
         queue=queue,
         code=versions.of_code(runtime.settings),
+        functions=ids.digest([source_of(code) for each in functions for code in (each, inspect.getmodule(each))]),
         chains=_chain_names(runtime),
         tools={name: parameters_digest(tool.spec) for name, tool in runtime.tools.items()},
     )
@@ -71,9 +75,11 @@ async def another_worker_has(runtime: Runtime, spec: ToolSpec) -> bool:
 
 
 async def has_other_versions(runtime: Runtime) -> bool:
-    """Return whether a live worker on this queue has other Python files than this one."""
+    """Return whether a live worker on this queue has other Python files or Python chains than this one."""
     own = runtime.listed_as
-    return own is not None and any(worker.code != own.code for worker in await _workers_on_queue(runtime))
+    return own is not None and any(
+        (worker.code, worker.functions) != (own.code, own.functions) for worker in await _workers_on_queue(runtime)
+    )
 
 
 async def changed_tools(runtime: Runtime, recorded: Mapping[str, ToolSpec]) -> dict[str, ToolSpec]:

@@ -103,7 +103,9 @@ async def submit(client: Client, failed: RunStart, given: RetryInput) -> RunHand
     """Start a run's retry on the workers' queue. If a retry is already queued, return that one."""
     queue = await served_on(client, failed)
     if queues.is_private(client.project, queue):
-        queue = client.project
+        # Workers with a plugin may serve only a queue of the team's own.
+        served = {worker.queue for worker in await client.workers()}
+        queue = min(served) if served and client.project not in served else client.project
     return await client.submit(given, new_execution_id(), await workflow_id(client, failed), queue)
 
 

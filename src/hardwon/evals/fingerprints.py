@@ -18,9 +18,9 @@ from pydantic import BaseModel, TypeAdapter
 from hardwon.activities.snapshot import Snapshot
 from hardwon.core.chain import Budget, Chain, Check, PythonChain, Step
 from hardwon.core.records import ModelSpec, ToolSpec
-from hardwon.evals.sources import source_of
 from hardwon.tools.definition import AnyTool
 from hardwon.tools.loading import python_chains
+from hardwon.util.source import source_of
 
 _AGENT_FIELDS = "agent role system prompt tools model temperature max_tokens max_turns tool args"
 _FIELDS_IN_0_1: dict[type[BaseModel], str] = {

@@ -12,17 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from hardwon.core import ids
+from hardwon.util.source import source_of
 
 _LIBRARY_PACKAGES = {*sys.stdlib_module_names, "hardwon"}
 _INSTALLED = {"site-packages", "dist-packages"}
-
-
-def source_of(code: Any) -> str:
-    """Return the source of a function or module, or an empty string if Python cannot find it."""
-    try:
-        return inspect.getsource(code)
-    except (OSError, TypeError):  # it was typed at a prompt, or is no plain function or module
-        return ""
 
 
 def version_of(function: Callable[..., Any], holder: Any) -> str:

@@ -29,7 +29,7 @@ def may_have_failed_items(start: RunStart) -> bool:
 def failed_items(tree: RunTree, error: str | None = None) -> list[StepTree]:
     """Return the failed items whose errors were collected, or only those that failed with the type `error`.
 
-    Items in a chain that an agent called are left out, because the agent has already acted on that chain's output.
+    Items in a chain that an agent or a function called are left out, because the caller has acted on its output.
     """
     steps = {step.frame: step for step in tree.steps}
     return [

@@ -21,6 +21,8 @@ class WorkerInfo(BaseModel, frozen=True, defer_build=True):
     queue: str
     code: str
     """The digest of the project's Python files."""
+    functions: str = ""
+    """The digest of the source of its Python chains, which a plugin may have from outside the project's files."""
     chains: list[str]
     """The names of the project's chains."""
     tools: dict[str, str]
