@@ -1,9 +1,11 @@
 """What a turn takes through each API, with a model and a tool that answer at once, and 4 KB in each result.
 
-`--providers none` names no provider, which is all that 0.1 can run.
+`--baseline PYTHON` also times the hardwon of another environment, such as 0.1, through Chat Completions. All take
+turns on the same servers, because a shared machine's speed may drift by more than they differ.
 """
 
 import argparse
+import sys
 import time
 from itertools import pairwise
 from statistics import median
@@ -11,7 +13,7 @@ from statistics import median
 import psutil
 
 from hardwon.testing import ScriptedModel, call, say
-from support.project import scratch_project
+from support.project import Process, Project, scratch_project
 
 MODELS = {"none": "small", "openai": "gpt-6.2-sol", "anthropic": "claude-sonnet-5-6"}
 PAGE = """
@@ -21,7 +23,7 @@ PAGE = """
 """
 
 
-def measure(project, model, provider, turns):
+def measure(project, python, provider, model, turns):
     """Return the seconds to the first request, and the time and the worker's CPU time at each request."""
     named = "" if provider == "none" else f'provider = "{provider}"'
     entry = f'[models.m]\n{named}\nname = "{MODELS[provider]}"\nbase_url = "{model.url}"'
@@ -36,7 +38,8 @@ def measure(project, model, provider, turns):
 
     model.script(script)
     began = time.time()
-    run = project.spawn("run", "Read", "--max-turns", str(turns))
+    command = [python, "-m", "hardwon", "run", "Read", "--max-turns", str(turns)]
+    project.processes.append(run := Process(command, project.folder, project.environment()))
     assert run.wait(600) == 0, run.stderr
     return readings[0][0] - began, readings
 
@@ -49,17 +52,31 @@ def around(runs, turn):
     return f"turn {turn}: {took * 1000:.1f} ms, CPU {cpu * 1000:.1f} ms"
 
 
+def project_beside(project, model):
+    """Return another project on the same servers, with a journal of its own, since 0.1 cannot read today's."""
+    other = Project(project.folder.with_name("baseline"), project.stack, model.url)
+    neo4j = project.stack.neo4j()
+    other.processes = project.processes
+    other.env |= {"HARDWON_HOME": str(other.folder / "home"), "TEMPORAL_ADDRESS": project.stack.temporal().address}
+    other.env |= {"NEO4J_URI": neo4j.uri, "NEO4J_PASSWORD": neo4j.password}
+    return other
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--providers", nargs="+", default=list(MODELS), choices=MODELS)
-    providers = parser.parse_args().providers
+    parser.add_argument("--baseline", metavar="PYTHON")
+    baseline = parser.parse_args().baseline
     with ScriptedModel() as model, scratch_project(model.url) as project:
-        measure(project, model, providers[0], 100)  # warms the servers
-        for provider in providers:
-            short = [measure(project, model, provider, 31) for _ in range(9)]
-            long = [measure(project, model, provider, 411)]
+        subjects = {provider: (project, sys.executable, provider) for provider in MODELS}
+        if baseline:
+            subjects["baseline"] = (project_beside(project, model), baseline, "none")
+        for subject in subjects.values():
+            measure(*subject, model, 31)  # warms the servers
+        rounds = [{name: measure(*subject, model, 31) for name, subject in subjects.items()} for _ in range(11)]
+        for name, subject in subjects.items():
+            short, long = [each[name] for each in rounds], [measure(*subject, model, 411)]
             first = median(seconds for seconds, _ in short)
-            print(f"{provider}: first request {first:.2f} s; {around(short, 20)}; {around(long, 400)}", flush=True)
+            print(f"{name}: first request {first:.2f} s; {around(short, 20)}; {around(long, 400)}", flush=True)
 
 
 if __name__ == "__main__":
