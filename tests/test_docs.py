@@ -144,6 +144,12 @@ def test_every_shown_output_follows_an_example_that_runs(page):
     assert len(compared) == text.count("```output")
 
 
+def test_no_two_pages_use_the_same_run_id():
+    """Pages with no hardwon.toml share the default project, where an id is taken by its first run."""
+    ids = [id for page in RUNNABLE for id in set(re.findall(r"--id ([\w-]+)", page.read_text()))]
+    assert [id for id in ids if ids.count(id) > 1] == []
+
+
 def test_masking_hides_ids_times_and_prices_but_not_results():
     shown = "exec-1798720971141-eoat5d  completed (22.7 s, 30 tokens, $0.01) → 391"
     assert masked(shown) == masked("exec-1798885512204-k3v9qa completed (85 ms, 30 tokens, $0.0002) → 391")

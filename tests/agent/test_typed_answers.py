@@ -81,7 +81,8 @@ async def test_a_worker_that_lacks_a_models_validators_refuses_the_run(project, 
         names: list[Annotated[str, AfterValidator(str.strip)]]
 
     plain, checked = (Chain(steps=[Step(name="a", output_schema=kind)]) for kind in (Plain, Checked))
-    monkeypatch.setattr(json_schema, "_MODELS", {})  # as in another process
+    monkeypatch.setattr(json_schema, "_MODELS", {})  # as in another process, which has no class of this name
+    Checked.__name__ = "Renamed"
     model.script(['{"site": "https://shop.example", "price": 2}'])
     async with served(project) as client:
         assert (await finish(client, chain=plain)).status == "completed"
