@@ -162,7 +162,7 @@ async def test_a_reviewing_tools_fixed_sentences_are_kept(reasons, expected):
 
 
 async def test_a_lesson_with_nothing_left_is_not_given_unless_a_person_has_worded_it():
-    empty = dict.fromkeys(["tool", "solves", "taskDescription", "workingCalls", "agentName", "teaching"])
+    empty = dict.fromkeys(["tool", "solves", "taskDescription", "workingCalls", "agentName", "teaching", "pinned"])
     failure = empty | {"id": "failure-1", "executionId": "exec-1-aaaaaa", "errorType": "ReviewRejected"}
     failure |= {"redactedError": "ReviewRejected: <…>", "redactedLesson": "Failed when: ReviewRejected: <…>"}
     cluster = {"id": "cluster-1", "lesson": None}
