@@ -48,13 +48,13 @@ def test_an_invoice_is_read_twice_paid_and_posted_as_the_supervisor_corrected_it
     (project.folder / "invoice.png").write_bytes(PNG)
     model.script([reading(102_000), reading(120_000)])
     worker = project.worker()
-    project.cli("run", "Read it", "--chain", "invoice", "--file", "invoice.png", "--id", "invoice-7", "--detach")
+    project.cli("run", "Read it", "--chain", "invoice", "--file", "invoice.png", "--id", project.name, "--detach")
     until(lambda: project.json("list", "--status", "waiting"))
     worker.kill()
-    project.cli("send", "invoice-7", "payment")
+    project.cli("send", project.name, "payment")
     project.worker()
     until(lambda: any(run["approvals"] for run in project.json("list", "--status", "waiting")))
-    project.cli("approve", "invoice-7", "--arguments", '{"supplier": "Acme", "cents": 118000}')
+    project.cli("approve", project.name, "--arguments", '{"supplier": "Acme", "cents": 118000}')
 
     (run,) = until(lambda: project.nodes("chain_execution", status="completed"))
     assert run["answer"] == "Posted 118000 cents for Acme."
