@@ -8,9 +8,10 @@ import pytest
 import hardwon
 from hardwon import ToolContext, ToolError, tool
 from hardwon.testing import call, error
+from hardwon.ui.pages import run as run_page
 from support.chains import chain, echo, prompts
 from support.dashboard import open_dashboard
-from support.served import finish, served
+from support.served import finish, served, soon
 from support.serverless import ServerlessWorker
 
 BAD_KEY = error(401, "Incorrect API key provided.")
@@ -133,6 +134,20 @@ async def test_failed_items_are_redone_and_a_later_side_effect_is_repeated_only_
     third = await worker.run(retry=second["id"], items=True, approve=False)
     assert third["error"]["type"] == "ApprovalRejected"
     assert [effect for effect in mailing.effects if effect.startswith("report")] == ["report 1", "report 2"]
+
+
+async def test_a_page_offers_to_retry_items_if_its_analysis_comes_after_its_heading(project, model, monkeypatch):
+    analyse, too_early = run_page.analyse, iter([True])
+
+    async def ready_at_the_second_call(*arguments):
+        return None if next(too_early, False) else await soon(lambda: analyse(*arguments))
+
+    monkeypatch.setattr(run_page, "analyse", ready_at_the_second_call)
+    model.script([error(400, "No.")])
+    each = ("each", {"for_each": "['a']", "on_error": "collect", "prompt": "{{ item }}"})
+    async with served(project) as client, open_dashboard(client.services) as dashboard:
+        run = await finish(client, chain=chain(each), lessons=False)
+        assert "Retry the failed items</button>" in (await dashboard.get(f"/runs/{run.id}")).text
 
 
 async def test_retry_finds_the_failed_items_in_a_sub_chain_of_a_completed_run(project, model):

@@ -91,6 +91,9 @@ async def page(site: Site, request: Request) -> Response:
     selected_lines = await run_outline.lines([selected] if selected else [])
     detail = await details.describe(run, start, run_outline.stored, selected, site.cache) if selected else None
     analysis = analysis or await analyse(site, run, start, end)
+    if analysis and end and RETRIED not in run_outline.stored:
+        # The heading may have been made before the analysis was ready, and this page will not refresh itself.
+        about["retry"] = await _retry_label(site, run, start, end)
     totals = analysis.totals if analysis else {}
     return site.render(
         request,
