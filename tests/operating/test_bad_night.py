@@ -49,6 +49,8 @@ async def test_one_command_retries_a_night_of_failures_and_redoes_nothing(projec
         await asyncio.to_thread(project.cli, *batch, status=1)
         failed = {run.id for run in await soon(lambda: listed(client, "failed", runs), patience)}
         await soon(lambda: len(receiver.accepted) == runs, patience)
+        for id in failed:  # a retry takes over the id of a workflow only if that workflow has closed
+            await (await client.get(id)).outcome()
     reported = {(message["data"]["id"], message["data"]["error"]["type"]) for message in receiver.accepted.values()}
     assert reported == {(id, "BadKey") for id in failed}
     assert len(model.requests) == 2 * runs

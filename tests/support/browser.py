@@ -1,5 +1,6 @@
 """Short ways to drive the dashboard in a browser."""
 
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -23,11 +24,22 @@ def scratch_site(stack, folder, build):
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    """Press a button once its page's scripts have loaded. Without them, a form is sent by leaving the page."""
+    button = page.get_by_role("button", name=name, exact=True)
+    button.wait_for()
+    page.wait_for_load_state()
+    button.click()
 
 
 def follow(page, name):
     page.get_by_role("link", name=name).first.click()
+    page.wait_for_load_state()
+
+
+def cancel(page):
+    """Cancel the page's run, and wait for the page that follows, which would otherwise interrupt the next `goto`."""
+    press(page, "Cancel run")
+    page.wait_for_url(re.compile("cancelling=1"))
 
 
 def listed(page, query):

@@ -10,7 +10,7 @@ from hardwon.client import erasing
 from hardwon.core import ids
 from hardwon.core.position import RUN_START
 from hardwon.util.formatting import dollars, duration
-from support.browser import follow, hrefs, listed, press, scratch_site
+from support.browser import cancel, follow, hrefs, listed, press, scratch_site
 from support.chains import chain
 from support.help_desk import LONG_TURNS, HelpDesk
 from support.project import until
@@ -98,7 +98,7 @@ def test_a_late_failure_stays_in_view_and_can_be_forked_and_retried(site, page):
     search = {"prompt": "Search the shelves", "tools": ["count", "ask"], "max_turns": 80}
     run = site.start("A long search", chain=chain(("plan", {}), ("search", search), ("report", {})))
     page.goto(f"/runs/{run}")
-    expect(page.locator(".line.tool").last).to_contain_text('"shelves" → under way')
+    expect(page.locator(".line.tool").last).to_contain_text('"shelves" → under way', timeout=180_000)
     site.project.write("shelves", "")
     expect(page.locator("#failure")).to_contain_text(f"Failed in search, turn {LONG_TURNS + 2}")
     expect(page.locator(".line.model.is-failed")).to_contain_text("BadKey")
@@ -145,6 +145,7 @@ def test_the_inbox_has_every_request_and_answering_one_keeps_what_is_typed_in_th
     page.keyboard.type("gi")
     cards = page.locator(".approval:visible")
     expect(cards).to_have_count(13)
+    page.wait_for_load_state()
     first, second = (page.locator(f'[id="ask-{many}-s0.i{item}.t0.c0"]') for item in (0, 1))
     second.get_by_label("Reason").fill("Too little")
     first.get_by_label("Your name").fill("Ada")
@@ -200,10 +201,10 @@ def test_trends_have_exact_figures_that_agree_with_each_other(site, page):
     inner = chain(("outer", {"chain": "helper", "scope": "elsewhere"}))
     site.run("Help", chain=inner, scope="trends")
     site.run("This is refused", scope="trends")
-    for cents, decision in ((70, "Reject"), (71, "Cancel run")):
+    for cents, decide in ((70, lambda page: press(page, "Reject")), (71, cancel)):
         page.goto(f"/runs/{site.start(f'Pay back {cents}', scope='trends')}")
         expect(page.locator(".approval")).to_be_visible()
-        press(page, decision)
+        decide(page)
         site.wait_for_end(run_of(page))
     page.goto("/trends?scope=trends")
     tiles = page.locator(".tiles dd")
@@ -366,7 +367,7 @@ def test_calls_and_runs_say_what_holds_them_up(site, page):
     page.goto("/?status=queued")
     follow(page, "Nobody serves me")
     expect(page.get_by_role("heading", name="Waiting for a worker")).to_be_visible()
-    press(page, "Cancel run")
+    cancel(page)
     expect(page.get_by_role("heading", name="Being cancelled")).to_be_visible()
     page.goto(f"/runs/{queued}")
     expect(page.get_by_role("heading", name="Being cancelled")).to_be_visible()
