@@ -31,4 +31,4 @@ steps:
       Its specification:
       {{ steps.ecko.output }}
 
-      What are the tasks?
+      What are the tasks? Give the list, whole, as your final answer.
