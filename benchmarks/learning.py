@@ -50,6 +50,8 @@ retention.failures = "365d"
 [models.measured]
 name = "{model}"
 temperature = 0
+context_window = 8192
+timeout = "1h"  # a model on a busy machine is slow
 {base_url}
 
 [models.echo]
@@ -199,10 +201,12 @@ def banking(bench, parts):
     to_learn, cases = splits["learn"][: options.learn], splits[options.split][: options.cases]
     for part in ["corrections", *(part for part in ("thumbs", "noisy") if part in parts)]:
         scope = f"banking-{part}-{len(to_learn)}"
-        common = ["--chain", "banking", "--protocol", "native", "--scope", scope, "--concurrency", "1"]
-        common += ["--scorer", "banking_scorer.py:right_label"]
+        common = ["--chain", "banking", "--protocol", "native", "--scope", scope]
+        common += ["--scorer", "banking_scorer.py:right_label", "--concurrency", str(options.concurrency)]
         known = with_wrong_labels(to_learn, labels) if part == "noisy" else to_learn
-        learnt = bench.evaluate(f"{scope}-learn", known, *common, "--learn", *["--thumbs-only"] * (part == "thumbs"))
+        # With corrections, each case becomes an example whatever the model answers, so short prompts will do.
+        manner = "--thumbs-only" if part == "thumbs" else "--no-lessons"
+        learnt = bench.evaluate(f"{scope}-learn", known, *common, "--learn", manner)
         bench.show(f"Banking77, {part}, while learning", scores(learnt), report=(learnt, 0))
         if part == "thumbs":
             known = [case for case, passed in zip(known, scores(learnt), strict=True) if passed]
@@ -258,7 +262,8 @@ def calendar(bench):
     bench.chain("calendar", system=CALENDAR, tools=CALENDAR_TOOLS, max_tokens=200, max_turns=8)
     to_learn, cases = calendar_cases(bench)
     scope = f"calendar-for-{options.split}-{len(to_learn)}"
-    common = ["--chain", "calendar", "--scope", scope, "--concurrency", "1", "--scorer", "calendar_tools.py:solved"]
+    common = ["--chain", "calendar", "--scope", scope, "--scorer", "calendar_tools.py:solved"]
+    common += ["--concurrency", str(options.concurrency)]
     common += ["--protocol", options.protocol] if options.protocol else []
     learnt = bench.evaluate(f"{scope}-learn", to_learn, *common, "--learn", "--attempts", str(options.attempts))
     practice = learnt["variants"][0]["practice"]
@@ -325,6 +330,7 @@ def main():
     parser.add_argument("--model", default="local")
     parser.add_argument("--protocol", choices=["native", "text"], help="for the calendar; the model's own by default")
     parser.add_argument("--base-url", help="the address of a server for --model")
+    parser.add_argument("--concurrency", type=int, default=1, help="runs at a time, for a server that batches requests")
     parser.add_argument("--setting", action="append", default=[], help="for hardwon.toml, as in 'learning.examples=6'")
     parser.add_argument("--home", type=Path, help="use the stack of this HARDWON_HOME, and leave it up")
     options = parser.parse_args()

@@ -34,8 +34,10 @@ def test_the_graph_is_private_and_survives_down_and_kill(new_stack, tmp_path, ki
     query(first, "CREATE (:note {text: 'before down'})")
     assert query(first, "SHOW SETTINGS 'dbms.usage_report.enabled' YIELD value") == ["false"]
     assert listeners(first.pid) == {("127.0.0.1", int(first.uri.rpartition(":")[2]))}
-    with pytest.raises(AuthError):
-        query(first, "RETURN 1", password="neo4j")
+    for attempt in range(5):  # by default, Neo4j locks an account after three
+        with pytest.raises(AuthError):
+            query(first, "RETURN 1", password=f"neo4j{attempt or ''}")
+    assert query(first, "RETURN 1") == [1]
 
     folder, server = tmp_path / "a hôme: 日本/stack/neo4j", psutil.Process(first.pid)
     assert (folder / "password").stat().st_mode & 0o777 == 0o600

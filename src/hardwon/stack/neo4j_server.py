@@ -37,6 +37,8 @@ db.tx_log.preallocate=false
 db.tx_log.rotation.retention_policy=keep_none
 dbms.usage_report.enabled=false
 client.allow_telemetry=false
+# The random password cannot be guessed. With a limit, any client with a wrong one would lock the owner out.
+dbms.security.auth_max_failed_attempts=0
 # By default every stop idles for ten seconds.
 internal.dbms.bolt.netty_server_shutdown_quiet_period=0
 """
