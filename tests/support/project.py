@@ -1,5 +1,6 @@
 """A scratch project on a real local stack, driven from outside as a user would."""
 
+import itertools
 import json
 import os
 import re
@@ -21,6 +22,9 @@ AMBIENT = re.compile(
     r"(OPENAI|ANTHROPIC|GOOGLE|GEMINI|AZURE|TEMPORAL|NEO4J|OTEL|LANGSMITH|LANGCHAIN|AWS(?!_CA_BUNDLE)|HARDWON(?!_CACHE))_"
     r"|\w+_API_KEY$"
 )
+_FIRST_PORT = 20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
+"""Ports that no other test process prefers, so that a server which a test stops gets its port back."""
 
 
 def clear_environment():
@@ -46,6 +50,8 @@ class Stack(LocalStack):
         super().__init__(home)
         self.home = home
         self._driver = None
+        for server in (self._temporal, self._neo4j):
+            server.usual_ports = tuple(next(_OWN_PORTS) for _ in server.usual_ports)
 
     def up(self):
         self.start_temporal()
