@@ -20,6 +20,7 @@ from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 
+import calendar_hints
 import calendar_tools
 import numpy as np
 
@@ -51,6 +52,7 @@ retention.failures = "365d"
 name = "{model}"
 temperature = 0
 context_window = 8192
+extra_body = {{ stop = ["\\nObservation:"] }}  # saves the time of making up results, which are dropped anyway
 timeout = "1h"  # a model on a busy machine is slow
 {base_url}
 
@@ -79,9 +81,7 @@ class Bench:
         self.home = (options.home or self.folder / "home").resolve()
         self.summary_path = self.folder / f"summary-{options.split}.json"
         self.summary = json.loads(self.summary_path.read_text()) if self.summary_path.exists() else {}
-        fixed = json.dumps(
-            {name: getattr(options, name) for name in ("model", "protocol", "setting", "attempts", "hints")}
-        )
+        fixed = json.dumps({name: getattr(options, name) for name in ("model", "protocol", "setting", "attempts")})
         if (kept := self.folder / "settings.json").exists() and kept.read_text() != fixed:
             sys.exit(f"{self.folder} was measured with {kept.read_text()}. Use those settings, or another --folder.")
         save(kept, fixed)
@@ -232,27 +232,8 @@ def calendar_cases(bench):
         to_learn, measured = [tasks[:-1] for tasks in to_learn], [tasks[-1:] for tasks in to_learn]
     to_learn, measured = ([t for turn in zip_longest(*groups) for t in turn if t] for groups in (to_learn, measured))
     events = calendar_tools.calendar_after([], bench.folder)
-    hinted = [
-        case | {"hint": hint(case["actions"], events, options.hints)} for case in to_learn[: options.calendar_learn]
-    ]
+    hinted = [case | {"hint": calendar_hints.hint(case, events)} for case in to_learn[: options.calendar_learn]]
     return hinted, measured[: options.calendar_cases]
-
-
-def hint(actions, events, naming):
-    """Say what a task's solution changes. Each event is named by its start or by its id."""
-    steps = []
-    for action in actions:
-        given = action["arguments"]
-        if action["tool"].endswith("create_event"):
-            steps.append("create the event {event_name} at {event_start} for {duration} minutes".format(**given))
-            continue
-        start = events[given["event_id"]]["event_start"]
-        event = f"the event that starts at {start}" if naming == "starts" else f"the event {given['event_id']}"
-        steps.append(
-            f"set {given['field']} of {event} to {given['new_value']}" if "field" in given else f"delete {event}"
-        )
-    then = ", and ".join(steps) or "you will see that nothing is to be changed"
-    return f"First search, with only the names and dates in the request. Then {then}."
 
 
 def calendar(bench):
@@ -325,7 +306,6 @@ def main():
     parser.add_argument("--calendar-learn", type=int, help="calendar tasks to practise on; all by default")
     parser.add_argument("--calendar-cases", type=int, help="calendar tasks to measure on; all by default")
     parser.add_argument("--attempts", type=int, default=2, help="the most runs of a calendar task in practice")
-    parser.add_argument("--hints", choices=["starts", "ids"], default="starts", help="how a hint names an event")
     parser.add_argument("--problems", type=int, default=200, help="GSM8K problems")
     parser.add_argument("--model", default="local")
     parser.add_argument("--protocol", choices=["native", "text"], help="for the calendar; the model's own by default")
