@@ -52,7 +52,7 @@ def main():
     sizes, rounds = (SMOKE, given.rounds or 1) if given.smoke else (Sizes(), given.rounds)
     logs.set_up(Scrubber(), "plain")
     clear_environment()
-    for name in PINS.keys() & given.only:
+    for name in PINS.keys() & {name.partition("+")[0] for name in given.only}:
         environment(name)
     began, load = time.monotonic(), os.getloadavg()[0]
     with Model() as model, scratch_project(model.url) as scratch:

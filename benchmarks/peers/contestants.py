@@ -50,6 +50,10 @@ class Contestant:
         """Await one run, and return the parts of what it stored."""
         raise NotImplementedError
 
+    def processes(self):
+        """Return the ids of the processes that work for this contestant, by their titles."""
+        raise NotImplementedError
+
     async def settle(self):
         """Wait for work that outlasts a run, so that the next contestant does not pay for it."""
 
@@ -79,6 +83,9 @@ class Hardwon(Contestant):
 
     async def kill(self):
         self.project.close()
+
+    def processes(self):
+        return {"worker": self.worker.popen.pid, "Temporal": self.stack.temporal().pid, "Neo4j": self.stack.neo4j().pid}
 
     async def run(self, name, prompt):
         if prompt:
@@ -123,7 +130,9 @@ class Peer(Contestant):
     async def launch(self, *arguments):
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _NO_TELEMETRY
         env |= {"OPENAI_BASE_URL": self.model.url, "OPENAI_API_KEY": "unused"}
-        command = [environment(self.name) / "bin/python", PROGRAMS / f"on_{self.name.replace('-', '_')}.py", *arguments]
+        package, _, variant = self.name.partition("+")
+        program = PROGRAMS / f"on_{package.replace('-', '_')}.py"
+        command = [environment(package) / "bin/python", program, *arguments, *filter(None, [variant])]
         pipe = asyncio.subprocess.PIPE
         with (self.folder / "log").open("a") as log:
             self.process = await asyncio.create_subprocess_exec(
@@ -132,6 +141,9 @@ class Peer(Contestant):
         while (line := await asyncio.wait_for(self.process.stdout.readline(), 120)) != b"ready\n":
             if not line:
                 raise RuntimeError(f"{self.name} did not start:\n{(self.folder / 'log').read_text()[-3000:]}")
+
+    def processes(self):
+        return {"worker": self.process.pid}
 
     async def kill(self):
         if self.process and self.process.returncode is None:
@@ -148,6 +160,9 @@ class OnTemporal(Peer):
         address = self.stack.temporal().address
         await self.launch(address, self.folder.name)
         self.client = self.client or await Client.connect(address)
+
+    def processes(self):
+        return super().processes() | {"Temporal": self.stack.temporal().pid}
 
     async def run(self, name, prompt):
         if prompt:

@@ -1,9 +1,11 @@
-"""The five measures. A trial adds samples to a contestant's cell of the table."""
+"""The measures. A trial adds samples to a contestant's cell of the table."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import psutil
 
 from peers.contestants import Failed
 from peers.model import Batch
@@ -22,10 +24,12 @@ class Sizes:
     stretch: int = 10
     runs: int = 50
     turns_each: int = 6
+    slow_runs: int = 600
+    delay: float = 2
     stored_turn: int = 100
 
 
-SMOKE = Sizes(turns=3, far_turn=5, stretch=1, runs=3, turns_each=2, stored_turn=3)
+SMOKE = Sizes(turns=3, far_turn=5, stretch=1, runs=3, turns_each=2, slow_runs=3, delay=0.1, stored_turn=3)
 
 
 @dataclass
@@ -55,10 +59,28 @@ async def long(contestant, sizes, cell):
 
 
 async def throughput(contestant, sizes, cell):
+    await _many_runs(contestant, Batch(sizes.turns_each, runs=sizes.runs), cell)
+
+
+async def load(contestant, sizes, cell):
+    await _many_runs(contestant, Batch(sizes.turns_each, runs=sizes.slow_runs, delay=sizes.delay), cell)
+
+
+async def _many_runs(contestant, batch, cell):
     """The clock starts before the runs do, or work done ahead of the first request would be free."""
-    began = time.monotonic()
-    runs = await complete(contestant, Batch(sizes.turns_each, runs=sizes.runs), stall=60)
-    cell.samples.append(sizes.runs * sizes.turns_each / (max(run[-1].time for run in runs) - began))
+    before, began, turns = _cpu_seconds(contestant), time.monotonic(), batch.runs * batch.turns
+    runs = await complete(contestant, batch, stall=60)
+    cell.samples.append(turns / (max(run[-1].time for run in runs) - began))
+    used = (f"{name} {1000 * (now - before[name]) / turns:.1f}" for name, now in _cpu_seconds(contestant).items())
+    cell.note = f"Milliseconds of CPU for a turn in the last round: {', '.join(used)}"
+
+
+def _cpu_seconds(contestant):
+    found = {}
+    for name, pid in contestant.processes().items():
+        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+        found[name] = sum(sum(process.cpu_times()[:2]) for process in family)
+    return found | {"the caller": time.process_time()}
 
 
 async def stored(contestant, sizes, cell):
@@ -114,16 +136,10 @@ class Measure:
 _ON_TEMPORAL = ("pydantic-ai", "openai-agents")
 # The long run is last, as it leaves gigabytes in the peers' databases.
 MEASURES = [
-    Measure("turn", "Time for a turn, over {turns} turns", "ms", turn, 15, 0.75, _ON_TEMPORAL),
+    Measure("turn", "Time for a turn, over {turns} turns", "ms", turn, 15, 0.5, _ON_TEMPORAL),
+    Measure("throughput", "Turns a second, {runs} runs at once", "turns/s", throughput, 5, 1.25, _ON_TEMPORAL, True),
     Measure(
-        "throughput",
-        "Turns a second, {runs} runs at once",
-        "turns/s",
-        throughput,
-        5,
-        1.5,
-        _ON_TEMPORAL,
-        more_is_better=True,
+        "load", "Turns a second, {slow_runs} runs, {delay:g} s calls", "turns/s", load, 2, 1.25, _ON_TEMPORAL, True
     ),
     Measure(
         "storage",

@@ -69,5 +69,5 @@ def _versions(entry):
     if entry.name == "hardwon":
         found = {name: metadata.version(name) for name in ("hardwon", "temporalio", "openai")}
     else:
-        found = versions(entry.name)
+        found = versions(entry.name.partition("+")[0])
     return ", ".join(f"{name} {version}" for name, version in found.items())

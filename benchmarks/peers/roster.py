@@ -43,12 +43,17 @@ ROSTER = [
         OnTemporal,
         "`OpenAIAgentsPlugin()` on Temporal, with chat completions and the tool as an activity. `max_turns` is raised.",
         remedies={
-            "turn": "`ModelActivityParameters(use_local_activity=True)` makes model calls local activities.",
             "long": _EXTERNAL,
             "storage": _EXTERNAL,
             "recovery": "A model call times out after 60 s. `ModelActivityParameters(heartbeat_timeout=...)` notices "
             "a dead worker sooner.",
         },
+    ),
+    Entry(
+        "openai-agents+local",
+        "OpenAI Agents, local",
+        OnTemporal,
+        "The same with `ModelActivityParameters(use_local_activity=True)`, and a workflow task slot for each run.",
     ),
     Entry(
         "langgraph",

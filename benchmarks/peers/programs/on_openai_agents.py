@@ -1,4 +1,4 @@
-"""A Temporal worker for the OpenAI Agents SDK. Its arguments are the server's address and the task queue."""
+"""A Temporal worker for the OpenAI Agents SDK. It takes the server's address, the task queue and perhaps `local`."""
 
 import asyncio
 import sys
@@ -11,8 +11,8 @@ from temporalio.worker import Worker
 with workflow.unsafe.imports_passed_through():
     from agents import Agent, RunConfig, Runner, set_default_openai_api
     from book import page as read_page
-    from orders import INSTRUCTIONS, MAX_TURNS, MODEL, take_orders
-    from temporalio.openai_agents import OpenAIAgentsPlugin
+    from orders import INSTRUCTIONS, MAX_TURNS, MODEL, SLOTS, take_orders
+    from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
     from temporalio.openai_agents.workflow import activity_as_tool
 
 
@@ -32,10 +32,14 @@ class Reader:
         return result.final_output
 
 
-async def main(address, queue):
+async def main(address, queue, local=""):
     set_default_openai_api("chat_completions")
-    client = await Client.connect(address, plugins=[OpenAIAgentsPlugin()])
-    async with Worker(client, task_queue=queue, workflows=[Reader], activities=[page]):
+    options, slots = {}, SLOTS
+    if local:  # a local activity holds its workflow task, so those need as many slots
+        options = {"model_params": ModelActivityParameters(use_local_activity=True)}
+        slots = SLOTS | {"max_concurrent_workflow_tasks": 1000}
+    client = await Client.connect(address, plugins=[OpenAIAgentsPlugin(**options)])
+    async with Worker(client, task_queue=queue, workflows=[Reader], activities=[page], **slots):
         await take_orders()
 
 

@@ -8,7 +8,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 with workflow.unsafe.imports_passed_through():
-    from orders import MAX_TURNS, take_orders
+    from orders import MAX_TURNS, SLOTS, take_orders
     from pydantic_agent import agent
     from pydantic_ai import UsageLimits
     from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow
@@ -25,7 +25,7 @@ class Reader(PydanticAIWorkflow):
 
 async def main(address, queue):
     client = await Client.connect(address, plugins=[PydanticAIPlugin()])
-    async with Worker(client, task_queue=queue, workflows=[Reader]):
+    async with Worker(client, task_queue=queue, workflows=[Reader], **SLOTS):
         await take_orders()
 
 

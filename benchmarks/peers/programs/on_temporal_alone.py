@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from book import page
 from loop import ask
-from orders import INSTRUCTIONS, take_orders
+from orders import INSTRUCTIONS, SLOTS, take_orders
 from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
@@ -42,7 +42,9 @@ class Reader:
 
 async def main(address, queue):
     client, runner = await Client.connect(address), UnsandboxedWorkflowRunner()
-    async with Worker(client, task_queue=queue, workflows=[Reader], activities=[think, act], workflow_runner=runner):
+    async with Worker(
+        client, task_queue=queue, workflows=[Reader], activities=[think, act], workflow_runner=runner, **SLOTS
+    ):
         await take_orders()
 
 

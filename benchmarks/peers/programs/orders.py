@@ -7,6 +7,8 @@ import sys
 MODEL = "gpt-4o"
 INSTRUCTIONS = "Use the tools to do what the user asks."
 MAX_TURNS = 1000
+SLOTS = {"max_concurrent_activities": 2000, "max_concurrent_local_activities": 2000}
+"""Options for a Temporal worker. The default of 100 would keep most of 600 runs from calling the model."""
 
 
 async def take_orders(run=None):
