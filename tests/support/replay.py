@@ -2,8 +2,9 @@
 
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from hardwon.worker.task_queues import workflow_runner
+from hardwon.temporal.converter import CONVERTER
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.evals import EvalWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow
@@ -15,7 +16,10 @@ async def replay_failure(name, history):
     """Return why a history, as JSON text or values, does not replay, or None if it does."""
     replayer = Replayer(
         workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow, ActivityWorkflow],
-        workflow_runner=workflow_runner(),
+        data_converter=CONVERTER,
+        workflow_runner=SandboxedWorkflowRunner(
+            restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon")
+        ),
     )
     replayed = await replayer.replay_workflow(WorkflowHistory.from_json(name, history), raise_on_replay_failure=False)
     return replayed.replay_failure

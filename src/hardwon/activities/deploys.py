@@ -28,10 +28,11 @@ from hardwon.util.source import source_of
 log = logging.getLogger("hardwon")
 
 
-def describe_worker(runtime: Runtime, queue: str) -> WorkerInfo:
+def describe_worker(runtime: Runtime, queue: str, identity: str) -> WorkerInfo:
     functions = [chain.function for _, chain in sorted(python_chains(runtime.tools).items())]
     return WorkerInfo(
         queue=queue,
+        identity=identity,
         code=versions.of_code(runtime.settings),
         functions=ids.digest([source_of(code) for each in functions for code in (each, inspect.getmodule(each))]),
         chains=_chain_names(runtime),
@@ -47,7 +48,7 @@ def hand_back(runtime: Runtime, message: str, *, retry: bool = True) -> None:
     info, limit = activity.info(), runtime.settings.file.worker.deploy_wait
     waited = (info.started_time - info.scheduled_time).total_seconds() if info.attempt > 1 else 0
     if runtime.listed_as and waited < limit:
-        if info.attempt == 1 and retry:
+        if info.attempt == 1 and retry and not info.is_local:
             log.warning("%s\nThe run waits up to %g s for a worker that can go on with it.", message, limit)
         raise ApplicationError(
             runtime.journal.scrub.error(message[:4000]),

@@ -1,14 +1,17 @@
-"""Keeping a model call or a tool call going after the activity attempt that started it has ended.
+"""Keeping an activity's work going after the attempt that started it has ended.
 
-Temporal ends an attempt when it misses the attempt's heartbeats, and a few seconds of outage are enough for that. An
-attempt also ends when its workflow continues as new. The call goes on as a task of the worker, and the next attempt
-attaches to that task.
+Temporal ends an attempt when it misses the attempt's heartbeats, and an outage is enough for that. An attempt also
+ends when its workflow continues as new, and a local activity ends after a moment. The work goes on as a task of the
+worker, and the next attempt attaches to that task.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -16,55 +19,125 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
+from hardwon.core.failures import FailureKind
+from hardwon.core.payloads import STILL_RUNNING
+
 T = TypeVar("T")
 
+LOCAL_LIMIT = 1.0
+"""Seconds for which a local activity waits for its work."""
+_PAUSES, _PAUSE = 10, 0.01
+"""How long a local activity waits for a tool. On a busy worker the pauses stretch, as the tool's own time does."""
+_WATCH_EVERY = 2.0
 _GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_BENIGN = ApplicationErrorCategory.BENIGN
+"""The category of routine errors, which the SDK does not log as failures."""
+
+_too_slow: ContextVar[asyncio.Future[None] | None] = ContextVar("hardwon_too_slow", default=None)
+
+
+@dataclass
+class _Flight:
+    task: asyncio.Task[Any]
+    interrupted_with: str | None
+    """The run whose interruption cancels the task, or None if the task must finish."""
+    watcher: asyncio.Task[None] | None = None
 
 
 class InFlightCalls:
-    """The calls that one worker has in flight, each under a key that names its run and position."""
+    """The work that one worker has in flight, each under a key that names its run and position."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, asyncio.Task[Any]] = {}
-        self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._flights: dict[str, _Flight] = {}
 
-    async def join(self, key: str, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Await the call with this key, and start it first if it is not in flight.
+    def __contains__(self, key: str) -> bool:
+        return key in self._flights
 
-        The call is cancelled only if the workflow asks for that or has ended, and not when this attempt times out.
+    def interruptible_runs(self) -> set[str]:
+        return {flight.interrupted_with for flight in self._flights.values() if flight.interrupted_with}
+
+    async def join(self, key: str, call: Callable[[], Coroutine[Any, Any, T]], interrupted_with: str | None) -> T:
+        """Await the work with this key, and start it first if it is not in flight.
+
+        The work is cancelled only if its run is interrupted or its workflow has ended, and not when this attempt ends.
         """
-        task = self._calls.get(key)
-        if task is None:
-            task = self._calls[key] = asyncio.create_task(call())
-            task.add_done_callback(lambda _: self._forget(key))
+        too_slow = asyncio.get_running_loop().create_future() if activity.info().is_local else None
+        if (flight := self._flights.get(key)) is None:
+            _too_slow.set(too_slow)
+            flight = self._flights[key] = _Flight(asyncio.create_task(call()), interrupted_with)
+            flight.task.add_done_callback(lambda _: self._forget(key))
+        task = flight.task
+        if flight.watcher:
+            flight.watcher.cancel()
+            flight.watcher = None
         try:
-            await asyncio.wait([task])
+            if too_slow:
+                await asyncio.wait([task, too_slow], timeout=LOCAL_LIMIT, return_when=asyncio.FIRST_COMPLETED)
+            else:
+                await asyncio.wait([task])
         except asyncio.CancelledError:
             details = activity.cancellation_details()
             if details and details.cancel_requested:
                 task.cancel()
                 await asyncio.wait([task])
-            elif not task.done() and key not in self._watchers:
-                self._watchers[key] = asyncio.create_task(_stop_with_workflow(task))
-            if details and details.not_found:  # this is routine, so the SDK is told not to log it as a failure
-                raise ApplicationError("The attempt is over.", category=ApplicationErrorCategory.BENIGN) from None
+            _watch(flight)
+            if details and details.not_found:
+                raise ApplicationError("The attempt is over.", category=_BENIGN) from None
             raise
+        if not task.done():
+            _watch(flight)
+            raise ApplicationError("A regular activity takes over.", type=STILL_RUNNING, category=_BENIGN)
+        if task.cancelled():
+            raise ApplicationError("The call was stopped.", type=FailureKind.CANCELLED, category=_BENIGN)
         result: T = task.result()
         return result
 
+    async def interrupt(self, execution: str) -> None:
+        """Cancel a run's calls, and wait until they have stopped."""
+        tasks = [flight.task for flight in self._flights.values() if flight.interrupted_with == execution]
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=LOCAL_LIMIT)
+
     async def drain(self, timeout: float) -> None:
-        """Give the calls in flight `timeout` seconds to reach the journal, and then cancel them."""
-        if self._calls and timeout > 0:
-            await asyncio.wait(self._calls.values(), timeout=timeout)
-        for task in self._calls.values():
-            task.cancel()
+        """Give the work in flight `timeout` seconds to reach the journal, and then cancel it."""
+        if self._flights and timeout > 0:
+            await asyncio.wait([flight.task for flight in self._flights.values()], timeout=timeout)
+        for flight in self._flights.values():
+            flight.task.cancel()
 
     def _forget(self, key: str) -> None:
-        task = self._calls.pop(key)
-        if not task.cancelled():
-            task.exception()  # marks an error as seen. If no attempt is attached, the next one makes the call again
-        if watcher := self._watchers.pop(key, None):
-            watcher.cancel()
+        flight = self._flights.pop(key)
+        if not flight.task.cancelled():
+            flight.task.exception()  # marks an error as seen. With no attempt attached, the next one starts anew
+        if flight.watcher:
+            flight.watcher.cancel()
+
+
+@contextmanager
+def hand_over_if_slow() -> Iterator[None]:
+    """Mark a block that may take any time, so that a local activity waits only briefly for it."""
+
+    async def give_up(too_slow: asyncio.Future[None]) -> None:
+        for _ in range(_PAUSES):
+            await asyncio.sleep(_PAUSE)
+        if not too_slow.done():
+            too_slow.set_result(None)
+
+    too_slow = _too_slow.get()
+    timer = asyncio.create_task(give_up(too_slow)) if too_slow else None
+    try:
+        yield
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def _watch(flight: _Flight) -> None:
+    if not flight.task.done() and flight.watcher is None:
+        flight.watcher = asyncio.create_task(_stop_with_workflow(flight.task))
 
 
 async def _stop_with_workflow(call: asyncio.Task[Any]) -> None:
@@ -74,6 +147,8 @@ async def _stop_with_workflow(call: asyncio.Task[Any]) -> None:
     """
     client, info = activity.client(), activity.info()
     id, first_run = info.workflow_id or "", None
+    if info.is_local:
+        await asyncio.sleep(_WATCH_EVERY)  # most often the regular activity attaches at once
     while True:
         try:
             if first_run is None:
@@ -86,5 +161,5 @@ async def _stop_with_workflow(call: asyncio.Task[Any]) -> None:
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 break
-        await asyncio.sleep(2)
+        await asyncio.sleep(_WATCH_EVERY)
     call.cancel()

@@ -164,7 +164,9 @@ def worker(
     """Serve the project's task queue and its schedules."""
     import asyncio
 
-    from hardwon.cli.session import open_worker_services, wait_for
+    import uvloop
+
+    from hardwon.cli.session import open_worker_services, shared_loop, wait_for
     from hardwon.worker.health import Health
     from hardwon.worker.main import run_worker
 
@@ -180,7 +182,8 @@ def worker(
             probes.append(asyncio.create_task(server.serve(health.app(), listener)))
         await run_worker(services, stop, health)
 
-    wait_for(work(), first_signal=stop.set)
+    with shared_loop(uvloop.new_event_loop) as loop:
+        wait_for(work(), first_signal=stop.set, loop=loop)
 
 
 def _detach(request: str, id: str | None, options: RunOptions, as_json: bool) -> None:

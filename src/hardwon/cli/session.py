@@ -92,10 +92,12 @@ def wait_for(
 
 
 @contextmanager
-def shared_loop() -> Iterator[asyncio.AbstractEventLoop]:
+def shared_loop(
+    make: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop,
+) -> Iterator[asyncio.AbstractEventLoop]:
     """Yield an event loop for one or more calls of `wait_for`, whose tools then share one loop too."""
     with event_loop.separate():
-        yield asyncio.new_event_loop()
+        yield make()
 
 
 def with_client(services: Services, work: Callable[[Client], Awaitable[T]]) -> T:

@@ -34,6 +34,7 @@ SCOPE_ATTRIBUTE: Final = "HardwonScope"
 STATUS_ATTRIBUTE: Final = "HardwonStatus"
 WORKFLOW_TASK_TIMEOUT: Final = timedelta(seconds=3)
 """How long Temporal waits for a dead worker before it gives a workflow task to another."""
+CALL_HEARTBEAT_TIMEOUT: Final = timedelta(seconds=20)
 
 START_RUN: Final = "hardwon.start_run"
 BEGIN_STEP: Final = "hardwon.begin_step"
@@ -46,10 +47,13 @@ WAIT: Final = "hardwon.wait"
 DELIVER: Final = "hardwon.deliver"
 END_STEP: Final = "hardwon.end_step"
 END_RUN: Final = "hardwon.end_run"
+INTERRUPT: Final = "hardwon.interrupt"
 SYNC: Final = "hardwon.sync"
 PRUNE: Final = "hardwon.prune"
 SEND_ALERT: Final = "hardwon.send_alert"
 
+STILL_RUNNING: Final = "StillRunning"
+"""The type of the error with which a local activity leaves its work to a regular one."""
 ITS_TIME: Final = "its time"
 """What a run has used up, in the message of a budget of time."""
 
@@ -616,6 +620,8 @@ class Sync:
     sink: str
     positions: list[str] | None = None
     waited: float = 0
+    is_first: bool = False
+    """Whether this is the write at a run's start, which the run's first call waits for if it is quick."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import Any
 from temporalio.client import WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
-from temporalio.worker import Worker
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from hardwon.client.client import Client
 from hardwon.client.handle import FINAL_STATUSES
@@ -30,7 +30,7 @@ from hardwon.evals.trials import Trials
 from hardwon.functions.loading import with_references
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.settings.providers import DEFAULT_IN_0_1
-from hardwon.worker.task_queues import Serving, workflow_runner
+from hardwon.worker.task_queues import Serving
 from hardwon.worker.wiring import all_tools, project_tools
 from hardwon.workflows.evals import EvalWorkflow
 
@@ -170,7 +170,7 @@ async def _serve_trials(client: Client, trials: Trials, plan: EvalPlan) -> Async
         task_queue=queues.foreground(client.project, plan.id),
         workflows=[EvalWorkflow],
         activities=[trials.run_trial],
-        workflow_runner=workflow_runner(),
+        workflow_runner=UnsandboxedWorkflowRunner(),
         max_concurrent_activities=2 * plan.concurrency,  # an attempt that timed out keeps its slot for a moment
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         max_heartbeat_throttle_interval=timedelta(seconds=1),

@@ -25,9 +25,8 @@ from hardwon.evals.progress import Watch
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.waits import announcer
-from hardwon.runner import takeover
 from hardwon.runner.foreground import ApprovalHandler
-from hardwon.temporal import lookup
+from hardwon.temporal import held_tasks, lookup
 from hardwon.temporal.launch import initial_memo, launch, new_execution_id
 from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
 from hardwon.tools.loading import Toolbox
@@ -94,7 +93,7 @@ class Runs:
         own_queues = (self._queue, queues.foreground(self.client.project, self.record.id))
         for id in interrupted:
             if (run := await lookup.describe(temporal, id)) and run.task_queue in own_queues:
-                await takeover.release_tasks(temporal, run)
+                await held_tasks.release(temporal, run)
         async with serve(temporal, Activities(self.runtime), self._queue, keep_house=local) as serving:
             if local:
                 with suppress(RPCError, UsageError):

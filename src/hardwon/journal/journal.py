@@ -8,6 +8,7 @@ store.json                               the store's id and format
 <project>/ids/<digest>                   the run that has a workflow id, as Temporal may forget that sooner
 <project>/uploads/<execution>            large inputs and those with files, until their run starts
 <project>/heirs/<execution>/<derived>    the runs that hold copies of a run that has been deleted
+<project>/interrupted/<time>-<digest>    runs whose calls every worker must stop
 <project>/erasing/<id>                   the plan of a `forget`, until everything in it is erased
 <project>/erased/<execution>             a tombstone, which holds when a run was erased and stops late writes
 

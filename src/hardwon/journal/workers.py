@@ -19,6 +19,8 @@ class WorkerInfo(BaseModel, frozen=True, defer_build=True):
     host: str = Field(default_factory=socket.gethostname)
     pid: int = Field(default_factory=os.getpid)
     queue: str
+    identity: str = ""
+    """The name by which Temporal knows the worker."""
     code: str
     """The digest of the project's Python files."""
     functions: str = ""
@@ -32,24 +34,38 @@ class WorkerInfo(BaseModel, frozen=True, defer_build=True):
 @asynccontextmanager
 async def listed(journal: Journal, owner: str, worker: WorkerInfo) -> AsyncIterator[None]:
     """Put a worker on the list for the duration of the block. `owner` is the name of its presence in the store."""
-    key = f"{journal.project}/workers/{owner}"
-    await journal.store.create(key, worker.model_dump_json().encode())
+    await add(journal, owner, worker)
     try:
-        await live(journal)  # this removes workers that were killed
         yield
     finally:
         with suppress(StoreUnavailable):
-            await journal.store.delete(key)
+            await remove(journal, owner)
+
+
+async def add(journal: Journal, owner: str, worker: WorkerInfo) -> None:
+    await journal.store.create(_key(journal, owner), worker.model_dump_json().encode())
+
+
+async def remove(journal: Journal, owner: str) -> None:
+    await journal.store.delete(_key(journal, owner))
+
+
+async def owners(journal: Journal) -> list[str]:
+    """Return the names of the listed workers. One that was killed stays listed until another has freed its calls."""
+    return await journal.store.names(f"{journal.project}/workers")
+
+
+async def read(journal: Journal, owner: str) -> WorkerInfo | None:
+    with suppress(ValidationError):  # the worker has just stopped, or the file is not a worker's
+        return WorkerInfo.model_validate_json(await journal.store.read(_key(journal, owner)) or b"")
+    return None
 
 
 async def live(journal: Journal) -> list[WorkerInfo]:
-    """Return the workers that are alive, and take dead ones off the list."""
-    found = []
-    for owner in await journal.store.names(f"{journal.project}/workers"):
-        key, liveness = f"{journal.project}/workers/{owner}", await journal.store.liveness(owner)
-        if liveness == "dead":
-            await journal.store.delete(key)
-        elif liveness == "alive":
-            with suppress(ValidationError):  # the worker has just stopped, or the file is not a worker's
-                found.append(WorkerInfo.model_validate_json(await journal.store.read(key) or b""))
-    return found
+    """Return the workers that are alive."""
+    alive = [owner for owner in await owners(journal) if await journal.store.liveness(owner) == "alive"]
+    return [worker for owner in alive if (worker := await read(journal, owner))]
+
+
+def _key(journal: Journal, owner: str) -> str:
+    return f"{journal.project}/workers/{owner}"

@@ -25,7 +25,7 @@ from hardwon.llm.chat_reply import ErrorReply
 from hardwon.llm.convert import Converter
 from hardwon.llm.draft import Draft
 from hardwon.llm.errors import ModelError, Refused, Transient
-from hardwon.llm.http import HttpClient, Transfer, current_transfer
+from hardwon.llm.http import HttpClient, Transfer
 from hardwon.llm.parameters import Request, tool_description
 from hardwon.llm.providers import build_model
 from hardwon.schemas import json_schema
@@ -123,19 +123,16 @@ class Backend:
     async def send(self, request: Request, sent: Set[str]) -> Reply:
         """Make one call with those of the request's parameters that are in `sent`. Raises ModelError."""
         self._check_files(request)
-        transfer = Transfer(request.stream or Draft())
-        token = current_transfer.set(transfer)
-        try:
-            async with asyncio.timeout(request.timeout):
-                response = await self._call(request, sent, transfer.draft)
-        except TimeoutError:
-            raise Transient(
-                FailureKind.MODEL_TIMEOUT, f"{self._where} did not answer within {request.timeout:g} s."
-            ) from None
-        except Exception as error:
-            raise self._classify(transfer.error or error, request, sent, transfer) from None
-        finally:
-            current_transfer.reset(token)
+        with self.http.transfer(request.stream or Draft()) as transfer:
+            try:
+                async with asyncio.timeout(request.timeout):
+                    response = await self._call(request, sent, transfer.draft)
+            except TimeoutError:
+                raise Transient(
+                    FailureKind.MODEL_TIMEOUT, f"{self._where} did not answer within {request.timeout:g} s."
+                ) from None
+            except Exception as error:
+                raise self._classify(transfer.error or error, request, sent, transfer) from None
         return self._reply(response, transfer)
 
     async def _call(self, request: Request, sent: Set[str], draft: Draft) -> ai.ModelResponse:

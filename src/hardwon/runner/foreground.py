@@ -35,7 +35,7 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.runner import takeover
 from hardwon.settings import models
-from hardwon.temporal import lookup, lost_runs
+from hardwon.temporal import held_tasks, lookup, lost_runs
 from hardwon.temporal.launch import new_execution_id
 from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared, Toolbox
@@ -255,7 +255,7 @@ class Foreground:
             await self._services.start(model=models.any_local(start.models.values()))
         async with self._runtime(client, Toolbox() if closing else self._toolbox) as runtime:
             runtime.closing = closing
-            await takeover.release_tasks(client.temporal, run)
+            await held_tasks.release(client.temporal, run)
             return await self._serve(client, runtime, handle)
 
     async def _serve(self, client: Client, runtime: Runtime, handle: RunHandle) -> Result:

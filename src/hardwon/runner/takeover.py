@@ -1,18 +1,9 @@
-"""Takes over a paused run from the process that served it."""
+"""Checks that a process may take over a paused run from the process that served it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import PendingActivityState
-from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
-from temporalio.client import Client as TemporalClient, WorkflowExecutionDescription
-from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError
-
-from hardwon.core.failures import FailureKind
 from hardwon.core.records import RunStart
 from hardwon.errors import UsageError
 from hardwon.schemas import json_schema
@@ -33,24 +24,6 @@ def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]
             f"Run {start.execution} began under other settings:\n{lines}"
             f"Restore them and resume again, or end the run with `hardwon cancel {start.execution}`."
         )
-
-
-async def release_tasks(client: TemporalClient, run: WorkflowExecutionDescription) -> None:
-    """Make Temporal reschedule the tasks that a run's previous process held.
-
-    The run's lock was free, so that process is gone and there is no need to wait for the tasks to time out.
-    """
-    execution = WorkflowExecution(workflow_id=run.id, run_id=run.run_id)
-    with suppress(RPCError):
-        request = ResetStickyTaskQueueRequest(namespace=client.namespace, execution=execution)
-        await client.workflow_service.reset_sticky_task_queue(request)
-    for pending in run.raw_description.pending_activities:
-        if pending.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
-            activity = client.get_async_activity_handle(
-                workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id
-            )
-            with suppress(RPCError):
-                await activity.fail(ApplicationError("The run was paused.", type=FailureKind.PAUSED))
 
 
 def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> Iterator[str]:

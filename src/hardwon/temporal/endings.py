@@ -15,6 +15,7 @@ from hardwon.core import queues
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import RUN_START
 from hardwon.core.records import Failure
+from hardwon.journal import interruptions
 from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
@@ -33,6 +34,8 @@ _ABANDONED = "The process that served this message had stopped, and the next mes
 async def close_as_its_workflow_ended(run: RunJournal, workflow: WorkflowExecution | None) -> None:
     """Write a run's end from the status of its workflow, which has ended or is unknown to Temporal."""
     status = workflow.status if workflow else None
+    if status in _FAILURE_BY_STATUS:
+        await interruptions.add(run.journal, run.execution)
     kind, message = _FAILURE_BY_STATUS.get(
         status or Status.FAILED, (FailureKind.LOST, "The workflow ended before its last write.")
     )

@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import asyncio
 import time
-from dataclasses import dataclass, field
 
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
-from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker, WorkflowInstance, WorkflowInstanceDetails
 
 IDLE_AFTER = 10.0
 """Seconds for which a run with no activity in flight stays in the cache."""
 _EVERY = 2.0
 
 
-@dataclass(frozen=True)
-class IdleRunsRunner(SandboxedWorkflowRunner):
-    """A sandbox that notes since when each cached workflow has had no activity in flight."""
+class IdleRunsRunner(UnsandboxedWorkflowRunner):
+    """Runs workflows, and notes since when each cached one has had no activity in flight.
 
-    idle_since: dict[str, float] = field(default_factory=dict)
-    """The time at which each idle workflow last did anything, by the id of its Temporal run."""
+    Only hardwon's own workflows run here, so they need no sandbox. The tests replay them in one.
+    """
+
+    def __init__(self) -> None:
+        self.idle_since: dict[str, float] = {}
+        """The time at which each idle workflow last did anything, by the id of its Temporal run."""
 
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         instance = super().create_instance(det)
@@ -47,7 +48,7 @@ class IdleRunsRunner(SandboxedWorkflowRunner):
         return instance
 
     async def keep_evicting(self, worker: Worker) -> None:
-        """Evict the idle workflows of the worker that uses this sandbox, until cancelled.
+        """Evict the idle workflows of the worker that uses this runner, until cancelled.
 
         The SDK has no public call for this. If a later SDK lacks the private one, the cache's size is the only bound.
         """

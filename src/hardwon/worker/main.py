@@ -22,7 +22,7 @@ from hardwon.journal import workers
 from hardwon.settings import models, telemetry
 from hardwon.temporal import schedules
 from hardwon.util.threads import in_thread
-from hardwon.worker import housekeeping, store_check
+from hardwon.worker import failover, housekeeping, store_check
 from hardwon.worker.health import Health
 from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
@@ -58,10 +58,12 @@ async def run_worker(services: Services, stop: asyncio.Event, health: Health | N
 
 
 @asynccontextmanager
-async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> AsyncIterator[None]:
+async def worker_lifecycle(
+    client: Client, runtime: Runtime, queue: str, identity: str | None = None
+) -> AsyncIterator[None]:
     """Check the store, update the schedules, announce a long-running worker, and turn on its logs and metrics.
 
-    A foreground run does without this.
+    A foreground run does without this. `identity` is the worker's name in Temporal, if that is not its client's.
     """
     if runtime.alerts:
         runtime.alerts.require_secret()
@@ -72,8 +74,9 @@ async def worker_lifecycle(client: Client, runtime: Runtime, queue: str) -> Asyn
     await schedules.follow_settings(client, runtime.settings, queue)
     runtime.journal.listeners.append(_log_entry)
     async with AsyncExitStack() as stack:
-        runtime.listed_as = deploys.describe_worker(runtime, queue)
+        runtime.listed_as = deploys.describe_worker(runtime, queue, identity or client.identity)
         await stack.enter_async_context(workers.listed(runtime.journal, runtime.owner, runtime.listed_as))
+        stack.callback(asyncio.create_task(failover.keep_watching(client, runtime)).cancel)
         if telemetry.exporters(runtime.settings.env, "METRICS"):
             await stack.enter_async_context(_export_metrics(client, runtime))
         yield

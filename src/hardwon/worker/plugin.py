@@ -55,7 +55,7 @@ class HardwonPlugin(SimplePlugin):
         activities = self._activities[worker.task_queue]
         async with (
             open_runtime(self._services, client, toolbox) as runtime,
-            worker_lifecycle(client, runtime, worker.task_queue),
+            worker_lifecycle(client, runtime, worker.task_queue, worker.config(active_config=True).get("identity")),
         ):
             activities.runtime = runtime
             async with serve(client, activities, None, keep_house=True, drain=runtime.settings.file.worker.drain):

@@ -27,6 +27,7 @@ from hardwon.learning.recall import Memory
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.stack.local import LocalStack
+from hardwon.temporal.converter import CONVERTER
 from hardwon.util.http import without_login
 from hardwon.util.text import shorten
 
@@ -120,7 +121,7 @@ class Services:
             options["target_host"] = local.address
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT):
-                return await Client.connect(**options)
+                return await Client.connect(**options, data_converter=CONVERTER)
         except (RuntimeError, ValueError, TimeoutError) as error:
             raise TemporalUnavailable(
                 f"Temporal at {without_login(options['target_host'])} cannot be used. Start it with `hardwon up`, "

@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio.client import Client
-from temporalio.worker import Worker
-from temporalio.worker.workflow_sandbox import SandboxRestrictions
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from hardwon.activities.definitions import Activities
 from hardwon.errors import HardwonError
+from hardwon.journal import interruptions
+from hardwon.journal.stores.base import BEAT, StoreUnavailable
 from hardwon.worker import housekeeping, search_attributes, signals
 from hardwon.worker.idle_runs import IdleRunsRunner
 from hardwon.workflows.alerts import AlertWorkflow
@@ -25,18 +26,13 @@ from hardwon.workflows.user_activity import ActivityWorkflow
 
 T = TypeVar("T")
 
-_WORKFLOW_TASKS = 5
-"""The most workflow tasks that a worker runs at once.
+_WORKFLOW_TASKS = 32
+"""The most workflow tasks that a worker runs at once. A task lasts as long as its local activities.
 
-With more, a busy worker gets activities faster than the SDK starts them, and they time out in the worker's queue.
+With many more, a busy worker gets activities faster than the SDK starts them, and they time out in its queue.
 """
 _SHUTDOWN = 0.8
 """Seconds that a worker gets to stop once its activities are cancelled."""
-
-
-def workflow_runner() -> IdleRunsRunner:
-    """Return a sandbox that does not import hardwon again for every run. That is safe: the modules keep no state."""
-    return IdleRunsRunner(restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon"))
 
 
 class Serving:
@@ -68,7 +64,7 @@ async def serve(
     """
     runtime = activities.runtime
     await runtime.endpoints.open_default()
-    runner = workflow_runner()
+    runner = IdleRunsRunner()
     await search_attributes.set_up(client, runtime)
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
@@ -77,7 +73,7 @@ async def serve(
             task_queue=queue,
             workflows=workflows,
             activities=functions,
-            workflow_runner=runner if ChainWorkflow in workflows else workflow_runner(),
+            workflow_runner=runner if ChainWorkflow in workflows else UnsandboxedWorkflowRunner(),
             max_concurrent_activities=slots,
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_cached_workflows=max(slots, 100),
@@ -106,6 +102,7 @@ async def serve(
             background_tasks.append(
                 asyncio.create_task(housekeeping.keep_indexing(runtime.memory.index, runtime.journal))
             )
+    interrupting = asyncio.create_task(_keep_interrupting(activities))
     tasks = [asyncio.create_task(worker.run()) for worker in workers]
     try:
         yield Serving(tasks)
@@ -113,5 +110,19 @@ async def serve(
         deadline = time.monotonic() + drain
         for task in background_tasks:
             task.cancel()
-        await asyncio.wait([asyncio.create_task(worker.shutdown()) for worker in workers], timeout=drain + _SHUTDOWN)
-        await activities.flights.drain(deadline - time.monotonic())
+        try:
+            stopping = [asyncio.create_task(worker.shutdown()) for worker in workers]
+            await asyncio.wait(stopping, timeout=drain + _SHUTDOWN)
+            await activities.flights.drain(deadline - time.monotonic())
+        finally:
+            interrupting.cancel()
+
+
+async def _keep_interrupting(activities: Activities) -> None:
+    """Stop this worker's calls for the runs that another process has interrupted, until cancelled."""
+    flights, journal = activities.flights, activities.runtime.journal
+    while True:
+        await asyncio.sleep(BEAT)
+        if runs := flights.interruptible_runs():
+            with suppress(StoreUnavailable):
+                await asyncio.gather(*map(flights.interrupt, await interruptions.among(journal, runs)))

@@ -13,7 +13,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from hardwon.core.failures import FailureKind
-from hardwon.core.payloads import Fault
+from hardwon.core.payloads import CALL_HEARTBEAT_TIMEOUT, Fault
 
 T = TypeVar("T")
 
@@ -26,14 +26,20 @@ _RETRY = RetryPolicy(
 )
 
 
-def start(name: str, argument: Any, result: type[T], *, summary: str | None = None) -> workflow.ActivityHandle[T]:
-    """Start an activity. Its timeout is long, because missed heartbeats are what reveal a dead worker."""
+def start(
+    name: str, argument: Any, result: type[T], *, summary: str | None = None, is_call: bool = False
+) -> workflow.ActivityHandle[T]:
+    """Start an activity. Its timeout is long, because missed heartbeats are what reveal a dead worker.
+
+    A model call or a tool call may be slow, and each heartbeat costs an action. So its heartbeats are rare, and the
+    journal tells other workers sooner that it is lost or interrupted.
+    """
     return workflow.start_activity(
         name,
         argument,
         result_type=result,
         start_to_close_timeout=timedelta(days=2),
-        heartbeat_timeout=timedelta(seconds=3),
+        heartbeat_timeout=CALL_HEARTBEAT_TIMEOUT if is_call else timedelta(seconds=3),
         retry_policy=_RETRY,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         summary=summary,

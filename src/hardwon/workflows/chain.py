@@ -14,6 +14,7 @@ from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import Fault, RunState
 from hardwon.workflows import activity_options, budgets, continue_as_new, search_attributes, signals
+from hardwon.workflows.local_activities import LocalActivities
 from hardwon.workflows.mailbox import Mailbox
 from hardwon.workflows.run_context import RunContext, read_memo, upsert_memo
 from hardwon.workflows.scheduler import FrameContext
@@ -118,17 +119,21 @@ class ChainWorkflow:
 
     async def _run_chain(self, input: Any) -> dict[str, Any] | RunState:
         """Run the chain. Return the run's result, or the state with which to continue as new."""
+        is_from_0_1 = not workflow.patched("local-activities")
+        # After a crash in a local activity, the run waits for its task timeout. Temporal's default is too long.
+        has_short_timeout = workflow.info().task_timeout == payloads.WORKFLOW_TASK_TIMEOUT
+        local = LocalActivities(enabled=has_short_timeout and not is_from_0_1)
         if self._context is None:
             upsert_memo(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
             memo = read_memo()
             request = payloads.StartRun(input, self._execution, started, _caller(), memo.digest, memo.version)
-            begun = await start_run(request, lambda: self._cancelled)
+            begun = await start_run(request, local, lambda: self._cancelled)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
             search_attributes.show_status(begun, "running")
             self._context = RunContext(begun, self._mailbox)
         run = self._context
-        run.cancelled = self._cancelled
+        run.local, run.is_from_0_1, run.cancelled = local, is_from_0_1, self._cancelled
         run.start_syncing()
         self._mailbox.open(run.ref)
         self._deadline_task = asyncio.create_task(budgets.enforce_deadline(run))
@@ -141,12 +146,13 @@ class ChainWorkflow:
                 return run.state
 
         run.publish_waits()
+        await run.finish_interruption()
         cancelled = run.cancelled and not finished
         ending = payloads.EndRun(run.state.run, cancelled, None if cancelled or finished else run.fault)
-        result: dict[str, Any] = await activity_options.start(payloads.END_RUN, ending, dict)
+        result: dict[str, Any] = await local.execute(payloads.END_RUN, ending, dict)
         if not finished:
             run.notify_sinks(None)
-        await asyncio.gather(*(projector.finish() for projector in run.projectors))
+        await asyncio.gather(*(projector.finish(local) for projector in run.projectors))
         await self._mailbox.drain()  # a retry of this run gets the events that came last
         return result
 

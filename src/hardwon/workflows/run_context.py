@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
 from temporalio import workflow
+from temporalio.exceptions import ActivityError
 
 from hardwon.core.memo import Memo, MemoFields, updated
-from hardwon.core.payloads import BEGIN_STEP, MEMO, Fault, Frame, RunRef, RunState
+from hardwon.core.payloads import BEGIN_STEP, CALL_MODEL, CALL_TOOL, INTERRUPT, MEMO, Fault, Frame, RunRef, RunState
 from hardwon.core.position import Position
 from hardwon.workflows import activity_options, continue_as_new, search_attributes, summaries
+from hardwon.workflows.local_activities import Done, LocalActivities
 from hardwon.workflows.mailbox import Mailbox
 from hardwon.workflows.sync import Projector
 
@@ -29,6 +32,9 @@ class RunContext:
     def __init__(self, state: RunState, mailbox: Mailbox | None = None) -> None:
         self.state = state
         self.mailbox = mailbox or Mailbox()
+        self.local = LocalActivities()
+        self.is_from_0_1 = True
+        """Whether this history was begun by release 0.1, and so must go on with that release's commands."""
         self.cancelled = False
         self.fault: Fault | None = None
         self.made_progress = False
@@ -44,6 +50,7 @@ class RunContext:
         self._calls: list[workflow.ActivityHandle[Any]] = []
         self._beginnings: list[workflow.ActivityHandle[Any]] = []
         self._published: list[str] | None = None
+        self._interruption: workflow.ActivityHandle[None] | None = None
 
     @property
     def ref(self) -> RunRef:
@@ -66,19 +73,27 @@ class RunContext:
         return self.leaves_calls and not self.halted and self.mailbox.is_empty and 0 < len(self.calling) == activities
 
     def start_syncing(self) -> None:
-        self.projectors = [Projector(self.state.run, sink) for sink in self.state.sinks]
+        self.projectors = [Projector(self.state.run, sink, often=self.is_from_0_1) for sink in self.state.sinks]
 
     async def call(self, name: str, argument: Any, result: type[T], position: Position) -> T:
         """Run an activity that `interrupt` may cancel. The position labels the activity in Temporal's UI."""
-        handle = activity_options.start(name, argument, result, summary=summaries.of_position(self.frames, position))
-        under_way = self._beginnings if name == BEGIN_STEP else self._calls
-        under_way.append(handle)
+        summary = summaries.of_position(self.frames, position)
         try:
-            return await handle
+            if done := await self._try_locally(name, argument, result, position, summary):
+                return done.result
+            if self.interrupted and not self.is_from_0_1:
+                raise CallInterrupted
+            is_call = name in (CALL_MODEL, CALL_TOOL) and not self.is_from_0_1
+            handle = activity_options.start(name, argument, result, summary=summary, is_call=is_call)
+            under_way = self._beginnings if name == BEGIN_STEP else self._calls
+            under_way.append(handle)
+            try:
+                return await handle
+            finally:
+                under_way.remove(handle)
         except asyncio.CancelledError:
             raise CallInterrupted from None
         finally:
-            under_way.remove(handle)
             self.made_progress = True
 
     async def call_outside(self, frame: Frame, name: str, argument: Any, result: type[T], position: Position) -> T:
@@ -96,12 +111,36 @@ class RunContext:
         self._recording += 1
         try:
             summary = summaries.of_position(self.frames, position)
-            written = await activity_options.start(name, argument, result, summary=summary)
+            done = await self._try_locally(name, argument, result, position, summary)
+            written = done.result if done else await activity_options.start(name, argument, result, summary=summary)
         finally:
             self._recording -= 1
         self.made_progress = True
         self.notify_sinks(position)
         return written
+
+    async def _try_locally(
+        self, name: str, argument: Any, result: type[T], position: Position, summary: str
+    ) -> Done[T] | None:
+        """Try an activity locally, unless it is a model call or would hold up work that runs beside it."""
+        done = None
+        if name != CALL_MODEL and self._has_one_branch:
+            kind = summaries.tool_of(self.frames, position)
+            done = await self.local.attempt(
+                name, argument, result, summary=summary, kind=kind, is_stopped=lambda: self.interrupted
+            )
+        if done is None:
+            for projector in self.projectors:
+                await projector.announce(self.local if self._has_one_branch else LocalActivities())
+            self.local.note_regular()
+        return done
+
+    @property
+    def _has_one_branch(self) -> bool:
+        frame = self.state.root
+        while len(frame.children) == 1:
+            frame = frame.children[0]
+        return not frame.children
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -114,12 +153,20 @@ class RunContext:
     def interrupt(self) -> None:
         """Cancel the activities that were started with `call`."""
         self.interrupted = True
+        if (self.calling or self._beginnings or self.local.is_busy) and not (self.is_from_0_1 or self._interruption):
+            self._interruption = activity_options.start(INTERRUPT, self.ref, type(None))
         for handle in self._calls:
             handle.cancel()
         # Beginning a step renders its templates, which may be slow.
         if self._beginnings and workflow.patched("interrupt-beginnings"):
             for handle in self._beginnings:
                 handle.cancel()
+
+    async def finish_interruption(self) -> None:
+        """Wait until the workers have been told to stop the run's calls, if the run was interrupted."""
+        if self._interruption:
+            with suppress(ActivityError):
+                await self._interruption
 
     def notify_sinks(self, position: Position | None) -> None:
         """Tell the sinks that an entry was written. None stands for many entries, such as those of a copied step."""
@@ -137,6 +184,10 @@ class RunContext:
     def publish_waits(self) -> None:
         """Put the reasons for the run's waits in its memo, which clients can read with no worker running."""
         reasons = list(dict.fromkeys(self.waiting()))[:_REASONS_IN_MEMO]
+        if reasons:
+            self.local.note_regular()
+            for projector in self.projectors:
+                projector.hurry()
         if reasons != self._published:
             upsert_memo(waiting=reasons)
             self._published = reasons

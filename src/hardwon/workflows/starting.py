@@ -11,15 +11,16 @@ from hardwon.core import payloads
 from hardwon.core.failures import FailureKind
 from hardwon.core.payloads import RunState, StartRun
 from hardwon.workflows import activity_options
+from hardwon.workflows.local_activities import LocalActivities
 from hardwon.workflows.run_context import upsert_memo
 
 _LONGEST_REASON = 300
 
 
-async def start_run(request: StartRun, is_cancelled: Callable[[], bool]) -> RunState:
+async def start_run(request: StartRun, local: LocalActivities, is_cancelled: Callable[[], bool]) -> RunState:
     """Run the activity `start_run`. While it waits for a newer worker, the memo says why, and it can be cancelled."""
     try:
-        return await activity_options.start(payloads.START_RUN, request, RunState)
+        return await local.execute(payloads.START_RUN, request, RunState)
     except ActivityError as error:
         fault = activity_options.fault_of(error)
         if fault.type != FailureKind.NEEDS_ANOTHER_WORKER or is_cancelled():

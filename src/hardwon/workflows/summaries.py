@@ -17,7 +17,17 @@ def of_position(frames: Mapping[Position, Frame], position: Position) -> str:
     label = code_span(frame.plan.name)
     if frame.loop and position.kind in (Kind.MODEL_CALL, Kind.TOOL_CALL):
         label += f", turn {position.turn + 1}"
-        tools = frame.loop.reply.tools if frame.loop.reply and position.kind is Kind.TOOL_CALL else []
-        if position.number < len(tools) and tools[position.number]:
-            label += f": {code_span(tools[position.number])}"
+        if tool := tool_of(frames, position):
+            label += f": {code_span(tool)}"
     return f"{label} ({position})"
+
+
+def tool_of(frames: Mapping[Position, Frame], position: Position) -> str:
+    """Return the name of the tool that is called at a position, or of its tool step. Return "" for other work."""
+    frame = frames.get(position.frame)
+    if frame is None or frame.plan is None or position.kind is not Kind.TOOL_CALL:
+        return ""
+    if frame.loop is None:
+        return frame.plan.name
+    tools = frame.loop.reply.tools if frame.loop.reply else []
+    return tools[position.number] if position.number < len(tools) else ""

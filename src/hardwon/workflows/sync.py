@@ -11,7 +11,10 @@ from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError, is
 from hardwon.core import payloads, queues
 from hardwon.core.position import RUN_END
 from hardwon.workflows import activity_options
+from hardwon.workflows.local_activities import Done, LocalActivities
 
+_RARELY = 30.0
+"""Seconds between writes to the graph while a run works. Live views read the journal, so they do not wait for this."""
 _PAUSE = 1.0
 _LONGEST_PAUSE_BUSY = 30.0
 _PAUSE_PER_WRITE = 15
@@ -22,9 +25,15 @@ _MOST_PENDING = 2000
 
 
 class Projector:
-    """Sends a run's new journal entries to one sink, in the background of the run."""
+    """Sends a run's new journal entries to one sink, in the background of the run.
 
-    def __init__(self, run: payloads.RunRef, sink: payloads.Sink) -> None:
+    A tracing backend gets them soon. The graph gets them when the run starts, waits or ends, and otherwise rarely.
+    """
+
+    def __init__(self, run: payloads.RunRef, sink: payloads.Sink, *, often: bool) -> None:
+        self._often = often or not sink.awaited
+        self._due: float | None = None
+        """The time from which the next write may be made, or None before the run has had anything to wait for."""
         self._run = run
         self._sink = sink
         self._stopping = False
@@ -40,6 +49,21 @@ class Projector:
         else:
             pending.append(position)
 
+    async def announce(self, local: LocalActivities) -> None:
+        """Make the first write, as the run will not be over at once. It goes to the background unless it is quick."""
+        if self._often or self._due is not None:
+            return
+        self._due, self._sink.pending = workflow.time() + _RARELY, []
+        request = payloads.Sync(self._run, self._sink.name, is_first=True)
+        with suppress(ActivityError):
+            if await local.attempt(payloads.SYNC, request, bool, summary=request.sink) == Done(True):
+                return
+        self._sink.pending = None
+        self.hurry()
+
+    def hurry(self) -> None:
+        self._due = 0
+
     async def stop(self) -> None:
         """Stop the background writes. What the sink still lacks stays in its `pending` list."""
         self._stopping = True
@@ -53,13 +77,13 @@ class Projector:
                 for position in self._sending:
                     self.note(position)
 
-    async def finish(self) -> None:
+    async def finish(self, local: LocalActivities) -> None:
         """Write the rest of the run, or leave that to a SyncWorkflow if the sink is down or is not awaited."""
         under_way = self._sending != []
         await self.stop()
         just_failed = under_way and not self._last_write_succeeded
         self.note(RUN_END)
-        if just_failed or not (self._sink.awaited and await self._flush()):
+        if just_failed or not (self._sink.awaited and await self._flush(local)):
             with suppress(WorkflowAlreadyStartedError):
                 await workflow.start_child_workflow(
                     payloads.SYNC_WORKFLOW,
@@ -72,20 +96,27 @@ class Projector:
     async def _write_in_background(self) -> None:
         pause = _PAUSE
         while self._sink.live:
-            await activity_options.wait(lambda: self._stopping or self._sink.pending != [])
+            await activity_options.wait(lambda: self._stopping or self._is_due())
             if self._stopping:
                 return
             began = workflow.time()
-            if await self._flush():
+            self._due = began + _RARELY
+            if await self._flush(LocalActivities()):
                 pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
+                if not self._is_due() and not self._often:
+                    continue  # this saves a timer
             else:
+                self.hurry()
                 pause = min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
             await activity_options.wait(lambda: self._stopping, pause)
 
-    async def _flush(self) -> bool:
+    def _is_due(self) -> bool:
+        return self._sink.pending != [] and (self._often or (self._due is not None and workflow.time() >= self._due))
+
+    async def _flush(self, local: LocalActivities) -> bool:
         """Write the pending positions, and return whether the sink took them. If not, the whole run is pending."""
         self._sending, self._sink.pending = self._sink.pending, []
-        self._last_write_succeeded = await _sync(payloads.Sync(self._run, self._sink.name, self._sending))
+        self._last_write_succeeded = await _sync(payloads.Sync(self._run, self._sink.name, self._sending), local)
         if not self._last_write_succeeded:
             self._sink.pending = None
         self._sending = []
@@ -98,7 +129,7 @@ class SyncWorkflow:
 
     @workflow.run
     async def run(self, request: payloads.Sync) -> None:
-        while not await _sync(request):
+        while not await _sync(request, LocalActivities()):
             # The pause grows with the outage, from 2 seconds to 5 minutes.
             pause = min(_LONGEST_PAUSE, max(2.0, request.waited / 10))
             request.waited += pause
@@ -107,9 +138,9 @@ class SyncWorkflow:
                 workflow.continue_as_new(request)
 
 
-async def _sync(request: payloads.Sync) -> bool:
+async def _sync(request: payloads.Sync, local: LocalActivities) -> bool:
     try:
-        return await activity_options.start(payloads.SYNC, request, bool, summary=request.sink)
+        return await local.execute(payloads.SYNC, request, bool, summary=request.sink)
     except ActivityError as error:
         if is_cancelled_exception(error):
             raise

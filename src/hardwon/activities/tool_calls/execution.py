@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from hardwon import limits
 from hardwon.activities import deploys, families, steps, waits
+from hardwon.activities.inflight import hand_over_if_slow
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.steps.tool import ToolShape
 from hardwon.activities.tool_calls import approval, copied_values, decisions, repeated_calls
@@ -182,7 +183,7 @@ async def _run_tool(
     # A worker that was frozen may get here after the run has ended and a retry has taken over the run's calls.
     if not repeatable and await run.get(RUN_END, RunEnd):
         raise ApplicationError("The run has ended.", type=FailureKind.CANCELLED, non_retryable=True)
-    with call.runtime.around_tool(run.execution, call.position):
+    with call.runtime.around_tool(run.execution, call.position), hand_over_if_slow():
         outcome = await executor.call(tool, keywords, spec.timeout)
     if outcome.failure is None:
         return await _record_result(call, outcome)

@@ -1,4 +1,6 @@
 """A journal store in a folder."""
+# pathlib takes longer to build a path than the system takes to look it up, so frequent calls use plain text.
+# ruff: noqa: PTH105, PTH108, PTH116, PTH120, PTH123
 
 from __future__ import annotations
 
@@ -6,8 +8,8 @@ import asyncio
 import errno
 import fcntl
 import os
+import random
 import shutil
-import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -22,6 +24,8 @@ from hardwon.util.forking import open_lock_file
 T = TypeVar("T")
 
 _ABANDONED_AFTER = 3600
+_NAMES = random.Random()
+"""Names temporary files. A tool may seed the shared generator."""
 # The store has threads of its own, because blocked tools could fill the event loop's default pool.
 _THREADS = ThreadPoolExecutor(8, thread_name_prefix="hardwon-journal")
 
@@ -34,41 +38,38 @@ class FolderStore:
         self._workers = root / "_workers"
 
     async def read(self, key: str) -> bytes | None:
-        path = self._root / key
-        with self._report_outage(), suppress(FileNotFoundError):
+        path = self._path(key)
+        try:
             # Most reads are of absent entries, and finding that out costs far less than handing over to a thread.
-            path.stat()
-            return await asyncio.get_running_loop().run_in_executor(_THREADS, path.read_bytes)
-        return None
+            os.stat(path)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._outage(error) from error
+        return await self._run(lambda: _read(path))
 
     async def read_all(self, keys: Sequence[str]) -> list[bytes | None]:
-        def read(key: str) -> bytes | None:
-            with suppress(FileNotFoundError):
-                return (self._root / key).read_bytes()
-            return None
-
-        return await self._run(lambda: [read(key) for key in keys])
+        return await self._run(lambda: [_read(self._path(key)) for key in keys])
 
     async def create(self, key: str, data: bytes) -> bool:
         def create() -> bool:
-            path = self._root / key
-            self._make_folder(path.parent)
+            path = self._path(key)
             with self._temporary_file(path, data) as temporary:
                 try:
-                    os.link(temporary, path)
+                    self._in_folder(path, lambda: os.link(temporary, path))
                 except FileExistsError:
                     return False
-            _sync_folder(path.parent)
+            _sync_folder(os.path.dirname(path))
             return True
 
         return await self._run(create)
 
     async def replace(self, key: str, data: bytes) -> None:
         def replace() -> None:
-            path = self._root / key
+            path = self._path(key)
             with self._temporary_file(path, data) as temporary:
-                temporary.replace(path)
-            _sync_folder(path.parent)
+                os.replace(temporary, path)
+            _sync_folder(os.path.dirname(path))
 
         await self._run(replace)
 
@@ -86,7 +87,7 @@ class FolderStore:
     async def delete_under(self, prefix: str) -> None:
         def delete() -> None:
             folder = self._root / prefix
-            for temporary in self._scratch.glob(f"{self._temporary_prefix(folder)}*"):
+            for temporary in self._scratch.glob(f"{_temporary_prefix(str(folder))}*"):
                 temporary.unlink(missing_ok=True)
             while folder.exists():
                 try:
@@ -130,23 +131,37 @@ class FolderStore:
 
         await self._run(sweep)
 
-    @contextmanager
-    def _temporary_file(self, path: Path, data: bytes) -> Iterator[Path]:
-        """Write `data` durably to a temporary file, which the caller links or moves to `path`."""
-        self._make_folder(self._scratch)
-        descriptor, name = tempfile.mkstemp(dir=self._scratch, prefix=self._temporary_prefix(path.parent))
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            yield Path(name)
-        finally:
-            Path(name).unlink(missing_ok=True)
+    def _path(self, key: str) -> str:
+        return f"{self.location}/{key}"
 
-    def _temporary_prefix(self, folder: Path) -> str:
-        """Return the prefix of a folder's temporary files, so that deleting the folder can delete leftovers too."""
-        return f"{folder.parent.name}.{folder.name}."
+    @contextmanager
+    def _temporary_file(self, path: str, data: bytes) -> Iterator[str]:
+        """Write `data` durably to a temporary file, which the caller links or moves to `path`.
+
+        This makes few system calls, as each one takes the interpreter's lock from the worker's event loop.
+        """
+        name = f"{self._scratch}/{_temporary_prefix(os.path.dirname(path))}{_NAMES.getrandbits(96):x}"
+        descriptor = self._in_folder(name, lambda: os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        try:
+            try:
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+            yield name
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(name)
+
+    def _in_folder(self, path: str, make: Callable[[], T]) -> T:
+        """Make the file at a path, and first its folder if that is missing."""
+        try:
+            return make()
+        except FileNotFoundError:
+            self._make_folder(Path(path).parent)
+            return make()
 
     def _make_folder(self, path: Path) -> None:
         if not path.is_dir():
@@ -155,18 +170,27 @@ class FolderStore:
             _sync_folder(path.parent)
 
     async def _run(self, work: Callable[[], T]) -> T:
-        with self._report_outage():
-            return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
-
-    @contextmanager
-    def _report_outage(self) -> Iterator[None]:
         try:
-            yield
+            return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
         except OSError as error:
-            raise StoreUnavailable(
-                f"The journal at {self._root} cannot be used: {error}. "
-                "Check its disk and permissions, or set HARDWON_STORE."
-            ) from error
+            raise self._outage(error) from error
+
+    def _outage(self, error: OSError) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"The journal at {self._root} cannot be used: {error}. "
+            "Check its disk and permissions, or set HARDWON_STORE."
+        )
+
+
+def _read(path: str) -> bytes | None:
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        return file.readall()
+    return None
+
+
+def _temporary_prefix(folder: str) -> str:
+    """Return the prefix of a folder's temporary files, so that deleting the folder can delete leftovers too."""
+    return "".join(f"{name}." for name in folder.split("/")[-2:])
 
 
 def _liveness(path: Path) -> Liveness:
@@ -181,7 +205,7 @@ def _liveness(path: Path) -> Liveness:
     return "dead"
 
 
-def _sync_folder(path: Path) -> None:
+def _sync_folder(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
