@@ -113,9 +113,24 @@ def _say_if_outside_project() -> None:
         note(NO_PROJECT)
 
 
+def _postpone_garbage_collection() -> None:
+    """Put the first collection off until the libraries are imported, and collect less often than usual after that.
+
+    Importing makes about 600,000 objects and almost no garbage, so collections during it only delay the command.
+    """
+
+    def after_first_collection(phase: str, info: dict[str, int]) -> None:
+        if phase == "stop":
+            gc.set_threshold(50_000)
+            gc.callbacks.remove(after_first_collection)
+
+    gc.set_threshold(750_000)
+    gc.callbacks.append(after_first_collection)
+
+
 def main() -> None:
     """Run a command, and exit with 0 if it worked, 1 if it failed, or 2 for bad usage."""
-    gc.set_threshold(50_000)  # at Python's default of 700, useless collections take a fifth of the start-up time
+    _postpone_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code: object = 0

@@ -30,7 +30,7 @@ from hardwon.evals.trials import Trials
 from hardwon.functions.loading import with_references
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.settings.providers import DEFAULT_IN_0_1
-from hardwon.worker.task_queues import Serving
+from hardwon.worker.task_queues import COMMAND_BUILD_ID, Serving
 from hardwon.worker.wiring import all_tools, project_tools
 from hardwon.workflows.evals import EvalWorkflow
 
@@ -168,6 +168,7 @@ async def _serve_trials(client: Client, trials: Trials, plan: EvalPlan) -> Async
     worker = Worker(
         client.temporal,
         task_queue=queues.foreground(client.project, plan.id),
+        build_id=COMMAND_BUILD_ID,
         workflows=[EvalWorkflow],
         activities=[trials.run_trial],
         workflow_runner=UnsandboxedWorkflowRunner(),

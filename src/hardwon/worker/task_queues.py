@@ -13,6 +13,7 @@ from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from hardwon.activities.definitions import Activities
+from hardwon.core.queues import is_private
 from hardwon.errors import HardwonError
 from hardwon.journal import interruptions
 from hardwon.journal.stores.base import BEAT, StoreUnavailable
@@ -25,6 +26,9 @@ from hardwon.workflows.sync import SyncWorkflow
 from hardwon.workflows.user_activity import ActivityWorkflow
 
 T = TypeVar("T")
+
+COMMAND_BUILD_ID = "hardwon-foreground"
+"""The build id of a command that serves its own runs. Without one, the SDK reads and hashes every imported module."""
 
 _WORKFLOW_TASKS = 32
 """The most workflow tasks that a worker runs at once. A task lasts as long as its local activities.
@@ -65,12 +69,14 @@ async def serve(
     runtime = activities.runtime
     await runtime.endpoints.open_default()
     runner = IdleRunsRunner()
+    is_command = queue is not None and is_private(runtime.settings.project, queue)
     await search_attributes.set_up(client, runtime)
 
     def worker(queue: str, workflows: list[type], functions: list[Callable[..., Any]], slots: int) -> Worker:
         return Worker(
             client,
             task_queue=queue,
+            build_id=COMMAND_BUILD_ID if is_command else None,
             workflows=workflows,
             activities=functions,
             workflow_runner=runner if ChainWorkflow in workflows else UnsandboxedWorkflowRunner(),
