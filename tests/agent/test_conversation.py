@@ -1,6 +1,7 @@
 from hypothesis import given, strategies as st
 
 from hardwon.agent.conversation import Conversation, Exchange
+from hardwon.agent.fitting import fit
 from hardwon.core.chain import Step
 from hardwon.core.messages import size, to_chat
 from hardwon.core.records import CallRequest, ContextWindow, ModelCall, StepBegin, Text, ToolCall
@@ -26,7 +27,7 @@ def test_a_fitted_conversation_fits_and_keeps_calls_with_their_results(window, t
 
     begin = StepBegin(time=0, step=Step(name="s"), label="s", scope="default", task=text(task), opening={"native": []})
     conversation = Conversation(begin, "é" * task, [exchange(*pair) for pair in enumerate(turns)])
-    messages = conversation.messages(conversation.fit(ContextWindow(protocol="native", clip=0, window=window), 0))
+    messages = conversation.messages(fit(conversation, ContextWindow(protocol="native", clip=0, window=window), 0))
     assert size(messages) <= window * 3
     messages = [to_chat(message) for message in messages]
     asked = [call["id"] for message in messages for call in message.get("tool_calls", ())]

@@ -3,6 +3,7 @@
 import json
 
 from hardwon.agent.conversation import Conversation, Exchange
+from hardwon.agent.fitting import fit
 from hardwon.core.chain import Step
 from hardwon.core.messages import size, to_chat
 from hardwon.core.records import CallRequest, ContextWindow, ModelCall, StepBegin, Text, ToolCall
@@ -21,7 +22,7 @@ def writing(*lengths):
 
 
 def whole_calls(conversation, window):
-    messages = conversation.messages(conversation.fit(ContextWindow(protocol="native", clip=0, window=window), 0))
+    messages = conversation.messages(fit(conversation, ContextWindow(protocol="native", clip=0, window=window), 0))
     assert window is None or size(messages) <= window * 3
     messages = [to_chat(message) for message in messages]
     calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]

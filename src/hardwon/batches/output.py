@@ -21,9 +21,9 @@ from hardwon.core.records import RunEnd, RunStart
 from hardwon.core.result import Result
 from hardwon.errors import HardwonError, UsageError
 from hardwon.evals import cells
-from hardwon.evals.cases import Case, as_text
+from hardwon.evals.cases import Case
 from hardwon.journal.journal import Journal
-from hardwon.util.text import well_formed
+from hardwon.util.text import as_text, well_formed
 
 _RESULT_COLUMNS = ("status", "answer", "error", "run", "tokens", "cost")
 

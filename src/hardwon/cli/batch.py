@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.evals import (
+from hardwon.cli.jobs import (
     CaseBudget,
     CaseInputs,
-    CaseProtocol,
     CaseScope,
-    CaseTurns,
     FirstCases,
     NoLessons,
     RequestColumn,
     RunsAtOnce,
+    case_options,
     run_job,
 )
-from hardwon.cli.options import Json, pairs
+from hardwon.cli.options import Json, MaxTurns, ToolProtocol
 from hardwon.cli.output import note, say, say_json
 from hardwon.util.formatting import count, dollars
 
@@ -32,8 +31,8 @@ def batch(
     request_column: RequestColumn = None,
     limit: FirstCases = None,
     concurrency: RunsAtOnce = None,
-    protocol: CaseProtocol = None,
-    max_turns: CaseTurns = None,
+    protocol: ToolProtocol = None,
+    max_turns: MaxTurns = None,
     scope: CaseScope = None,
     inputs: CaseInputs = None,
     budget: CaseBudget = None,
@@ -49,20 +48,8 @@ def batch(
     from hardwon.batches.runner import Batch, BatchOptions
     from hardwon.cli.eval_text import by_type
 
-    options: dict[str, Any] = {
-        "chain": chain,
-        "model": model,
-        "request_column": request_column,
-        "limit": limit,
-        "concurrency": concurrency,
-        "protocol": protocol,
-        "max_turns": max_turns,
-        "scope": scope,
-        "inputs": pairs("--input", inputs),
-        "budget": pairs("--budget", budget),
-        "lessons": not no_lessons,
-        "learn": not no_learn,
-    }
+    options = case_options(request_column, limit, concurrency, protocol, max_turns, scope, inputs, budget, no_lessons)
+    options |= {"chain": chain, "model": model, "learn": not no_learn}
     done = run_job(Batch, "batch", lambda job: job.run(file, output, cast(BatchOptions, options), fresh=fresh))
     if as_json:
         say_json(done.to_dict())

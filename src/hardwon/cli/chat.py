@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.options import AnyScope, History, Json, Model, pairs, read_history
+from hardwon.cli.options import AnyScope, History, Inputs, Json, Model, pairs, read_history
 from hardwon.cli.output import say, say_json
 from hardwon.errors import HardwonError
 
@@ -21,9 +21,7 @@ def chat(
     chain: Annotated[str | None, Option(metavar="NAME|FILE", help="By default the thread's, or else agent.")] = None,
     model: Model = None,
     scope: Annotated[str | None, Option(metavar="NAME", help="Whose conversation this is.")] = None,
-    inputs: Annotated[
-        list[str] | None, Option("--input", metavar="K=V", help="A named input. May be repeated.")
-    ] = None,
+    inputs: Inputs = None,
     history: History = None,
     as_json: Json = False,
 ) -> None:

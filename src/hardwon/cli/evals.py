@@ -3,56 +3,27 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.options import AnyScope, Json, Meta, Since, moment, pairs
-from hardwon.cli.output import note, reserve_stdout, say, say_json
+from hardwon.cli.jobs import (
+    CaseBudget,
+    CaseInputs,
+    CaseScope,
+    FirstCases,
+    NoLessons,
+    RequestColumn,
+    RunsAtOnce,
+    case_options,
+    run_job,
+)
+from hardwon.cli.options import AnyScope, Json, MaxTurns, Meta, Since, ToolProtocol, moment, pairs
+from hardwon.cli.output import note, say, say_json
 from hardwon.errors import UsageError
 from hardwon.util.formatting import count
-
-if TYPE_CHECKING:
-    from hardwon.evals.runs import Job
-
-J = TypeVar("J", bound="Job")
-T = TypeVar("T")
-
-# The options that `eval` and `batch` share.
-RequestColumn = Annotated[str | None, Option(metavar="NAME", help="The field that holds the request.")]
-FirstCases = Annotated[int | None, Option(metavar="N", help="Take only the first N rows.")]
-RunsAtOnce = Annotated[int | None, Option(metavar="N", help="Runs at a time.  [default: 4, or 1 with the local model]")]
-CaseProtocol = Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")]
-CaseTurns = Annotated[int | None, Option(metavar="N", help="The most turns for each step.")]
-CaseScope = Annotated[str | None, Option(metavar="NAME", help="For the rows that name no scope.")]
-CaseInputs = Annotated[
-    list[str] | None, Option("--input", metavar="K=V", help="An input for every row. May be repeated.")
-]
-CaseBudget = Annotated[
-    list[str] | None, Option(metavar="K=V", help="For each run: tokens=N, cost=DOLLARS or time=10m.")
-]
-NoLessons = Annotated[bool, Option("--no-lessons", help="Keep lessons and examples out of the prompts.")]
-
-
-def run_job(kind: type[J], command: str, work: Callable[[J], Coroutine[Any, Any, T]]) -> T:
-    """Run an eval or a batch with a progress bar. An interrupt says how to go on with it."""
-    from hardwon.cli.session import open_services, wait_for
-    from hardwon.evals.progress import Progress
-    from hardwon.worker.services import Services
-
-    how_to_go_on = f"run the same `hardwon {command}` command again to go on."
-    reserve_stdout()
-    with Progress() as progress:
-
-        def interrupt_message() -> str | None:
-            progress.close()
-            return job.serving and f"{job.serving} is paused: {how_to_go_on}"
-
-        job = kind(Services(open_services().settings, progress.note), how_to_go_on, progress.show)
-        return wait_for(work(job), interrupt_message=interrupt_message)
 
 
 def evaluate(
@@ -74,8 +45,8 @@ def evaluate(
     concurrency: RunsAtOnce = None,
     min_pass: Annotated[float | None, Option(metavar="SHARE", help="Exit with 1 below this rate, such as 0.8.")] = None,
     max_regressions: Annotated[int | None, Option(metavar="N", min=0, help="Exit with 1 above this many.")] = None,
-    protocol: CaseProtocol = None,
-    max_turns: CaseTurns = None,
+    protocol: ToolProtocol = None,
+    max_turns: MaxTurns = None,
     scope: CaseScope = None,
     inputs: CaseInputs = None,
     budget: CaseBudget = None,
@@ -96,22 +67,14 @@ def evaluate(
     from hardwon.evals.design import EvalOptions
     from hardwon.evals.runner import Evaluation
 
-    options: dict[str, Any] = {
+    options = case_options(request_column, limit, concurrency, protocol, max_turns, scope, inputs, budget, no_lessons)
+    options |= {
         "chains": chain or [],
         "models": model or [],
         "compare": compare,
         "scorer": scorer,
         "judge_model": judge_model,
-        "request_column": request_column,
         "expected_column": expected_column,
-        "limit": limit,
-        "concurrency": concurrency,
-        "protocol": protocol,
-        "max_turns": max_turns,
-        "scope": scope,
-        "inputs": pairs("--input", inputs),
-        "budget": pairs("--budget", budget),
-        "lessons": not no_lessons,
         "learn": learn,
         "attempts": attempts,
         "thumbs_only": thumbs_only,

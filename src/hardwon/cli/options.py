@@ -17,6 +17,9 @@ Id = Annotated[str, Argument(metavar="ID", help="An execution id, or a workflow 
 Model = Annotated[
     str | None, Option(metavar="NAME", help="A [models] entry, `local`, or a name that the server knows.")
 ]
+ToolProtocol = Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")]
+MaxTurns = Annotated[int | None, Option(metavar="N", help="The most turns for each step.")]
+Inputs = Annotated[list[str] | None, Option("--input", metavar="K=V", help="A named input. May be repeated.")]
 Meta = Annotated[list[str] | None, Option("--meta", metavar="K=V", help="Metadata. May be repeated.")]
 History = Annotated[
     str | None, Option(metavar="FILE", help="Earlier messages from another system, as JSON with role and content.")

@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 from typer import Argument, Option
 
-from hardwon.cli.options import History, Id, Json, Meta, Model, pairs, read_history, read_request
+from hardwon.cli.options import (
+    History,
+    Id,
+    Inputs,
+    Json,
+    MaxTurns,
+    Meta,
+    Model,
+    ToolProtocol,
+    pairs,
+    read_history,
+    read_request,
+)
 from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import HardwonError, UsageError
 
@@ -25,15 +37,13 @@ def run(
         list[str] | None, Option("--file", metavar="PATH", help="An image or a PDF to send. May be repeated.")
     ] = None,
     model: Model = None,
-    protocol: Annotated[str | None, Option(metavar="native|text", help="How the model calls tools.")] = None,
-    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns for each step.")] = None,
+    protocol: ToolProtocol = None,
+    max_turns: MaxTurns = None,
     id: Annotated[
         str | None, Option(metavar="TEXT", help="The workflow id. The same request again joins that run.")
     ] = None,
     scope: Annotated[str | None, Option(metavar="NAME", help="Whose run this is. Lessons stay in their scope.")] = None,
-    inputs: Annotated[
-        list[str] | None, Option("--input", metavar="K=V", help="A named input. May be repeated.")
-    ] = None,
+    inputs: Inputs = None,
     meta: Meta = None,
     budget: Annotated[
         list[str] | None, Option(metavar="K=V", help="tokens=N, cost=DOLLARS or time=10m. May be repeated.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from hardwon import limits
 from hardwon.errors import UsageError
-from hardwon.util.text import shorten
+from hardwon.util.text import as_text, shorten
 
 REQUEST = ("request", "question", "prompt", "input")
 EXPECTED = ("expected", "answer", "expected_output", "expected_answer", "target")
@@ -53,10 +53,6 @@ def column_name(written: object) -> str:
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def read_case(row: Iterable[tuple[str, Any]], number: int, where: str, columns: Columns) -> Case:

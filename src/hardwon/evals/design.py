@@ -20,14 +20,14 @@ from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
 from hardwon.evals import datasets, judge, scorers
-from hardwon.evals.cases import Case, Columns, as_text
+from hardwon.evals.cases import Case, Columns
 from hardwon.evals.practice import Practice
 from hardwon.evals.variants import AnyChain, CaseOptions, Variant, default_concurrency
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.settings.providers import DEFAULT_IN_0_1, default_model
 from hardwon.tools.definition import AnyTool
-from hardwon.util.text import shorten
+from hardwon.util.text import as_text, shorten
 
 MOST_VARIANTS = 8
 MOST_ATTEMPTS = 10

@@ -7,7 +7,8 @@ from typing import Any
 
 from hardwon.errors import UsageError
 from hardwon.evals import datasets
-from hardwon.evals.cases import Case, Columns, as_text, is_blank
+from hardwon.evals.cases import Case, Columns, is_blank
+from hardwon.util.text import as_text
 
 
 def read(data: datasets.Data, columns: Columns, limit: int | None = None) -> tuple[str, list[dict[str, Any]]]:

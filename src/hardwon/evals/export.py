@@ -13,10 +13,10 @@ from hardwon.core import ids
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.evals import cells
-from hardwon.evals.cases import as_text
 from hardwon.evals.design import SHOWN
 from hardwon.graph.graph import Graph
 from hardwon.journal.journal import Journal
+from hardwon.util.text import as_text
 from hardwon.views import listing
 
 Row = dict[str, Any]

@@ -9,9 +9,10 @@ from hardwon import limits
 from hardwon.agent import prompts
 from hardwon.core.inputs import RunInput
 from hardwon.core.records import Example
-from hardwon.evals.cases import Case, as_text, is_blank
+from hardwon.evals.cases import Case, is_blank
 from hardwon.evals.scorers import Score, ToolUse
 from hardwon.learning import copy_guard
+from hardwon.util.text import as_text
 
 LEANS_ON_HINT = "A call used a value that only the hint gave. Look such a value up with a tool first."
 

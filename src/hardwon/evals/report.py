@@ -16,14 +16,13 @@ from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Tokens
 from hardwon.errors import HardwonError
-from hardwon.evals.cases import as_text
 from hardwon.evals.design import SHOWN
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.journal import Journal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.teachings import TeachingStore
 from hardwon.util.statistics import Interval, paired_difference, wilson
-from hardwon.util.text import iso
+from hardwon.util.text import as_text, iso
 
 _AT_ONCE = 64
 

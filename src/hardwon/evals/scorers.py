@@ -15,11 +15,11 @@ from hardwon import limits
 from hardwon.core.teachings import GOOD
 from hardwon.errors import HardwonError, UsageError, suggest
 from hardwon.evals import numbers
-from hardwon.evals.cases import Case, as_text
+from hardwon.evals.cases import Case
 from hardwon.evals.datasets import DataSet
 from hardwon.evals.sources import version_of
 from hardwon.tools.loading import import_source
-from hardwon.util.text import shorten, well_formed
+from hardwon.util.text import as_text, shorten, well_formed
 from hardwon.util.threads import in_thread
 
 Returned = float | tuple[float, str]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from hardwon.learning import examples, teachings
 from hardwon.learning.feedback import audience
 from hardwon.learning.index import Index
 from hardwon.util.formatting import count
-from hardwon.util.text import map_strings
+from hardwon.util.text import as_text, map_strings
 
 
 class _Call(Strict):
@@ -90,12 +89,12 @@ def _checked(fields: Mapping[str, Any], where: str) -> _Given:
 
 
 def _example(project: str, given: _Given, scope: str, destination: Destination, where: str) -> Example:
-    request, answer = given.request.strip(), _as_text(given.answer).strip()
+    request, answer = given.request.strip(), as_text(given.answer).strip()
     if not request or not answer or given.answer is None:
         raise UsageError(f"{where} needs both a request and an answer. Fill them in, or remove it.")
-    task = f"{request}\n{_as_text(given.inputs)}" if given.inputs else None
+    task = f"{request}\n{as_text(given.inputs)}" if given.inputs else None
     calls = [
-        ExampleCall(tool=call.tool, arguments=call.arguments, result=examples.clipped(_as_text(call.result)))
+        ExampleCall(tool=call.tool, arguments=call.arguments, result=examples.clipped(as_text(call.result)))
         for call in given.calls or ()
     ]
     example = Example(
@@ -111,7 +110,3 @@ def _example(project: str, given: _Given, scope: str, destination: Destination, 
     if example.size > examples.LONGEST:
         raise UsageError(f"{where} is over the limit of {examples.LONGEST:,} characters for an example. Shorten it.")
     return example
-
-
-def _as_text(value: JsonValue) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

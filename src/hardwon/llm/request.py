@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from hardwon import limits
+from hardwon.agent import fitting
 from hardwon.agent.conversation import PAGER, Conversation
 from hardwon.agent.parser import observed_action
 from hardwon.agent.response import OBSERVATION_LINE, Reply
@@ -208,7 +209,7 @@ class RequestBuilder:
             reasoning_of=self._author,
             reasoning_from=self._reasoning_from,
         )
-        return self.conversation.fit(wanted, reserved, self.summariser.limit(self._window))
+        return fitting.fit(self.conversation, wanted, reserved, self.summariser.limit(self._window))
 
     @property
     def _is_repairing(self) -> bool:

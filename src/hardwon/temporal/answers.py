@@ -186,9 +186,7 @@ class Recipient:
         raise NotWaiting(f"{nothing} `hardwon list --status waiting` shows what does.")
 
 
-async def offer_answer(
-    temporal: Client, run: RunJournal, text: str, *, key: str, by: str | None = None, sent: float | None = None
-) -> bool:
+async def offer_answer(temporal: Client, run: RunJournal, text: str, *, key: str, sent: float | None = None) -> bool:
     """Answer the first open question of a run that takes a text, and return whether the text is now an answer.
 
     A text that is offered again with the same `key` answers no second question. A text that was `sent` at some time
@@ -205,7 +203,7 @@ async def offer_answer(
             return True
     for question in questions:
         with suppress(UsageError, AlreadyDecided, NotWaiting):
-            await recipient.reply(Reply("answered", text, by, key=key), question.call)
+            await recipient.reply(Reply("answered", text, key=key), question.call)
             return True
     return False
 

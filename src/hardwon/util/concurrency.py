@@ -10,10 +10,12 @@ from typing import TypeVar
 A = TypeVar("A")
 B = TypeVar("B")
 
+_BATCH = 32
 
-async def map_in_batches(work: Callable[[A], Awaitable[B]], items: Iterable[A], size: int = 32) -> AsyncIterator[B]:
+
+async def map_in_batches(work: Callable[[A], Awaitable[B]], items: Iterable[A]) -> AsyncIterator[B]:
     """Yield the result of `work` for each item, in order. The items of one batch are worked on concurrently."""
     remaining = iter(items)
-    while batch := list(islice(remaining, size)):
+    while batch := list(islice(remaining, _BATCH)):
         for result in await asyncio.gather(*map(work, batch)):
             yield result
