@@ -30,12 +30,12 @@ EXPECTED = ApplicationErrorCategory.BENIGN
 """Temporal logs no warning for an error of this category."""
 _LONGEST_DELAY = 5.0
 _SETTLE = 0.5
-"""Seconds that a message from a plain Temporal client gives those that were sent before it to reach the queue."""
+"""Seconds that a message from a plain Temporal client waits, so that earlier messages can reach the queue."""
 
 
 @dataclass
 class Admission:
-    """One try at beginning a message. Call `answered_run`, `wait_for_turn` and, with its input resolved, `claim`."""
+    """One attempt to begin a message. Call `answered_run`, `wait_for_turn` and, with its input resolved, `claim`."""
 
     runtime: Runtime
     thread: ThreadRecord
@@ -148,7 +148,7 @@ class Admission:
             return ApplicationError(
                 "The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True, category=EXPECTED
             )
-        # A message looks less often the further back it is, and the longer the thread has been busy with one run.
+        # A message retries less often the further back it is, and the longer the thread has been busy with one run.
         delay = (0.1 + max(0.0, time.time() - self._busy_since) / 20) * (1 + self._place)
         return ApplicationError(
             f"This message waits for {blocker}, which is before it in its thread.",

@@ -33,9 +33,8 @@ def fit(conversation: Conversation, wanted: ContextWindow, reserved: int, summar
     # The size of files is a rough guess, so the text always keeps a share. The provider says if that is too much.
     room = max(free - attached, free // 4, 4 * _MIN_CLIP)
     view = view.model_copy(update={"clip": max(_MIN_CLIP, min(limits.HEAD, room // 4))})
-    if (unchanged := _cut_as_before(conversation, view)) and size(
-        conversation.messages(unchanged)
-    ) <= fixed + attached + room:
+    unchanged = _cut_as_before(conversation, view)
+    if unchanged and size(conversation.messages(unchanged)) <= fixed + attached + room:
         return unchanged
 
     task_room = room * 3 // 4
@@ -45,9 +44,8 @@ def fit(conversation: Conversation, wanted: ContextWindow, reserved: int, summar
     # The opening is measured with the note that a compaction adds to the task.
     room -= size(conversation.without_turns(view.model_copy(update={"first_turn": limits.TURNS}))) - fixed
     if summary_limit:
-        room -= max(0, summary_limit - len(conversation.summary.encode())) + (
-            0 if conversation.summary else len(SUMMARY_HEADING)
-        )
+        summary = conversation.summary
+        room -= max(0, summary_limit - len(summary.encode())) + (0 if summary else len(SUMMARY_HEADING))
 
     view = _with_replies_cut(exchanges, view, room)
     sizes = [size(exchange.messages(view)) for exchange in exchanges]

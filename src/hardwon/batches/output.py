@@ -29,7 +29,7 @@ _RESULT_COLUMNS = ("status", "answer", "error", "run", "tokens", "cost")
 
 
 class Output:
-    """The file that a batch writes. Its path is what tells one batch from another."""
+    """The file that a batch writes. Its path identifies the batch."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown = well_formed(os.fspath(path))

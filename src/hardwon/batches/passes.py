@@ -60,8 +60,8 @@ class Pass:
         self._rows = rows
         self._output = output
         self._watch = watch
-        self._say = runs.client.services.report
-        self._settled = bytearray(plan.cases)
+        self._report = runs.client.services.report
+        self._has_result = bytearray(plan.cases)
         """For each row, whether this pass has its result."""
         self._changed = asyncio.Event()
         self._finished = 0
@@ -72,10 +72,12 @@ class Pass:
     async def run(self, concurrency: int) -> BatchSummary:
         if (erased := await self._read_earlier()) and self._output.has_content():
             copy = self._output.keep_copy()
-            self._say(f"The journal no longer has {count(erased, 'finished row')}. The earlier output is now {copy}.")
+            self._report(
+                f"The journal no longer has {count(erased, 'finished row')}. The earlier output is now {copy}."
+            )
         self._show()
-        pending = (index for index in range(self._plan.cases) if not self._settled[index])
-        await together(self._write(), in_parallel(self._settle, pending, concurrency))
+        pending = (index for index in range(self._plan.cases) if not self._has_result[index])
+        await together(self._write(), in_parallel(self._finish_row, pending, concurrency))
         failed, usage = self._errors.total(), self._usage
         return BatchSummary(
             id=self._plan.id,
@@ -102,7 +104,7 @@ class Pass:
                     erased += await is_erased(journal, trial)
         return erased
 
-    async def _settle(self, index: int) -> None:
+    async def _finish_row(self, index: int) -> None:
         """Get a row's result and record it, waiting through any outage of Temporal or of the journal."""
         while True:
             try:
@@ -116,7 +118,7 @@ class Pass:
                 await asyncio.sleep(_OUTAGE_WAIT)
         assert trial
         if result and result.error and result.error.type not in self._errors:
-            self._say(f"{self._rows[index].where}: {shorten(result.summary, 500)}")
+            self._report(f"{self._rows[index].where}: {shorten(result.summary, 500)}")
         self._count(index, trial)
         self._show()
         self._setup_faults = self._setup_faults + 1 if trial.error in SETUP_FAULTS else 0
@@ -144,7 +146,7 @@ class Pass:
         error = error_type(result)
         trial = Trial(execution=result.id, passed=error is None, error=error, usage=usage, duration_ms=took)
         await (self.runs.record.revise if earlier else self.runs.record.record)(index, trial)
-        self._usage = Usage.sum([self._usage, _beyond(usage, earlier.usage) if earlier else usage])
+        self._usage = Usage.sum([self._usage, _usage_minus(usage, earlier.usage) if earlier else usage])
         return trial
 
     async def _write(self) -> None:
@@ -152,7 +154,7 @@ class Pass:
         self._output.begin(self._rows.columns)
         journal = self.runs.client.journal
         for index in range(self._plan.cases):
-            while not self._settled[index]:
+            while not self._has_result[index]:
                 self._changed.clear()
                 await self._changed.wait()
 
@@ -162,7 +164,7 @@ class Pass:
             self._output.append(self._rows[index], await journal.retry_outages(read))
 
     def _count(self, index: int, trial: Trial) -> None:
-        self._settled[index] = True
+        self._has_result[index] = True
         self._finished += 1
         self._errors.update(filter(None, [trial.error]))
         self._changed.set()
@@ -172,7 +174,7 @@ class Pass:
         self._watch(self._plan.cases, self._finished, f"{self._errors.total():,} failed, {cost} so far")
 
 
-def _beyond(total: Usage, part: Usage) -> Usage:
+def _usage_minus(total: Usage, part: Usage) -> Usage:
     """Return what `total` has used apart from `part`."""
     tokens = {name: value - getattr(part, name) for name, value in total.model_dump(exclude={"cost"}).items()}
     return Usage(**tokens, cost=None if total.cost is None or part.cost is None else total.cost - part.cost)

@@ -125,7 +125,7 @@ class Batch(Job):
         if output.has_content() and not fresh:
             raise UsageError(f"{output.shown} exists. Choose another --output, or pass --fresh to replace the file.")
         await EvalJournal(client.journal, new.id).begin(new)
-        self._services.report(f"Batch {new.id}. If it is stopped, {self._again}")
+        self._services.report(f"Batch {new.id}. If it is stopped, {self._how_to_go_on}")
         return new
 
     async def _serve(self, rows: Pass, concurrency: int) -> BatchSummary:
@@ -137,7 +137,7 @@ class Batch(Job):
         except HardwonError as error:
             await rows.runs.raise_if_cancelled()
             reason = rows.runs.client.journal.scrub.error(str(error))
-            raise BatchPaused(f"{reason}\n{record.id} is paused. Put that right, then {self._again}") from None
+            raise BatchPaused(f"{reason}\n{record.id} is paused. Put that right, then {self._how_to_go_on}") from None
         if summary.errors.keys() <= {FailureKind.CANCELLED}:
             await record.end(EvalEnd(time=time.time(), status="completed"))
         self.serving = None

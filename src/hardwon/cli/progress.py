@@ -46,7 +46,7 @@ class Progress:
         self.asked = asyncio.Event()
         self._written = ""
         self._streaming_call: str | None = None
-        """The model call prefix answer is streaming. Progress lines are held back until it ends."""
+        """The model call whose answer is streaming. Progress lines are held back until it ends."""
         self._held: list[str] = []
         self._labels: dict[str, str] = {}
         self._skipped: set[str] = set()

@@ -14,7 +14,7 @@ from hardwon.evals.scorers import Score, ToolUse
 from hardwon.learning import copy_guard
 from hardwon.util.text import as_text
 
-LEANS_ON_HINT = "A call used a value that only the hint gave. Look such a value up with a tool first."
+COPIES_FROM_HINT = "A call used a value that only the hint gave. Look such a value up with a tool first."
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,11 @@ class Practice:
         )
 
 
-def leans_on_hint(hint: str, given: RunInput, calls: Sequence[ToolUse]) -> bool:
-    """Return whether a call took an id or an amount from the hint. Less the hint, it would teach a model to guess."""
+def copies_from_hint(hint: str, given: RunInput, calls: Sequence[ToolUse]) -> bool:
+    """Return whether a call took an id or an amount from the hint.
+
+    An example leaves the hint out, so such a call would teach a model to guess.
+    """
     source = [Example(id="", scope="", request="", answer=hint)]
     prompts_given = [given.request, as_text(given.inputs), as_text(given.chain)]
     answered: list[tuple[str, str]] = []

@@ -16,8 +16,8 @@ async def rescore(scoring: Scoring, say: Callable[[str], None]) -> dict[int, Tri
     scored = {number: trial for number, trial in trials.items() if trial.error is None or trial.practice}
     stale = [number for number, trial in scored.items() if trial.scorer != design.scorer.code]
 
-    async def again(number: int) -> None:
-        if revised := await scoring.again(number, trials[number]):
+    async def rescore_trial(number: int) -> None:
+        if revised := await scoring.rescore(number, trials[number]):
             trials[number] = revised
             await record.revise(number, revised)
         else:
@@ -26,5 +26,5 @@ async def rescore(scoring: Scoring, say: Callable[[str], None]) -> dict[int, Tri
 
     if stale:
         say(f"The scorer may have changed, so the answers so far ({len(stale):,}) are scored again.")
-    await in_parallel(again, stale, scoring.plan.concurrency)
+    await in_parallel(rescore_trial, stale, scoring.plan.concurrency)
     return trials

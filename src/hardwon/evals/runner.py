@@ -89,7 +89,7 @@ class Evaluation(Job):
             )
         held.enter_context(self._locks.hold(new.id))
         await EvalJournal(client.journal, new.id).begin(new)
-        say(f"Eval {new.id}. If it is stopped, {self._again}")
+        say(f"Eval {new.id}. If it is stopped, {self._how_to_go_on}")
         return new
 
     async def _serve(self, scoring: Scoring) -> None:
@@ -135,7 +135,7 @@ class Evaluation(Job):
         self.serving = None
 
     def _paused(self, plan: EvalPlan, reason: str) -> EvalPaused:
-        return EvalPaused(f"{reason}\n{plan.id} is paused. Put that right, then {self._again}")
+        return EvalPaused(f"{reason}\n{plan.id} is paused. Put that right, then {self._how_to_go_on}")
 
 
 async def _run_workflow(client: Client, plan: EvalPlan, cursor: evals.Cursor) -> bool:

@@ -41,21 +41,21 @@ _REMEMBERED = 10_000
 class Job:
     """An eval or a batch that runs in this process.
 
-    `serving` is the id of the one that an interruption would pause. `again` is the end of a sentence that tells the
-    user how to go on with it.
+    `serving` is the id of the one that an interruption would pause. `how_to_go_on` ends the sentence that tells the
+    user what to do then.
     """
 
     def __init__(
         self,
         services: Services,
-        again: str,
+        how_to_go_on: str,
         watch: Watch | None = None,
         tools: Iterable[AnyTool | LibraryTool | Lifespan] = (),
         attend: ApprovalHandler | None = None,
     ) -> None:
         self.serving: str | None = None
         self._services = services
-        self._again = again
+        self._how_to_go_on = how_to_go_on
         self._watch = watch or (lambda total, finished, so_far: None)
         self._more_tools = tools
         self._attend = attend
@@ -88,7 +88,7 @@ class Runs:
 
     @asynccontextmanager
     async def served(self, interrupted: Iterable[str]) -> AsyncIterator[Serving]:
-        """Be the runs' worker during the block. `interrupted` names the workflows that an earlier process left."""
+        """Act as the runs' worker during the block. `interrupted` names the workflows that an earlier process left."""
         temporal, local = self.client.temporal, self.client.services.temporal_is_local
         own_queues = (self._queue, queues.foreground(self.client.project, self.record.id))
         for id in interrupted:
@@ -183,11 +183,11 @@ async def in_parallel(work: Callable[[int], Awaitable[None]], numbers: Iterable[
     """Do the work for each number, in order and a few at a time. The first exception stops all of it."""
     shared = iter(numbers)
 
-    async def take_turns() -> None:
+    async def work_through_numbers() -> None:
         for number in shared:
             await work(number)
 
-    await together(*(take_turns() for _ in range(at_once)))
+    await together(*(work_through_numbers() for _ in range(at_once)))
 
 
 async def together(*coroutines: Coroutine[Any, Any, None]) -> None:

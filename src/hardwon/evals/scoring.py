@@ -16,7 +16,7 @@ from hardwon.evals.cases import Case
 from hardwon.evals.design import Design
 from hardwon.evals.faults import finish
 from hardwon.evals.judge import Judge
-from hardwon.evals.practice import LEANS_ON_HINT, leans_on_hint
+from hardwon.evals.practice import COPIES_FROM_HINT, copies_from_hint
 from hardwon.evals.runs import Runs, error_type
 from hardwon.evals.scorers import Score, ToolUse
 from hardwon.graph.connection import GraphUnavailable
@@ -44,7 +44,7 @@ class Scoring:
     plan: EvalPlan
 
     def awaited_by(self, number: int) -> range:
-        """Return the trials that must be scored before a trial starts: if it teaches, the others of its case."""
+        """Return the trials that must be scored first. A trial that teaches waits for the others of its case."""
         _, column = self.plan.place(number)
         return range(number - column, number) if self.design.input(self.plan, number)[1].learn else range(0)
 
@@ -54,7 +54,7 @@ class Scoring:
             given = given.model_copy(update={"metadata": given.metadata | {"seen": True}})
         return await self._trial(number, await finish(self.runs, given, self.plan.workflow_id(number)), None)
 
-    async def again(self, number: int, earlier: Trial) -> Trial | None:
+    async def rescore(self, number: int, earlier: Trial) -> Trial | None:
         """Score a finished trial with the current scorer. Return None if its run was erased."""
         run = self.runs.client.journal.run(earlier.execution)
         start, end = await self.runs.start_of(run.execution), await run.get(RUN_END, RunEnd, fresh=True)
@@ -113,8 +113,8 @@ class Scoring:
             # An earlier process may have started the run with another hint, and secrets are taken out of a request.
             hint = (await run.text(start.request)).removeprefix(run.journal.scrub(case.request))
         attempt = await self._score(case, given, id, result, hint)
-        if attempt.score.passed and leans_on_hint(hint, given, await tool_uses(run)):
-            return replace(attempt, score=Score(0, LEANS_ON_HINT))
+        if attempt.score.passed and copies_from_hint(hint, given, await tool_uses(run)):
+            return replace(attempt, score=Score(0, COPIES_FROM_HINT))
         return attempt
 
     async def _score(self, case: Case, given: RunInput, id: str, result: Result, hint: str = "") -> _Attempt:

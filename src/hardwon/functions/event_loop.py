@@ -31,11 +31,11 @@ _REFUSED = {
 
 
 class NotReplayable(HardwonError):
-    """A chain's function awaited something that is not the run's."""
+    """A chain's function awaited something other than a call of its run."""
 
 
 class _Task(asyncio.Task[Any]):
-    """A task that hashes by its age, so that the sets which `asyncio.wait` returns have one order in every replay."""
+    """A task that hashes by its number, so that the sets from `asyncio.wait` have the same order in every replay."""
 
     def __init__(self, coroutine: Any, number: int, **options: Any) -> None:
         self._number = number
@@ -52,7 +52,7 @@ class ReplayLoop:
     def __init__(self) -> None:
         self.now = 0.0
         self.violation: NotReplayable | None = None
-        """The first thing that the function awaited and may not. It stands even if the function catches it."""
+        """The error for the function's first forbidden `await`. It fails the run even if the function catches it."""
         self.stopped = False
         self.closing = False
         self._ready: deque[asyncio.Handle] = deque()
@@ -81,7 +81,7 @@ class ReplayLoop:
                 task.get_coro().close()
 
     def refuse(self, what: str) -> NotReplayable:
-        """Note that the function awaited something else than the run, and return the error to raise."""
+        """Note that the function awaited something other than a call of its run, and return the error to raise."""
         self.violation = self.violation or NotReplayable(f"awaited {what}{_user_line()}. {ADVICE}")
         return self.violation
 

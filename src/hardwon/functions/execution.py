@@ -73,6 +73,8 @@ class OpenCall:
 
 
 class Execution:
+    """A running chain function, with the calls that it has asked for and those that have been started."""
+
     def __init__(self, function: ChainFunction[..., Any], given: FunctionInput) -> None:
         self.function = function
         self.size = len(given.request) + sum(len(file.data) for file in given.files)
@@ -83,9 +85,9 @@ class Execution:
         self.open: dict[int, OpenCall] = {}
         self.result: CallResult | None = None
         """What the function returned or raised, once it has."""
-        self.is_inherited = False
-        """Whether the function's failure is that of one of its calls."""
-        self.unheard: dict[int, str] = {}
+        self.failed_by_call = False
+        """Whether the function failed because it did not catch the failure of one of its calls."""
+        self.discarded_waits: dict[int, str] = {}
         """The waits of the last handover whose results the function did not take, each with its event's name."""
         self.progress = 0
         """A count that rises whenever the user's code makes a call or gives control back."""
@@ -96,8 +98,8 @@ class Execution:
         self._asked_by_digest: dict[str, OrderedDict[AskedCall, None]] = {}
         self._names: Counter[str] = Counter()
         self._last_received: int | None = None
-        self._watchers: list[asyncio.Future[None]] = []
-        """The waits that must first know whether a cancelled wait took an event."""
+        self._held_waits: list[asyncio.Future[None]] = []
+        """New waits that are held back until it is known whether a cancelled wait took their event."""
         self._seed = ""
         self._uuids = 0
 
@@ -132,8 +134,8 @@ class Execution:
     async def _after_cancelled_waits(self, event: str) -> None:
         """Wait until the cancelled waits for an event have ended, as one may give back an older event."""
         while any(call.event == event and call.is_cancelled for call in self.open.values()):
-            self._watchers.append(watcher := self._loop.create_future())
-            await watcher
+            self._held_waits.append(held := self._loop.create_future())
+            await held
 
     # What the activity uses.
 
@@ -144,7 +146,7 @@ class Execution:
 
     def receive(self, handover: Handover, results: Mapping[int, CallResult]) -> None:
         """Give the function a handover's results one by one, and run it until it waits. This runs user code."""
-        self._loop.now, self.unheard = handover.now, {}
+        self._loop.now, self.discarded_waits = handover.now, {}
         if not self.handovers:
             self._seed = handover.seed
             self._start()
@@ -211,11 +213,11 @@ class Execution:
         assert call.asked
         if self.result or call.is_cancelled:
             if call.event:
-                self.unheard[number] = call.event
-            for watcher in self._watchers:
-                if not watcher.cancelled():
-                    watcher.set_result(None)
-            self._watchers.clear()
+                self.discarded_waits[number] = call.event
+            for held in self._held_waits:
+                if not held.cancelled():
+                    held.set_result(None)
+            self._held_waits.clear()
         elif result.failure:
             kind = WaitTimedOut if result.failure.type == FailureKind.WAIT_TIMED_OUT else StepFailed
             call.asked.future.set_exception(kind(call.label, result.failure))
@@ -239,7 +241,7 @@ class Execution:
         while isinstance(error, BaseExceptionGroup):  # from a TaskGroup, where the first error cancelled the rest
             error = error.exceptions[0]
         if isinstance(error, StepFailed):
-            self.is_inherited = True
+            self.failed_by_call = True
             return CallResult(failure=error.failure)
         if isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("different loop", "bad yield")):
             self._loop.refuse("something of another event loop")

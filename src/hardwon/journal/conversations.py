@@ -196,7 +196,7 @@ async def _imported(run: RunJournal, importer: str, wanted: range, newest: Earli
 
 
 async def _plain_turn(run: RunJournal, turn: int, asked: Text | None, answer: Text, newest: Earlier) -> Exchange:
-    """Return a turn that no call of this agent made. It hands on what the agent's last real call knew of its model."""
+    """Return a turn that this agent did not make. It keeps what the agent's last real call knew of its model."""
     view = newest.view or ContextWindow(protocol="native", clip=limits.HEAD)
     reply = ModelCall(time=0, ended=0, model=newest.model, view=view.model_copy(update={"notice": ""}), answer=answer)
     return Exchange(turn, reply, [], None, asked, await _blobs(run, asked, answer), execution=run.execution)

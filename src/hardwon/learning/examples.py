@@ -120,7 +120,7 @@ class ExampleMaker:
     def _drafts(self) -> set[Position]:
         """Return the calls that a function may have thrown away, as when it repeats a call until the answer is right.
 
-        Of its calls with one name, one counts: the last whose output the function returned, or else the last.
+        Of the calls with the same name, only one is kept: the last whose output was returned, or else the last.
         """
         steps = {step.frame: step for step in self.tree.steps}
         alike: dict[tuple[Position, str], list[StepTree]] = {}
@@ -148,8 +148,8 @@ class ExampleMaker:
     def _example(self, step: StepTree, answer: str, calls: list[ExampleCall] | None) -> Example | None:
         """Return None if the step had files, which an example cannot show, or if the example would be too long."""
         begin, start = step.begin, self.tree.start
-        task = self._unhinted(begin.task.head)
-        request = subject(begin.step, step.frame, task, self._unhinted(step.within(start).request.head))
+        task = self._without_hint(begin.task.head)
+        request = subject(begin.step, step.frame, task, self._without_hint(step.within(start).request.head))
         if len(task) - len(varying := _without_template(task, begin.step)) > _REPEATED_PROMPT:
             task = varying or task
         if begin.asked_at:
@@ -163,7 +163,7 @@ class ExampleMaker:
             request=self._masked(request),
             task=None if task == request else self._masked(task),
             calls=calls,
-            answer=self._masked(self._unhinted(answer)),
+            answer=self._masked(self._without_hint(answer)),
         )
         is_usable = not begin.files and not begin.task.blob and example.answer and example.size <= LONGEST
         return example if is_usable and not self._shows_hint(example) else None
@@ -216,7 +216,7 @@ class ExampleMaker:
         inner = next((str(named[frame]) for frame in above if named.get(frame)), None)
         return start.chain.name if inner is None else start.chains[inner].name if inner in start.chains else inner
 
-    def _unhinted(self, text: str) -> str:
+    def _without_hint(self, text: str) -> str:
         return text.replace(self.hint, "").replace(self.hint.strip(), "").strip() if self.hint.strip() else text
 
     def _masked(self, text: str) -> str:

@@ -11,7 +11,7 @@ from hardwon.util.statistics import unpaired_difference, wilson
 
 
 async def gains(graph: Graph, scope: str | None, since: str) -> dict[str, Any]:
-    """Return the holdout's comparisons, or None for them if no run was drawn, and the share of good scores by day."""
+    """Return the holdout's comparisons, or None if no run took part in it, and the share of good scores by day."""
     drawn = await graph.run("stats_holdout", scope=scope, since=since)
     scored = await graph.run("stats_feedback", scope=scope, since=since)
     by_day: dict[str, list[Row]] = {}
@@ -32,7 +32,7 @@ async def gains(graph: Graph, scope: str | None, since: str) -> dict[str, Any]:
 
 
 def _comparison(rows: list[Row], successes: str, trials: str) -> dict[str, Any]:
-    """Compare the two groups. A run that was never drawn is in neither, because chance did not place it."""
+    """Compare the two groups. A run that was not assigned to one at random is in neither."""
     learning, control = (
         _rate([r for r in rows if r["holdout"] is group], successes, trials) for group in (False, True)
     )

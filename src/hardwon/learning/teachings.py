@@ -58,7 +58,7 @@ async def project_all(index: Index, journal: Journal) -> int:
 
 
 async def catch_up(index: Index, journal: Journal, older_than: float = 15) -> None:
-    """Project the changes that their writers could not. A younger change may still be in its writer's hands."""
+    """Project the changes that their writers could not. A recent change is left to its writer."""
     store = TeachingStore(journal)
     async for marker, ids in store.unprojected(older_than):
         await project(index, journal, ids)

@@ -96,7 +96,7 @@ class Recipient:
         await waits.expect_signal(run, call)
         stored = await run.put(call.decision, timed_out if now >= ask.until else decision)
         await self.wake(call)
-        if _substance(stored) != _substance(decision):
+        if _reply_content(stored) != _reply_content(decision):
             raise AlreadyDecided(f"It is too late for {call} of {run.execution}: {stored.said}")
         return str(call)
 
@@ -214,7 +214,7 @@ async def _decisions(run: RunJournal) -> dict[Position, Decision]:
     return {position.parent: await run.need(position, Decision) for position in decided}
 
 
-def _substance(decision: Decision) -> tuple[object, ...]:
+def _reply_content(decision: Decision) -> tuple[object, ...]:
     """Return what must be equal for a second reply to count as a repeat of the first."""
     return decision.status, decision.value, decision.arguments, decision.key
 

@@ -48,9 +48,9 @@ async def advance(runtime: Runtime, run: RunJournal, request: payloads.Advance) 
                 live.discard(execution)
                 execution = None
             execution = execution or await _call_function(runtime, run, frame, begin)
-            if handover := await _Advance(runtime, run, frame, begin, execution).to(request):
+            if handover := await _Advance(runtime, run, frame, begin, execution).through(request):
                 break
-            live.discard(execution)  # another worker wrote the handover first, and this coroutine saw another
+            live.discard(execution)  # another worker wrote the handover first, so this coroutine is out of step
             execution = None
         is_over = handover.status is not None
         returned = await _give_back_events(run, frame, request.number, handover)
@@ -94,7 +94,7 @@ async def _give_back_events(run: RunJournal, frame: Position, number: int, hando
 
 
 async def _call_function(runtime: Runtime, run: RunJournal, frame: Position, begin: StepBegin) -> Execution:
-    """Return a new execution of a step's function. A worker that lacks the function hands the task back at first."""
+    """Return a new execution of a step's function. During a deploy, a worker that lacks it leaves it to another."""
     assert begin.step.function
     name = begin.step.function.name
     function = python_chains(runtime.tools).get(name)
@@ -110,13 +110,15 @@ async def _call_function(runtime: Runtime, run: RunJournal, frame: Position, beg
 
 @dataclass
 class _Advance:
+    """Moves one execution forward, by replaying the recorded handovers and then making a new one."""
+
     runtime: Runtime
     run: RunJournal
     frame: Position
     begin: StepBegin
     execution: Execution
 
-    async def to(self, request: payloads.Advance) -> Handover | None:
+    async def through(self, request: payloads.Advance) -> Handover | None:
         """Take the function through the requested handover. Return None if another worker has just written it."""
         execution, position = self.execution, self.frame.handover(request.number)
         while execution.handovers < request.number:
@@ -179,7 +181,7 @@ class _Advance:
     async def _completed(self, handover: Handover) -> Handover:
         """Return a handover with what came of it: the function's next calls, or its result."""
         result, given_back = self.execution.result, {}
-        for number, event in self.execution.unheard.items():
+        for number, event in self.execution.discarded_waits.items():
             decision = await self.run.get(self.frame.function_call(number).decision, Decision)
             if decision and decision.value:
                 given_back[number] = await inbox.count_returned(self.run, self.run.journal.scrub(event))
@@ -191,7 +193,7 @@ class _Advance:
             "output": None if result.text is None else await calls.keep_result(self.run, result),
             "structured": result.structured,
             "failure": result.failure and self.runtime.scrubbed(result.failure),
-            "inherited": self.execution.is_inherited,
+            "inherited": self.execution.failed_by_call,
         }
         return handover.model_copy(update=ending)
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _MOST_LIVE = 1000
 _MOST_BYTES = 200_000_000
-"""The most that the live functions' requests and files may take in all."""
+"""The limit on the total size of the live functions' requests and files."""
 _IDLE_SECONDS = 600
 
 
@@ -41,7 +41,7 @@ class LiveFunctions:
         self._closing: set[asyncio.Task[None]] = set()
 
     def take(self, key: str) -> Execution | None:
-        """Remove a coroutine from the cache and return it, so that only one activity moves it at a time."""
+        """Remove a coroutine from the cache and return it, so that only one activity advances it at a time."""
         if key not in self._idle:
             return None
         execution, timer = self._idle.pop(key)
@@ -78,7 +78,7 @@ class LiveFunctions:
 
 
 async def run_user_code(execution: Execution, work: Callable[[], T]) -> T:
-    """Run work that moves a function, in a thread. Raises FunctionBlocked if the user's code keeps control too long."""
+    """Run a function's own code in a thread. Raises FunctionBlocked if that code keeps control too long."""
     guard, running = threading.Lock(), list[int]()
 
     def in_thread() -> T:

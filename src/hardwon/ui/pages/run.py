@@ -117,7 +117,7 @@ async def page(site: Site, request: Request) -> Response:
 
 async def heading(site: Site, request: Request, run: RunJournal, start: RunStart) -> tuple[dict[str, Any], Outline]:
     """Return the values for the heading that all pages of a run share, and the run's outline."""
-    end = await run.get(RUN_END, RunEnd)  # read first, because a listing made after the end exists is complete
+    end = await run.get(RUN_END, RunEnd)  # read first: if the run has ended, the listing below is complete
     stored = await run.positions()
     state = await read_state(run, end, site.locks, stored)
     workflow = None
