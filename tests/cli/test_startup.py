@@ -9,3 +9,16 @@ def test_listing_the_commands_imports_nothing_slow():
     ).stdout.split()
     assert "hardwon.cli.runs" in imported
     assert {"asyncio", "pydantic", "temporalio", "neo4j", "jinja2", "starlette"}.isdisjoint(imported)
+
+
+def test_garbage_is_collected_as_usual_after_the_start():
+    program = """
+import gc
+from hardwon.cli.main import _postpone_garbage_collection
+
+_postpone_garbage_collection()
+print(gc.get_threshold()[0])
+kept = [[] for _ in range(800_000)]
+print(gc.get_threshold()[0], len(gc.callbacks))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["750000", "50000", "0"]
