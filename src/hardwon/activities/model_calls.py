@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from hardwon import limits
-from hardwon.activities import deploys, steps
+from hardwon.activities import deploys, spending, steps
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.streaming import DeltaWriter
 from hardwon.agent import prompts
@@ -269,15 +269,8 @@ async def _turn_result(run: RunJournal, at: payloads.CallModel, entry: ModelCall
         turn.tools = [call.name if call.name in offered else "" for call in entry.calls]
     if entry.reused_from:
         return turn
-    usage = entry.usage
     turn.void = entry.failure is not None and entry.failure.type == FailureKind.COPIED_FROM_LESSON
-    turn.input_tokens, turn.output_tokens = usage.input_tokens, usage.output_tokens
-    if usage.cost is None and not usage.total_tokens:
-        # The usage is estimated, or a server that reports none would never exhaust a budget.
-        usage = Usage.estimate(entry.request_bytes, entry.content.size)
-        step = (await run.need(at.frame.begin, StepBegin)).step
-        usage = usage.model_copy(
-            update={"cost": prices.cost((await run.start(at.frame)).models[step.model or ""], usage)}
-        )
+    turn.input_tokens, turn.output_tokens = entry.usage.input_tokens, entry.usage.output_tokens
+    usage = await spending.charged_usage(run, at.frame, entry)
     turn.charged, turn.cost = usage.total_tokens, usage.cost or 0
     return turn

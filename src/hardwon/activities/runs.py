@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from hardwon import limits
-from hardwon.activities import deploys
+from hardwon.activities import deploys, spending
 from hardwon.activities.run_init import RunInitializer, RunSetup
 from hardwon.activities.runtime import Runtime
 from hardwon.activities.snapshot import Snapshot
@@ -48,6 +48,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
     store, run = await journal.identity(), journal.run(request.execution)
     uploaded = isinstance(request.input, dict) and UPLOADED in request.input
     entry = await run.get(RUN_START, RunStart)
+    had_started = entry is not None
     if entry is None:
         try:
             entry = await _begin(runtime, run, request, await _read_input(journal, run, request.input, uploaded))
@@ -62,7 +63,7 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
         await journal.discard_upload(run.execution)
     plan = payloads.StepPlan.of(entry.chain.name, plan_chain(entry.chain, entry.budget, entry.time))
     attributes = {payloads.CHAIN_ATTRIBUTE: entry.chain.name, payloads.SCOPE_ATTRIBUTE: entry.scope}
-    return payloads.RunState(
+    state = payloads.RunState(
         run=payloads.RunRef(run.execution, store),
         root=payloads.Frame(ROOT, plan),
         project=entry.project,
@@ -71,6 +72,9 @@ async def start(runtime: Runtime, request: payloads.StartRun) -> payloads.RunSta
         history_events=runtime.settings.file.worker.history_events,
         search_attributes={name: value for name, value in attributes.items() if name in runtime.search_attributes},
     )
+    if had_started:
+        await spending.restore(run, state)
+    return state
 
 
 async def end(run: RunJournal, request: payloads.EndRun) -> dict[str, Any]:

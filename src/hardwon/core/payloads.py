@@ -113,6 +113,14 @@ class Allowance:
     spent_cost: float = 0
 
 
+@dataclass
+class Spent:
+    """What some model calls count against a budget."""
+
+    tokens: int = 0
+    cost: float = 0
+
+
 @dataclass(frozen=True)
 class AgentPlan:
     start_turn: int
@@ -453,6 +461,8 @@ class RunState:
     """The id of the Temporal run that handed this state over."""
     search_attributes: dict[str, str] = field(default_factory=dict)
     """The run's search attributes, or none if its namespace lacks them. The status is added once they are set."""
+    spent_before: dict[str, Spent] = field(default_factory=dict)
+    """What the finished steps of each chain spent under a workflow that was lost, until this one reaches the chain."""
 
 
 @dataclass

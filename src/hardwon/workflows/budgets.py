@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from temporalio import workflow
 
 from hardwon.core.failures import FailureKind
-from hardwon.core.payloads import ITS_TIME, Allowance, Fault, Turn
+from hardwon.core.payloads import ITS_TIME, Allowance, ChainPlan, Fault, Turn
 from hardwon.workflows import activity_options
 from hardwon.workflows.run_context import RunContext
 from hardwon.workflows.scheduler import FrameContext
@@ -21,6 +21,14 @@ def charge(context: FrameContext, turn: Turn) -> None:
     for _, allowance in _allowances(context):
         allowance.spent_tokens += turn.charged
         allowance.spent_cost += turn.cost
+
+
+def charge_earlier_steps(context: FrameContext, plan: ChainPlan) -> None:
+    """Add to a chain's budget what its finished steps spent before Temporal lost the run's workflow."""
+    spent = context.run.state.spent_before.pop(context.frame.path, None)
+    if spent and plan.allowance:
+        plan.allowance.spent_tokens += spent.tokens
+        plan.allowance.spent_cost += spent.cost
 
 
 def check(context: FrameContext) -> Fault | None:

@@ -22,7 +22,7 @@ from hardwon.core.payloads import (
     WaitPlan,
 )
 from hardwon.core.position import Kind, Position
-from hardwon.workflows import agent, functions, signals, tool_calls, waits
+from hardwon.workflows import agent, budgets, functions, signals, tool_calls, waits
 from hardwon.workflows.scheduler import Ending, FrameContext, FrameResult
 from hardwon.workflows.waits import Outcome
 
@@ -113,6 +113,7 @@ async def _end(context: FrameContext, ending: Ending | None) -> FrameResult:
 async def _run_chain(context: FrameContext, plan: ChainPlan) -> bool:
     """Run each step of a chain as soon as the steps that it needs have ended."""
     frame = context.frame
+    budgets.charge_earlier_steps(context, plan)
     paths = [frame.path.step(index) for index in range(len(plan.needs))]
 
     def next_step() -> Position | None:
