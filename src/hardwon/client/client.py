@@ -45,6 +45,8 @@ from hardwon.worker.services import Services
 
 _LISTING_LAG = 5
 """Seconds after its start for which a run may be missing from Temporal's list of workflows."""
+_SEARCH_WINDOWS = (0.25, 2, 60)
+"""Seconds around the time in a run's id within which Temporal is searched, in turn. The last allows for clock skew."""
 _NO_GRAPH = "This project keeps no graph. Set graph = true in hardwon.toml."
 
 
@@ -255,13 +257,14 @@ class Client:
     async def _search(self, execution: str) -> WorkflowExecution | None:
         """Search Temporal for a run that is not in this journal, because it has not begun or uses another store."""
         began = datetime.fromtimestamp(ids.started_ms(execution) / 1000).astimezone()
-        around = [(began + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 1)]
-        query = f"{lookup.CHAINS} AND StartTime BETWEEN '{around[0]}' AND '{around[1]}'"
         while True:
             may_be_unlisted = 0 <= time.time() - began.timestamp() < _LISTING_LAG
-            async for run in self.temporal.list_workflows(query):
-                if (await lookup.read_memo(run)).execution == execution and await self._is_ours(run):
-                    return await lookup.newest_run(self.temporal, run.id, execution)
+            for seconds in _SEARCH_WINDOWS:
+                first, last = ((began + timedelta(seconds=shift)).isoformat() for shift in (-seconds, seconds))
+                query = f"{lookup.CHAINS} AND StartTime BETWEEN '{first}' AND '{last}'"
+                async for run in self.temporal.list_workflows(query):
+                    if (await lookup.read_memo(run)).execution == execution and await self._is_ours(run):
+                        return await lookup.newest_run(self.temporal, run.id, execution)
             if not may_be_unlisted or await self.journal.is_erased(execution):
                 return None
             await asyncio.sleep(0.1)

@@ -258,8 +258,9 @@ async def _read_row(journal: Journal, execution: str) -> Row | None:
 async def find_start(graph: Graph | None, journal: Journal, id: str) -> RunStart | None:
     """Find a run in the journal by its execution id, or the newest run of a workflow id."""
     await journal.identity()
-    if ids.is_execution_id(id) and (start := await journal.run(id).get(RUN_START, RunStart, fresh=True)):
-        return start
+    if ids.is_execution_id(id):
+        # A retry may have taken the id over as its workflow id. Otherwise its run is queued or gone.
+        return await journal.run(id).get(RUN_START, RunStart, fresh=True) or await journal.run_with_id(id)
     known = None
     if graph:
         try:

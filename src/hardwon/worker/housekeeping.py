@@ -32,6 +32,8 @@ from hardwon.util.text import iso
 _INTERVAL = 5.0
 _PAUSE_PER_OPEN_RUN = 0.25
 """Seconds between two comparisons of all open runs with Temporal, for each open run. So their cost stays level."""
+_LISTED_PER_OPEN_RUN = 10
+"""Temporal's list also has the queued runs. Past this share of it, asking about each open run costs less."""
 _VISIBILITY_LAG = 60.0
 """How long Temporal may take to list a workflow as ended, in seconds."""
 
@@ -112,9 +114,10 @@ async def reconcile_runs(client: Client, runtime: Runtime) -> int:
     """Reconcile every run that is open in the journal and no longer running in Temporal. Return how many run."""
     if not (open_runs := await runtime.journal.open_executions()):
         return 0
-    running = {(await lookup.read_memo(run)).execution async for run in client.list_workflows(lookup.RUNNING_CHAINS)}
-    await _reconcile_each(client, runtime, set(open_runs) - running)
-    return len(running.intersection(open_runs))
+    limit = _LISTED_PER_OPEN_RUN * len(open_runs)
+    listed = client.list_workflows(lookup.RUNNING_CHAINS, limit=limit, page_size=min(limit, 1000))
+    unlisted = set(open_runs) - {(await lookup.read_memo(run)).execution async for run in listed}
+    return len(open_runs) - len(unlisted) + await _reconcile_each(client, runtime, unlisted)
 
 
 async def _reconcile_stopped(client: Client, runtime: Runtime, since: float) -> None:
@@ -125,27 +128,33 @@ async def _reconcile_stopped(client: Client, runtime: Runtime, since: float) -> 
     await _reconcile_each(client, runtime, {each for each in executions if await runtime.journal.is_open(each)})
 
 
-async def _reconcile_each(client: Client, runtime: Runtime, executions: set[str]) -> None:
+async def _reconcile_each(client: Client, runtime: Runtime, executions: set[str]) -> int:
+    """Reconcile some runs, and return how many of them Temporal is still running."""
+    running = 0
     for execution in executions:
         try:
-            await reconcile_run(client, runtime, execution)
+            running += await reconcile_run(client, runtime, execution)
         except HardwonError as error:
             log.debug("Housekeeping passes over %s: %s", execution, error)
+    return running
 
 
-async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> None:
-    """If a run's workflow has ended, make sure that its journal has an end record and that its sinks get it."""
+async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> bool:
+    """If a run's workflow has ended, make sure that its journal has an end record and that its sinks get it.
+
+    Return whether the workflow is still running.
+    """
     journal, run = runtime.journal, runtime.journal.run(execution)
     if (start := await run.get(RUN_START, RunStart, fresh=True)) is None:
         if time.time() - ids.started_ms(execution) / 1000 > _NEVER_STARTED_AFTER:
             await journal.mark_reconciled(execution)
-        return
+        return False
     workflow = await lookup.newest_run(client, start.workflow_id, execution)
     if workflow is None and start.temporal != runtime.temporal and not await run.get(RUN_END, RunEnd):
-        return  # another Temporal may have the run, so only a person can say that it is lost
+        return False  # another Temporal may have the run, so only a person can say that it is lost
     status = workflow.status if workflow else None
     if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
-        return
+        return True
     if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(RUN_END, RunEnd):
         await endings.close_as_its_workflow_ended(run, workflow)
         for sink, projection in runtime.projections.items():
@@ -157,6 +166,7 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> Non
                     task_queue=projection.queue,
                 )
     await journal.mark_reconciled(execution)
+    return False
 
 
 async def finalize_run(client: Client, runtime: Runtime, execution: str) -> None:
