@@ -169,3 +169,79 @@ async def test_retry_finds_the_failed_items_in_a_sub_chain_of_a_completed_run(pr
     assert (retry.id, retry.error, retry.failed_items) == (first.id, "ModelRejected", 1)
     assert result.answer == "<<b>>" and prompts(model) == ["b", "<b>"]
     assert (listed.status, listed.retried_by) == ("completed", result.id)
+
+
+async def test_a_function_goes_on_from_before_it_received_the_failed_items(project, model):
+    effects, down = [], {"b", "c"}
+
+    @tool(idempotent=True)
+    def send(to: str):
+        if to in down:
+            raise ToolError("No such address.") if to == "c" else ValueError("The template is broken.")
+        effects.append(to)
+        return to
+
+    @tool
+    def note(text: str):
+        effects.append(text)
+
+    @tool(idempotent=True)
+    def optional():
+        effects.append("optional")
+        raise ToolError("Not today.")
+
+    @hardwon.chain
+    async def job(run, request):
+        await run.tool(note, "before")
+        sent, _ = await asyncio.gather(run.chain("mail", "Go"), run.tool(optional), return_exceptions=True)
+        await run.tool(note, f"sent {(total := sum(isinstance(item, str) for item in sent))}")
+        return total
+
+    async def retried(result, **filters):
+        effects.clear()
+        (retry,) = await client.retry(result.id, **filters)
+        handle = await client.get(retry.retried_by)
+        (asked,) = await soon(handle.approvals)
+        assert (retry.failed_items, asked.tool) == (1, "note")
+        await handle.approve()
+        return await handle.result()
+
+    each = "{name: each, for_each: [a, b, c], on_error: collect, tool: send, args: {to: '{{ item }}'}}"
+    project.write("chains/mail.yaml", f"steps: [{each}]")
+    async with served(project, send, note, optional, job) as client:
+        first = await finish(client, chain="job")
+        down.clear()
+        second = await retried(first, error="ToolError")
+        assert (first.output, second.output, effects) == (1, 2, ["c", "sent 2"])
+        third = await retried(second)
+        assert (third.output, effects) == (3, ["b", "sent 3"])
+        assert await client.retry(third.id) == []
+
+
+async def test_a_function_that_was_copied_whole_can_still_have_its_items_retried(project, model):
+    @hardwon.chain
+    async def job(run, request):
+        return await run.chain("fan", "Go")
+
+    project.write("chains/fan.yaml", "steps: [{name: each, for_each: [a, b], on_error: collect, prompt: '{{ item }}'}]")
+    failures = {"b": error(400, "No."), "last": BAD_KEY}
+    model.script(lambda request: failures.pop(request.last, None) or echo(request))
+    steps = chain(("job", {"chain": "job"}), ("last", {"prompt": "last"}))
+    async with served(project, job) as client:
+        first = await finish(client, chain=steps, lessons=False)
+        for kind, redone in (("BadKey", ["last"]), ("ModelRejected", ["b", "last"])):
+            model.requests.clear()
+            (retry,) = await client.retry(first.id, error=kind)
+            await (await client.get(retry.retried_by)).result()
+            assert prompts(model) == redone
+
+
+async def test_retry_says_how_to_redo_the_items_that_an_agent_has_acted_on(project, model, caplog):
+    each = "{name: each, for_each: [a], on_error: collect, prompt: '{{ item }}'}"
+    project.write("chains/fan.yaml", f"description: Fans out.\nsteps: [{each}]")
+    model.script([call("fan", request="Go"), error(400, "No."), "Done"])
+    async with served(project) as client:
+        first = await finish(client, chain=chain(("boss", {"tools": ["fan"]})), lessons=False)
+        assert await client.retry(first.id) == []
+    assert f"does not redo 1 failed item of {first.id}" in caplog.text
+    assert f"hardwon fork {first.id} --step boss" in caplog.text

@@ -183,9 +183,9 @@ class RunInitializer:
         origin, tree = copier.origin, copier.tree
         if tree.end and tree.end.status == "completed" and not failed_items(tree, error):
             raise UsageError(f"{origin.execution} completed with no such failed item, so there is nothing to retry.")
-        reopened = reopen(tree, error)
+        reopened = await reopen(origin, tree, error)
         await families.record_discarded(origin, reopened.discarded, self.tools)
-        return replace(copier, tree=reopened.kept, left_failed=reopened.left_failed)
+        return replace(copier, tree=reopened.kept, left_failed=reopened.left_failed, last_calls=reopened.last_calls)
 
     async def _fork(self, given: ForkInput, run: RunJournal) -> RunSetup:
         copier = await self._copier(given.fork, run)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,18 +15,19 @@ from temporalio.client import WorkflowExecutionStatus
 
 from hardwon.core import evals, queues
 from hardwon.core.inputs import RetryInput
-from hardwon.core.position import RETRIED, RUN_END, RUN_START
+from hardwon.core.position import RETRIED, RUN_END, RUN_START, Kind
 from hardwon.core.records import Retried, RunEnd, RunStart
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
-from hardwon.journal.failed_items import failed_items, may_have_failed_items
+from hardwon.journal.failed_items import failed_items, left_items, may_have_failed_items
 from hardwon.journal.finalize import DAMAGED
 from hardwon.journal.journal import Journal, JournalDamaged
-from hardwon.journal.run_tree import read_tree
+from hardwon.journal.run_tree import RunTree, StepTree, read_tree
 from hardwon.journal.threads import retry_of
 from hardwon.temporal import lookup
 from hardwon.temporal.launch import new_execution_id
 from hardwon.util.concurrency import map_in_batches
+from hardwon.util.formatting import count
 
 if TYPE_CHECKING:
     from hardwon.client.client import Client
@@ -147,8 +149,22 @@ async def _match(journal: Journal, execution: str, selection: Selection) -> Retr
         return None
     if not (end.failure or may_have_failed_items(start)) or await run.get(RETRIED, Retried):
         return None
-    tree = await read_tree(run) if may_have_failed_items(start) else None
+    has_items = may_have_failed_items(start) and any(Kind.ITEM in at.kinds for at in await run.positions())
+    tree = await read_tree(run) if has_items else None
+    if tree and (left := left_items(tree, selection.error)):
+        log.warning("%s", _describe_left(tree, left))
     items = failed_items(tree, selection.error) if tree else []
     failures = [end.failure, *(item.end.failure for item in items if item.end)]
     error = next((failure.type for failure in failures if failure and selection.error in (None, failure.type)), None)
     return Retry(execution, start.chain.name, error, len(items)) if error else None
+
+
+def _describe_left(tree: RunTree, left: list[StepTree]) -> str:
+    """Say that a retry leaves some failed items, and how to run them again."""
+    execution, around = tree.start.execution, left[0].frame.ancestors
+    forkable = [step for step in tree.steps if step.frame.is_top_step or step.frame.is_top_call]
+    name = [step.begin.label for step in forkable if step.frame in around][-1]
+    return (
+        f"A retry does not redo {count(len(left), 'failed item')} of {execution}, because the agent that called the "
+        f"fan-out has acted on its output. To run that agent again: hardwon fork {execution} --step {shlex.quote(name)}"
+    )

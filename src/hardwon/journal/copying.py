@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from hardwon.core.chain import Step
@@ -26,6 +26,7 @@ from hardwon.core.records import (
     Work,
 )
 from hardwon.journal import handovers, inbox
+from hardwon.journal.failed_items import failed_items
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import without_others_text
@@ -56,6 +57,8 @@ class Copier:
     rules_of: Callable[[Step], CopyRules]
     left_failed: Collection[Position] = ()
     """The failed steps that are copied whole, so that they are not done again."""
+    last_calls: Mapping[Position, int] = field(default_factory=dict)
+    """For each function step whose later calls are discarded, the number of the last call that is copied."""
 
     def __post_init__(self) -> None:
         self._children = self.tree.children()
@@ -63,6 +66,7 @@ class Copier:
         self._copied_files: set[str] = set()
         self._chosen: Collection[int] = ()
         self._settled: dict[Position, bool] = {}
+        self._around_failed_items = {frame for item in failed_items(self.tree) for frame in item.frame.ancestors}
 
     async def copy_steps(self, indexes: Collection[int], change: Change = lambda begin: begin) -> None:
         """Copy the usable work of some of the chain's steps. `change` edits each unfinished step that will go on."""
@@ -88,7 +92,8 @@ class Copier:
         A call whose result the function has acted on is copied whole, even if it failed.
         """
         calls = self._children.get(step.frame, [])
-        kept = await handovers.to_keep(self.origin, step.frame, calls, redone)
+        last_call = self.last_calls.get(step.frame, redone)
+        kept = handovers.to_keep(await handovers.read(self.origin, step.frame, calls), last_call)
         started = sum(len(handover.started) for handover in kept)
         received = {number for handover in kept for number in handover.received}
         withdrawn = {number for handover in kept for number in handover.withdrawn}
@@ -170,7 +175,12 @@ class Copier:
         await self._write(step.frame.begin, step.begin.model_copy(update={"first_turn": turns}))
         for position, entry in (step.calls | step.notes).items():
             await self._write(position, entry)
-        for child in self._children.get(step.frame, ()):
+        children = self._children.get(step.frame, [])
+        if step.begin.step.function and step.frame in self._around_failed_items:
+            # A later retry of those items goes on from the function's handovers.
+            for number, handover in enumerate(await handovers.read(self.origin, step.frame, children)):
+                await self._write(step.frame.handover(number), handover)
+        for child in children:
             await self._copy_whole(child)
         if step.end:
             await self._write(step.frame.end, step.end)
