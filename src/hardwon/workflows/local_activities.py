@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError, RetryState
 
 from hardwon.core import payloads
 from hardwon.workflows import activity_options
@@ -59,14 +59,15 @@ class LocalActivities:
         if self._enabled and not self.is_busy and self._spent < _LONGEST_SERIES and kind not in self._slow:
             try:
                 return Done(await self._run(name, argument, result, summary))
-            except ActivityError as error:
-                cause = error.cause if isinstance(error.cause, ApplicationError) else None
-                if cause and cause.non_retryable:
-                    raise
-                if cause and cause.type == payloads.STILL_RUNNING and kind:
-                    self._slow.add(kind)
-                if cause and cause.next_retry_delay:
-                    await activity_options.wait(is_stopped, cause.next_retry_delay.total_seconds())
+            except FailureError as error:
+                failure = error.cause if isinstance(error, ActivityError) else error
+                if isinstance(failure, ApplicationError):
+                    if failure.non_retryable:
+                        raise _as_from_regular(name) from failure
+                    if failure.type == payloads.STILL_RUNNING and kind:
+                        self._slow.add(kind)
+                    if failure.next_retry_delay:
+                        await activity_options.wait(is_stopped, failure.next_retry_delay.total_seconds())
         self.note_regular()
         return None
 
@@ -90,3 +91,16 @@ class LocalActivities:
         finally:
             self.is_busy = False
             self._spent += workflow.time() - began
+
+
+def _as_from_regular(name: str) -> ActivityError:
+    """Return the error that Temporal puts around a regular activity's failure, but not around a local one's."""
+    return ActivityError(
+        "Activity task failed",
+        scheduled_event_id=0,
+        started_event_id=0,
+        identity="",
+        activity_type=name,
+        activity_id="",
+        retry_state=RetryState.NON_RETRYABLE_FAILURE,
+    )
