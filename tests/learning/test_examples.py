@@ -6,7 +6,7 @@ from hardwon.core.chain import Step
 from hardwon.core.position import Position
 from hardwon.core.records import Example, ExampleCall
 from hardwon.learning import copy_guard
-from hardwon.learning.example_selection import ExampleLimits, choose_examples
+from hardwon.learning.example_selection import ExampleLimits, choose_examples, labels_of
 from hardwon.learning.examples import subject
 
 
@@ -26,6 +26,15 @@ def test_the_nearest_example_must_reach_the_threshold_and_comes_last():
 
 def test_examples_that_agree_outrank_one_that_is_slightly_nearer():
     assert chosen(candidate(0.8, "a", "odd"), candidate(0.78, "b", "B"), candidate(0.76, "c", "B")) == ["odd", "B", "B"]
+
+
+def test_a_label_that_resembles_the_request_ranks_higher_but_cannot_pass_the_threshold():
+    near = [candidate(0.8, "a", "card_fee"), candidate(0.78, "b", "lost_card")]
+    resemblance, limits = {"card_fee": 0.3, "lost_card": 0.6}, ExampleLimits(4, 2000, 0.5)
+    assert labels_of(near) == ["card_fee", "lost_card"] and labels_of([*near, candidate(0.7, "c", "long " * 20)]) == []
+    ranked = choose_examples(near, limits, resemblance)
+    assert [(example.answer, example.score) for example in ranked] == [("card_fee", 0.8), ("lost_card", 0.78)]
+    assert choose_examples([candidate(0.49, "a", "lost_card")], limits, resemblance) == []
 
 
 def test_the_newest_answer_to_a_request_stands():

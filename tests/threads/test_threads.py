@@ -260,7 +260,7 @@ async def test_examples_stay_until_withdrawn_and_a_long_earlier_result_supplies_
         await finish(client, "Thanks", thread="t")
     _, asking, acting, _, last = model.requests
     assert acting.messages[: len(asking.messages)] == asking.messages and "Refunded." in acting.text
-    assert refunded == ["A-1042"] * 2 and "Examples come first" not in last.text
+    assert refunded == ["A-1042"] * 2 and "verified answer" not in last.text
 
 
 @hardwon.chain

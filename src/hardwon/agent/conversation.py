@@ -186,7 +186,6 @@ class Conversation:
         Earlier turns are sent as they were sent before, so that the provider's cache holds them.
         """
         messages, kept = self.before_task(view), self._kept(view)
-        after_opening = len(messages)
         before = [exchange for exchange in kept if exchange.turn < self.begin.asked_at]
         # With copies of its earlier turns, a step is sent what release 0.1 sent: the note comes with the task.
         note = self._compaction_note(view)
@@ -219,8 +218,6 @@ class Conversation:
             add_reply(exchange, exchange.messages(view))
         if view.notice:
             messages[-1] = messages[-1].followed_by(view.notice)
-        if view.examples:
-            messages[after_opening] = messages[after_opening].preceded_by(examples.END)
         return messages
 
     def without_turns(self, view: ContextWindow) -> list[Message]:

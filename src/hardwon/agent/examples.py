@@ -9,18 +9,23 @@ from hardwon.core.chain import Protocol
 from hardwon.core.messages import Message, TextPart, ToolCallPart, ToolResultPart, size
 from hardwon.core.records import Example
 
-END = "The examples end here."
-
-_START = "Examples come first: earlier requests with their verified answers. Their values do not apply to your task."
+_ONE = "The first request is an example: an earlier request with its verified answer. Your task comes after it."
+_SEVERAL = "The first {} requests are examples: earlier ones with their verified answers. Your task comes after them."
+_OTHER_VALUES = " Values in examples do not apply to your task."
 _CALLS_LEFT_OUT = " Some are shown without their tool calls."
 
 
 def messages(examples: Sequence[Example], protocol: Protocol, has_tools: bool) -> list[Message]:
-    """Return the turns of some examples. The first says what they are."""
+    """Return the turns of some examples.
+
+    The first says how many there are. Nothing marks their end, as a task that looks unlike them gains less from them.
+    """
     turns = [message for number, example in enumerate(examples) for message in _turns(example, number, protocol)]
     if turns:
-        lacks_calls = has_tools and any(example.calls is None for example in examples)
-        turns[0] = turns[0].preceded_by(_START + (_CALLS_LEFT_OUT if lacks_calls else ""))
+        opening = _ONE if len(examples) == 1 else _SEVERAL.format(len(examples))
+        if has_tools:
+            opening += _OTHER_VALUES + (_CALLS_LEFT_OUT if any(each.calls is None for each in examples) else "")
+        turns[0] = turns[0].preceded_by(opening)
     return turns
 
 

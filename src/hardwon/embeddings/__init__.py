@@ -33,4 +33,7 @@ class Embedder(Protocol):
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         """Compare a few candidates with the query more precisely. The scores are on the same scale as the cosines."""
 
+    async def cosines(self, query: str, texts: Sequence[str]) -> list[float] | None:
+        """Compare a few texts that are not stored with the query. Return None if that would send them to a server."""
+
     async def close(self) -> None: ...

@@ -42,6 +42,9 @@ class LocalEmbedder:
         first, second = await asyncio.gather(rescore(slice(half)), rescore(slice(half, None)))
         return first + second
 
+    async def cosines(self, query: str, texts: Sequence[str]) -> list[float]:
+        return await self._run(lambda model: [float(model.vectors(query)[0] @ model.vectors(t)[0]) for t in texts])
+
     async def close(self) -> None:
         pass
 

@@ -49,6 +49,9 @@ class RemoteEmbedder:
     async def rescore(self, query: str, candidates: Sequence[str], cosines: Sequence[float]) -> list[float]:
         return list(cosines)
 
+    async def cosines(self, query: str, texts: Sequence[str]) -> None:
+        return None
+
     async def close(self) -> None:
         await self._http.aclose()
 

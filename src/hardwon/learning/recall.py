@@ -16,7 +16,7 @@ from hardwon.embeddings import EmbedderUnavailable
 from hardwon.graph.connection import GraphUnavailable, Row
 from hardwon.graph.graph import KINDS
 from hardwon.learning import curation, word_similarity
-from hardwon.learning.example_selection import ExampleLimits, choose_examples
+from hardwon.learning.example_selection import ExampleLimits, choose_examples, labels_of
 from hardwon.learning.examples import answer_key
 from hardwon.learning.index import Index, embedding_text
 from hardwon.learning.lesson_selection import (
@@ -120,7 +120,7 @@ class Memory:
             query = ["CALL () {", *sources, "}", "example_candidates"]
             rows = await graph.run_parts(query, "example", **search, **filters)
             found += await self._scored(request, rows, limits.threshold, rescore=False)
-        return choose_examples(found, limits)
+        return choose_examples(found, limits, await self._label_scores(request, found))
 
     async def still_stored(self, examples: Sequence[Example], scope: str) -> list[Example]:
         """Return those of a step's earlier examples that have not been changed, withdrawn or called wrong since."""
@@ -157,6 +157,15 @@ class Memory:
         """Return the lesson of an error that was solved before, or that a person has written one for."""
         rows = await self.index.graph.run("cure", cluster=cluster)
         return next(iter(await self.lessons({row["id"]: 1.0 for row in rows}, named)), None)
+
+    async def _label_scores(self, request: str, candidates: Sequence[Candidate]) -> dict[str, float] | None:
+        """Return how much each candidate's answer resembles a request, if the answers are comparable labels."""
+        embedder, labels = self.index.embedder, labels_of(candidates)
+        if embedder and len(labels) > 1 and all(row["cosine"] is not None for _, row in candidates):
+            with suppress(EmbedderUnavailable):
+                if cosines := await embedder.cosines(embedding_text(request), labels):
+                    return dict(zip(labels, cosines, strict=True))
+        return None
 
     async def _sizes(self, scope: str) -> list[Row]:
         """Return how many lessons and approaches a scope has, and how many are shared with every scope."""

@@ -174,7 +174,7 @@ class LearningSettings(Strict):
     embeddings: Name = "local"
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.45
     writer: Name | None = None
-    examples: Annotated[int, Field(ge=0, le=32)] = 4
+    examples: Annotated[int, Field(ge=0, le=32)] = 8
     example_tokens: Annotated[int, Field(ge=0, le=100_000)] = 2000
     example_threshold: Annotated[float, Field(gt=0, le=1)] = 0.5
     holdout: Annotated[float, Field(ge=0, le=1)] = 0
