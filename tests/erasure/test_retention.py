@@ -7,6 +7,7 @@ import hardwon
 from hardwon.client import erasing
 from hardwon.core.payloads import Retention
 from hardwon.settings.loading import load_settings
+from hardwon.sinks import graph as graph_sink
 from hardwon.temporal import lookup
 from hardwon.testing import call, error
 from hardwon.tools.loading import Toolbox
@@ -121,7 +122,9 @@ async def test_a_run_under_way_is_neither_pruned_nor_forgotten(project, model):
     model.script([call("calculator", expression="1/0"), call("wait"), "done"])
     async with served(project, wait) as client:
         handle = await client.start("Wait")
-        await soon(lambda: project.nodes("failure_pattern"))
+        await soon(lambda: (project.journal / handle.id / "s0.t1").exists())
+        await graph_sink.project(client.index(), client.journal.run(handle.id), None)
+        assert project.nodes("failure_pattern")
         assert not any(vars(await erasing.cleanup(client)).values())
         for attempt in (erasing.forget(client, handle.id), erasing.forget_scope(client, "default")):
             with pytest.raises(hardwon.HardwonError, match=f"hardwon cancel {handle.id}"):

@@ -5,13 +5,17 @@ import threading
 from datetime import timedelta
 
 import pytest
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.service import RPCError
 
 import hardwon
 from hardwon import TransientToolError, tool
+from hardwon.temporal import held_tasks
 from hardwon.testing import call, calls, say
 from support.project import until
 from support.served import finish, histories, served, soon
 
+STARTED = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
 TOOLS = """
     @tool
     def charge() -> str:
@@ -37,6 +41,10 @@ async def test_another_worker_takes_over_from_a_killed_one(project, model):
     assert len(model.requests) == 3
 
 
+def calls_of(run):
+    return [each for each in run.raw_description.pending_activities if ".call_" in each.activity_type.name]
+
+
 async def test_calls_outlive_temporal_and_no_other_worker_repeats_them(project, model):
     project.tools(TOOLS)
     release = threading.Event()
@@ -53,16 +61,19 @@ async def test_calls_outlive_temporal_and_no_other_worker_repeats_them(project, 
         await soon(lambda: project.ledger() and len(model.requests) == 2)
         project.worker()
         os.kill(project.stack.temporal().pid, signal.SIGKILL)
-        await asyncio.sleep(5)  # longer than the heartbeat timeout
         project.stack.start_temporal()
 
         async def both_retried():
+            """End the first attempts, as an outage longer than the heartbeat timeout would."""
             try:
-                runs = [client.temporal.get_workflow_handle(path.name) for path in project.journal.iterdir()]
-                pending = [(await run.describe()).raw_description.pending_activities for run in runs]
-            except Exception:
+                runs = [await client.temporal.get_workflow_handle(p.name).describe() for p in project.journal.iterdir()]
+            except RPCError:
                 return False
-            return all(any(a.attempt > 1 and a.HasField("last_heartbeat_time") for a in each) for each in pending)
+            retried = [any(each.attempt > 1 and each.state == STARTED for each in calls_of(run)) for run in runs]
+            for run in runs:
+                if any(each.attempt == 1 for each in calls_of(run)):
+                    await held_tasks.release(client.temporal, run)
+            return all(retried)
 
         await soon(both_retried)
         release.set()

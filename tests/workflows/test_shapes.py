@@ -119,7 +119,13 @@ async def test_a_failure_lets_a_sibling_finish_its_call_and_a_retry_repeats_noth
     )
     async with served(project, gate.tool) as client:
         handle = await client.start("go", chain=both)
-        await soon(lambda: project.nodes("agent_step", status="failed"))
+
+        async def has_failed():
+            return "bad" not in [step["name"] for step in (await workflow.query("progress"))["steps"]]
+
+        workflow = client.temporal.get_workflow_handle(handle.workflow_id)
+        await soon(lambda: (project.journal / handle.id / "s1.end").exists())
+        await soon(has_failed)
         gate.opened.set()
         failed = await handle.outcome()
         assert failed.error.type == "BadKey" and len(model.requests) == 2

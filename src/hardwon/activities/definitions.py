@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from hardwon.activities import model_calls, reviews, runs, steps, tool_calls, waits
 from hardwon.activities.functions.advance import advance
-from hardwon.activities.inflight import InFlightCalls, hand_over_if_slow
+from hardwon.activities.inflight import InFlightCalls, hand_over_if_slow, left_to_regular_activity
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
 from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
@@ -201,7 +201,13 @@ class Activities:
                 raise runs.wrong_store(journal, run.execution)
             if calling and self.runtime.closing:
                 raise ApplicationError("The run is cancelled.", type=FailureKind.CANCELLED, non_retryable=True)
+            if calling and activity.info().is_local and not self._has_room():
+                raise left_to_regular_activity()
             yield journal.run(run.execution)
+
+    def _has_room(self) -> bool:
+        """Return whether this worker may begin a call that has no activity slot."""
+        return len(self.flights) < self.runtime.settings.file.worker.concurrency and not activity.is_worker_shutdown()
 
     @asynccontextmanager
     async def _activity_scope(self) -> AsyncIterator[None]:

@@ -48,7 +48,7 @@ def hand_back(runtime: Runtime, message: str, *, retry: bool = True) -> None:
     info, limit = activity.info(), runtime.settings.file.worker.deploy_wait
     waited = (info.started_time - info.scheduled_time).total_seconds() if info.attempt > 1 else 0
     if runtime.listed_as and waited < limit:
-        if info.attempt == 1 and retry and not info.is_local:
+        if info.attempt == 1 and retry:
             log.warning("%s\nThe run waits up to %g s for a worker that can go on with it.", message, limit)
         raise ApplicationError(
             runtime.journal.scrub.error(message[:4000]),

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from cachetools import TTLCache
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -41,7 +42,9 @@ class _Flight:
     task: asyncio.Task[Any]
     interrupted_with: str | None
     """The run whose interruption cancels the task, or None if the task must finish."""
+    is_interrupted: bool = False
     watcher: asyncio.Task[None] | None = None
+    """While no attempt is attached, the task that cancels the work if its workflow ends."""
 
 
 class InFlightCalls:
@@ -49,9 +52,14 @@ class InFlightCalls:
 
     def __init__(self) -> None:
         self._flights: dict[str, _Flight] = {}
+        self._unseen_errors: TTLCache[str, BaseException] = TTLCache(1000, ttl=_WATCH_EVERY)
+        """The errors of work that failed between two attempts. One may say how long the next must wait."""
 
     def __contains__(self, key: str) -> bool:
-        return key in self._flights
+        return key in self._flights or key in self._unseen_errors
+
+    def __len__(self) -> int:
+        return len(self._flights)
 
     def interruptible_runs(self) -> set[str]:
         return {flight.interrupted_with for flight in self._flights.values() if flight.interrupted_with}
@@ -62,6 +70,8 @@ class InFlightCalls:
         The work is cancelled only if its run is interrupted or its workflow has ended, and not when this attempt ends.
         """
         too_slow = asyncio.get_running_loop().create_future() if activity.info().is_local else None
+        if error := self._unseen_errors.pop(key, None):
+            raise error
         if (flight := self._flights.get(key)) is None:
             _too_slow.set(too_slow)
             flight = self._flights[key] = _Flight(asyncio.create_task(call()), interrupted_with)
@@ -77,7 +87,8 @@ class InFlightCalls:
                 await asyncio.wait([task])
         except asyncio.CancelledError:
             details = activity.cancellation_details()
-            if details and details.cancel_requested:
+            # A local activity is cancelled when its workflow leaves the worker's cache, which must not stop the work.
+            if details and details.cancel_requested and not too_slow:
                 task.cancel()
                 await asyncio.wait([task])
             _watch(flight)
@@ -86,20 +97,22 @@ class InFlightCalls:
             raise
         if not task.done():
             _watch(flight)
-            raise ApplicationError("A regular activity takes over.", type=STILL_RUNNING, category=_BENIGN)
+            raise left_to_regular_activity()
         if task.cancelled():
-            raise ApplicationError("The call was stopped.", type=FailureKind.CANCELLED, category=_BENIGN)
+            kind, is_final = FailureKind.CANCELLED, flight.is_interrupted
+            raise ApplicationError("The call was stopped.", type=kind, non_retryable=is_final, category=_BENIGN)
         result: T = task.result()
         return result
 
     async def interrupt(self, execution: str) -> None:
         """Cancel a run's calls, and wait until they have stopped."""
-        tasks = [flight.task for flight in self._flights.values() if flight.interrupted_with == execution]
-        for task in tasks:
-            if not task.cancelling():
-                task.cancel()
-        if tasks:
-            await asyncio.wait(tasks, timeout=LOCAL_LIMIT)
+        flights = [flight for flight in self._flights.values() if flight.interrupted_with == execution]
+        for flight in flights:
+            if not flight.is_interrupted and not flight.task.cancelling():
+                flight.task.cancel()
+            flight.is_interrupted = True
+        if flights:
+            await asyncio.wait([flight.task for flight in flights], timeout=LOCAL_LIMIT / 2)
 
     async def drain(self, timeout: float) -> None:
         """Give the work in flight `timeout` seconds to reach the journal, and then cancel it."""
@@ -110,10 +123,16 @@ class InFlightCalls:
 
     def _forget(self, key: str) -> None:
         flight = self._flights.pop(key)
-        if not flight.task.cancelled():
-            flight.task.exception()  # marks an error as seen. With no attempt attached, the next one starts anew
+        error = None if flight.task.cancelled() else flight.task.exception()
         if flight.watcher:
             flight.watcher.cancel()
+            if error:
+                self._unseen_errors[key] = error
+
+
+def left_to_regular_activity() -> ApplicationError:
+    """Return the error with which a local activity makes its workflow start a regular one."""
+    return ApplicationError("A regular activity takes over.", type=STILL_RUNNING, category=_BENIGN)
 
 
 @contextmanager

@@ -119,7 +119,9 @@ async def _begin(runtime: Runtime, run: RunJournal, request: payloads.StartRun, 
         previous = await admission.wait_for_turn(given, is_from_hardwon=request.digest is not None)
         resolved = await _resolve(runtime, initializer, given, request, previous)
         await admission.claim(previous)
-        if activity.info().attempt > 1:  # the time in the queue does not count against the run's budget
+        last_end = previous and await runtime.journal.run(previous.execution).get(RUN_END, RunEnd)
+        has_queued = activity.info().attempt > 1 or (last_end and last_end.time > request.time)
+        if has_queued:  # the time in the queue does not count against the run's budget
             request = replace(request, time=time.time())
         setup = initializer.prepare(given, resolved, run, previous)
         start = await _write_start(runtime, run, request, resolved, setup, thread.id)

@@ -443,6 +443,8 @@ class Sink:
     """Whether the run's result waits until the sink has the whole run."""
     pending: list[str] | None = None
     """The positions that the sink lacks. None stands for the whole run."""
+    due: float | None = None
+    """The time from which an awaited sink may be written again, or None before its first write."""
 
 
 @dataclass

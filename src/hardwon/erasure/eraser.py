@@ -22,6 +22,7 @@ from hardwon.erasure import taught
 from hardwon.erasure.quotations import NO_SOURCES, QuotationRemover, Sources, describe_lesson
 from hardwon.graph import deletion
 from hardwon.graph.graph import KINDS, Graph
+from hardwon.journal import interruptions
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, RunErased
@@ -143,6 +144,8 @@ class Eraser:
         journal, counts = self.journal, self.counts
         for execution in erasure.runs:
             await journal.mark_erased(execution)
+            if await journal.is_open(execution) and not await journal.run(execution).stored(RUN_END):
+                await interruptions.add(journal, execution)  # it was terminated, and a call may still be running
         for workflow_id, run_id in erasure.histories:
             if history := await lookup.describe(self.temporal, workflow_id, run_id):
                 counts.histories += await lookup.delete(self.temporal, history)

@@ -226,7 +226,10 @@ async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) 
                 metadata=wanted,
                 limit=filters.limit,
             )
-            return [row["execution"] for row in rows]
+            recorded = [row["execution"] for row in rows]
+            unrecorded = await _unrecorded_rows(graph, journal, filters) if status in (None, "running") else []
+            by_id = {row["id"]: row for row in (*unrecorded, *recorded)}
+            return sorted(by_id.values(), key=lambda row: row["startTime"], reverse=True)[: filters.limit]
         except GraphTooNew:
             raise
         except GraphUnavailable:
@@ -240,6 +243,13 @@ async def _stored_rows(graph: Graph | None, journal: Journal, filters: Filters) 
         if len(found) == filters.limit:
             break
     return found
+
+
+async def _unrecorded_rows(graph: Graph, journal: Journal, filters: Filters) -> list[Row]:
+    """Return the matching open runs that the graph lacks, such as one whose process was killed at its very start."""
+    lacking = await graph.run("unrecorded_executions", ids=await journal.open_executions())
+    rows = [await _read_row(journal, each["id"]) for each in lacking]
+    return [row for row in rows if row and row["status"] == "running" and filters.match(row)]
 
 
 async def _read_row(journal: Journal, execution: str) -> Row | None:

@@ -50,7 +50,7 @@ class RunContext:
         self._calls: list[workflow.ActivityHandle[Any]] = []
         self._beginnings: list[workflow.ActivityHandle[Any]] = []
         self._published: list[str] | None = None
-        self._interruption: workflow.ActivityHandle[None] | None = None
+        self._interruption: asyncio.Task[None] | None = None
 
     @property
     def ref(self) -> RunRef:
@@ -123,15 +123,15 @@ class RunContext:
         self, name: str, argument: Any, result: type[T], position: Position, summary: str
     ) -> Done[T] | None:
         """Try an activity locally, unless it is a model call or would hold up work that runs beside it."""
-        done = None
-        if name != CALL_MODEL and self._has_one_branch:
+        done, may_be_local = None, self._has_one_branch and not self._interruption
+        if name != CALL_MODEL and may_be_local:
             kind = summaries.tool_of(self.frames, position)
             done = await self.local.attempt(
                 name, argument, result, summary=summary, kind=kind, is_stopped=lambda: self.interrupted
             )
         if done is None:
             for projector in self.projectors:
-                await projector.announce(self.local if self._has_one_branch else LocalActivities())
+                await projector.announce(self.local if may_be_local else LocalActivities())
             self.local.note_regular()
         return done
 
@@ -153,8 +153,8 @@ class RunContext:
     def interrupt(self) -> None:
         """Cancel the activities that were started with `call`."""
         self.interrupted = True
-        if (self.calling or self._beginnings or self.local.is_busy) and not (self.is_from_0_1 or self._interruption):
-            self._interruption = activity_options.start(INTERRUPT, self.ref, type(None))
+        if self.calling or self._beginnings or self.local.is_busy:
+            self._tell_workers()
         for handle in self._calls:
             handle.cancel()
         # Beginning a step renders its templates, which may be slow.
@@ -164,9 +164,17 @@ class RunContext:
 
     async def finish_interruption(self) -> None:
         """Wait until the workers have been told to stop the run's calls, if the run was interrupted."""
+        if (self.cancelled or self.interrupted) and any(frame.calling for frame in self.frames.values()):
+            self._tell_workers()  # the history before this one left a call running
         if self._interruption:
             with suppress(ActivityError):
                 await self._interruption
+
+    def _tell_workers(self) -> None:
+        if not (self.is_from_0_1 or self._interruption):
+            # A regular activity would wait for a slot on a full worker, behind the calls that it is to stop.
+            local = LocalActivities(enabled=not self.local.is_busy)
+            self._interruption = asyncio.create_task(local.execute(INTERRUPT, self.ref, type(None)))
 
     def notify_sinks(self, position: Position | None) -> None:
         """Tell the sinks that an entry was written. None stands for many entries, such as those of a copied step."""

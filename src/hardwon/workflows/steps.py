@@ -77,7 +77,8 @@ async def _begin(context: FrameContext, planned: StepPlan | None) -> FrameResult
     request = payloads.PositionRef(run.ref, frame.path)
     plan = frame.plan = planned or await run.call(payloads.BEGIN_STEP, request, payloads.StepPlan, frame.path.begin)
     run.notify_sinks(frame.path.begin)
-    if plan.reused:
+    # A step has also ended already if its local activities are repeated, because their workflow task was lost.
+    if plan.reused or plan.ended in ("completed", "failed"):
         run.notify_sinks(None)
     if plan.ended:
         run.notify_sinks(frame.path.end)

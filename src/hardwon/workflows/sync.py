@@ -32,8 +32,6 @@ class Projector:
 
     def __init__(self, run: payloads.RunRef, sink: payloads.Sink, *, often: bool) -> None:
         self._often = often or not sink.awaited
-        self._due: float | None = None
-        """The time from which the next write may be made, or None before the run has had anything to wait for."""
         self._run = run
         self._sink = sink
         self._stopping = False
@@ -51,9 +49,9 @@ class Projector:
 
     async def announce(self, local: LocalActivities) -> None:
         """Make the first write, as the run will not be over at once. It goes to the background unless it is quick."""
-        if self._often or self._due is not None:
+        if self._often or self._sink.due is not None:
             return
-        self._due, self._sink.pending = workflow.time() + _RARELY, []
+        self._sink.due, self._sink.pending = workflow.time() + _RARELY, []  # this write covers the whole run
         request = payloads.Sync(self._run, self._sink.name, is_first=True)
         with suppress(ActivityError):
             if await local.attempt(payloads.SYNC, request, bool, summary=request.sink) == Done(True):
@@ -62,7 +60,7 @@ class Projector:
         self.hurry()
 
     def hurry(self) -> None:
-        self._due = 0
+        self._sink.due = 0
 
     async def stop(self) -> None:
         """Stop the background writes. What the sink still lacks stays in its `pending` list."""
@@ -100,7 +98,7 @@ class Projector:
             if self._stopping:
                 return
             began = workflow.time()
-            self._due = began + _RARELY
+            self._sink.due = began + _RARELY
             if await self._flush(LocalActivities()):
                 pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
                 if not self._is_due() and not self._often:
@@ -111,7 +109,10 @@ class Projector:
             await activity_options.wait(lambda: self._stopping, pause)
 
     def _is_due(self) -> bool:
-        return self._sink.pending != [] and (self._often or (self._due is not None and workflow.time() >= self._due))
+        pending, due = self._sink.pending, self._sink.due
+        if self._often or pending == []:
+            return pending != []
+        return len(pending or ()) >= _MOST_PENDING // 2 or (due is not None and workflow.time() >= due)
 
     async def _flush(self, local: LocalActivities) -> bool:
         """Write the pending positions, and return whether the sink took them. If not, the whole run is pending."""

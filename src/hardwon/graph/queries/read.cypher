@@ -23,6 +23,11 @@ WHERE e.project = $project AND e.startTime >= $since
 RETURN e {.*, userRequest: left(e.userRequest, 500)} AS execution
 ORDER BY e.startTime DESC LIMIT $limit
 
+// name: unrecorded_executions
+UNWIND $ids AS id
+WITH id WHERE NOT EXISTS { MATCH (:chain_execution {id: id}) }
+RETURN id
+
 // name: newest_execution
 MATCH (e:chain_execution {workflowId: $workflow}) WHERE e.project = $project
 RETURN e.id AS id ORDER BY e.startTime DESC LIMIT 1
