@@ -37,7 +37,11 @@ async def test_another_worker_takes_over_from_a_killed_one(project, model):
         await soon(lambda: len(model.requests) == 2)
         project.worker()
         first.kill()
-        assert (await handle.result()).answer == "42"
+        assert (result := await handle.result()).answer == "42"
+        (history,) = await histories(client, result)
+        failures = [event.activity_task_started_event_attributes.last_failure for event in history.events]
+        # The other worker freed the call, long before Temporal would have missed its heartbeats.
+        assert "Paused" in [failure.application_failure_info.type for failure in failures]
     assert len(model.requests) == 3
 
 
@@ -61,6 +65,7 @@ async def test_calls_outlive_temporal_and_no_other_worker_repeats_them(project, 
         await soon(lambda: project.ledger() and len(model.requests) == 2)
         project.worker()
         os.kill(project.stack.temporal().pid, signal.SIGKILL)
+        await soon(lambda: not project.stack.temporal().running)
         project.stack.start_temporal()
 
         async def both_retried():
