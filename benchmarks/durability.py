@@ -56,20 +56,41 @@ async def long_run(project, model, client):
     print(f"second hundred {second:.2f} s, last hundred {last:.2f} s, ratio {last / second:.2f}")
 
 
+async def count_heartbeats(client, handle):
+    """Watch a run until it ends, and count the heartbeats that Temporal records. A history does not hold them."""
+    workflow, seen = client.temporal.get_workflow_handle(handle.workflow_id), set()
+    while not (described := await workflow.describe()).close_time:
+        for pending in described.raw_description.pending_activities:
+            if pending.HasField("last_heartbeat_time"):
+                seen.add((pending.activity_id, pending.last_heartbeat_time.ToNanoseconds()))
+        await asyncio.sleep(0.25)
+    return len(seen)
+
+
 async def capacity(project, model, client):
     project.tools(PAGE)
     project.worker()
-    for turns, delay in ((100, 0), (20, 2)):
+    for turns, delay in ((100, 0), (20, 2), (12, 10)):
         turn_pages(model, turns, delay)
-        result = await finish(client, max_turns=turns)
+        handle = await client.start("Do the job", max_turns=turns)
+        heartbeats, result = await count_heartbeats(client, handle), await handle.result()
         found = await histories(client, result)
         kinds = [event.WhichOneof("attributes") for history in found for event in history.events]
         billed = ("activity_task_scheduled", "timer_started", "workflow_execution_started", "workflow_properties")
+        billed += ("upsert_workflow_search",)
+        # All the local activities of one workflow task are one action.
+        tasks_with_local = {
+            (number, marker.workflow_task_completed_event_id)
+            for number, history in enumerate(found)
+            for marker in (event.marker_recorded_event_attributes for event in history.events)
+            if marker.marker_name == "core_local_activity"
+        }
         files = [path.stat() for path in (project.journal / result.id).iterdir()]
         nodes = [node for label in ("llm_call", "tool_call") for node in project.nodes(label, executionId=result.id)]
         each = {
             "ms": result.duration_ms,
-            "activities, timers and starts": sum(kind.startswith(billed) for kind in kinds),
+            "actions": sum(kind.startswith(billed) for kind in kinds) + len(tasks_with_local) + heartbeats,
+            "of which heartbeats": heartbeats,
             "events": len(kinds),
             "history bytes": sum(len(history_bytes(history)) for history in found),
             "journal objects": len(files),

@@ -10,6 +10,8 @@ import os
 import sys
 import time
 
+import psutil
+
 import hardwon
 from hardwon.testing import ScriptedModel, call, error
 from hardwon.util.concurrency import map_in_batches
@@ -49,12 +51,14 @@ def report(name, runs, seconds, megabytes=None):
     print(f"{runs:,} runs, {name}: {seconds:.1f} s, {1000 * seconds / runs:.1f} ms a run{memory}", flush=True)
 
 
-def benchmark(runs):
+def benchmark(runs, finish):
     with ScriptedModel(until_the_key_fails) as model, scratch_project(model.url) as project:
         os.environ.update(project.env)
         worker = project.worker()
         requests = (f"What does order {number} cost? {'More text. ' * 20}" for number in range(runs))
         failed = asyncio.run(outcomes(project, lambda client, text: client.start(text, lessons=False), requests))
+        resident = psutil.Process(worker.popen.pid).memory_info().rss
+        print(f"{runs:,} runs have failed, and their worker has {resident / 1e6:.0f} MB.", flush=True)
         worker.kill()
 
         before = project.stack.cypher(COUNT)
@@ -66,6 +70,10 @@ def benchmark(runs):
 
         report("retry", runs, *measure(project, "retry", "--since", "1d", "--json"))
         retries = [run["retried_by"] for run in json.loads(project.processes[-1].stdout)]
+        if len(set(retries)) != runs:
+            sys.exit(f"{runs:,} runs have {len(set(retries)):,} retries.")
+        if not finish:
+            return
         model.script(lambda request: "391")
         model.requests.clear()
         began = time.monotonic()
@@ -79,8 +87,10 @@ def benchmark(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[1000, 10_000])
-    for runs in parser.parse_args().runs:
-        benchmark(runs)
+    parser.add_argument("--finish-up-to", type=int, default=1000, help="let a worker finish this many retries at most")
+    options = parser.parse_args()
+    for runs in options.runs:
+        benchmark(runs, finish=runs <= options.finish_up_to)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ async def test_another_worker_takes_over_from_a_killed_one(project, model):
         await soon(lambda: len(model.requests) == 2)
         project.worker()
         first.kill()
-        assert (result := await handle.result()).answer == "42"
+        result = await handle.result()
+        assert result.answer == "42"
         (history,) = await histories(client, result)
         failures = [event.activity_task_started_event_attributes.last_failure for event in history.events]
         # The other worker freed the call, long before Temporal would have missed its heartbeats.
