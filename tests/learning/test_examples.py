@@ -4,10 +4,11 @@ import pytest
 
 from hardwon.core.chain import Step
 from hardwon.core.position import Position
-from hardwon.core.records import Example, ExampleCall
+from hardwon.core.records import Example, ExampleCall, Lesson
 from hardwon.learning import copy_guard
 from hardwon.learning.example_selection import ExampleLimits, choose_examples, labels_of
 from hardwon.learning.examples import subject
+from hardwon.learning.recall import Recalled
 
 
 def candidate(score, request, answer, time="1"):
@@ -35,6 +36,15 @@ def test_a_label_that_resembles_the_request_ranks_higher_but_cannot_pass_the_thr
     ranked = choose_examples(near, limits, resemblance)
     assert [(example.answer, example.score) for example in ranked] == [("card_fee", 0.8), ("lost_card", 0.78)]
     assert choose_examples([candidate(0.49, "a", "lost_card")], limits, resemblance) == []
+
+
+def test_examples_with_calls_replace_the_lessons_that_no_person_gave():
+    lesson = Lesson(id="f", execution_id="e", error_message="", lesson="Guess.", score=1, cluster="c")
+    recalled = Recalled([lesson, taught := lesson.model_copy(update={"from_person": True})])
+    corrected = Example(id="a", scope="team", request="a", answer="A")
+    worked = corrected.model_copy(update={"calls": [ExampleCall(tool="order", arguments={}, result="shipped")]})
+    assert recalled.with_examples([corrected]) == Recalled([lesson, taught], None, [corrected])
+    assert recalled.with_examples([corrected, worked]) == Recalled([taught], None, [corrected, worked])
 
 
 def test_the_newest_answer_to_a_request_stands():

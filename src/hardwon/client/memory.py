@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -40,7 +39,7 @@ class ProjectMemory:
             self._memory.recall(request, scope, tools, named=named),
             self._memory.examples(request, scope, tools, None, named=named),
         )
-        return replace(recalled, examples=examples)
+        return recalled.with_examples(examples)
 
     async def has_example(self, request: str, *, scope: str | None = None) -> bool:
         """Return whether a scope can be shown an example for this very request. Case and spacing are ignored."""

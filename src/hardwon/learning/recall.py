@@ -49,6 +49,15 @@ class Recalled:
     approach: Approach | None = None
     examples: list[Example] = field(default_factory=list)
 
+    def with_examples(self, examples: list[Example]) -> Recalled:
+        """Add examples. If they show tool calls, they replace the approach and the lessons that no person gave.
+
+        Those come from runs that nobody verified. A known cure is still shown with its error, if that occurs.
+        """
+        if any(example.calls for example in examples):
+            return Recalled([lesson for lesson in self.lessons if lesson.from_person], None, examples)
+        return Recalled(self.lessons, self.approach, examples)
+
 
 @dataclass
 class Memory:

@@ -42,6 +42,7 @@ class AgentShape(StepShape):
                 lambda memory: step_lessons.recall_for_step(memory, start, step, context.scope, context.topic, earlier),
             )
             examples = await step_examples.recall(runtime, context, task, earlier)
+            recalled = recalled and recalled.with_examples(examples)
         elif original:
             recalled = Recalled(await _inherited_lessons(runtime, context, original.lessons), original.approach)
         lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)
