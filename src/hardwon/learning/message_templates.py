@@ -15,6 +15,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from hardwon.util.source import parse_module
+
 Template = tuple[str, ...]
 """The fixed parts of a message. A value goes between each part and the next."""
 
@@ -70,7 +72,7 @@ def values_in(message: str, template: Template) -> list[str] | None:
 
 def _parse(path: Path) -> ast.Module:
     try:
-        return ast.parse(path.read_bytes())
+        return parse_module(path.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
 

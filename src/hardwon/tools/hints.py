@@ -11,6 +11,8 @@ from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_o
 
 import typing_extensions
 
+from hardwon.util.source import parse_module
+
 
 def resolve(annotation: Any, owner: Any) -> Any:
     """Evaluate an annotation of the function or class `owner`. Raises TypeError for a name that cannot be found."""
@@ -39,7 +41,7 @@ def _import_for_type_checker(name: str | None, module: ModuleType | None) -> dic
         return {}
     bound: dict[str, Any] = {}
     try:
-        for block in ast.parse(inspect.getsource(module)).body:
+        for block in parse_module(inspect.getsource(module)).body:
             if isinstance(block, ast.If) and ast.unparse(block.test).endswith("TYPE_CHECKING"):
                 for line in block.body:
                     if isinstance(line, ast.Import | ast.ImportFrom):

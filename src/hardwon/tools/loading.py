@@ -22,6 +22,7 @@ from hardwon.errors import UsageError
 from hardwon.tools.adapters import adapter_for
 from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan, Tool, tool
 from hardwon.tools.executor import missing_variable_advice
+from hardwon.util.source import parse_module
 
 if TYPE_CHECKING:
     from hardwon.tools.mcp import Server
@@ -133,7 +134,7 @@ def _import_file(path: Path, root: Path) -> ModuleType:
     """Import a file, under its own name if Python finds it by that name, so that `import tools` gives one module."""
     importlib.invalidate_caches()
     in_package = path.parent != root.resolve() or (root / "__init__.py").is_file()
-    nodes = ast.walk(ast.parse(path.read_bytes(), path))
+    nodes = ast.walk(parse_module(path.read_bytes(), str(path)))
     if in_package and any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
         return _import_in_package(path)
     loaded = sys.modules.get(path.stem)
