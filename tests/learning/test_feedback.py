@@ -39,7 +39,7 @@ async def test_a_correction_reaches_similar_requests_of_the_same_step_and_can_be
         given = project.json("feedback", wrong.id, "--correction", "lost_card", "--by", "Ada")
         assert given["score"] == 0 and given["seen_by"].startswith("Runs in the scope 'team' may be shown 1 example")
         request, answer, task = await sent(client, model, MISLAID)
-        assert request.endswith(f"\n\n{LOST}") and answer == "lost_card" and task.endswith(f"\n\n{MISLAID}")
+        assert request.endswith(f"\n\n{LOST}") and answer == "lost_card" and task == MISLAID
         assert model.requests[-1].messages[0] == system and "zqwrong" not in model.requests[-1].text
         assert await sent(client, model, UNRELATED) == [UNRELATED]
         for options in ({"scope": "other"}, {"lessons": False}, {"chain": ROUTE | {"name": "reply"}}):
@@ -145,9 +145,9 @@ async def test_a_bad_score_hides_that_answer_everywhere_and_bad_answers_are_grou
         runs = [
             await run(client, model, LOST, call("calculator", expression="1+1"), "zqtwo", chain=chain) for _ in "ab"
         ]
+        assert (await client.memory.recall(LOST)).approach
         await client.feedback(runs[0].id, 1)
-        recalled = await client.memory.recall(LOST)
-        assert recalled.examples and recalled.approach
+        assert (await client.memory.recall(LOST)).examples
         await client.feedback(runs[1].id, 0, reason="Expected 3, got 2")
         assert not (await client.memory.recall(LOST)).examples
         await client.feedback(runs[0].id, 0.1, reason="Expected 14, got 2")
@@ -161,7 +161,7 @@ async def test_imported_examples_fit_the_step_its_schema_and_its_window(project,
     project.configure("[models.small]\nname = 'tiny'\ncontext_window = 1000\nmax_tokens = 200")
     rows = [
         (LOST, "lost_card"),
-        ("I lost my bank card", "no such queue"),
+        ("I lost my bank card", "lost_bank_card"),
         (f"{LOST} again" + "!" * 2000, "lost_card"),
     ]
     project.write("cases.csv", "\ufeffText;Label\r\n" + "".join(f"{text};{label}\r\n" for text, label in rows))
