@@ -4,11 +4,10 @@ import pytest
 
 from hardwon.core.chain import Step
 from hardwon.core.position import Position
-from hardwon.core.records import Example, ExampleCall, Lesson
+from hardwon.core.records import Example, ExampleCall
 from hardwon.learning import copy_guard
 from hardwon.learning.example_selection import ExampleLimits, choose_examples, labels_of
-from hardwon.learning.examples import subject
-from hardwon.learning.recall import Recalled
+from hardwon.learning.examples import answer_key, subject
 
 
 def candidate(score, request, answer, time="1"):
@@ -38,13 +37,19 @@ def test_a_label_that_resembles_the_request_ranks_higher_but_cannot_pass_the_thr
     assert choose_examples([candidate(0.49, "a", "lost_card")], limits, resemblance) == []
 
 
-def test_examples_with_calls_replace_the_lessons_that_no_person_gave():
-    lesson = Lesson(id="f", execution_id="e", error_message="", lesson="Guess.", score=1, cluster="c")
-    recalled = Recalled([lesson, taught := lesson.model_copy(update={"from_person": True})])
-    corrected = Example(id="a", scope="team", request="a", answer="A")
-    worked = corrected.model_copy(update={"calls": [ExampleCall(tool="order", arguments={}, result="shipped")]})
-    assert recalled.with_examples([corrected]) == Recalled([lesson, taught], None, [corrected])
-    assert recalled.with_examples([corrected, worked]) == Recalled([taught], None, [corrected, worked])
+def test_the_example_for_this_very_request_is_never_outvoted():
+    others = [candidate(0.97, f"near {number}", "lost_card") for number in range(8)]
+    resemblance = {"lost_card": 0.8, "escalate": 0}
+    ranked = choose_examples([candidate(1, "same", "escalate"), *others], ExampleLimits(3, 2000, 0.5), resemblance)
+    assert [example.answer for example in ranked] == ["lost_card", "lost_card", "escalate"]
+
+
+def test_an_answer_is_the_same_as_plain_text_and_as_json():
+    def key(answer):
+        return answer_key(Example(id="a", scope="team", request="Route it", answer=answer))
+
+    assert key('"lost_card"') == key("lost_card") != key("other")
+    assert key('{"a": 1, "b": 2}') == key('{"b":2,"a":1}')
 
 
 def test_the_newest_answer_to_a_request_stands():

@@ -185,6 +185,35 @@ async def test_imported_examples_fit_the_step_its_schema_and_its_window(project,
             await client.memory.teach([{"request": "a", "answer": "b"}, {"request": "a"}])
 
 
+async def test_examples_with_calls_displace_only_the_lessons_that_no_person_gave(project, model):
+    @tool(idempotent=True)
+    def ship(order: str):
+        if order != "ok":
+            raise ToolError({"a": "The depot is closed.", "b": "The address is missing.", "c": "It is heavy."}[order])
+
+    project.configure(TEAM)
+    request = "Ship the order of Ada"
+    shop = {"name": "shop", "steps": [{"name": "agent", "tools": ["ship", "past_runs"]}]}
+    worked = {"request": request, "answer": "Done.", "calls": [{"tool": "ship", "arguments": {}, "result": "shipped"}]}
+    async with served(project, ship) as client:
+        await client.memory.add("Always use the night courier.", request="Please ship the order for Ada today")
+        await run(client, model, request, *(call("ship", order=o) for o in ("a", "b", "c", "ok")), "Done.", chain=shop)
+        assert "depot" in (await sent(client, model, request, chain=shop))[-1]
+        await client.memory.teach([worked])
+        task = (await sent(client, model, request, chain=shop))[-1]
+        assert "night courier" in task and "Failed when" not in task
+        await run(client, model, request, call("past_runs", query=request), "Done.", chain=shop, lessons=False)
+    assert "depot" not in model.requests[-1].text and "night courier" not in model.requests[-1].text
+
+
+async def test_a_shared_import_is_masked(project):
+    async with served(project) as client:
+        row = {"request": LOST, "answer": "Ask ada@example.com to block 4111 1111 1111 1111."}
+        await client.memory.teach([row], scope="acme", share=True)
+        (example,) = (await client.memory.recall(LOST, scope="rival")).examples
+    assert example.answer.startswith("Ask ") and "ada@" not in example.answer and "4111 1111" not in example.answer
+
+
 async def test_the_holdout_gets_nothing_and_stats_compare_the_groups(project, model):
     scores = {0.000001: (1, 1, 0), 1: (0, 0)}
     for holdout, given in scores.items():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -35,11 +34,8 @@ class ProjectMemory:
         """Return the lessons and examples that a step with these tools would get. Without `tools`, all tools count."""
         named = bool(scope or self._project_scope)
         request, scope = self._scrub(request[: limits.HEAD]), self._scope(scope)
-        recalled, examples = await asyncio.gather(
-            self._memory.recall(request, scope, tools, named=named),
-            self._memory.examples(request, scope, tools, None, named=named),
-        )
-        return recalled.with_examples(examples)
+        examples = await self._memory.examples(request, scope, tools, None, named=named)
+        return await self._memory.recall(request, scope, tools, named=named, examples=examples)
 
     async def has_example(self, request: str, *, scope: str | None = None) -> bool:
         """Return whether a scope can be shown an example for this very request. Case and spacing are ignored."""

@@ -180,8 +180,6 @@ class Lesson(Record):
     """The calls that then worked, as far as they may be quoted. Release 0.1 kept them only in `lesson`."""
     is_comment: bool = False
     """Whether it is a comment from feedback on the run."""
-    from_person: bool = False
-    """Whether a person wrote or edited it, or it comes from their answer to a request for approval."""
 
 
 class ExampleCall(Record):

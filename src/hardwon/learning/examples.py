@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,19 +58,38 @@ def task_key(scope: str, task: str) -> str:
 
 
 def request_keys(scope: str, request: str) -> list[str]:
-    """Return the digests under which a request may be stored. An example from a run has its secrets masked."""
+    """Return the digests under which a request may be stored. An example has its secrets masked."""
     return [task_key(scope, text) for text in (request, mask_sensitive(request, emails=scope == SHARED))]
 
 
 def answer_key(example: Example) -> str:
     """Return a digest that is equal for two examples in a scope that solve the same task in the same way."""
     calls = [(call.tool, call.arguments) for call in example.calls or ()]
-    return ids.digest(task_key(example.scope, example.shown), example.answer, calls)
+    answer = example.answer
+    with suppress(ValueError, RecursionError):  # a typed step gives the same answer as JSON
+        value = json.loads(answer)
+        answer = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return ids.digest(task_key(example.scope, example.shown), answer, calls)
 
 
 def imported_id(project: str, scope: str, chain: str | None, step: str | None, task: str) -> str:
     """Return the id of an imported example. Importing the same task again replaces the example."""
     return f"example-{ids.digest(project, target(chain, step), task_key(scope, task))[:24]}"
+
+
+def masked(value: Any, *, shared: bool) -> Any:
+    """Mask the keys, passwords and card numbers in a text or in arguments.
+
+    Within its scope an example keeps e-mail addresses, as calls need them.
+    """
+    if isinstance(value, dict):
+        return {
+            name: "[secret]" if is_secret_argument(name) and isinstance(item, str) else masked(item, shared=shared)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [masked(item, shared=shared) for item in value]
+    return map_strings(value, lambda text: mask_sensitive(text, emails=shared))
 
 
 def clipped(result: str) -> str:
@@ -194,7 +214,7 @@ class ExampleMaker:
             is_plain = not self.hint and position.turn <= first_error and position not in corrected
             made = ExampleCall(
                 tool=call.name,
-                arguments=self._masked_arguments(json.loads(call.arguments.head)),
+                arguments=self._masked(json.loads(call.arguments.head)),
                 result=clipped(self._masked(result[: 2 * _RESULT])),
                 thought=self._thought(step, position) if is_plain else "",
             )
@@ -219,19 +239,8 @@ class ExampleMaker:
     def _without_hint(self, text: str) -> str:
         return text.replace(self.hint, "").replace(self.hint.strip(), "").strip() if self.hint.strip() else text
 
-    def _masked(self, text: str) -> str:
-        """Mask keys, passwords and card numbers. Within its scope an example keeps addresses, as calls need them."""
-        return mask_sensitive(text, emails=self.share)
-
-    def _masked_arguments(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                name: "[secret]" if is_secret_argument(name) and isinstance(item, str) else self._masked_arguments(item)
-                for name, item in value.items()
-            }
-        if isinstance(value, list):
-            return [self._masked_arguments(item) for item in value]
-        return map_strings(value, self._masked)
+    def _masked(self, value: Any) -> Any:
+        return masked(value, shared=self.share)
 
 
 def graph_row(index: Index, record: Teaching, example: Example) -> Row:

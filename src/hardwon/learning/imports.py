@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import JsonValue
@@ -93,8 +94,9 @@ def _example(project: str, given: _Given, scope: str, destination: Destination, 
     if not request or not answer or given.answer is None:
         raise UsageError(f"{where} needs both a request and an answer. Fill them in, or remove it.")
     task = f"{request}\n{as_text(given.inputs)}" if given.inputs else None
+    mask = partial(examples.masked, shared=scope == SHARED)
     calls = [
-        ExampleCall(tool=call.tool, arguments=call.arguments, result=examples.clipped(as_text(call.result)))
+        ExampleCall(tool=call.tool, arguments=mask(call.arguments), result=examples.clipped(mask(as_text(call.result))))
         for call in given.calls or ()
     ]
     example = Example(
@@ -102,10 +104,10 @@ def _example(project: str, given: _Given, scope: str, destination: Destination, 
         scope=scope,
         chain=destination.chain,
         step=destination.step,
-        request=request,
-        task=task,
+        request=mask(request),
+        task=mask(task),
         calls=None if given.calls is None else calls,
-        answer=answer,
+        answer=mask(answer),
     )
     if example.size > examples.LONGEST:
         raise UsageError(f"{where} is over the limit of {examples.LONGEST:,} characters for an example. Shorten it.")

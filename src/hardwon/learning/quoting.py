@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import re
 
-from hardwon.core.failures import FailureKind
 from hardwon.core.records import Failure, Lesson
 from hardwon.graph.connection import Row
 from hardwon.learning.lesson_text import arguments_of, mask, tool_of
 from hardwon.learning.redaction import Incident, Redacted, Redactor, blank_error
 
 _NUMBER = re.compile(r"\d(?:[.,/-]?\d)+")
-_FROM_APPROVALS = (FailureKind.ARGUMENTS_CORRECTED, FailureKind.APPROVAL_REJECTED)
 
 
 async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor: Redactor) -> Lesson | None:
@@ -29,9 +27,6 @@ async def quote(failure: Row, cluster: Row, score: float, named: bool, redactor:
         "agent": failure["agentName"],
         "cured": failure["solves"] is not None,
         "is_comment": bool(failure["teaching"] and failure["executionId"]),
-        "from_person": bool(
-            failure["teaching"] or failure["pinned"] or cluster["lesson"] or failure["errorType"] in _FROM_APPROVALS
-        ),
     }
     request = mask(failure["taskDescription"] or "", 300)
     if named and not failure["private"]:

@@ -49,15 +49,6 @@ class Recalled:
     approach: Approach | None = None
     examples: list[Example] = field(default_factory=list)
 
-    def with_examples(self, examples: list[Example]) -> Recalled:
-        """Add examples. If they show tool calls, they replace the approach and the lessons that no person gave.
-
-        Those come from runs that nobody verified. A known cure is still shown with its error, if that occurs.
-        """
-        if any(example.calls for example in examples):
-            return Recalled([lesson for lesson in self.lessons if lesson.from_person], None, examples)
-        return Recalled(self.lessons, self.approach, examples)
-
 
 @dataclass
 class Memory:
@@ -76,12 +67,18 @@ class Memory:
         step: str | None = None,
         *,
         named: bool = False,
+        examples: Sequence[Example] = (),
     ) -> Recalled:
         """Return the lessons and the approach for a request.
 
         Raises GraphUnavailable. With `tools`, only what applies to a step with those tools is returned. What the
         execution `not_from` taught is left out. The lessons include values only if the run named its scope (`named`).
+
+        If the step's `examples` show tool calls, it gets no approach and only the lessons that came from a person. The
+        others are from runs that nobody verified. A known cure is still shown with its error, if that occurs.
         """
+        from_people = any(example.calls for example in examples)
+        filters = {"tools": tools, "not_from": not_from, "step": step, "from_people": from_people}
         found: dict[str, list[Candidate]] = {kind: [] for kind in KINDS}
         for stored in await self._sizes(scope):
             if not (kinds := [kind for kind, plural in KINDS.items() if stored[plural]]):
@@ -90,12 +87,12 @@ class Memory:
             for kind in kinds:
                 is_small = stored[f"embedded_{KINDS[kind]}"] <= SCANNED
                 source = "words" if search["vector"] is None else "scan" if is_small else "index"
-                rows = await self.index.graph.similar(kind, source, **search, tools=tools, not_from=not_from, step=step)
+                rows = await self.index.graph.similar(kind, source, **search, **filters)
                 active = [row for row in rows if not evidence_of(row).retired]
                 found[kind] += await self._scored(request, active, self.threshold, rescore=kind == "failure")
         failures = sorted(found["failure"], key=lambda candidate: candidate[0], reverse=True)
         lessons = await self.lessons(choose_lessons(failures, self.threshold), named)
-        return Recalled(lessons, choose_approach(found["success"], self.threshold))
+        return Recalled(lessons, choose_approach(found["success"], self.threshold), list(examples))
 
     async def examples(
         self, request: str, scope: str, tools: Sequence[str] | None, targets: Sequence[str] | None, *, named: bool
@@ -226,7 +223,7 @@ class Memory:
         )
 
 
-async def describe_past_runs(memory: Memory | None, query: str, scope: str, named: bool) -> str:
+async def describe_past_runs(memory: Memory | None, query: str, scope: str, named: bool, with_lessons: bool) -> str:
     """Return the result of the `past_runs` tool: the earlier runs and the lessons that resemble a query.
 
     A run that named no scope is shown no other runs, and gets only lessons without values.
@@ -236,7 +233,7 @@ async def describe_past_runs(memory: Memory | None, query: str, scope: str, name
     try:
         search = memory.index.search(scope, query)
         rows = await memory.index.graph.run("similar_executions", search=search, scope=scope) if named else []
-        lessons = (await memory.recall(query, scope, named=named)).lessons
+        lessons = (await memory.recall(query, scope, named=named)).lessons if with_lessons else []
     except GraphUnavailable:
         return "The record of earlier runs cannot be reached. Go on without it."
     scored = sorted(

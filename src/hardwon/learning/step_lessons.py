@@ -6,14 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hardwon.core.chain import Step
-from hardwon.core.records import Failure, Lesson, RunStart, StepBegin, Text
+from hardwon.core.records import Example, Failure, Lesson, RunStart, StepBegin, Text
 from hardwon.learning.extract import fault_of
 from hardwon.learning.lesson_selection import MOST_LESSONS
 from hardwon.learning.recall import Memory, Recalled
 
 
 async def recall_for_step(
-    memory: Memory, start: RunStart, step: Step, scope: str, topic: str | None, previous: Sequence[StepBegin]
+    memory: Memory,
+    start: RunStart,
+    step: Step,
+    scope: str,
+    topic: str | None,
+    previous: Sequence[StepBegin],
+    examples: Sequence[Example],
 ) -> Recalled:
     """Return the lessons and the approach for a step's topic, or for the run's request if the step has no topic.
 
@@ -21,8 +27,8 @@ async def recall_for_step(
     message such as "Yes, go ahead" resembles no stored request, and would otherwise get no lessons. Kept lessons come
     first, so that the advice stays the same unless there is something new.
     """
-    named = start.shares_text(scope)
-    found = await memory.recall(topic or start.request.head, scope, step.tools, start.execution, step.name, named=named)
+    request, named = topic or start.request.head, start.shares_text(scope)
+    found = await memory.recall(request, scope, step.tools, start.execution, step.name, named=named, examples=examples)
     if not (previous := [begin for begin in previous if begin.scope == scope]):
         return found
     fitting = [lesson for begin in previous for lesson in begin.lessons if lesson.tool in (None, *step.tools)]

@@ -69,12 +69,15 @@ def search_tool(provider: str, contact: str | None) -> AnyTool:
     return search
 
 
-def past_runs_tool(describe: Callable[[str, str, bool], Awaitable[str]]) -> AnyTool:
-    """Return the tool that searches past runs. `describe` takes a query, a scope, and whether the scope was named."""
+def past_runs_tool(describe: Callable[[str, str, bool, bool], Awaitable[str]]) -> AnyTool:
+    """Return the tool that searches past runs.
+
+    `describe` takes a query, a scope, whether the scope was named, and whether the run may be given lessons.
+    """
 
     @tool(name=PAST_RUNS, idempotent=True, examples=["user authentication"], timeout=60)
     async def past_runs(query: str, ctx: ToolContext) -> str:
         """Find earlier runs and failures that resemble a request."""
-        return await describe(query, ctx.scope, ctx.scope_named)
+        return await describe(query, ctx.scope, ctx.scope_named, ctx.lessons)
 
     return past_runs

@@ -48,6 +48,8 @@ class ToolContext:
     """False if the run was given no scope. Its `scope` is then "default", but it shares no text with other runs."""
     files: Sequence[File] = ()
     """The files that the step's `files` names, or else all the files of its chain."""
+    lessons: bool = True
+    """False if the run is given no lessons, as in the control group or with `--no-lessons`."""
 
 
 class BadArguments(Exception):

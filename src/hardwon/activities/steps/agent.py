@@ -37,12 +37,13 @@ class AgentShape(StepShape):
         examples = original.examples if original else []
         if recalls:
             earlier = await previous_beginnings(context.run, prior.earlier)
+            examples = await step_examples.recall(runtime, context, task, earlier)
             recalled = await runtime.ask_memory(
                 start,
-                lambda memory: step_lessons.recall_for_step(memory, start, step, context.scope, context.topic, earlier),
+                lambda memory: step_lessons.recall_for_step(
+                    memory, start, step, context.scope, context.topic, earlier, examples
+                ),
             )
-            examples = await step_examples.recall(runtime, context, task, earlier)
-            recalled = recalled and recalled.with_examples(examples)
         elif original:
             recalled = Recalled(await _inherited_lessons(runtime, context, original.lessons), original.approach)
         lessons, approach = (recalled.lessons, recalled.approach) if recalled else ([], None)

@@ -56,7 +56,9 @@ class PendingCall:
             key = await self.family.idempotency_key(self.position.frame, identity, key)
         named = self.start.shares_text(self.begin.scope)
         files = await load(self.run, await files_for_tools(self.run, self.position.frame))
-        return ToolContext(self.begin.scope, inputs, self.run.execution, key, self.runtime.deps, named, files)
+        return ToolContext(
+            self.begin.scope, inputs, self.run.execution, key, self.runtime.deps, named, files, self.start.lessons
+        )
 
     async def record(
         self,

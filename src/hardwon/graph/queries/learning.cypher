@@ -95,6 +95,9 @@ WITH n, CASE WHEN n.space = $space THEN 2 * vector.similarity.cosine(n.embedding
 WHERE (cosine IS NULL OR cosine >= $floor) AND n.project = $project AND n.scope = $scope
   AND ($not_from = '' OR n.executionId <> $not_from)
   AND ($tools IS NULL OR all(tool IN n.needs WHERE tool IN $tools))
+  AND (NOT $from_people OR (n:failure_pattern AND (
+    n.teaching IS NOT NULL OR n.pinned OR n.errorType IN ['ArgumentsCorrected', 'ApprovalRejected']
+    OR EXISTS { MATCH (n)-[:instance_of]->(c:failure_cluster) WHERE c.lesson IS NOT NULL })))
   AND NOT (n:success_pattern AND EXISTS { MATCH (f:feedback {executionId: n.executionId}) WHERE f.bad })
 WITH n, cosine ORDER BY cosine DESC, coalesce(n.step = $step, false) DESC, n.timestamp DESC
 WITH CASE WHEN cosine IS NULL THEN n.id ELSE coalesce(n.clusterId, 'nearest') END AS group,
