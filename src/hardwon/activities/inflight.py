@@ -42,7 +42,6 @@ class _Flight:
     task: asyncio.Task[Any]
     interrupted_with: str | None
     """The run whose interruption cancels the task, or None if the task must finish."""
-    is_interrupted: bool = False
     watcher: asyncio.Task[None] | None = None
     """While no attempt is attached, the task that cancels the work if its workflow ends."""
 
@@ -54,6 +53,7 @@ class InFlightCalls:
         self._flights: dict[str, _Flight] = {}
         self._unseen_errors: TTLCache[str, BaseException] = TTLCache(1000, ttl=_WATCH_EVERY)
         """The errors of work that failed between two attempts. One may say how long the next must wait."""
+        self._interrupted: TTLCache[str | None, bool] = TTLCache(10_000, ttl=60)
 
     def __contains__(self, key: str) -> bool:
         return key in self._flights or key in self._unseen_errors
@@ -73,6 +73,8 @@ class InFlightCalls:
         if error := self._unseen_errors.pop(key, None):
             raise error
         if (flight := self._flights.get(key)) is None:
+            if interrupted_with in self._interrupted:  # this attempt was on its way when the run was interrupted
+                raise _stopped(for_good=True)
             _too_slow.set(too_slow)
             flight = self._flights[key] = _Flight(asyncio.create_task(call()), interrupted_with)
             flight.task.add_done_callback(lambda _: self._forget(key))
@@ -99,20 +101,20 @@ class InFlightCalls:
             _watch(flight)
             raise left_to_regular_activity()
         if task.cancelled():
-            kind, is_final = FailureKind.CANCELLED, flight.is_interrupted
-            raise ApplicationError("The call was stopped.", type=kind, non_retryable=is_final, category=_BENIGN)
+            raise _stopped(for_good=interrupted_with in self._interrupted)
         result: T = task.result()
         return result
 
     async def interrupt(self, execution: str) -> None:
-        """Cancel a run's calls, and wait until they have stopped."""
-        flights = [flight for flight in self._flights.values() if flight.interrupted_with == execution]
-        for flight in flights:
-            if not flight.is_interrupted and not flight.task.cancelling():
-                flight.task.cancel()
-            flight.is_interrupted = True
-        if flights:
-            await asyncio.wait([flight.task for flight in flights], timeout=LOCAL_LIMIT / 2)
+        """Cancel a run's calls, let no more begin, and wait a moment for them to stop."""
+        tasks = [flight.task for flight in self._flights.values() if flight.interrupted_with == execution]
+        if execution not in self._interrupted:
+            self._interrupted[execution] = True
+            for task in tasks:
+                if not task.cancelling():
+                    task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=LOCAL_LIMIT / 2)
 
     async def drain(self, timeout: float) -> None:
         """Give the work in flight `timeout` seconds to reach the journal, and then cancel it."""
@@ -133,6 +135,11 @@ class InFlightCalls:
 def left_to_regular_activity() -> ApplicationError:
     """Return the error with which a local activity makes its workflow start a regular one."""
     return ApplicationError("A regular activity takes over.", type=STILL_RUNNING, category=_BENIGN)
+
+
+def _stopped(*, for_good: bool) -> ApplicationError:
+    kind = FailureKind.CANCELLED
+    return ApplicationError("The call was stopped.", type=kind, non_retryable=for_good, category=_BENIGN)
 
 
 @contextmanager

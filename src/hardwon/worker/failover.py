@@ -22,8 +22,8 @@ from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.journal.stores.base import BEAT
 from hardwon.temporal import held_tasks, lookup
 
-_OPEN_POLLS = 70.0
-"""Seconds for which Temporal may go on giving tasks to a silent worker, whose connection is still open."""
+_OPEN_POLLS = {"dead": 1.5, "silent": 70.0}
+"""Seconds for which Temporal may go on giving tasks to a failed worker. A silent one's connection is still open."""
 _AT_ONCE = 8
 
 log = logging.getLogger("hardwon")
@@ -31,32 +31,35 @@ log = logging.getLogger("hardwon")
 
 async def keep_watching(client: Client, runtime: Runtime) -> None:
     """Free the calls of the workers that fail, until cancelled."""
-    silent_since: dict[str, float] = {}
+    failed_since: dict[str, float] = {}
     while True:
         try:
-            silent_since = await _watch(client, runtime, silent_since)
+            failed_since = await _watch(client, runtime, failed_since)
         except (RPCError, HardwonError) as error:
             log.debug("The other workers will be checked again: %s", error)
         await asyncio.sleep(BEAT)
 
 
-async def _watch(client: Client, runtime: Runtime, silent_since: dict[str, float]) -> dict[str, float]:
-    """Check the ring up to the next live worker. Return since when each silent one has been so."""
-    journal, owner, still_silent = runtime.journal, runtime.owner, {}
+async def _watch(client: Client, runtime: Runtime, failed_since: dict[str, float]) -> dict[str, float]:
+    """Check the ring up to the next live worker. Return since when each failed one has been so."""
+    journal, owner, still_listed = runtime.journal, runtime.owner, {}
     listed = await workers.owners(journal)
     if owner not in listed and runtime.listed_as:  # this worker was frozen, and another took it off the list
         await workers.add(journal, owner, runtime.listed_as)
     for other in sorted(set(listed) - {owner}, key=lambda name: (name < owner, name)):
         if (liveness := await journal.store.liveness(other)) == "alive":
             break
-        since = silent_since.get(other, time.monotonic())
+        since = failed_since.get(other, time.monotonic())
         if worker := await workers.read(journal, other):
-            await _release_calls(client, journal, worker.identity)
-        if liveness == "dead" or time.monotonic() - since > _OPEN_POLLS:
+            # A restarted container may have its predecessor's identity, and must not lose its calls again and again.
+            is_reused = any(each.identity == worker.identity for each in await workers.live(journal))
+            if not (is_reused and other in failed_since):
+                await _release_calls(client, journal, worker.identity)
+        if time.monotonic() - since > _OPEN_POLLS[liveness]:
             await workers.remove(journal, other)
         else:
-            still_silent[other] = since
-    return still_silent
+            still_listed[other] = since
+    return still_listed
 
 
 async def _release_calls(client: Client, journal: Journal, identity: str) -> None:
