@@ -110,7 +110,7 @@ async def test_what_a_data_set_or_a_day_taught_is_withdrawn_for_good(project, mo
         with pytest.raises(UsageError, match=r"The sources are: 'a.csv', 'b.csv'"):
             await client.memory.withdraw(source="c.csv")
         counted = await client.memory.withdraw(source="a.csv", dry_run=True)
-        assert len(await known(client, BOOKING)) == 3
+        assert await known(client, BOOKING) == ["Dots.", "done"]  # the example displaces the error's lesson
         assert project.json("withdraw", "--source", "a.csv") == vars(counted)
         assert vars(counted) == {"examples": 1, "lessons": 2, "approaches": 1}
         lose_graph(project)
