@@ -26,8 +26,19 @@ def set_up(scrub: Scrubber, style: Style) -> None:
     # hardwon reports retries and outages itself, so these libraries' stack traces for them are silenced.
     for library in ("neo4j", "temporalio.activity", "opentelemetry.exporter"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(is_worth_showing)
     quiet = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")))
     Runtime.set_default(quiet, error_if_already_set=False)
+
+
+def is_worth_showing(record: logging.LogRecord) -> bool:
+    """Return False for asyncio's report of a socket's error that nobody waited for any more.
+
+    Neo4j's driver leaves such a task behind if a query is cancelled just as its connection breaks.
+    """
+    error, message = record.exc_info[1] if record.exc_info else None, record.getMessage()
+    is_of_socket = any(f"coro=<{owner}" in message for owner in ("Stream", "BaseSelectorEventLoop.sock_"))
+    return not (isinstance(error, OSError) and "never retrieved" in message and is_of_socket)
 
 
 class _Formatter(logging.Formatter):
