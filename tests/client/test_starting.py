@@ -80,6 +80,14 @@ async def test_an_id_makes_a_start_idempotent(project, model):
     assert len(model.requests) == 1
 
 
+async def test_an_id_that_another_project_has_used_is_refused_with_that_cause(project):
+    async with await hardwon.connect(project.folder) as client:
+        theirs = await client.temporal.start_workflow("ChainWorkflow", "Ask", id=project.name, task_queue="elsewhere")
+        with pytest.raises(hardwon.UsageError, match="taken outside this project"):
+            await client.start("Ask", id=project.name)
+        await theirs.terminate()
+
+
 async def test_a_run_is_found_before_any_worker_has_seen_it(project, model):
     model.script(["ours", "plain"])
     async with await hardwon.connect() as client:

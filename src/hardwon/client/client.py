@@ -207,7 +207,12 @@ class Client:
             return RunHandle(execution, id or execution, queue, self.temporal, self.journal, run, self.index)
         else:
             first = await self.temporal.get_workflow_handle(id or execution).describe()
-            if await self._is_ours(first) and await self._digest(first) == digest:
+            if not await self._is_ours(first):
+                raise UsageError(
+                    f"The id {id!r} is taken outside this project. "
+                    "All projects in a Temporal namespace share its workflow ids, so choose another id."
+                )
+            if await self._digest(first) == digest:
                 return await self._handle(first)
         raise UsageError(f"The id {id!r} is taken by a different request. Choose another id.")
 
