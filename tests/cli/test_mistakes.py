@@ -2,9 +2,11 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 from hardwon.chains import files
 from hardwon.chains.lint import Known
+from hardwon.cli.main import app
 from hardwon.errors import UsageError
 from hardwon.settings.loading import load_settings
 from hardwon.tools.builtin import calculator
@@ -27,11 +29,24 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"temporalio", "openai", "neo4j", "pydantic", "jinja2", "opentelemetry"}
 
 
+def test_every_command_that_has_a_result_takes_json(offline):
+    commands = typer.main.get_command(app).commands
+    without = [name for name, command in commands.items() if not any("--json" in each.opts for each in command.params)]
+    assert without == ["worker"]
+    assert offline.json("down") == {"stopped": []}
+
+
+def test_an_empty_list_suggests_a_first_run_only_if_nothing_is_filtered_out(offline):
+    assert "hardwon run" in offline.cli("list").stderr
+    assert offline.cli("list", "--status", "waiting").stderr == "No run matches.\n"
+
+
 def test_init_writes_a_project_that_checks_and_overwrites_nothing(offline):
-    for name in ("a/shop", "b/shop"):
-        offline.cli("init", name)
+    printed, written = offline.cli("init", "a/shop").stdout.split(), offline.json("init", "b/shop")
+    assert printed == [name.replace("b/", "a/", 1) for name in written["files"]]
+    assert len(printed) == 4 and all((offline.folder / name).is_file() for name in printed)
     names = {load_settings(offline.folder / name).project for name in ("a/shop", "b/shop")}
-    assert len(names) == 2 and all(name.startswith("shop-") for name in names)
+    assert len(names) == 2 and written["project"] in names and all(name.startswith("shop-") for name in names)
     assert "nothing was written" in offline.cli("init", "a/shop", status=2).stderr
     offline.folder /= "a/shop/chains"
     checked = offline.json("check")

@@ -74,6 +74,7 @@ def test_status_and_env_describe_the_local_stack(project, model):
     script = project.cli("env").stdout + 'temporal operator cluster health && echo "$NEO4J_URI $NEO4J_PASSWORD"'
     shell = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
     assert shell.stdout.split() == ["SERVING", neo4j.uri, neo4j.password]
+    assert {"TEMPORAL_ADDRESS": temporal.address, "NEO4J_URI": neo4j.uri}.items() <= project.json("env").items()
     assert "TEMPORAL_ADDRESS" in project.cli("run", "Hi", status=1, TEMPORAL_ADDRESS=model.url[7:-3]).stderr
 
 

@@ -25,7 +25,8 @@ async def test_failed_runs_become_cases_that_hold_no_formula_and_run_as_they_did
             failed = await finish(client, FORMULA, chain="toned", scope="@acme", inputs={"tone": "dry"})
     asked = model.requests[-1].last
 
-    project.cli("cases", "--output", "failed.csv")
+    (printed,) = project.json("cases", "--output", "failed.csv")
+    assert (printed["id"], printed["request"], printed["inputs"]) == (failed.id, FORMULA, {"tone": "dry"})
     with (project.folder / "failed.csv").open(encoding="utf-8-sig", newline="") as file:
         (row,) = csv.DictReader(file)
     assert (row["id"], row["request"], row["scope"]) == (failed.id, f"'{FORMULA}", "'@acme")

@@ -35,6 +35,12 @@ def visit(server):
     return httpx2.Client(base_url=address_of(server), trust_env=False, timeout=60)
 
 
+def test_it_prints_its_address_as_json(bare):
+    server = bare.spawn("ui", "--port", "0", "--json", **ALONE)
+    until(lambda: server.stdout.endswith("}\n"))
+    assert httpx2.get(json.loads(server.stdout)["url"], trust_env=False, timeout=60).status_code == 200
+
+
 def test_it_answers_only_its_own_pages_on_loopback(bare):
     server = bare.spawn("ui", "--port", "0", **ALONE)
     with visit(server) as web:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from hardwon.cli.output import note, reserve_stdout, say
+from hardwon.cli.options import Json
+from hardwon.cli.output import note, reserve_stdout, say, say_json
 from hardwon.errors import UsageError
 
 
@@ -21,6 +22,7 @@ def ui(
     temporal_ui: Annotated[
         str | None, Option(metavar="URL", help="Temporal's web UI, if Temporal is not the local one.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Serve the dashboard."""
     from hardwon.cli.session import open_services, wait_for
@@ -43,7 +45,11 @@ def ui(
         if site.graph:
             await run_search.warm_up(site.graph)
         note(f"The dashboard of the project {services.settings.project}. Ctrl-C stops it.")
-        say(server.address(listener) + (f"?token={token}" if token and not given else ""))
+        url = server.address(listener) + (f"?token={token}" if token and not given else "")
+        if as_json:
+            say_json({"url": url})
+        else:
+            say(url)
         reserve_stdout()
         await server.serve(app, listener)
 

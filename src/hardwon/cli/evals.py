@@ -128,6 +128,7 @@ def cases(
     limit: Annotated[int, Option(metavar="N", help="The most cases, newest first.")] = 1000,
     format: Annotated[str | None, Option(metavar="jsonl|csv", help="By default, as --output ends, or jsonl.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="A new file to write.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Export failed runs as cases for `hardwon eval`."""
     from hardwon.cli.session import open_services, wait_for
@@ -141,17 +142,25 @@ def cases(
     services = open_services()
     graph, journal = services.open_graph(), services.open_journal()
     rows = wait_for(export.named(graph, journal, runs) if runs else export.matching(graph, journal, filters, chain))
+    text = export.as_csv(rows) if format == "csv" else export.as_jsonl(rows)
+    if rows and output:
+        _create(output, text)
+    if as_json:
+        say_json(rows)
+    elif rows and not output:
+        _print_export(text)
     if not rows:
         return note(f"No {filters.status} run matches, so there are no cases.")
-    text = export.as_csv(rows) if format == "csv" else export.as_jsonl(rows)
-    if output:
-        _create(output, text)
-    elif sys.stdout.isatty():
+    more = " That is --limit, so there may be more." if not runs and len(rows) == limit else ""
+    return note(f"{count(len(rows), 'case')}.{more} Fill in `expected`, or evaluate with --scorer completes.")
+
+
+def _print_export(text: str) -> None:
+    """Print an export: escaped on a terminal, and byte for byte into a file or a pipe."""
+    if sys.stdout.isatty():
         say(text.removeprefix("\ufeff").rstrip())
     else:
         sys.stdout.buffer.write(text.encode())
-    more = " That is --limit, so there may be more." if not runs and len(rows) == limit else ""
-    return note(f"{count(len(rows), 'case')}.{more} Fill in `expected`, or evaluate with --scorer completes.")
 
 
 def _create(path: Path, text: str) -> None:

@@ -53,13 +53,14 @@ def list_runs(
         return await listing.list_runs(graph, journal, filters, locks, temporal)
 
     runs = wait_for(read())
+    is_filtered = filters != listing.Filters(limit=limit)
     if as_json:
         say_json([asdict(run) for run in runs])
     elif runs:
         say(_as_text(runs))
     else:
-        note("No run matches. Start one with `hardwon run`.")
-    is_whole_list = filters == listing.Filters(limit=limit) and len(runs) < limit
+        note("No run matches." if is_filtered else "This project has no runs. Start one with `hardwon run`.")
+    is_whole_list = not is_filtered and len(runs) < limit
     if graph and is_whole_list and (missing := wait_for(listing.count_unlisted(journal, runs))):
         note(f"The graph lacks {count(missing, 'run')} of the journal. If Neo4j lost its data, run `hardwon rebuild`.")
     if any(run.status == "queued" for run in runs) and not wait_for(workers.live(journal)):

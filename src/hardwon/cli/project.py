@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from hardwon.settings.loading import Settings
 
 
-def init(folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write it.")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write it.")] = Path(),
+    as_json: Json = False,
+) -> None:
     """Write a starter project."""
     import secrets
     from importlib.resources import files as packaged
@@ -39,9 +42,13 @@ def init(folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to wri
         for target, text in texts.items():
             (folder / target).parent.mkdir(parents=True, exist_ok=True)
             (folder / target).write_text(text)
-            say(str(folder / target))
     except OSError as error:
         raise HardwonError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from None
+    files = [str(folder / target) for target in texts]
+    if as_json:
+        say_json({"project": name, "files": files})
+    else:
+        say("\n".join(files))
     note(f'Wrote the project {name}. In its folder, try: hardwon run "Where is order A-1042?" --chain support')
 
 

@@ -33,12 +33,14 @@ def up(
     _print(wait_for(_status(services)), as_json)
 
 
-def down() -> None:
+def down(as_json: Json = False) -> None:
     """Stop the local stack. Its data stays."""
     from hardwon.cli.session import open_services
 
     stopped = open_services().stack.down()
     note(f"Stopped {', '.join(stopped)}. The data stays." if stopped else "Nothing was running.")
+    if as_json:
+        say_json({"stopped": stopped})
 
 
 def status(as_json: Json = False) -> None:
@@ -49,7 +51,7 @@ def status(as_json: Json = False) -> None:
     _print(wait_for(_status(services)) | {"workers": wait_for(_workers(services))}, as_json)
 
 
-def env() -> None:
+def env(as_json: Json = False) -> None:
     """Print export lines for the Temporal CLI and Neo4j clients."""
     from hardwon.cli.session import open_services
 
@@ -63,6 +65,9 @@ def env() -> None:
         values |= {"TEMPORAL_ADDRESS": temporal.address, "TEMPORAL_NAMESPACE": temporal.namespace}
     if neo4j:
         values |= {"NEO4J_URI": neo4j.uri, "NEO4J_USERNAME": neo4j.username, "NEO4J_PASSWORD": neo4j.password}
+    if as_json:
+        say_json(values)
+        return
     for name, value in values.items():
         say(f"export {name}={shlex.quote(value)}")
     if temporal:
