@@ -1,6 +1,5 @@
 import json
 import socket
-import subprocess
 import sys
 
 import httpx2
@@ -21,7 +20,7 @@ def test_a_refund_that_still_waits_neither_blocks_nor_repeats_on_the_second_nigh
         return [(entry["ticket"], entry["customer"], entry["action"]) for entry in map(json.loads, lines)]
 
     def night(number):
-        triggered = project.stack.temporal_cli("schedule", "trigger", "--schedule-id", f"{project.name}-nightly")
+        triggered = project.stack.temporal_cli("schedule", "trigger", "--schedule-id", f"{project.name}:nightly")
         assert triggered.returncode == 0, triggered.stderr
         nights = until(lambda: project.nodes("chain_execution", chain="nightly", status="completed")[number - 1 :])
         until(lambda: len(desk()) == number)
@@ -30,7 +29,6 @@ def test_a_refund_that_still_waits_neither_blocks_nor_repeats_on_the_second_nigh
     adopt(project, "triage")
     model.script(script)
     project.worker()
-    subprocess.run([sys.executable, "schedule.py"], cwd=project.folder, env=project.environment(), check=True)
     assert night(1) == {"ticket-T-101": True, "ticket-T-102": True}
     until(lambda: project.json("list", "--status", "waiting"))
     tickets = json.loads((project.folder / "tickets.json").read_text())

@@ -1,5 +1,6 @@
 """Reads an invoice until its totals match, waits three days for the payment, and posts it.
 
+hardwon worker &
 hardwon run "Read this invoice" --chain invoice --file invoice.pdf --id invoice-7 --detach
 hardwon send invoice-7 payment
 hardwon approve invoice-7 --arguments '{"supplier": "Acme", "cents": 118000}'
