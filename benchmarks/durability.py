@@ -14,6 +14,7 @@ import hardwon
 from hardwon.cli import logs
 from hardwon.testing import ScriptedModel, call, error, say
 from hardwon.util.secrets import Scrubber
+from support import journal_files
 from support.project import Project, scratch_project, until
 from support.proxy import Proxy
 from support.seeding import seed
@@ -93,7 +94,7 @@ async def capacity(project, model, client):
             "of which heartbeats": heartbeats,
             "events": len(kinds),
             "history bytes": sum(len(history_bytes(history)) for history in found),
-            "journal objects": len(files),
+            "journal objects": len(journal_files.entries(project.journal / result.id)),
             "journal bytes": sum(file.st_size for file in files),
             "journal bytes on disk": sum(file.st_blocks * 512 for file in files),
             "graph property bytes": sum(len(str(value)) for node in nodes for value in node.values()),

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+from support import journal_files
 from support.project import scratch_project
 
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -40,9 +41,9 @@ def follow(process, stop=lambda finished: False):
 
 
 def finished_runs(project):
-    """Return each ended run's attempts at model calls, and their replies, with the times when they were written."""
+    """Return each ended run's attempts at model calls, and their replies."""
     return {
-        run.name: {entry.name: entry.stat().st_mtime_ns for entry in run.glob("s0.t*")}
+        run.name: {name: data for name, data in journal_files.entries(run).items() if name.startswith("s0.t")}
         for run in project.journal.iterdir()
         if (run / "end").exists()
     }

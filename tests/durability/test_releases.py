@@ -16,6 +16,7 @@ import pytest
 import hardwon
 from hardwon.core.records import Record
 from hardwon.testing import ScriptedModel
+from support import journal_files
 from support.project import Project, Stack, until
 from support.releases import reading, scenario, storage
 from support.releases.comparing import assert_kept
@@ -44,8 +45,13 @@ class Release:
 
     def entries(self):
         """Return each journal entry's run, position and stored fields."""
-        matches = [(ENTRY.fullmatch(file["path"]), file["text"]) for file in self.home]
-        return [(found["run"], found["position"], json.loads(text)) for found, text in matches if found]
+        stored = []
+        for file in self.home:
+            if found := ENTRY.fullmatch(file["path"]):
+                name, data = found["position"], file["text"].encode()
+                named = journal_files.logged(data) if name == journal_files.LOG else {name: data}
+                stored += [(found["run"], position, json.loads(entry)) for position, entry in named.items()]
+        return stored
 
     def _rows(self, name):
         return storage.read_lines(self.folder / f"{name}.jsonl")

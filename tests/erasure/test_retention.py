@@ -14,6 +14,7 @@ from hardwon.tools.loading import Toolbox
 from hardwon.util.text import iso
 from hardwon.worker.services import Services
 from hardwon.worker.wiring import open_runtime
+from support import journal_files
 from support.seeding import seed
 from support.served import finish, served, soon
 
@@ -122,7 +123,7 @@ async def test_a_run_under_way_is_neither_pruned_nor_forgotten(project, model):
     model.script([call("calculator", expression="1/0"), call("wait"), "done"])
     async with served(project, wait) as client:
         handle = await client.start("Wait")
-        await soon(lambda: (project.journal / handle.id / "s0.t1").exists())
+        await soon(lambda: "s0.t1" in journal_files.entries(project.journal / handle.id))
         await graph_sink.project(client.index(), client.journal.run(handle.id), None)
         assert project.nodes("failure_pattern")
         assert not any(vars(await erasing.cleanup(client)).values())

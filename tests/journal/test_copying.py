@@ -8,6 +8,7 @@ from hardwon.core.position import in_order
 from hardwon.core.records import ModelCall, StepEnd, ToolCall
 from hardwon.journal.run_tree import is_part_of_step
 from hardwon.testing import call, error
+from support import journal_files
 from support.chains import chain
 from support.serverless import ServerlessWorker
 
@@ -79,6 +80,6 @@ async def test_a_fork_that_lost_its_prior_entry_does_not_give_the_old_answer(wor
     model.script(["one", call("repeat", times=1), "two"])
     origin = await worker.run(continues=(await worker.run(chain=AGENT))["id"])
     state = await worker.start(fork=origin["id"], step="agent", turn=2)
-    (worker.folder / "p" / "runs" / state.run.execution / "s0.prior").unlink()
+    journal_files.lose(worker.folder / "p" / "runs" / state.run.execution, "s0.prior")
     with pytest.raises(ApplicationError, match=r"JournalDamaged.*s0\.prior"):
         await ServerlessWorker(offline, monkeypatch, repeat).finish(state)

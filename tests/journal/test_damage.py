@@ -11,6 +11,7 @@ from hardwon.temporal.launch import new_execution_id
 from hardwon.testing import call
 from hardwon.ui import run_search
 from hardwon.views import listing
+from support import journal_files
 from support.chains import Gate, chain
 from support.served import finish, served, soon
 
@@ -24,15 +25,16 @@ async def test_a_missing_entry_is_an_error_and_never_a_shorter_tree_or_copy(proj
     async with served(project, gate.tool) as client:
         result = await finish(client, chain=steps)
         folder = project.journal / result.id
-        parts = [path for path in folder.iterdir() if re.fullmatch(r"s\d.*\.(begin|end|[tc]\d+)", path.name)]
+        files = {path: path.read_bytes() for path in folder.iterdir()}
+        parts = [name for name in journal_files.entries(folder) if re.fullmatch(r"s\d.*\.(begin|end|[tc]\d+)", name)]
         assert len(parts) == 15
-        for path in parts:
-            data = path.read_bytes()
-            path.unlink()
+        for name in parts:
+            journal_files.lose(folder, name)
             with pytest.raises(JournalDamaged, match=result.id):
                 await read_tree(client.services.open_journal().run(result.id))
-            path.write_bytes(data)
-        (folder / "s0.i1.t0.c0").unlink()
+            for path, data in files.items():
+                path.write_bytes(data)
+        journal_files.lose(folder, "s0.i1.t0.c0")
         fork = await (await client.fork(result.id, "ask", repeat=True)).outcome()
     assert fork.error.type == "JournalDamaged" and set(gate.calls.values()) == {1}
 
@@ -43,10 +45,9 @@ async def test_a_run_that_meets_damage_fails_is_recorded_and_is_not_retried(proj
     async with served(project, gate.tool) as client:
         handle = await client.start("Go", chain=chain(("each", each)))
         folder = project.journal / handle.id
-        await soon(lambda: len(list(folder.glob("s0.i*.end"))) == 2)
+        await soon(lambda: {"s0.i0.end", "s0.i1.end"} <= journal_files.entries(folder).keys())
         await soon(handle.approvals)
-    for path in folder.glob("s0.i1.*"):
-        path.unlink()
+    journal_files.lose(folder, *(name for name in journal_files.entries(folder) if name.startswith("s0.i1.")))
     async with served(project, gate.tool) as client:
         await (handle := await client.get(handle.id)).approve()
         result = await handle.outcome()

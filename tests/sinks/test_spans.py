@@ -14,6 +14,7 @@ import hardwon
 from hardwon.settings import telemetry
 from hardwon.testing import call, error, say
 from hardwon.tracing import backends
+from support import journal_files
 from support.collector import Collector, values
 from support.project import until
 from support.proxy import Proxy
@@ -80,7 +81,9 @@ def test_spans_survive_a_crash_and_continue_as_new(shop, model, collector):
     }
     model.script([call("lookup", key="k"), "facts", say("lost").after(120), "answer"])
     run = shop.spawn(*RUN)
-    until(lambda: len(model.requests) == 3 and len(list(shop.journal.glob("*/*.sent-otlp"))) == 6)
+    until(lambda: len(model.requests) == 3)
+    (folder,) = shop.journal.iterdir()
+    until(lambda: sum(name.endswith(".sent-otlp") for name in journal_files.entries(folder)) == 6)
     until(lambda: "SELECT" in [span.name for span in collector.spans])
     assert not collector.roots()
     run.kill()
@@ -157,9 +160,12 @@ def test_a_run_of_several_days_is_moved_into_the_day_that_langsmith_takes(shop, 
     run = shop.spawn(*RUN)
     until(lambda: len(model.requests) == 3)
     run.kill()
-    for path in shop.journal.glob("*/*"):
-        entry = json.loads(path.read_text())
-        path.write_text(json.dumps(entry | {key: entry[key] - 3 * 86400 for key in ("time", "ended") if key in entry}))
+    (folder,) = shop.journal.iterdir()
+    stored = journal_files.entries(folder)
+    for name, entry in {name: json.loads(data) for name, data in stored.items()}.items():
+        earlier = {key: entry[key] - 3 * 86400 for key in ("time", "ended") if key in entry}
+        stored[name] = json.dumps(entry | earlier).encode()
+    journal_files.write_as_files(folder, stored)
     shop.cli("resume")
     assert sorted(collector.outline()) == sorted(OURS)
     assert all(time.time() - span.start_time_unix_nano / 1e9 < 86400 for span in collector.spans)

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 import hardwon
+from support import journal_files
 from support.project import until
 from support.served import histories, history_bytes
 
@@ -28,7 +29,8 @@ async def test_a_large_fan_out_survives_a_killed_worker(project, items):
         handle = await client.start("x", chain={"steps": [step]})
         until(lambda: len(project.ledger()) > items // 2, 450)
         worker.kill()
-        finished = {path.name.split(".")[1][1:] for path in (project.journal / handle.id).glob("*.c0")}
+        names = journal_files.entries(project.journal / handle.id)
+        finished = {name.split(".")[1][1:] for name in names if name.endswith(".c0")}
         project.worker()
         result = await handle.result()
         parts = await histories(client, result)

@@ -5,6 +5,7 @@ import pytest
 from hardwon import Chain, Step, ToolContext, ToolError, UsageError, tool
 from hardwon.client import erasing
 from hardwon.testing import call, calls, error
+from support import journal_files
 from support.chains import PARK_OFTEN, Gate, chain, echo, prompts
 from support.project import until
 from support.served import finish, histories, served, soon
@@ -124,7 +125,7 @@ async def test_a_failure_lets_a_sibling_finish_its_call_and_a_retry_repeats_noth
             return "bad" not in [step["name"] for step in (await workflow.query("progress"))["steps"]]
 
         workflow = client.temporal.get_workflow_handle(handle.workflow_id)
-        await soon(lambda: (project.journal / handle.id / "s1.end").exists())
+        await soon(lambda: "s1.end" in journal_files.entries(project.journal / handle.id))
         await soon(has_failed)
         gate.opened.set()
         failed = await handle.outcome()

@@ -18,6 +18,7 @@ from hardwon.core.messages import FilePart
 from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position
 from hardwon.core.records import Entry, Record, RunStart, StepBegin, Text
 from hardwon.errors import HardwonError, UsageError
+from hardwon.journal.cache import Key
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.util.pdf import count_pages
 from hardwon.util.text import map_strings
@@ -58,10 +59,15 @@ class RunJournal:
                 self.journal.check_format(entry.format)
                 if entry.redactions:
                     self.journal.redaction_counts[self._prefix] = entry.redactions
-            self.journal.cache.put(key, entry, len(data))
+            self._remember(key, entry, len(data))
         if not isinstance(entry, kind):
             problem = f"its entry {position!r} is a {type(entry).__name__} where a {kind.__name__} belongs"
             raise JournalDamaged.of(self.execution, problem)
+        return entry
+
+    def remembered(self, position: str) -> Record | None:
+        """Return the entry at a position if the cache has it."""
+        entry: Record | None = self.journal.cache.get(self._cache_key(position))
         return entry
 
     async def need(self, position: str, kind: type[R]) -> R:
@@ -101,7 +107,7 @@ class RunJournal:
         # A write that reported an error may have succeeded, and its retry then finds the position taken by itself.
         if not await self._create(position, data) and await self.stored(position) != data:
             return False
-        self.journal.cache.put(self._cache_key(position), stored, len(data))
+        self._remember(self._cache_key(position), stored, len(data))
         if position == RUN_END:
             self.journal.cache.drop_large(self._prefix)
         if isinstance(position, Position):
@@ -205,8 +211,15 @@ class RunJournal:
         """Return a value that is derived from this run's entries, and cache it. `make` returns it with its size."""
         return await self.journal.cache.get_or_make(self._cache_key(name), make)
 
-    def _cache_key(self, name: str) -> str:
-        return f"{self._prefix}/{name}#{self.journal.redaction_counts.get(self._prefix, 0)}"
+    def _cache_key(self, name: str) -> Key:
+        return Key(self._prefix, name, self.journal.redaction_counts.get(self._prefix, 0))
+
+    def _remember(self, key: Key, entry: Record, size: int) -> None:
+        """Cache an entry. A run that has ended leaves the cache, unless later messages of its thread will read it."""
+        cache = self.journal.cache
+        cache.put(key, entry, size)
+        if key.name == RUN_END and not ((start := cache.get(self._cache_key(RUN_START))) and start.thread):
+            cache.retire(self._prefix)
 
     def _encode(self, position: str, entry: Record) -> tuple[bytes, Record]:
         """Return an entry's bytes, and the entry that a reader would get from them.

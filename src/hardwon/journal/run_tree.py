@@ -241,8 +241,10 @@ async def read_many(run: RunJournal, positions: Sequence[Position]) -> dict[Posi
     entries: dict[Position, Record] = {}
     remaining = iter(positions)
     while batch := list(islice(remaining, _READS_AT_ONCE)):
-        found = await asyncio.gather(*(run.get(position, Record) for position in batch))
-        entries |= {position: entry for position, entry in zip(batch, found, strict=True) if entry}
+        found = {position: run.remembered(position) for position in batch}
+        if unread := [position for position, entry in found.items() if entry is None]:
+            found |= zip(unread, await asyncio.gather(*(run.get(at, Record) for at in unread)), strict=True)
+        entries |= {position: entry for position, entry in found.items() if entry}
     return entries
 
 

@@ -1,4 +1,8 @@
-"""A journal store in a folder."""
+"""A journal store in a folder.
+
+An object is a file, except that the many small entries of a run's steps are lines of the run's `steps.log`. Such an
+entry may also be a file: release 0.1 wrote it so, or it was moved out of the log to be replaced.
+"""
 # pathlib takes longer to build a path than the system takes to look it up, so frequent calls use plain text.
 # ruff: noqa: PTH105, PTH108, PTH116, PTH120, PTH123
 
@@ -9,6 +13,7 @@ import errno
 import fcntl
 import os
 import random
+import re
 import shutil
 import threading
 import time
@@ -18,11 +23,18 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from cachetools import TTLCache
+
+from hardwon.journal.stores.append_log import AppendLog, sync_folder
 from hardwon.journal.stores.base import BEAT, SILENCE, Liveness, StoreUnavailable
 from hardwon.util.forking import open_lock_file
 
 T = TypeVar("T")
 
+LOG = "steps.log"
+_RUN = re.compile(r"[^/]+/runs/[^/]+")
+_LOGGED = re.compile(rf"({_RUN.pattern})/(s\d[\w.-]*)(?<!\.begin)")
+"""The keys that go in a log. A step's beginning is left out, as it is the entry that `forget` most often replaces."""
 _ABANDONED_AFTER = 3600
 _NAMES = random.Random()
 """Names temporary files. A tool may seed the shared generator."""
@@ -36,53 +48,65 @@ class FolderStore:
         self._root = root
         self._scratch = root / "_scratch"
         self._workers = root / "_workers"
+        self._logs: TTLCache[str, AppendLog] = TTLCache(2048, ttl=60)
+        """The logs that were used lately, by their folders' keys."""
 
     async def read(self, key: str) -> bytes | None:
-        path = self._path(key)
+        path, (log, name) = self._path(key), self._place(key)
         try:
             # Most reads are of absent entries, and finding that out costs far less than handing over to a thread.
-            os.stat(path)
-        except FileNotFoundError:
-            return None
+            if (log is None or log.lacks(name)) and not _exists(path):
+                return None
         except OSError as error:
             raise self._outage(error) from error
-        return await self._run(lambda: _read(path))
+        return await self._run(lambda: _read(path, log, name))
 
     async def read_all(self, keys: Sequence[str]) -> list[bytes | None]:
-        return await self._run(lambda: [_read(self._path(key)) for key in keys])
+        places = [(self._path(key), *self._place(key)) for key in keys]
+        return await self._run(lambda: [_read(*place) for place in places])
 
     async def create(self, key: str, data: bytes) -> bool:
+        path, (log, name) = self._path(key), self._place(key)
+
         def create() -> bool:
-            path = self._path(key)
-            with self._temporary_file(path, data) as temporary:
-                try:
-                    self._in_folder(path, lambda: os.link(temporary, path))
-                except FileExistsError:
-                    return False
-            _sync_folder(os.path.dirname(path))
-            return True
+            if log:
+                return not _exists(path) and self._in_folder(path, lambda: log.append(name, data))
+            if created := self._create_file(path, data):
+                sync_folder(os.path.dirname(path))
+            return created
 
         return await self._run(create)
 
     async def replace(self, key: str, data: bytes) -> None:
+        path, (log, _) = self._path(key), self._place(key)
+
         def replace() -> None:
-            path = self._path(key)
+            self._unpack(log)
             with self._temporary_file(path, data) as temporary:
                 os.replace(temporary, path)
-            _sync_folder(os.path.dirname(path))
+            sync_folder(os.path.dirname(path))
 
         await self._run(replace)
 
     async def names(self, prefix: str) -> list[str]:
+        log = self._log(prefix) if _RUN.fullmatch(prefix) else None
+
         def names() -> list[str]:
+            found = log.names() if log else []  # first, since an entry may be moving from the log to a file
             with suppress(FileNotFoundError), os.scandir(self._root / prefix) as entries:
-                return [entry.name for entry in entries if not entry.name.startswith(".")]
-            return []
+                found += [entry.name for entry in entries if not entry.name.startswith(".") and entry.name != LOG]
+            return list(dict.fromkeys(found))
 
         return await self._run(names)
 
     async def delete(self, key: str) -> None:
-        await self._run(lambda: (self._root / key).unlink(missing_ok=True))
+        log, _ = self._place(key)
+
+        def delete() -> None:
+            self._unpack(log)
+            (self._root / key).unlink(missing_ok=True)
+
+        await self._run(delete)
 
     async def delete_under(self, prefix: str) -> None:
         def delete() -> None:
@@ -134,6 +158,27 @@ class FolderStore:
     def _path(self, key: str) -> str:
         return f"{self.location}/{key}"
 
+    def _place(self, key: str) -> tuple[AppendLog | None, str]:
+        """Return the log that a key belongs in, if any, and its name there."""
+        logged = _LOGGED.fullmatch(key)
+        return (self._log(logged[1]), logged[2]) if logged else (None, "")
+
+    def _log(self, folder: str) -> AppendLog:
+        log = self._logs[folder] = self._logs.get(folder) or AppendLog(self._path(f"{folder}/{LOG}"))
+        return log
+
+    def _unpack(self, log: AppendLog | None) -> None:
+        """Give each entry of a log a file, and delete the log. A line cannot be changed or removed."""
+        if log:
+            folder = os.path.dirname(log.path)
+            log.move_out(lambda name, data: self._create_file(f"{folder}/{name}", data))
+
+    def _create_file(self, path: str, data: bytes) -> bool:
+        with self._temporary_file(path, data) as temporary, suppress(FileExistsError):
+            self._in_folder(path, lambda: os.link(temporary, path))
+            return True
+        return False
+
     @contextmanager
     def _temporary_file(self, path: str, data: bytes) -> Iterator[str]:
         """Write `data` durably to a temporary file, which the caller links or moves to `path`.
@@ -167,7 +212,7 @@ class FolderStore:
         if not path.is_dir():
             self._make_folder(path.parent)
             path.mkdir(mode=0o700, exist_ok=True)
-            _sync_folder(path.parent)
+            sync_folder(path.parent)
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
@@ -182,7 +227,16 @@ class FolderStore:
         )
 
 
-def _read(path: str) -> bytes | None:
+def _exists(path: str) -> bool:
+    """Unlike `os.path.exists`, this raises the error of a disk that cannot be read."""
+    with suppress(FileNotFoundError):
+        return bool(os.stat(path))
+    return False
+
+
+def _read(path: str, log: AppendLog | None, name: str) -> bytes | None:
+    if log and (data := log.read(name)) is not None:
+        return data
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         return file.readall()
     return None
@@ -203,11 +257,3 @@ def _liveness(path: Path) -> Liveness:
     except FileNotFoundError:
         pass
     return "dead"
-
-
-def _sync_folder(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

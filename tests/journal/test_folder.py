@@ -1,0 +1,137 @@
+"""The folder store keeps the entries of a run's steps in one log, and is still write-once."""
+
+import asyncio
+import fcntl
+import multiprocessing
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from hardwon.core.position import RUN_END
+from hardwon.core.records import Attempt
+from hardwon.journal import cache
+from hardwon.journal.journal import Journal, JournalDamaged
+from hardwon.journal.stores.append_log import AppendLog
+from hardwon.journal.stores.folder import FolderStore
+from hardwon.util.secrets import Scrubber
+from support import journal_files
+from support.serverless import ServerlessWorker
+
+RUN = "p/runs/exec-1-abcdef"
+NAMES = [f"s0.t{turn}" for turn in range(60)]
+
+
+async def everything(store):
+    names = await store.names(RUN)
+    together = await store.read_all([f"{RUN}/{name}" for name in names])
+    assert together == [await store.read(f"{RUN}/{name}") for name in names]
+    return dict(zip(names, together, strict=True))
+
+
+def append_all(path):
+    log = AppendLog(path)
+    return [name for name in NAMES if log.append(name, b"the same bytes")]
+
+
+def test_one_of_several_processes_wins_each_name(tmp_path):
+    with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+        won = list(pool.map(append_all, [str(tmp_path / "log")] * 3))
+    assert sorted(name for names in won for name in names) == sorted(NAMES)
+
+
+async def test_a_store_sees_what_another_wrote_and_the_first_write_stands(tmp_path):
+    one, other = FolderStore(tmp_path), FolderStore(tmp_path)
+    for name in NAMES:
+        assert await other.read(key := f"{RUN}/{name}") is None
+        assert [await one.create(key, b"a b "), await other.create(key, b"late")] == [True, False]
+        one, other = other, one
+    assert await everything(one) == await everything(FolderStore(tmp_path)) == dict.fromkeys(NAMES, b"a b ")
+    assert [path.name for path in (tmp_path / RUN).iterdir()] == [journal_files.LOG]
+
+
+async def test_a_write_that_was_cut_short_at_any_byte_is_absent_or_whole(tmp_path):
+    store, log = FolderStore(tmp_path), tmp_path / RUN / journal_files.LOG
+    await store.create(f"{RUN}/s0.t0", b"first")
+    before = len(log.read_bytes())
+    await store.create(f"{RUN}/s0.t1", b"second one")
+    whole = log.read_bytes()
+    for size in range(before, len(whole)):
+        log.write_bytes(whole[:size])
+        store = FolderStore(tmp_path)
+        assert await everything(store) == {"s0.t0": b"first"}
+        lacks_only_its_line_break = size == len(whole) - 1
+        assert await store.create(f"{RUN}/s0.t1", b"again") != lacks_only_its_line_break
+        expected = {"s0.t0": b"first", "s0.t1": b"second one" if lacks_only_its_line_break else b"again"}
+        assert await everything(store) == await everything(FolderStore(tmp_path)) == expected
+
+
+async def test_a_file_of_release_0_1_holds_its_position(tmp_path):
+    (tmp_path / RUN).mkdir(parents=True)
+    journal_files.write_as_files(tmp_path / RUN, {"s0.t0": b"old"})
+    store = FolderStore(tmp_path)
+    assert [await store.create(f"{RUN}/{name}", b"new") for name in ("s0.t0", "s0.t1")] == [False, True]
+    assert await everything(store) == {"s0.t0": b"old", "s0.t1": b"new"}
+
+
+async def test_replaced_and_deleted_text_leaves_the_disk_with_the_writes_that_lost(tmp_path):
+    store, reader = FolderStore(tmp_path), FolderStore(tmp_path)
+    for name, data in (("s0.t0", b"secret"), ("s0.t0", b"secret too"), ("s0.t1", b"kept")):
+        await store.create(f"{RUN}/{name}", data)
+    assert await reader.read(f"{RUN}/s0.t0") == b"secret"
+    await store.replace(f"{RUN}/s0.t0", b"clean")
+    assert [await reader.create(f"{RUN}/{name}", b"secret") for name in ("s0.t1", "s0.t2")] == [False, True]
+    await store.delete(f"{RUN}/s0.t2")
+    assert await everything(reader) == {"s0.t0": b"clean", "s0.t1": b"kept"}
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
+
+
+async def test_no_write_is_lost_while_another_entry_is_replaced(tmp_path):
+    writer, eraser = FolderStore(tmp_path), FolderStore(tmp_path)
+    await writer.create(f"{RUN}/s1.end", b"")
+
+    async def keep_replacing():
+        while not writing.done():
+            await eraser.replace(f"{RUN}/s1.end", b"x")
+
+    writing = asyncio.gather(*(writer.create(f"{RUN}/{name}", b"x") for name in NAMES))
+    await asyncio.gather(writing, keep_replacing())
+    assert await everything(writer) == dict.fromkeys([*NAMES, "s1.end"], b"x")
+
+
+async def test_a_store_notices_a_log_that_was_restored(tmp_path):
+    store, backup = FolderStore(tmp_path / "live"), FolderStore(tmp_path / "backup")
+    await store.create(f"{RUN}/s0.t0", b"live")
+    for name in NAMES[:2]:
+        await backup.create(f"{RUN}/{name}", b"from the backup")
+    shutil.copytree(tmp_path / "backup", tmp_path / "live", dirs_exist_ok=True)
+    assert await everything(store) == dict.fromkeys(NAMES[:2], b"from the backup")
+
+
+async def test_a_process_that_is_frozen_with_the_lock_does_not_stop_the_run(tmp_path):
+    store = FolderStore(tmp_path)
+    await store.create(f"{RUN}/s0.t0", b"1")
+    with (tmp_path / RUN / journal_files.LOG).open() as frozen:
+        fcntl.flock(frozen, fcntl.LOCK_EX)
+        assert await store.create(f"{RUN}/s0.t1", b"2")
+    assert await everything(store) == {"s0.t0": b"1", "s0.t1": b"2"}
+
+
+async def test_a_changed_line_is_reported_as_damage(tmp_path):
+    def run():
+        return Journal(FolderStore(tmp_path), "p", Scrubber()).run("exec-1-abcdef")
+
+    await run().claim("s0.t0.a0", Attempt(time=1, owner="Ada", timeout=1))
+    log = tmp_path / RUN / journal_files.LOG
+    log.write_bytes(log.read_bytes().replace(b"Ada", b"Bob"))
+    with pytest.raises(JournalDamaged, match="checksum"):
+        await run().get("s0.t0.a0", Attempt)
+
+
+async def test_ended_runs_leave_the_cache(offline, model, monkeypatch):
+    monkeypatch.setattr(cache, "_RETIRED_KEPT", 2)
+    model.script(lambda request: "done")
+    worker = ServerlessWorker(offline, monkeypatch)
+    runs = [worker.journal.run((await worker.run())["id"]) for _ in range(4)]
+    for name in ("start", "s0.t0", RUN_END):
+        assert [run.remembered(name) is not None for run in runs] == [False, False, True, True]
