@@ -63,6 +63,16 @@ async def test_a_recovery_teaches_what_worked_to_requests_that_mean_the_same(pro
     assert project.json("lessons", UNRELATED) == []
 
 
+async def test_an_approach_is_stored_again_only_if_the_tools_or_the_request_differ(project, model):
+    stored = []
+    async with served(project, book, menu) as client:
+        for request, calls in ((BOOKING, 1), (BOOKING, 1), (UNRELATED, 1), (BOOKING, 2)):
+            model.script([*[call("menu"), call("book", date="05.03.2027")][:calls], "done"])
+            await finish(client, request)
+            stored.append(len(project.nodes("success_pattern")))
+    assert stored == [1, 1, 2, 3]
+
+
 async def test_an_error_that_was_solved_before_comes_with_its_cure_whatever_the_request(project, model):
     project.configure(TEAM)
     async with served(project, book, menu) as client:

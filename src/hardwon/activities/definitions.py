@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, nullcontext
-from functools import partial
+from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 
 from temporalio import activity
@@ -15,7 +14,7 @@ from temporalio.service import RPCError
 
 from hardwon.activities import model_calls, reviews, runs, steps, tool_calls, waits
 from hardwon.activities.functions.advance import advance
-from hardwon.activities.inflight import InFlightCalls, hand_over_if_slow, left_to_regular_activity
+from hardwon.activities.inflight import InFlightCalls, left_to_regular_activity
 from hardwon.activities.runtime import CURRENT_RUN, Runtime
 from hardwon.core import ids, payloads
 from hardwon.core.failures import FailureKind
@@ -102,8 +101,9 @@ class Activities:
     @activity.defn(name=payloads.CALL_TOOL)
     async def call_tool(self, request: payloads.PositionRef) -> payloads.ToolCallResult:
         async with self._open_run(request.run, calling=True) as run:
-            key, call = request.position.node_id(run.execution), partial(tool_calls.call, self.runtime, run)
-            return await self.flights.join(key, lambda: call(request.position), run.execution)
+            position = request.position
+            key = position.node_id(run.execution)
+            return await self.flights.join(key, lambda: tool_calls.call(self.runtime, run, position), run.execution)
 
     @activity.defn(name=payloads.INTERRUPT)
     async def interrupt(self, request: payloads.RunRef) -> None:
@@ -139,7 +139,11 @@ class Activities:
     @activity.defn(name=payloads.SYNC)
     async def sync(self, request: payloads.Sync) -> bool:
         """Write positions to a sink, and return False if the sink is down. The workflow decides when to try again."""
-        return await self._on_journal(request, lambda run: self._project(run, request))
+        if not request.detached:
+            return await self._on_journal(request, lambda run: self._project(run, request))
+        async with self._open_run(request.run) as run:
+            self.flights.start(f"{run.execution}/sync/{request.sink}", lambda: self._project(run, request))
+        return True
 
     @activity.defn(name=payloads.SEND_ALERT)
     async def send_alert(self, request: payloads.PositionRef) -> None:
@@ -165,8 +169,7 @@ class Activities:
             return False
         try:
             positions = None if request.positions is None else [*map(Position, request.positions)]
-            with hand_over_if_slow() if request.is_first else nullcontext():
-                await projection.project(run, positions)
+            await projection.project(run, positions)
         except (JournalDamaged, RunErased) as error:
             log.warning("%s", error)  # trying again would not help
         except HardwonError as error:

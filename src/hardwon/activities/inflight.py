@@ -64,6 +64,15 @@ class InFlightCalls:
     def interruptible_runs(self) -> set[str]:
         return {flight.interrupted_with for flight in self._flights.values() if flight.interrupted_with}
 
+    def start(
+        self, key: str, call: Callable[[], Coroutine[Any, Any, Any]], interrupted_with: str | None = None
+    ) -> _Flight:
+        """Start the work with this key, unless it is in flight."""
+        if (flight := self._flights.get(key)) is None:
+            flight = self._flights[key] = _Flight(asyncio.create_task(call()), interrupted_with)
+            flight.task.add_done_callback(lambda _: self._forget(key))
+        return flight
+
     async def join(self, key: str, call: Callable[[], Coroutine[Any, Any, T]], interrupted_with: str | None) -> T:
         """Await the work with this key, and start it first if it is not in flight.
 
@@ -72,12 +81,11 @@ class InFlightCalls:
         too_slow = asyncio.get_running_loop().create_future() if activity.info().is_local else None
         if error := self._unseen_errors.pop(key, None):
             raise error
-        if (flight := self._flights.get(key)) is None:
-            if interrupted_with in self._interrupted:  # this attempt was on its way when the run was interrupted
-                raise _stopped(for_good=True)
-            _too_slow.set(too_slow)
-            flight = self._flights[key] = _Flight(asyncio.create_task(call()), interrupted_with)
-            flight.task.add_done_callback(lambda _: self._forget(key))
+        # An attempt may have been on its way when the run was interrupted.
+        if key not in self._flights and interrupted_with in self._interrupted:
+            raise _stopped(for_good=True)
+        _too_slow.set(too_slow)
+        flight = self.start(key, call, interrupted_with)
         task = flight.task
         if flight.watcher:
             flight.watcher.cancel()

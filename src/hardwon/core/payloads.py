@@ -443,6 +443,8 @@ class Sink:
     """Whether the run's result waits until the sink has the whole run."""
     pending: list[str] | None = None
     """The positions that the sink lacks. None stands for the whole run."""
+    lag: int = 0
+    """How many entries have been written since the sink's last write."""
     due: float | None = None
     """The time from which an awaited sink may be written again, or None before its first write."""
 
@@ -632,8 +634,8 @@ class Sync:
     sink: str
     positions: list[str] | None = None
     waited: float = 0
-    is_first: bool = False
-    """Whether this is the write at a run's start, which the run's first call waits for if it is quick."""
+    detached: bool = False
+    """Whether the activity returns at once, and leaves the write to go on in its worker."""
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hardwon.core import ids
-from hardwon.core.records import RunEnd, RunStart
+from hardwon.core.records import Approach, RunEnd, RunStart
 from hardwon.graph.connection import Row
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.learning.extract import Occurrence, approach, failures_in, verdicts
@@ -13,6 +13,7 @@ from hardwon.learning.redaction import Incident
 from hardwon.util.text import iso
 
 CONTEXT = 1000
+_NEARLY_THE_SAME = 0.9
 
 
 def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
@@ -40,20 +41,21 @@ def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
     ]
 
 
-async def learn(index: Index, tree: RunTree, timeout: float) -> None:
-    """Store what is known only once a run has ended: its cures, its approaches, and whether its lessons helped."""
+async def learnt_rows(index: Index, tree: RunTree) -> list[Row]:
+    """Return the parameters of the query `learn` for each request of an ended run that taught something.
+
+    They hold what is known only at a run's end: its cures, its approaches, and whether its lessons helped.
+    """
     if tree.end is None or not tree.start.learn:
-        return
+        return []
     by_request: dict[tuple[str, str | None], list[StepTree]] = {}
     for step in tree.steps:
         by_request.setdefault((step.begin.scope, step.begin.topic), []).append(step)
-    for steps in by_request.values():
-        await _learn_from_request(index, steps[0].within(tree.start), tree.end, steps, timeout)
+    rows = [await _learnt_from(index, steps[0].within(tree.start), tree.end, steps) for steps in by_request.values()]
+    return [row for row in rows if row]
 
 
-async def _learn_from_request(
-    index: Index, start: RunStart, end: RunEnd, steps: list[StepTree], timeout: float
-) -> None:
+async def _learnt_from(index: Index, start: RunStart, end: RunEnd, steps: list[StepTree]) -> Row | None:
     found = [(step, failure) for step in steps for failure in failures_in(start, step) if failure.failure.teaches]
     # A node enters the search indexes, and so can be recalled, only once it has these properties.
     indexed = {"terms": index.terms(start.scope, start.request.head), "embeddingModel": ""}
@@ -68,7 +70,7 @@ async def _learn_from_request(
             "timestamp": iso(end.time),
         }
         for step in steps
-        if end.status == "completed" and (tools := approach(step))
+        if end.status == "completed" and (tools := approach(step)) and not _is_known(tools, step.begin.approach)
     ]
     # The items of a fan-out mostly use the same tools, so each sequence is stored once per step name.
     successes = list({(row["step"], *row["sequence"]): row for row in reversed(successes)}.values())
@@ -77,19 +79,23 @@ async def _learn_from_request(
         for step in steps
         for cluster, recurred in sorted(verdicts(start, step).items())
     ]
-    if found or successes or verdict_rows:
-        await index.graph.run(
-            "learn",
-            timeout,
-            execution=start.execution,
-            failures=[
-                _lesson_fields(start, failure) | await _without_values(index, start, step, failure) | indexed
-                for step, failure in found
-            ],
-            successes=successes,
-            verdicts=verdict_rows,
-            placing=await index.embed_request(start.scope, start.request.head) if found or successes else None,
-        )
+    if not (found or successes or verdict_rows):
+        return None
+    return {
+        "execution": start.execution,
+        "failures": [
+            _lesson_fields(start, failure) | await _without_values(index, start, step, failure) | indexed
+            for step, failure in found
+        ],
+        "successes": successes,
+        "verdicts": verdict_rows,
+        "placing": await index.embed_request(start.scope, start.request.head) if found or successes else None,
+    }
+
+
+def _is_known(tools: list[str], given: Approach | None) -> bool:
+    """Return whether a step only followed the approach of nearly the same request, which need not be stored again."""
+    return given is not None and given.tools == tools and given.score >= _NEARLY_THE_SAME
 
 
 async def _without_values(index: Index, start: RunStart, step: StepTree, found: Occurrence) -> Row:

@@ -79,9 +79,10 @@ class Memory:
         """
         from_people = any(example.calls for example in examples)
         filters = {"tools": tools, "not_from": not_from, "step": step, "from_people": from_people}
+        wanted = ["failure"] if from_people else list(KINDS)
         found: dict[str, list[Candidate]] = {kind: [] for kind in KINDS}
         for stored in await self._sizes(scope):
-            if not (kinds := [kind for kind, plural in KINDS.items() if stored[plural]]):
+            if not (kinds := [kind for kind in wanted if stored[KINDS[kind]]]):
                 continue
             search = await self._search(request, stored["scope"], self.threshold)
             for kind in kinds:

@@ -71,15 +71,19 @@ async def _project(index: Index, run: RunJournal, positions: Sequence[Position] 
     }
     # Steps are sorted by depth and then by start time, so that each is written after the steps that it links to.
     ordered = sorted(tree.steps, key=lambda step: (len(step.frame.kinds), step.begin.time))
-    for batch in _batches([_step(start, step) for step in ordered], rows):
-        await graph.run("record", _WRITE_TIMEOUT, execution=execution, **batch)
-    # The run's end is written last, so that a run which the graph shows as ended is complete.
+    ending: Row = {}
+    learnt: list[Row] = []
     if tree.end and (whole := tree if positions is None else await read_tree(run)):
-        await projection.learn(index, whole, _WRITE_TIMEOUT)
+        learnt = await projection.learnt_rows(index, whole)
         shared = start.learn and start.shares_text(start.scope)  # `past_runs` finds only runs that have terms
         ending = execution_ending(tree) | {"terms": index.terms(start.scope, start.request.head) if shared else None}
         ending["failedItems"] = len(failed_items(whole)) or None
-        await graph.run("record_ending", _WRITE_TIMEOUT, id=start.execution, ending=ending)
+    # The run's end is in the last write, so that a run which the graph shows as ended is complete.
+    batches = _batches([_step(start, step) for step in ordered], rows)
+    writes = [("record", {"execution": execution, **batch}) for batch in batches]
+    writes += [("learn", row) for row in learnt]
+    for number, (query, parameters) in enumerate(writes, 1):
+        await graph.run(query, _WRITE_TIMEOUT, ending=ending if number == len(writes) else {}, **parameters)
 
 
 def _batches(steps: list[Row], rows: dict[str, list[Row]]) -> Iterator[dict[str, list[Row]]]:

@@ -53,7 +53,7 @@ class TemporalServer(Server):
         self._cli = str(programs.temporal(self.cache))
 
     def prepare(self, ports: list[int]) -> tuple[list[str], dict[str, str]]:
-        env = clean_environment(TEMPORAL_VERSION_CHECK_DISABLED="1")
+        env = clean_environment(TEMPORAL_VERSION_CHECK_DISABLED="1", GOGC="300")  # this trades memory for CPU
         command = [self._cli, "server", "start-dev", *_NO_PROFILES]
         if _NO_NEWS in run_command([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
             command.append(_NO_NEWS)

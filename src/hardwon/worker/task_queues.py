@@ -86,6 +86,8 @@ async def serve(
             # With a shorter timeout, a busy worker loses its cached workflows and must replay their histories.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             max_heartbeat_throttle_interval=timedelta(seconds=1),
+            # Workflow code then runs on the event loop, without two hand-overs between threads for each activation.
+            debug_mode=True,
             graceful_shutdown_timeout=timedelta(seconds=drain),
         )
 

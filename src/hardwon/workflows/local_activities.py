@@ -32,7 +32,7 @@ class Done(Generic[T]):
 class LocalActivities:
     """Runs one workflow's local activities, never two at once, since Temporal may replay those in another order."""
 
-    def __init__(self, *, enabled: bool = False) -> None:
+    def __init__(self, *, enabled: bool) -> None:
         self.is_busy = False
         self._enabled = enabled
         self._spent = 0.0

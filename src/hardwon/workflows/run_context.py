@@ -32,7 +32,7 @@ class RunContext:
     def __init__(self, state: RunState, mailbox: Mailbox | None = None) -> None:
         self.state = state
         self.mailbox = mailbox or Mailbox()
-        self.local = LocalActivities()
+        self.local = LocalActivities(enabled=False)
         self.is_from_0_1 = True
         """Whether this history was begun by release 0.1, and so must go on with that release's commands."""
         self.cancelled = False
@@ -131,7 +131,7 @@ class RunContext:
             )
         if done is None:
             for projector in self.projectors:
-                await projector.announce(self.local if may_be_local else LocalActivities())
+                await projector.announce(self.local if may_be_local else None)
             self.local.note_regular()
         return done
 

@@ -11,9 +11,9 @@ from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError, is
 from hardwon.core import payloads, queues
 from hardwon.core.position import RUN_END
 from hardwon.workflows import activity_options
-from hardwon.workflows.local_activities import Done, LocalActivities
+from hardwon.workflows.local_activities import LocalActivities
 
-_RARELY = 30.0
+_RARELY = 120.0
 """Seconds between writes to the graph while a run works. Live views read the journal, so they do not wait for this."""
 _PAUSE = 1.0
 _LONGEST_PAUSE_BUSY = 30.0
@@ -41,22 +41,25 @@ class Projector:
 
     def note(self, position: str | None) -> None:
         """Queue a position for the next write. With None, or too many positions, the whole run is written."""
+        self._sink.lag += 1
         pending = self._sink.pending
         if position is None or pending is None or len(pending) >= _MOST_PENDING:
             self._sink.pending = None
         else:
             pending.append(position)
 
-    async def announce(self, local: LocalActivities) -> None:
-        """Make the first write, as the run will not be over at once. It goes to the background unless it is quick."""
+    async def announce(self, local: LocalActivities | None) -> None:
+        """Make the first write, as the run will not be over at once.
+
+        A local activity only sets that write going. So its positions stay pending, and the next write covers them.
+        """
         if self._often or self._sink.due is not None:
             return
-        self._sink.due, self._sink.pending = workflow.time() + _RARELY, []  # this write covers the whole run
-        request = payloads.Sync(self._run, self._sink.name, is_first=True)
+        self._sink.due = workflow.time() + _RARELY
+        request = payloads.Sync(self._run, self._sink.name, detached=True)
         with suppress(ActivityError):
-            if await local.attempt(payloads.SYNC, request, bool, summary=request.sink) == Done(True):
+            if local and await local.attempt(payloads.SYNC, request, bool, summary=request.sink):
                 return
-        self._sink.pending = None
         self.hurry()
 
     def hurry(self) -> None:
@@ -99,7 +102,7 @@ class Projector:
                 return
             began = workflow.time()
             self._sink.due = began + _RARELY
-            if await self._flush(LocalActivities()):
+            if await self._flush():
                 pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
                 if not self._is_due() and not self._often:
                     continue  # this saves a timer
@@ -112,11 +115,11 @@ class Projector:
         pending, due = self._sink.pending, self._sink.due
         if self._often or pending == []:
             return pending != []
-        return len(pending or ()) >= _MOST_PENDING // 2 or (due is not None and workflow.time() >= due)
+        return self._sink.lag >= _MOST_PENDING // 2 or (due is not None and workflow.time() >= due)
 
-    async def _flush(self, local: LocalActivities) -> bool:
+    async def _flush(self, local: LocalActivities | None = None) -> bool:
         """Write the pending positions, and return whether the sink took them. If not, the whole run is pending."""
-        self._sending, self._sink.pending = self._sink.pending, []
+        self._sending, self._sink.pending, self._sink.lag = self._sink.pending, [], 0
         self._last_write_succeeded = await _sync(payloads.Sync(self._run, self._sink.name, self._sending), local)
         if not self._last_write_succeeded:
             self._sink.pending = None
@@ -130,7 +133,7 @@ class SyncWorkflow:
 
     @workflow.run
     async def run(self, request: payloads.Sync) -> None:
-        while not await _sync(request, LocalActivities()):
+        while not await _sync(request):
             # The pause grows with the outage, from 2 seconds to 5 minutes.
             pause = min(_LONGEST_PAUSE, max(2.0, request.waited / 10))
             request.waited += pause
@@ -139,9 +142,10 @@ class SyncWorkflow:
                 workflow.continue_as_new(request)
 
 
-async def _sync(request: payloads.Sync, local: LocalActivities) -> bool:
+async def _sync(request: payloads.Sync, local: LocalActivities | None = None) -> bool:
+    run = local.execute if local else activity_options.start
     try:
-        return await local.execute(payloads.SYNC, request, bool, summary=request.sink)
+        return await run(payloads.SYNC, request, bool, summary=request.sink)
     except ActivityError as error:
         if is_cancelled_exception(error):
             raise

@@ -1,6 +1,6 @@
 // name: learn
 // Stores what is known only once a run has ended. Like `record`, it locks the execution and can be repeated.
-MATCH (e:chain_execution {id: $execution}) SET e.project = $project
+MATCH (e:chain_execution {id: $execution}) SET e.project = $project, e += $ending
 WITH e
 CALL () {
   UNWIND $failures AS row

@@ -3,7 +3,7 @@
 // node is created, and a step's `ending` is never undone. The first SET locks the execution, so that two writers of one
 // run take turns.
 MERGE (e:chain_execution {id: $execution.id}) ON CREATE SET e += $execution.fields
-SET e.project = $project
+SET e.project = $project, e += $ending
 WITH e
 CALL (e) {
   MATCH (origin:chain_execution {id: $execution.derivedFrom})
