@@ -153,7 +153,7 @@ async def test_nothing_that_was_learnt_is_left_behind(project, model, how):
         runs = []
         for _ in range(2):
             recovers(model)
-            runs.append(await finish(client, BOOKING))
+            runs.append(await finish(client, BOOKING, lessons=False))  # so that each stores its own approach
         assert learnt(project) == [2, 1, 2] and all(
             len(n["embedding"]) == 384 for n in project.nodes("success_pattern")
         )

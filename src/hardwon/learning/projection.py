@@ -70,7 +70,7 @@ async def _learnt_from(index: Index, start: RunStart, end: RunEnd, steps: list[S
             "timestamp": iso(end.time),
         }
         for step in steps
-        if end.status == "completed" and (tools := approach(step)) and not _is_known(tools, step.begin.approach)
+        if end.status == "completed" and (tools := approach(step)) and not _is_known(start, tools, step.begin.approach)
     ]
     # The items of a fan-out mostly use the same tools, so each sequence is stored once per step name.
     successes = list({(row["step"], *row["sequence"]): row for row in reversed(successes)}.values())
@@ -93,9 +93,12 @@ async def _learnt_from(index: Index, start: RunStart, end: RunEnd, steps: list[S
     }
 
 
-def _is_known(tools: list[str], given: Approach | None) -> bool:
-    """Return whether a step only followed the approach of nearly the same request, which need not be stored again."""
-    return given is not None and given.tools == tools and given.score >= _NEARLY_THE_SAME
+def _is_known(start: RunStart, tools: list[str], given: Approach | None) -> bool:
+    """Return whether a step only followed the approach of nearly the same request, which need not be stored again.
+
+    Release 0.1 stored every approach, and `rebuild` gives its runs the same nodes.
+    """
+    return start.format > 1 and given is not None and given.tools == tools and given.score >= _NEARLY_THE_SAME
 
 
 async def _without_values(index: Index, start: RunStart, step: StepTree, found: Occurrence) -> Row:
