@@ -37,6 +37,7 @@ from hardwon.journal.run_tree import RunTree, read_tree
 from hardwon.journal.threads import ThreadRecord, previous_message, read_start
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+from hardwon.util.concurrency import gather_in_batches
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class RunInitializer:
         return RunSetup(
             request=await run.keep(given.request),
             inputs=await run.keep_value(inputs),
-            files=list(dict.fromkeys([await run.keep_file(file) for file in given.files])),
+            files=list(dict.fromkeys(await gather_in_batches(run.keep_file, given.files))),
             scope=named_scope or DEFAULT_SCOPE,
             names_default=named_scope == DEFAULT_SCOPE,
             metadata=given.metadata,

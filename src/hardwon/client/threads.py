@@ -12,6 +12,7 @@ from hardwon.errors import UsageError
 from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, messages_from
+from hardwon.util.concurrency import gather_in_batches
 from hardwon.util.text import iso, well_formed
 from hardwon.views.status import RunStatus, read_state
 from hardwon.worker.services import Services
@@ -50,14 +51,27 @@ class Thread:
         if limit is not None and limit < 1:
             raise UsageError("The limit must be at least 1. Leave it out to get every message.")
         await self._journal.identity()
-        latest = await (await ThreadRecord.named(self._journal, self.id)).latest()
+        thread = await ThreadRecord.named(self._journal, self.id)
+        latest = await thread.latest()
         if latest is None or scope not in (None, latest.scope):
             return []
         newest_first: list[ThreadMessage] = []
-        async for start in messages_from(self._journal, latest.execution):
-            newest_first += reversed(await self._messages_of(start))
-            if limit and len(newest_first) >= limit:
-                break
+        unread: list[RunStart] = []
+
+        async def read() -> None:
+            for messages in await gather_in_batches(self._messages_of, unread):
+                newest_first.extend(reversed(messages))
+            unread.clear()
+
+        # A run usually has two messages, so the runs that should fill the limit are read together.
+        known = await thread.newest_starts(limit and (limit + 1) // 2)
+        async for start in messages_from(self._journal, latest.execution, known):
+            unread.append(start)
+            if limit and len(newest_first) + 2 * len(unread) >= limit:
+                await read()
+                if len(newest_first) >= limit:
+                    break
+        await read()
         return newest_first[:limit][::-1]
 
     async def _messages_of(self, start: RunStart) -> list[ThreadMessage]:

@@ -32,6 +32,7 @@ from hardwon.journal.threads import prune_threads
 from hardwon.learning.index import Index
 from hardwon.learning.teachings import drop_edits_of_deleted_lessons
 from hardwon.temporal import lookup
+from hardwon.util.concurrency import NESTED_BATCH, gather_in_batches
 
 _ABANDONED_AFTER = 30
 """Seconds that housekeeping waits before it takes an erasure over from the command that began it."""
@@ -142,15 +143,19 @@ class Eraser:
 
     async def _erase_runs(self, erasure: Erasure) -> None:
         journal, counts = self.journal, self.counts
-        for execution in erasure.runs:
+
+        async def stop(execution: str) -> None:
             await journal.mark_erased(execution)
             if await journal.is_open(execution) and not await journal.run(execution).stored(RUN_END):
                 await interruptions.add(journal, execution)  # it was terminated, and a call may still be running
+
+        await gather_in_batches(stop, erasure.runs)
         for workflow_id, run_id in erasure.histories:
             if history := await lookup.describe(self.temporal, workflow_id, run_id):
                 counts.histories += await lookup.delete(self.temporal, history)
         stored = set(await journal.executions())
-        for execution in erasure.runs:
+
+        async def delete(execution: str) -> None:
             for late in set(await journal.run(execution).derived_runs()) - erasure.runs.keys():
                 await journal.note_derived_runs(execution)
                 self.left[late] = f"{late} copied the run meanwhile. Once it has ended, run `hardwon forget {late}`."
@@ -159,6 +164,8 @@ class Eraser:
             await journal.discard_upload(execution)
             await journal.mark_reconciled(execution)
             counts.journals += execution in stored
+
+        await gather_in_batches(delete, erasure.runs, NESTED_BATCH)
         await prune_families(journal)
         await prune_threads(journal)
         # Feedback may have come since the plan was made. The tombstones refuse any that comes from now on.
@@ -178,14 +185,18 @@ class Eraser:
         """Delete the workflows in which a run called the user's activities. They hold the arguments and results."""
         run = self.journal.run(execution)
         attempts = [position for position in await run.positions() if position.kind is Kind.ATTEMPT]
-        for position in (attempt for attempt in attempts if attempt.parent.kind is Kind.TOOL_CALL):
+
+        async def erase(position: Position) -> None:
             try:
                 attempt = await run.get(position, Attempt)
                 workflow = attempt.workflow if attempt else None
             except JournalDamaged:
                 workflow = queues.activity_workflow(execution, position)
-            if workflow and (history := await lookup.describe(self.temporal, workflow)):
-                self.counts.histories += await lookup.delete(self.temporal, history)
+            history = await lookup.describe(self.temporal, workflow) if workflow else None
+            if history and await lookup.delete(self.temporal, history):
+                self.counts.histories += 1
+
+        await gather_in_batches(erase, (attempt for attempt in attempts if attempt.parent.kind is Kind.TOOL_CALL))
 
     async def _mark_erased_lesson(self, graph: Graph, id: str) -> None:
         """Note in each run that taught a lesson that the lesson is erased, so that `rebuild` leaves it out."""

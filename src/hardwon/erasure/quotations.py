@@ -33,6 +33,7 @@ from hardwon.journal.journal import Journal, RunJournal
 from hardwon.journal.run_tree import salvage
 from hardwon.journal.sharing import PAST_RUNS
 from hardwon.learning.lesson_text import mask
+from hardwon.util.concurrency import NESTED_BATCH, map_in_batches
 from hardwon.util.text import map_strings
 
 ERASED = "[erased]"
@@ -125,8 +126,11 @@ async def describe(
     worded: set[str] = set()
     taught: set[str] = set()
     may_have_taught = False
-    for execution in executions:
-        entries, damaged = await salvage(journal.run(execution))
+
+    async def read(execution: str) -> tuple[str, dict[Position, Record], list[Position]]:
+        return execution, *await salvage(journal.run(execution))
+
+    async for execution, entries, damaged in map_in_batches(read, executions, NESTED_BATCH):
         may_have_taught |= bool(damaged) or RUN_START not in entries
         for entry in entries.values():
             may_have_taught |= getattr(entry, "failure", None) is not None

@@ -14,6 +14,7 @@ from hardwon.core.records import DEFAULT_SCOPE, RunStart, StepBegin, StepEnd
 from hardwon.erasure.quotations import sets_scopes
 from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.journal.run_tree import read_starts, salvage
+from hardwon.util.concurrency import NESTED_BATCH, gather_in_batches
 
 
 @dataclass
@@ -33,11 +34,13 @@ class RelatedRuns:
     async def read(journal: Journal) -> RelatedRuns:
         """Build the index from the journal's runs, its notes on deleted runs, and its uploaded inputs."""
         holders, stored = RelatedRuns(journal), set(await journal.executions())
+        to_read_whole = []
         async for execution, start in read_starts(journal):
             if start:
                 holders._add_start(start)
             if start is None or sets_scopes(start) or (start.derived_from and start.derived_from not in stored):
-                await holders._add_entries(execution)
+                to_read_whole.append(execution)
+        await gather_in_batches(holders._add_entries, to_read_whole, NESTED_BATCH)
         for execution, derived in (await journal.noted_derived_runs()).items():
             holders.copies[execution].update(derived)
         for execution in await journal.uploads():
@@ -49,16 +52,17 @@ class RelatedRuns:
 
         Those are their retries, forks and follow-ups, the runs that they retried, and the runs that they detached.
         """
-        found = set(executions)
-        pending = list(found)
-        while pending:
-            run = self.journal.run(pending.pop())
-            others = {*self.copies.get(run.execution, ()), *await run.derived_runs()}
-            others |= await self._detached(run.execution)
-            new = set(filter(ids.is_execution_id, others)) - found
-            pending += new
+        found: set[str] = set()
+        new = set(executions)
+        while new:
             found |= new
+            copies = await gather_in_batches(self._direct_copies, new, NESTED_BATCH)
+            new = {other for others in copies for other in others if ids.is_execution_id(other)} - found
         return found
+
+    async def _direct_copies(self, execution: str) -> set[str]:
+        derived = await self.journal.run(execution).derived_runs()
+        return {*self.copies.get(execution, ()), *derived, *await self._detached(execution)}
 
     def _add_start(self, start: RunStart) -> None:
         self.workflow_ids[start.execution] = start.workflow_id

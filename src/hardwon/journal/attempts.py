@@ -42,11 +42,12 @@ async def wait_for_result_or_slot(
     """
     slot = NextAttempt()
     while True:
-        attempt = await run.get(position.attempt(slot.number), Attempt)
-        if attempt is None:
-            return await run.get(position, kind) or slot
-        if entry := await run.get(position, kind):
+        # Either read may come first. A free slot is returned only if every earlier attempt was over before both.
+        attempt, entry = await asyncio.gather(run.get(position.attempt(slot.number), Attempt), run.get(position, kind))
+        if entry:
             return entry
+        if attempt is None:
+            return slot
         if await run.get(position.attempt(slot.number).error, AttemptError):
             slot.errors += 1
         elif await _is_under_way(run, attempt, owner, repeatable):

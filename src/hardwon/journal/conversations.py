@@ -33,7 +33,7 @@ from hardwon.core.records import (
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.sharing import without_others_text
 from hardwon.journal.threads import read_start
-from hardwon.util.concurrency import map_in_batches
+from hardwon.util.concurrency import gather_in_batches, map_in_batches
 
 NO_ANSWER = "[This message got no answer.]"
 
@@ -47,12 +47,12 @@ _Reader = Callable[[], Awaitable[list[Exchange]]]
 async def read_conversation(run: RunJournal, frame: Position, turn: int) -> Conversation:
     """Return the conversation before a turn with the bytes of its files, ready to be sent to a model."""
     conversation = await _read_kept_turns(run, frame, turn)
-    data = {file.blob: await run.file_data(file) for file in conversation.begin.files}
+    sources = {file.blob: (run, file) for file in conversation.begin.files}
     for exchange in conversation.exchanges:
         for file in exchange.all_files():
-            if file.blob not in data:
-                data[file.blob] = await run.journal.run(exchange.execution).file_data(file)
-    return replace(conversation, file_data=data)
+            sources.setdefault(file.blob, (run.journal.run(exchange.execution), file))
+    data = await gather_in_batches(lambda source: source[0].file_data(source[1]), sources.values())
+    return replace(conversation, file_data=dict(zip(sources, data, strict=True)))
 
 
 async def messages_sent(run: RunJournal, frame: Position, turn: int) -> list[ChatMessage]:

@@ -30,6 +30,7 @@ from hardwon.journal.failed_items import failed_items
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.journal.sharing import without_others_text
+from hardwon.util.concurrency import BATCH, gather_in_batches
 
 Change = Callable[[StepBegin], StepBegin]
 """Edits the beginning of an unfinished step that a derived run goes on with."""
@@ -48,7 +49,9 @@ class CopyRules(Protocol):
 class Copier:
     """Copies entries from the `origin` run, whose steps are in `tree`, to the `target` run.
 
-    A copied entry names the run that first wrote it in `reused_from`, and a copied step has no usage.
+    A copied entry names the run that first wrote it in `reused_from`, and a copied step has no usage. Entries are
+    written a batch at a time, in no order, as nothing reads the target before it has a start. Each public method
+    returns with all of its entries written.
     """
 
     origin: RunJournal
@@ -64,6 +67,7 @@ class Copier:
         self._children = self.tree.children()
         self._scopes = {step.frame: step.begin.scope for step in self.tree.steps}
         self._copied_files: set[str] = set()
+        self._unwritten: dict[Position, Record] = {}
         self._chosen: Collection[int] = ()
         self._settled: dict[Position, bool] = {}
         self._around_failed_items = {frame for item in failed_items(self.tree) for frame in item.frame.ancestors}
@@ -77,6 +81,7 @@ class Copier:
         for step in self._children.get(ROOT, ()):
             if step.frame.top_step.number in indexes:
                 await self._copy_usable_part(step, change)
+        await self._flush()
 
     async def copy_first_turns(self, step: StepTree, turns: int) -> None:
         """Copy a step's first turns without its beginning, so that the step's prompts are rendered again."""
@@ -85,6 +90,7 @@ class Copier:
             await self._copy_whole(child)
         links = {name: getattr(step.begin, name) for name in ("asked_at", "earlier", "asked_before", "files_before")}
         await self._write(step.frame.prior, Prior(turns=turns, **links))
+        await self._flush()
 
     async def copy_function(self, step: StepTree, begin: StepBegin, change: Change, redone: int | None = None) -> None:
         """Copy a function step up to its last call, or up to the call `redone`, which is left out.
@@ -105,9 +111,11 @@ class Copier:
                 await self._copy_whole(call)
             elif call.frame.number < started and call.frame.number not in {redone, *withdrawn}:
                 await self._copy_usable_part(call, change)
+        await self._flush()
 
     async def copy_beginning(self, step: StepTree) -> None:
         await self._write(step.frame.begin, step.begin)
+        await self._flush()
 
     async def copy_events(self) -> None:
         """Copy the events that the origin was sent. Those that no copied step has taken can be taken again."""
@@ -118,6 +126,7 @@ class Copier:
         changes = {"failure": None, "lesson": None, "cure": "", "page": None, "structured": False, "edited": True}
         edited = call.model_copy(update=changes | {"files": [], "output": await self.target.keep(result)})
         await self._write(position, edited, already_stored="output")
+        await self._flush()
 
     async def copy_text(self, text: Text) -> Text:
         """Return a text that the target run can read. A long text lies in a blob, which is copied."""
@@ -219,7 +228,7 @@ class Copier:
         return children
 
     async def _write(self, position: Position, entry: Record, already_stored: str = "") -> None:
-        """Write an entry, its long texts and its files. `already_stored` names a text that the target has."""
+        """Copy an entry's long texts and files, and add it to the batch. `already_stored` names a text to skip."""
         start = self.tree.start
         entry = without_others_text(entry, start, self._scopes.get(position.frame, start.scope))
         changes: dict[str, Any] = {name: time.time() for name in ("time", "ended") if hasattr(entry, name)}
@@ -236,7 +245,13 @@ class Copier:
             changes["reused_from"] = entry.reused_from or self.origin.execution
         if isinstance(entry, StepEnd):
             changes["usage"] = Usage()
-        await self.target.claim(position, entry.model_copy(update=changes))
+        self._unwritten.setdefault(position, entry.model_copy(update=changes))
+        if len(self._unwritten) == BATCH:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        entries, self._unwritten = self._unwritten, {}
+        await gather_in_batches(lambda position: self.target.claim(position, entries[position]), entries)
 
 
 def _usable_turns(step: StepTree) -> int:

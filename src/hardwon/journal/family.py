@@ -21,6 +21,7 @@ from hardwon.core import ids
 from hardwon.core.call_identity import CallIdentity, Values, digest_of, flatten
 from hardwon.core.records import CallShape, IdempotencyKey, Lineage, Mark, Started, ToolSpec, UnknownCall
 from hardwon.journal.journal import Journal, RunJournal
+from hardwon.util.concurrency import gather_in_batches
 
 
 @dataclass(frozen=True)
@@ -192,9 +193,12 @@ async def prune_families(journal: Journal) -> None:
     # Families are listed before runs. Otherwise a new family could seem to have no stored run.
     families = await journal.store.names(folder)
     stored = set(await journal.executions()) if families else set()
-    for family in set(families) - stored:
+
+    async def prune(family: str) -> None:
         if stored.isdisjoint(await journal.store.names(f"{folder}/{family}/members")):
             await journal.store.delete_under(f"{folder}/{family}")
+
+    await gather_in_batches(prune, set(families) - stored)
 
 
 async def _record_shape(folder: RunJournal, call: CallIdentity, spec: ToolSpec, values: Values) -> CallShape:

@@ -44,8 +44,11 @@ class StepOutcome:
 
 async def close_step(run: RunJournal, frame: Position, outcome: StepOutcome) -> StepEnd:
     """Write a step's end with its totals unless the journal has one, and return the end that the journal holds."""
-    if ended := await run.get(frame.end, StepEnd):
-        return ended
+    return await run.get(frame.end, StepEnd) or await write_step_end(run, frame, outcome)
+
+
+async def write_step_end(run: RunJournal, frame: Position, outcome: StepOutcome) -> StepEnd:
+    """Do the work of `close_step` for a caller that has just found no end. The first end to be written still holds."""
     begin = await run.get(frame.begin, StepBegin)
     first = begin.first_stored_turn if begin else 0
     replies: list[ModelCall] = []

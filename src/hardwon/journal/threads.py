@@ -12,7 +12,7 @@ Each run names the message before it in `RunStart.previous`.
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from hardwon.core import ids
@@ -21,6 +21,7 @@ from hardwon.core.position import RETRIED, RUN_START
 from hardwon.core.records import Retried, RunStart
 from hardwon.errors import UsageError
 from hardwon.journal.journal import Journal, JournalDamaged
+from hardwon.util.concurrency import gather_in_batches
 
 _KEEP_QUEUED_FOR = 30 * 86400
 """Seconds for which a queued message keeps its thread from being deleted."""
@@ -86,6 +87,17 @@ class ThreadRecord:
         while start and (retry := await read_start(self._journal, await retry_of(self._journal, start.execution))):
             start = retry
         return start
+
+    async def newest_starts(self, count: int | None) -> dict[str, RunStart]:
+        """Read the starts of the newest `count` messages, or of all, together. Damaged ones are left out."""
+
+        async def read(number: int) -> RunStart | None:
+            with suppress(JournalDamaged):
+                return await read_start(self._journal, await self.execution_at(number))
+            return None
+
+        starts = await gather_in_batches(read, (await self.numbers())[:count])
+        return {start.execution: start for start in starts if start}
 
     async def enqueue(self, execution: str, workflow_id: str) -> bool:
         """Add a message to the queue, and return False if it was there already."""
@@ -168,9 +180,14 @@ async def previous_message(journal: Journal, start: RunStart) -> str | None:
     return run.previous or (run.derived_from if run.derivation == "follow-up" else None)
 
 
-async def messages_from(journal: Journal, execution: str | None) -> AsyncIterator[RunStart]:
-    """Yield the start of a message and those of the messages before it, newest first, as far as they are stored."""
-    while start := await read_start(journal, execution):
+async def messages_from(
+    journal: Journal, execution: str | None, known: Mapping[str, RunStart] | None = None
+) -> AsyncIterator[RunStart]:
+    """Yield the start of a message and those of the messages before it, newest first, as far as they are stored.
+
+    `known` has starts that the caller has just read.
+    """
+    while start := (known or {}).get(execution or "") or await read_start(journal, execution):
         yield start
         execution = await previous_message(journal, start)
 
@@ -203,11 +220,14 @@ async def runs_to_keep(journal: Journal, is_old: Callable[[str], Awaitable[bool]
 
 async def prune_threads(journal: Journal) -> None:
     """Delete the records of threads that have no stored run and no queued message."""
-    for thread in await ThreadRecord.all(journal):
+
+    async def prune(thread: ThreadRecord) -> None:
         with suppress(JournalDamaged):
             # A message leaves the queue after its start is written, so the queue is read first.
             if not await thread.has_queued_messages() and await thread.latest() is None:
                 await thread.delete()
+
+    await gather_in_batches(prune, await ThreadRecord.all(journal))
 
 
 async def _first_attempt(journal: Journal, start: RunStart) -> str:

@@ -10,12 +10,24 @@ from typing import TypeVar
 A = TypeVar("A")
 B = TypeVar("B")
 
-_BATCH = 32
+BATCH = 32
+NESTED_BATCH = 8
+"""The size of a batch whose items each run batches of their own."""
 
 
-async def map_in_batches(work: Callable[[A], Awaitable[B]], items: Iterable[A]) -> AsyncIterator[B]:
-    """Yield the result of `work` for each item, in order. The items of one batch are worked on concurrently."""
+async def map_in_batches(work: Callable[[A], Awaitable[B]], items: Iterable[A], size: int = BATCH) -> AsyncIterator[B]:
+    """Yield the result of `work` for each item, in order. The items of one batch are worked on concurrently.
+
+    An error is raised in its item's place, once the whole batch has ended. So no work goes on behind the caller's back.
+    """
     remaining = iter(items)
-    while batch := list(islice(remaining, _BATCH)):
-        for result in await asyncio.gather(*map(work, batch)):
+    while batch := list(islice(remaining, size)):
+        for result in await asyncio.gather(*map(work, batch), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
             yield result
+
+
+async def gather_in_batches(work: Callable[[A], Awaitable[B]], items: Iterable[A], size: int = BATCH) -> list[B]:
+    """Return all the results of `map_in_batches`."""
+    return [result async for result in map_in_batches(work, items, size)]

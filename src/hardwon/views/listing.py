@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -26,6 +27,7 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.run_tree import RunTree, read_tree
 from hardwon.journal.waits import Wait, approvals_among
 from hardwon.sinks.graph import execution_ending, execution_fields
+from hardwon.util.concurrency import map_in_batches
 from hardwon.util.text import iso, iso_moment, well_formed
 from hardwon.views.queued import queued_rows
 from hardwon.views.status import RunState, RunStatus, read_state
@@ -136,8 +138,7 @@ async def _begun_runs(
     for limit in (filters.limit, NO_LIMIT):
         rows = await _stored_rows(graph, journal, replace(filters, limit=limit))
         found = []
-        for stored in rows:
-            row = await current_row(journal, locks, stored)
+        async for row in map_in_batches(partial(current_row, journal, locks), rows):
             if has_status(row, filters.status) or (filters.with_recovered and row["status"] == "recovered"):
                 found.append(_summary(row))
             if len(found) == filters.limit:
@@ -196,10 +197,10 @@ async def journal_rows(journal: Journal, since: str, before: str | None = None) 
     The rows go back to the ISO time `since`. With `before`, an execution id, only runs older than that one are read.
     """
     await journal.identity()
-    for execution in sorted(await journal.executions(), key=start_order, reverse=True):
-        if before and start_order(execution) >= start_order(before):
-            continue
-        if (row := await _read_row(journal, execution)) is None:
+    executions = sorted(await journal.executions(), key=start_order, reverse=True)
+    older = (execution for execution in executions if not before or start_order(execution) < start_order(before))
+    async for row in map_in_batches(partial(_read_row, journal), older):
+        if row is None:
             continue
         if row["startTime"] < since:
             break

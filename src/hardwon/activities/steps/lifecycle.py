@@ -26,7 +26,7 @@ from hardwon.core.position import Position
 from hardwon.core.records import Ask, Decision, Failure, ModelCall, Prior, StepBegin, StepEnd
 from hardwon.errors import UsageError
 from hardwon.journal.earlier_turns import find_earlier_turns
-from hardwon.journal.finalize import StepOutcome, close_step
+from hardwon.journal.finalize import StepOutcome, close_step, write_step_end
 from hardwon.journal.journal import RunJournal
 
 SHAPES: dict[Shape, StepShape] = {
@@ -63,7 +63,7 @@ async def end(run: RunJournal, request: payloads.EndStep) -> bool:
     ended = await run.get(request.frame.end, StepEnd)
     if ended is None:
         step = (await run.need(request.frame.begin, StepBegin)).step
-        ended = await close_step(run, request.frame, _with_on_error(step, await _outcome(run, request)))
+        ended = await write_step_end(run, request.frame, _with_on_error(step, await _outcome(run, request)))
     return ended.status == "completed" or ended.handled
 
 

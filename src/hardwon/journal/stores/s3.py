@@ -15,7 +15,7 @@ from obstore.store import S3Store as Bucket
 
 from hardwon.errors import UsageError
 from hardwon.journal.stores.base import BEAT, SILENCE, Liveness, StoreUnavailable
-from hardwon.util.concurrency import map_in_batches
+from hardwon.util.concurrency import gather_in_batches
 from hardwon.util.text import shorten
 
 _ABANDONED_AFTER = timedelta(days=2)
@@ -46,7 +46,7 @@ class S3Store:
         return None
 
     async def read_all(self, keys: Sequence[str]) -> list[bytes | None]:
-        return [data async for data in map_in_batches(self.read, keys)]
+        return await gather_in_batches(self.read, keys)
 
     async def create(self, key: str, data: bytes) -> bool:
         with self._errors():
