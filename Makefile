@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-python-chains bench-recall bench-learning bench-eval bench-batch bench-recovery bench bench-alone bench-waiting bench-ui
+.PHONY: demo install test test-fast test-ollama test-large lint format chaos histories fixtures conformance bench-apis bench-durability bench-threads bench-python-chains bench-recall bench-learning bench-eval bench-batch bench-recovery bench bench-alone bench-waiting bench-ui bench-wide
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -75,6 +75,9 @@ bench-recovery: install
 
 bench: install
 	PYTHONPATH=tests:benchmarks $(BIN)/python -m peers $(ARGS)
+
+bench-wide: install
+	PYTHONPATH=tests:benchmarks $(BIN)/python -m wide $(ARGS)
 
 bench-alone: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/alone.py $(ARGS)

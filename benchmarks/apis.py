@@ -23,11 +23,14 @@ PAGE = """
 """
 
 
+def model_entry(alias, provider, url):
+    named = "" if provider == "none" else f'provider = "{provider}"'
+    return f'[models.{alias}]\n{named}\nname = "{MODELS[provider]}"\nbase_url = "{url}"'
+
+
 def measure(project, python, provider, model, turns):
     """Return the seconds to the first request, and the time and the worker's CPU time at each request."""
-    named = "" if provider == "none" else f'provider = "{provider}"'
-    entry = f'[models.m]\n{named}\nname = "{MODELS[provider]}"\nbase_url = "{model.url}"'
-    project.tools(PAGE, f'model = "m"\n{entry}')
+    project.tools(PAGE, f'model = "m"\n{model_entry("m", provider, model.url)}')
     readings = []
 
     def script(request):
@@ -44,9 +47,9 @@ def measure(project, python, provider, model, turns):
     return readings[0][0] - began, readings
 
 
-def around(runs, turn):
-    """Return the median time and the mean CPU time of the twenty turns around one, in milliseconds."""
-    pairs = [pair for _, readings in runs for pair in pairwise(readings[turn - 10 : turn + 11])]
+def around(runs, turn, reach):
+    """Return the median time and the mean CPU time of the turns within `reach` of one, in milliseconds."""
+    pairs = [pair for _, readings in runs for pair in pairwise(readings[turn - reach : turn + reach + 1])]
     took = median(later[0] - earlier[0] for earlier, later in pairs)
     cpu = sum(later[1] - earlier[1] for earlier, later in pairs) / len(pairs)
     return f"turn {turn}: {took * 1000:.1f} ms, CPU {cpu * 1000:.1f} ms"
@@ -65,18 +68,23 @@ def project_beside(project, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", metavar="PYTHON")
-    baseline = parser.parse_args().baseline
+    parser.add_argument("--providers", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--smoke", action="store_true", help="one round of a few turns, to check that it all runs")
+    given = parser.parse_args()
+    near, far, reach, warm_ups, count = (1, 2, 1, 0, 1) if given.smoke else (20, 400, 10, 1, 11)
     with ScriptedModel() as model, scratch_project(model.url) as project:
-        subjects = {provider: (project, sys.executable, provider) for provider in MODELS}
-        if baseline:
-            subjects["baseline"] = (project_beside(project, model), baseline, "none")
-        for subject in subjects.values():
-            measure(*subject, model, 31)  # warms the servers
-        rounds = [{name: measure(*subject, model, 31) for name, subject in subjects.items()} for _ in range(11)]
+        subjects = {provider: (project, sys.executable, provider) for provider in given.providers}
+        if given.baseline:
+            subjects["baseline"] = (project_beside(project, model), given.baseline, "none")
+        rounds = [
+            {name: measure(*subject, model, near + reach + 1) for name, subject in subjects.items()}
+            for _ in range(warm_ups + count)
+        ][warm_ups:]
         for name, subject in subjects.items():
-            short, long = [each[name] for each in rounds], [measure(*subject, model, 411)]
+            short, long = [each[name] for each in rounds], [measure(*subject, model, far + reach + 1)]
             first = median(seconds for seconds, _ in short)
-            print(f"{name}: first request {first:.2f} s; {around(short, 20)}; {around(long, 400)}", flush=True)
+            turns = f"{around(short, near, reach)}; {around(long, far, reach)}"
+            print(f"{name}: first request {first:.2f} s; {turns}", flush=True)
 
 
 if __name__ == "__main__":

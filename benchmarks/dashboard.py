@@ -6,9 +6,8 @@ make bench-ui ARGS="--runs 100000"
 import argparse
 import asyncio
 import os
-import re
 import time
-import urllib.request
+import uuid
 from statistics import median
 
 from hardwon.core import ids
@@ -30,12 +29,12 @@ from hardwon.settings.loading import load_settings
 from hardwon.testing import ScriptedModel
 from hardwon.util.text import iso
 from hardwon.worker.services import Services
-from support.project import scratch_project, until
+from support.measuring import Dashboard
+from support.project import scratch_project
 
-SIZE = 2000
 CLUSTERS = """
 UNWIND range(0, 39) AS n
-CREATE (:failure_cluster {id: 'cluster-' + n, project: $project, scope: 'default', errorType: 'ToolError',
+CREATE (:failure_cluster {id: 'cluster-' + $project + n, project: $project, scope: 'default', errorType: 'ToolError',
   tool: 'tool' + n % 8, signature: 'Fault ' + n + ' in order …', teaches: true, given: 30, tested: 20, recurred: n % 9})
 """
 RUNS = """
@@ -52,10 +51,10 @@ CREATE (s:agent_step {id: run.id + '-step-0', executionId: run.id, project: $pro
 CREATE (:tool_call {id: s.id + '-t0-c0', executionId: run.id, project: $project, tool: 'tool' + n % 8, status: status,
   duration: n % 400})-[:part_of]->(s)
 WITH e, n WHERE e.status = 'failed'
-MATCH (c:failure_cluster {id: 'cluster-' + n / 10 % 40})
-CREATE (e)<-[:occurred_in]-(:failure_pattern {id: 'failure-' + n, executionId: e.id, project: $project, scope: e.scope,
-  clusterId: c.id, timestamp: e.startTime, taskDescription: e.userRequest, errorMessage: 'Fault in order ' + n,
-  agentName: 'reply', lessons: 'Failed when: the order was not found'})-[:instance_of]->(c)
+MATCH (c:failure_cluster {id: 'cluster-' + $project + n / 10 % 40})
+CREATE (e)<-[:occurred_in]-(:failure_pattern {id: 'failure-' + e.id, executionId: e.id, project: $project,
+  scope: e.scope, clusterId: c.id, timestamp: e.startTime, taskDescription: e.userRequest, agentName: 'reply',
+  errorMessage: 'Fault in order ' + n, lessons: 'Failed when: the order was not found'})-[:instance_of]->(c)
 """
 
 
@@ -98,30 +97,30 @@ def agent(frame, turns, now, step):
     yield f"{frame}.end", StepEnd(time=now + turns, status="completed", usage=usage, turns=turns, tool_calls=turns - 1)
 
 
-def seed_journal(project, *, fan_out):
-    now, step = time.time(), Step(name="work", max_turns=SIZE)
-    execution = ids.execution_id(now, "seed")
+def seed_journal(project, size, *, fan_out):
+    now, step = time.time(), Step(name="work", max_turns=size)
+    execution = ids.execution_id(now, uuid.uuid4().hex)
     if fan_out:
         each = Step(name="work", for_each="inputs.items")
-        entries = dict(entry for n in range(SIZE) for entry in agent(f"s0.i{n}", 2, now + n - 2, step))
-        entries["s0.begin"] = StepBegin(time=now, step=each, label="work", scope="s", task=text("[]"), items=SIZE)
-        entries["s0.end"] = StepEnd(time=now + SIZE, status="completed", usage=Usage(), turns=0, tool_calls=0)
+        entries = dict(entry for n in range(size) for entry in agent(f"s0.i{n}", 2, now + n - 2, step))
+        entries["s0.begin"] = StepBegin(time=now, step=each, label="work", scope="s", task=text("[]"), items=size)
+        entries["s0.end"] = StepEnd(time=now + size, status="completed", usage=Usage(), turns=0, tool_calls=0)
     else:
-        entries = dict(agent("s0", SIZE, now, step))
+        entries = dict(agent("s0", size, now, step))
     names = {"execution": execution, "workflow_id": execution, "temporal": "", "project": project.name, "scope": "s"}
     empty = {"inputs": text("{}"), "metadata": {}, "protocol": None, "models": {}, "tools": {}}
     given = {"request": text("Go"), "lessons": True, "chain": Chain(steps=[step]), "approval_timeout": 60}
     entries["start"] = RunStart(time=now, **given, **names, **empty)
-    entries["end"] = RunEnd(time=now + SIZE, status="completed", answer=text("Done"), usage=Usage(), steps=1)
+    entries["end"] = RunEnd(time=now + size, status="completed", answer=text("Done"), usage=Usage(), steps=1)
     (folder := project.journal / execution).mkdir(parents=True)
     for position, entry in entries.items():
         (folder / position).write_text(entry.model_dump_json())
     return execution
 
 
-def pages(project, deep):
+def pages(project, size, deep):
     """Each page of a run gets a run of its own, so that its first request finds nothing in memory."""
-    long = [seed_journal(project, fan_out=False) for _ in range(4)]
+    long = [seed_journal(project, size, fan_out=False) for _ in range(4)]
     return {
         "Runs": "/",
         "Runs, 99% of the way down": f"/?before={deep}",
@@ -130,48 +129,43 @@ def pages(project, deep):
         "Runs, a common word": "/?q=refund",
         "Runs, a word that one has": "/?q=A-777,",
         "Failures": "/failures",
-        "One cluster": "/failures/cluster-3",
+        "One cluster": f"/failures/cluster-{project.name}3",
         "Trends": "/trends",
         "Trends of one scope": "/trends?scope=tenant7",
-        "2,000 turns": f"/runs/{long[0]}",
-        "2,000 turns, the last call": f"/runs/{long[1]}?at=s0.t{SIZE - 1}",
-        "2,000 turns, the graph": f"/runs/{long[2]}/graph",
-        "2,000 turns, a diff": f"/diff?a={long[3]}&b={long[0]}",
-        "2,000 items": f"/runs/{seed_journal(project, fan_out=True)}",
+        f"{size:,} turns": f"/runs/{long[0]}",
+        f"{size:,} turns, the last call": f"/runs/{long[1]}?at=s0.t{size - 1}",
+        f"{size:,} turns, the graph": f"/runs/{long[2]}/graph",
+        f"{size:,} turns, a diff": f"/diff?a={long[3]}&b={long[0]}",
+        f"{size:,} items": f"/runs/{seed_journal(project, size, fan_out=True)}",
     }
 
 
 def measure(project, paths):
-    server = project.spawn("ui", "--port", "0")
-    base = until(lambda: re.search(r"http://\S+", server.stdout))[0].rstrip("/")
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    dashboard = Dashboard(project)
 
     def fetch(path):
         began = time.perf_counter()
-        page = opener.open(base + path).read().decode()
-        assert "data-fallback" not in page, f"{path} did not come from the graph"
+        page = dashboard.get(path)
         return time.perf_counter() - began, "data-pending" not in page
 
     print("| Page | First request | Whole after | Median of 5 more |\n|---|---|---|---|")
     for name, path in paths.items():
-        began, (first, whole) = time.perf_counter(), fetch(path)
-        at_once = whole
-        while not whole:
-            time.sleep(0.25)
-            whole = fetch(path)[1]
+        began, (first, at_once) = time.perf_counter(), fetch(path)
+        if not at_once:
+            dashboard.whole(path)
         filled = "at once" if at_once else f"{time.perf_counter() - began:.1f} s"
         later = median(fetch(path)[0] for _ in range(5))
         print(f"| {name} | {first * 1000:.0f} ms | {filled} | {later * 1000:.0f} ms |", flush=True)
-    server.kill()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100_000)
-    count = parser.parse_args().runs
+    parser.add_argument("--size", type=int, default=2000, help="the turns of a long run, and the items of a fan-out")
+    given = parser.parse_args()
     with ScriptedModel() as model, scratch_project(model.url) as project:
         os.environ.update(project.env)
-        measure(project, pages(project, seed_graph(project, count)))
+        measure(project, pages(project, given.size, seed_graph(project, given.runs)))
 
 
 if __name__ == "__main__":

@@ -176,14 +176,16 @@ class Project:
 
 @contextmanager
 def scratch_project(model_url):
-    """A project with a stack of its own, for benchmarks."""
+    """A project for a benchmark. Its stack is its own, or the one whose home BENCH_HOME names, which is left up."""
     clear_environment()
+    shared = os.environ.get("BENCH_HOME")
     with tempfile.TemporaryDirectory() as folder:
-        stack = Stack(Path(folder) / "home")
+        stack = Stack(Path(shared) if shared else Path(folder) / "home")
         project = Project(Path(folder) / "project", stack, model_url)
         try:
             stack.up()
             yield project
         finally:
             project.close()
-            stack.down()
+            if not shared:
+                stack.down()

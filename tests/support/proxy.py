@@ -1,7 +1,8 @@
-"""A loopback relay to a server, through which a test makes that server seem down or hung."""
+"""A loopback relay to a server, through which a test makes that server seem down, hung or far away."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
@@ -12,6 +13,8 @@ class Proxy:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._flowing = threading.Event()
         self._sockets = []
+        self.latency = 0
+        """Seconds that are added before the server's answer to each request."""
         self.restore()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -48,13 +51,19 @@ class Proxy:
                     continue
                 far = socket.create_connection(self._target)
                 self._sockets += [near, far]
+                asked = threading.Event()
                 for pair in ((near, far), (far, near)):
                     pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._relay, args=pair, daemon=True).start()
+                    threading.Thread(target=self._relay, args=(*pair, asked, pair[0] is near), daemon=True).start()
 
-    def _relay(self, source, sink):
+    def _relay(self, source, sink, asked, is_from_client):
         with suppress(OSError), source:
             while data := source.recv(65536):
                 self._flowing.wait()
+                if is_from_client:
+                    asked.set()
+                elif self.latency and asked.is_set():
+                    asked.clear()
+                    time.sleep(self.latency)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
