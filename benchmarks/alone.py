@@ -21,8 +21,6 @@ from hardwon.cli import logs
 from hardwon.util.secrets import Scrubber
 from support.project import scratch_project
 
-MODEL_SECONDS = 2
-
 
 def verdict(met):
     return "met" if met else "missed"
@@ -65,20 +63,20 @@ async def show_help(ours, given):
 
 
 async def concurrent(ours, given):
-    for count in (max(given.concurrent // 10, 1), given.concurrent):
+    for count in sorted({max(given.concurrent // 10, 1), given.concurrent}):
         await ours.start()
         await complete(ours, Batch(1), stall=60)
-        idle, batch, began = megabytes(ours.worker, "VmRSS"), Batch(4, count, delay=MODEL_SECONDS), time.monotonic()
+        idle, batch, began = megabytes(ours.worker, "VmRSS"), Batch(4, count, delay=given.delay), time.monotonic()
         runs = [asyncio.wait_for(ours.run(name, prompt), 120 + count) for name, prompt in batch.prompts().items()]
         outcomes = await asyncio.gather(*runs, return_exceptions=True)
         took = time.monotonic() - began
         await ours.settle()
         done, peak = outcomes.count("done"), megabytes(ours.worker, "VmHWM")
         requests = await ours.model.requests(batch)
-        calls = [(request.time, request.time + MODEL_SECONDS) for run in requests for request in run]
-        under_way = most_at_once((run[0].time, run[-1].time + MODEL_SECONDS) for run in requests)
+        calls = [(request.time, request.time + given.delay) for run in requests for request in run]
+        under_way = most_at_once((run[0].time, run[-1].time + given.delay) for run in requests)
         print(
-            f"{count:,} runs of {batch.turns + 1} model calls of {MODEL_SECONDS} s: {done:,} complete in {took:.1f} s, "
+            f"{count:,} runs of {batch.turns + 1} model calls of {given.delay:g} s: {done:,} complete in {took:.1f} s, "
             f"with {len(calls):,} requests\n"
             f"  at most {under_way:,} runs past their first request and {most_at_once(calls):,} model calls at once\n"
             f"  the worker's RSS: {idle:.0f} MB before, {peak:.0f} MB at its peak; "
@@ -123,6 +121,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))
     parser.add_argument("--rounds", type=int, default=7, help="of first-request and help, after one to warm up")
     parser.add_argument("--concurrent", type=int, default=1000, metavar="RUNS", help="for concurrent")
+    parser.add_argument("--delay", type=float, default=2, metavar="SECONDS", help="of a model call, for concurrent")
     parser.add_argument("--runs", type=int, default=10_000, help="for memory")
     given = parser.parse_args()
     if unknown := set(given.names) - set(benchmarks):

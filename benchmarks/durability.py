@@ -8,6 +8,7 @@ import asyncio
 import os
 import signal
 import time
+from dataclasses import dataclass
 from statistics import median
 
 import hardwon
@@ -27,6 +28,17 @@ PAGE = """
 """
 
 
+@dataclass(frozen=True)
+class Sizes:
+    turns: int = 2000
+    capacities: tuple = ((100, 0), (20, 2), (12, 10))
+    """Each is a run's turns, and the seconds that a model call takes."""
+    old_runs: tuple = (10_000, 100_000)
+
+
+SMOKE = Sizes(turns=20, capacities=((2, 0),), old_runs=(2,))
+
+
 def spread(seconds):
     return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
 
@@ -43,18 +55,20 @@ def turn_pages(model, turns, delay=0):
     return times
 
 
-async def long_run(project, model, client):
+async def long_run(project, model, client, sizes):
     project.tools(PAGE, '[models.gpt-4o]\ncontext_window = 32000\ncompaction = "drop"')
     project.worker()
-    times = turn_pages(model, 2000)
-    result = await finish(client, max_turns=2000)
-    sizes = [len(history_bytes(history)) for history in await histories(client, result)]
-    second, last = times[199] - times[99], times[-1] - times[-101]
+    times = turn_pages(model, sizes.turns)
+    result = await finish(client, max_turns=sizes.turns)
+    lengths = [len(history_bytes(history)) for history in await histories(client, result)]
+    part = sizes.turns // 20
+    second, last = times[2 * part - 1] - times[part - 1], times[-1] - times[-part - 1]
     print(f"{result.status}, {len(times)} turns in {result.duration_ms / 1000:.0f} s")
     print(
-        f"{len(sizes)} histories, the largest {max(sizes) / 1e6:.2f} MB; {len(project.nodes('llm_call'))} in the graph"
+        f"{len(lengths)} histories, the largest {max(lengths) / 1e6:.2f} MB; "
+        f"{len(project.nodes('llm_call'))} in the graph"
     )
-    print(f"second hundred {second:.2f} s, last hundred {last:.2f} s, ratio {last / second:.2f}")
+    print(f"second {part} turns {second:.2f} s, last {part} {last:.2f} s, ratio {last / second:.2f}")
 
 
 async def count_heartbeats(client, handle):
@@ -68,10 +82,10 @@ async def count_heartbeats(client, handle):
     return len(seen)
 
 
-async def capacity(project, model, client):
+async def capacity(project, model, client, sizes):
     project.tools(PAGE)
     project.worker()
-    for turns, delay in ((100, 0), (20, 2), (12, 10)):
+    for turns, delay in sizes.capacities:
         turn_pages(model, turns, delay)
         handle = await client.start("Do the job", max_turns=turns)
         heartbeats, result = await count_heartbeats(client, handle), await handle.result()
@@ -102,7 +116,7 @@ async def capacity(project, model, client):
         print(f"a turn, over {turns} with {delay} s model calls:", {k: round(v / turns, 1) for k, v in each.items()})
 
 
-async def large(project, model, client):
+async def large(project, model, client, sizes):
     project.tools(PAGE)
     project.worker()
     for name, request, size in (("20 MB result", "Read", 20_000_000), ("5 MB request", "r" * 5_000_000, 10)):
@@ -111,7 +125,7 @@ async def large(project, model, client):
         print(f"{name}: {result.status} in {result.duration_ms / 1000:.1f} s")
 
 
-async def recovery(project, model, client):
+async def recovery(project, model, client, sizes):
     resumed, taken_over, worker = [], [], project.worker()
     for _ in range(5):
         model.requests.clear()
@@ -133,7 +147,7 @@ async def recovery(project, model, client):
     print(f"next request after `resume`: {spread(resumed)}; on another worker: {spread(taken_over)}")
 
 
-async def temporal_outage(project, model, client):
+async def temporal_outage(project, model, client, sizes):
     project.tools(
         '@tool\ndef slow(seconds: int) -> str:\n    note(seconds)\n    time.sleep(seconds)\n    return "slept"'
     )
@@ -157,7 +171,7 @@ async def temporal_outage(project, model, client):
     )
 
 
-async def graph_outage(project, model, client):
+async def graph_outage(project, model, client, sizes):
     server = project.stack.neo4j()
     proxy = Proxy(server.uri)
     project.env |= {"NEO4J_URI": f"bolt://{proxy.address}", "NEO4J_PASSWORD": server.password}
@@ -181,7 +195,7 @@ async def graph_outage(project, model, client):
     print(f"all recorded {time.monotonic() - began:.1f} s after Neo4j and a worker are back")
 
 
-async def provider_outage(project, model, client):
+async def provider_outage(project, model, client, sizes):
     project.worker()
     back = time.time() + 60
     model.script(lambda request: error(503) if request.time < back else "done")
@@ -190,8 +204,8 @@ async def provider_outage(project, model, client):
     print(f"{sum(r.status == 'completed' for r in results)} of 100 completed, {time.time() - back:.1f} s after it")
 
 
-async def cleanup(project, model, client):
-    for count in (10_000, 100_000):
+async def cleanup(project, model, client, sizes):
+    for count in sizes.old_runs:
         project.cli("cleanup")
         await asyncio.to_thread(seed, project, count, age=100 * 86400)
         began = time.monotonic()
@@ -201,10 +215,10 @@ async def cleanup(project, model, client):
         print(f"{took:.0f} s for {counts}; left: {left} nodes, {len(list(project.journal.iterdir()))} journals")
 
 
-async def measure(benchmark, project, model):
+async def measure(benchmark, project, model, sizes):
     os.environ.update(project.env)
     async with await hardwon.connect(project.folder) as client:
-        await benchmark(project, model, client)
+        await benchmark(project, model, client, sizes)
 
 
 def main():
@@ -212,15 +226,17 @@ def main():
     benchmarks = {benchmark.__name__.replace("_", "-"): benchmark for benchmark in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes for long-run, capacity and cleanup")
+    given = parser.parse_args()
     logs.set_up(Scrubber(), "plain")
-    names = parser.parse_args().names or benchmarks
+    names = given.names or benchmarks
     with scratch_project("") as scratch:
         for name in names:
             print(f"# {name}", flush=True)
             with ScriptedModel() as model:
                 project = Project(scratch.folder / name, scratch.stack, model.url)
                 try:
-                    asyncio.run(measure(benchmarks[name], project, model))
+                    asyncio.run(measure(benchmarks[name], project, model, SMOKE if given.smoke else Sizes()))
                 finally:
                     project.close()
 

@@ -18,9 +18,8 @@ from typing import Any
 
 from hardwon.agent.parser import Action, Answer, parse_reply, strip_reasoning
 
-CASES = Path(__file__).parents[1] / "tests" / "parser" / "replies.jsonl"
+CASES = Path(__file__).parents[1] / "tests/agent/parser/replies.jsonl"
 TOOLS = ["search", "calculator", "get-weather", "files.read"]
-SIZES = (100_000, 1_000_000)
 INPUT = "Action: search\nAction Input: "
 
 # name: (start, repeated part, end)
@@ -107,10 +106,10 @@ def report_agreement(path: Path) -> int:
     return len(misses)
 
 
-def timings(start: str, part: str, end: str) -> Iterator[float]:
+def timings(sizes: list[int], start: str, part: str, end: str) -> Iterator[float]:
     """Yield, for each size, the milliseconds of processor time for the slower of the two functions."""
-    for size in SIZES:
-        reply = start + part * (size // len(part)) + end
+    for size in sizes:
+        reply = start + part * (1000 * size // len(part)) + end
         began = time.process_time()
         parse_reply(reply, TOOLS)
         parsed = time.process_time()
@@ -121,15 +120,17 @@ def timings(start: str, part: str, end: str) -> Iterator[float]:
 def main() -> int:
     options = argparse.ArgumentParser(description="Measure the text parser's agreement and speed.")
     options.add_argument("--data", type=Path, metavar="FOLDER", help="where the samples of real replies are")
-    folder = options.parse_args().data
+    options.add_argument("--sizes", type=int, nargs="+", default=[100, 1000], metavar="KB", help="of hostile replies")
+    given = options.parse_args()
+    folder = given.data
     files = [folder / f"{name}-replies.jsonl" for name in ("crewai", "workbench")] if folder else []
     if missing := [str(path) for path in files if not path.is_file()]:
         options.error(f"not found: {', '.join(missing)}")
     misses = sum(report_agreement(path) for path in [CASES, *files])
 
-    print(f"\n{'shape':<28}{'100 KB':>10}{'1 MB':>10}  (ms)")
+    print(f"\n{'shape':<28}" + "".join(f"{size:>7} KB" for size in given.sizes) + "  (ms)")
     for name, shape in SHAPES.items():
-        print(f"{name:<28}" + "".join(f"{ms:>10.1f}" for ms in timings(*shape)), flush=True)
+        print(f"{name:<28}" + "".join(f"{ms:>10.1f}" for ms in timings(given.sizes, *shape)), flush=True)
     return 1 if misses else 0
 
 

@@ -82,6 +82,12 @@ async def quality(client, folder):
         )
 
 
+def wait_for_merges(server, size):
+    """Wait until Neo4j is idle. Lucene goes on merging its segments after many writes."""
+    while size >= 1000 and server.cpu_percent(5) > 10:
+        pass
+
+
 async def speed(client, folder, sizes):
     """One scope holds distinct requests, each two of CLINC's joined. Another holds 20 single ones."""
     stored, queries, _ = clinc(folder)
@@ -109,16 +115,13 @@ async def speed(client, folder, sizes):
             rows = []
             for number in pairs[count : count + 1000]:
                 request = " and ".join(stored[part][0] for part in divmod(number, len(stored)))
-                placing = await index.embed_request("busy", request)
-                rows.append(
-                    {"id": f"failure-{number}", "request": request, "terms": index.terms("busy", request), **placing}
-                )
+                id, placing = f"failure-{client.project}{number}", await index.embed_request("busy", request)
+                rows.append({"id": id, "request": request, "terms": index.terms("busy", request), **placing})
             await writing
             writing = asyncio.create_task(client.graph.connection.run(SEED, rows=rows, project=client.project))
             count += len(rows)
         await writing
-        while server.cpu_percent(5) > 10:  # Lucene merges its segments
-            pass
+        wait_for_merges(server, size)
         await timed([request for request, _ in queries[1::2]], "busy")
         busy, _ = await timed([request for request, _ in queries[::2]], "busy")
         small, found = await timed(related, "quiet")
@@ -169,7 +172,9 @@ async def example_speed(client, folder, sizes):
     def row(number):
         parts = list(divmod(number, len(stored)))
         request, vector = " and ".join(stored[part][0] for part in parts), vectors[parts].sum(axis=0)
-        example = Example(id=f"example-{number}", scope="busy", request=request, answer=stored[parts[0]][1])
+        example = Example(
+            id=f"example-{client.project}{number}", scope="busy", request=request, answer=stored[parts[0]][1]
+        )
         fields = examples.graph_row(index, Teaching(id=example.id, time=0, scopes=["busy"]), example)
         return {"fields": fields | space, "vector": (vector / np.linalg.norm(vector)).tolist()}
 
@@ -190,8 +195,7 @@ async def example_speed(client, folder, sizes):
             writing = asyncio.create_task(client.graph.connection.run(SEED_EXAMPLES, rows=rows))
             count += len(rows)
         await writing
-        while server.cpu_percent(5) > 10:  # Lucene merges its segments
-            pass
+        wait_for_merges(server, size)
         await timed(queries[1::2])
         print(f"{size:,} examples: {await timed(queries[::2])}. Load average {os.getloadavg()[0]:.1f}", flush=True)
 

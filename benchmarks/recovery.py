@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+from functools import partial
 
 import psutil
 
@@ -18,8 +19,8 @@ from hardwon.util.concurrency import map_in_batches
 from support.measuring import measure
 from support.project import scratch_project
 
-COUNT = "MATCH (n) WHERE n.project IS NOT NULL RETURN count(n) AS nodes, sum(COUNT { (n)-->() }) AS edges"
-DELETE = "MATCH (n) WHERE n.project IS NOT NULL WITH n LIMIT 5000 DETACH DELETE n RETURN count(*) AS deleted"
+COUNT = "MATCH (n {project: $project}) RETURN count(n) AS nodes, sum(COUNT { (n)-->() }) AS edges"
+DELETE = "MATCH (n {project: $project}) WITH n LIMIT 5000 DETACH DELETE n RETURN count(*) AS deleted"
 
 
 def until_the_key_fails(request):
@@ -61,12 +62,13 @@ def benchmark(runs, finish):
         print(f"{runs:,} runs have failed, and their worker has {resident / 1e6:.0f} MB.", flush=True)
         worker.kill()
 
-        before = project.stack.cypher(COUNT)
-        while project.stack.cypher(DELETE)[0]["deleted"]:
+        cypher = partial(project.stack.cypher, project=project.name)
+        before = cypher(COUNT)
+        while cypher(DELETE)[0]["deleted"]:
             pass
         report("rebuild", runs, *measure(project, "rebuild"))
-        if failed != {"failed"} or project.stack.cypher(COUNT) != before:
-            sys.exit(f"The runs were {failed}, and the graph had {before} and has {project.stack.cypher(COUNT)}.")
+        if failed != {"failed"} or cypher(COUNT) != before:
+            sys.exit(f"The runs were {failed}, and the graph had {before} and has {cypher(COUNT)}.")
 
         report("retry", runs, *measure(project, "retry", "--since", "1d", "--json"))
         retries = [run["retried_by"] for run in json.loads(project.processes[-1].stdout)]

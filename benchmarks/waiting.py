@@ -21,8 +21,6 @@ from support.project import Project, Stack, clear_environment
 
 CHAIN = {"steps": [{"name": "payment", "wait": "payment", "timeout": "30d"}]}
 AT_ONCE = 25
-SETTLE = 15
-"""Seconds after the last start, in which the worker evicts the last runs from its cache."""
 
 
 async def start_waiting(client, id):
@@ -40,8 +38,9 @@ async def wake(handle):
     return time.monotonic() - began
 
 
-async def report_idle(worker, label, seconds):
-    await asyncio.sleep(SETTLE)
+async def report_idle(worker, label, given):
+    seconds = given.seconds
+    await asyncio.sleep(given.settle)
     before = sum(worker.cpu_times()[:2])
     await asyncio.sleep(seconds)
     share = (sum(worker.cpu_times()[:2]) - before) / seconds
@@ -54,7 +53,7 @@ async def measure(project, given):
     worker = psutil.Process(project.worker().popen.pid)
     async with await hardwon.connect(project.folder) as client:
         await wake(await start_waiting(client, None))
-        await report_idle(worker, f"a new worker, with {already:,} runs waiting", given.seconds)
+        await report_idle(worker, f"a new worker, with {already:,} runs waiting", given)
         for mark in sorted({given.runs // 10, given.runs}):
             began, first = time.monotonic(), already
             while already < mark:
@@ -73,7 +72,7 @@ async def measure(project, given):
                 label = (
                     f"{already:,} runs waiting, the last {already - first:,} begun in {time.monotonic() - began:.0f} s"
                 )
-                await report_idle(worker, label, given.seconds)
+                await report_idle(worker, label, given)
         sample = [await client.get(f"waiting-{number}") for number in random.sample(range(already), 10)]
         woken = [await wake(handle) for handle in sample if await handle.waits()]
         print(f"from `send` to the result of a waiting run: {spread(woken, 's')}")
@@ -83,6 +82,7 @@ def main():
     parser = argparse.ArgumentParser("make bench-waiting", description=__doc__)
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--seconds", type=int, default=30, help="for which the idle worker is watched")
+    parser.add_argument("--settle", type=int, default=15, help="seconds before that, in which it evicts the last runs")
     parser.add_argument("--folder", type=Path, help="where to keep the data, so that the benchmark can go on")
     parser.add_argument("--no-graph", action="store_true", help="run without Neo4j, which starts runs faster")
     given = parser.parse_args()

@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 from hardwon.testing import call
+from support.benchmarks import run_benchmark, write_lines
 from support.project import until
 
 ROOT = Path(__file__).parents[2]
@@ -19,9 +21,7 @@ EVENTS = [(f"0000000{day}", f"2023-12-0{day} 09:00:00") for day in (1, 4, 5)]
 
 
 def write_data(project):
-    def lines(name, rows):
-        project.write(f"data/{name}", "".join(json.dumps(row) + "\n" for row in rows))
-
+    lines = partial(write_lines, project)
     splits = {"learn": ["", ", please", " today"], "dev": [" now"]}
     banking = [(split, end, label) for split, ends in splits.items() for end in ends for label in TOPICS]
     lines(
@@ -53,6 +53,15 @@ def imitator(request):
         day = re.search(r"2023-12-\d\d", task)[0] if examples or "Hint" in task else "2023-12-04"
         return call("search_events", time_min=day, time_max=day)
     return "Done." if len(results) > 1 else call("delete_event", event_id=re.search(r"\d{8}", request.last)[0])
+
+
+def test_the_benchmark_reports_what_corrections_gain(project, model):
+    write_data(project)
+    model.script(imitator)
+    options = f"--data data --folder kept --split dev --learn 2 --parts corrections --home {project.stack.home}"
+    run_benchmark(project, f"learning {options} --model scripted --base-url {model.url}")
+    summary = json.loads((project.folder / "kept/summary-dev.json").read_text())
+    assert [summary[f"Banking77, {name}"]["scores"] for name in ("without", "corrections")] == [[1, 0], [1, 1]]
 
 
 @pytest.mark.large
