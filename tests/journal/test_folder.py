@@ -29,6 +29,10 @@ async def everything(store):
     return dict(zip(names, together, strict=True))
 
 
+def holding(folder, text):
+    return [path for path in folder.rglob("*") if path.is_file() and text in path.read_bytes()]
+
+
 def append_all(path):
     log = AppendLog(path)
     return [name for name in NAMES if log.append(name, b"the same bytes")]
@@ -50,7 +54,7 @@ async def test_a_store_sees_what_another_wrote_and_the_first_write_stands(tmp_pa
     assert [path.name for path in (tmp_path / RUN).iterdir()] == [journal_files.LOG]
 
 
-async def test_a_write_that_was_cut_short_at_any_byte_is_absent_or_whole(tmp_path):
+async def test_a_write_that_was_cut_short_at_any_byte_is_absent(tmp_path):
     store, log = FolderStore(tmp_path), tmp_path / RUN / journal_files.LOG
     await store.create(f"{RUN}/s0.t0", b"first")
     before = len(log.read_bytes())
@@ -60,9 +64,8 @@ async def test_a_write_that_was_cut_short_at_any_byte_is_absent_or_whole(tmp_pat
         log.write_bytes(whole[:size])
         store = FolderStore(tmp_path)
         assert await everything(store) == {"s0.t0": b"first"}
-        lacks_only_its_line_break = size == len(whole) - 1
-        assert await store.create(f"{RUN}/s0.t1", b"again") != lacks_only_its_line_break
-        expected = {"s0.t0": b"first", "s0.t1": b"second one" if lacks_only_its_line_break else b"again"}
+        assert await store.create(f"{RUN}/s0.t1", b"again")
+        expected = {"s0.t0": b"first", "s0.t1": b"again"}
         assert await everything(store) == await everything(FolderStore(tmp_path)) == expected
 
 
@@ -75,15 +78,18 @@ async def test_a_file_of_release_0_1_holds_its_position(tmp_path):
 
 
 async def test_replaced_and_deleted_text_leaves_the_disk_with_the_writes_that_lost(tmp_path):
-    store, reader = FolderStore(tmp_path), FolderStore(tmp_path)
-    for name, data in (("s0.t0", b"secret"), ("s0.t0", b"secret too"), ("s0.t1", b"kept")):
+    store, late = FolderStore(tmp_path), FolderStore(tmp_path)
+    for name, data in (("s0.begin", b"secret"), ("s0.t0", b"kept")):
         await store.create(f"{RUN}/{name}", data)
-    assert await reader.read(f"{RUN}/s0.t0") == b"secret"
-    await store.replace(f"{RUN}/s0.t0", b"clean")
-    assert [await reader.create(f"{RUN}/{name}", b"secret") for name in ("s0.t1", "s0.t2")] == [False, True]
+    with (tmp_path / RUN / journal_files.LOG).open("ab") as log:
+        log.write(b"\x18\ns0.t0 token a secret that lost\n\x18\ns0.t1 token a secret that was cu")
+    (tmp_path / "_scratch" / f"runs.exec-1-abcdef.{journal_files.LOG}1").write_text("a secret that a kill left")
+    assert await everything(late) == {"s0.begin": b"secret", "s0.t0": b"kept"}
+    await store.replace(f"{RUN}/s0.begin", b"clean")
+    assert not holding(tmp_path, b"secret")
+    assert [await late.create(f"{RUN}/{name}", b"secret") for name in ("s0.t0", "s0.t2")] == [False, True]
     await store.delete(f"{RUN}/s0.t2")
-    assert await everything(reader) == {"s0.t0": b"clean", "s0.t1": b"kept"}
-    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
+    assert await everything(late) == {"s0.begin": b"clean", "s0.t0": b"kept"} and not holding(tmp_path, b"secret")
 
 
 async def test_no_write_is_lost_while_another_entry_is_replaced(tmp_path):
@@ -95,7 +101,8 @@ async def test_no_write_is_lost_while_another_entry_is_replaced(tmp_path):
             await eraser.replace(f"{RUN}/s1.end", b"x")
 
     writing = asyncio.gather(*(writer.create(f"{RUN}/{name}", b"x") for name in NAMES))
-    await asyncio.gather(writing, keep_replacing())
+    won, _ = await asyncio.gather(writing, keep_replacing())
+    assert all(won)
     assert await everything(writer) == dict.fromkeys([*NAMES, "s1.end"], b"x")
 
 
@@ -117,15 +124,20 @@ async def test_a_process_that_is_frozen_with_the_lock_does_not_stop_the_run(tmp_
     assert await everything(store) == {"s0.t0": b"1", "s0.t1": b"2"}
 
 
-async def test_a_changed_line_is_reported_as_damage(tmp_path):
+async def test_a_changed_byte_in_a_lines_token_or_data_gives_the_entry_or_damage(tmp_path):
     def run():
         return Journal(FolderStore(tmp_path), "p", Scrubber()).run("exec-1-abcdef")
 
-    await run().claim("s0.t0.a0", Attempt(time=1, owner="Ada", timeout=1))
-    log = tmp_path / RUN / journal_files.LOG
-    log.write_bytes(log.read_bytes().replace(b"Ada", b"Bob"))
-    with pytest.raises(JournalDamaged, match="checksum"):
-        await run().get("s0.t0.a0", Attempt)
+    await run().claim("s0.t0.a0", attempt := Attempt(time=1, owner="Ada", timeout=1))
+    whole, outcomes = (log := tmp_path / RUN / journal_files.LOG).read_bytes(), set()
+    for index in range(whole.index(b" ") + 1, len(whole) - 1):
+        if whole[index] != ord(" "):
+            log.write_bytes(whole[:index] + b"x" + whole[index + 1 :])
+            try:
+                outcomes.add(await run().get("s0.t0.a0", Attempt) == attempt)
+            except JournalDamaged:
+                outcomes.add("damaged")
+    assert outcomes == {True, "damaged"}
 
 
 async def test_ended_runs_leave_the_cache(offline, model, monkeypatch):

@@ -5,8 +5,8 @@ LOG = "steps.log"
 
 def logged(data):
     """Return the entries in a log's bytes, by name."""
-    lines = (line.split(b" ", 2) for line in reversed(data.split(b"\n")[:-1]) if line)
-    return {name.decode(): rest.removesuffix(b" " + token) for name, token, rest in lines}
+    lines = (line.split(b" ", 2) for line in reversed(data.split(b"\n")[:-1]) if not line.endswith(b"\x18"))
+    return {name.decode(): entry for name, _, entry in lines}
 
 
 def entries(folder):

@@ -139,10 +139,22 @@ class Activities:
     @activity.defn(name=payloads.SYNC)
     async def sync(self, request: payloads.Sync) -> bool:
         """Write positions to a sink, and return False if the sink is down. The workflow decides when to try again."""
+        detached = f"{request.run.execution}/sync/{request.sink}"
+
+        async def write_later(run: RunJournal) -> None:
+            try:
+                await self._project(run, request)
+            except Exception:
+                log.exception("A write to the %s met an error that hardwon does not expect.", request.sink)
+
+        async def write(run: RunJournal) -> bool:
+            await self.flights.finish(detached)  # or that write could come after the run's end, and after its erasure
+            return await self._project(run, request)
+
         if not request.detached:
-            return await self._on_journal(request, lambda run: self._project(run, request))
+            return await self._on_journal(request, write)
         async with self._open_run(request.run) as run:
-            self.flights.start(f"{run.execution}/sync/{request.sink}", lambda: self._project(run, request))
+            self.flights.start(detached, lambda: write_later(run))
         return True
 
     @activity.defn(name=payloads.SEND_ALERT)

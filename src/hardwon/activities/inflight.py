@@ -113,6 +113,12 @@ class InFlightCalls:
         result: T = task.result()
         return result
 
+    async def finish(self, key: str) -> None:
+        """Give the work with this key a moment to end, if it is in flight, and then cancel it."""
+        if flight := self._flights.get(key):
+            await asyncio.wait([flight.task], timeout=LOCAL_LIMIT / 2)
+            flight.task.cancel()
+
     async def interrupt(self, execution: str) -> None:
         """Cancel a run's calls, let no more begin, and wait a moment for them to stop."""
         tasks = [flight.task for flight in self._flights.values() if flight.interrupted_with == execution]

@@ -1,7 +1,8 @@
 """A journal store in a folder.
 
 An object is a file, except that the many small entries of a run's steps are lines of the run's `steps.log`. Such an
-entry may also be a file: release 0.1 wrote it so, or it was moved out of the log to be replaced.
+entry may also be a file: release 0.1 wrote it so, or it was moved out of the log to be replaced. A file counts
+before a line.
 """
 # pathlib takes longer to build a path than the system takes to look it up, so frequent calls use plain text.
 # ruff: noqa: PTH105, PTH108, PTH116, PTH120, PTH123
@@ -33,8 +34,8 @@ T = TypeVar("T")
 
 LOG = "steps.log"
 _RUN = re.compile(r"[^/]+/runs/[^/]+")
-_LOGGED = re.compile(rf"({_RUN.pattern})/(s\d[\w.-]*)(?<!\.begin)")
-"""The keys that go in a log. A step's beginning is left out, as it is the entry that `forget` most often replaces."""
+_LOGGED = re.compile(rf"({_RUN.pattern})/(s\d[\w.-]*)(?<!\.begin)", re.ASCII)
+"""The keys that go in a log. A step's beginning is left out, as other runs and commands often read it alone."""
 _ABANDONED_AFTER = 3600
 _NAMES = random.Random()
 """Names temporary files. A tool may seed the shared generator."""
@@ -48,7 +49,7 @@ class FolderStore:
         self._root = root
         self._scratch = root / "_scratch"
         self._workers = root / "_workers"
-        self._logs: TTLCache[str, AppendLog] = TTLCache(2048, ttl=60)
+        self._logs: TTLCache[str, AppendLog] = TTLCache(2048, ttl=600)
         """The logs that were used lately, by their folders' keys."""
 
     async def read(self, key: str) -> bytes | None:
@@ -69,16 +70,20 @@ class FolderStore:
         path, (log, name) = self._path(key), self._place(key)
 
         def create() -> bool:
-            if log:
-                return not _exists(path) and self._in_folder(path, lambda: log.append(name, data))
-            if created := self._create_file(path, data):
-                sync_folder(os.path.dirname(path))
-            return created
+            if log is None:
+                if created := self._create_file(path, data):
+                    sync_folder(os.path.dirname(path))
+                return created
+            created = self._in_folder(path, lambda: log.append(name, data))
+            if not _exists(path):
+                return created
+            self._unpack(log)  # which discards this line, unless it is the one that was just moved out
+            return created and _read_file(path) == data
 
         return await self._run(create)
 
     async def replace(self, key: str, data: bytes) -> None:
-        path, (log, _) = self._path(key), self._place(key)
+        path, log = self._path(key), self._log(key.rpartition("/")[0])
 
         def replace() -> None:
             self._unpack(log)
@@ -89,7 +94,7 @@ class FolderStore:
         await self._run(replace)
 
     async def names(self, prefix: str) -> list[str]:
-        log = self._log(prefix) if _RUN.fullmatch(prefix) else None
+        log = self._log(prefix)
 
         def names() -> list[str]:
             found = log.names() if log else []  # first, since an entry may be moving from the log to a file
@@ -163,15 +168,28 @@ class FolderStore:
         logged = _LOGGED.fullmatch(key)
         return (self._log(logged[1]), logged[2]) if logged else (None, "")
 
-    def _log(self, folder: str) -> AppendLog:
-        log = self._logs[folder] = self._logs.get(folder) or AppendLog(self._path(f"{folder}/{LOG}"))
+    def _log(self, folder: str) -> AppendLog | None:
+        """Return a folder's log, if it is a run's folder."""
+        if (log := self._logs.get(folder)) is None:
+            if not _RUN.fullmatch(folder):
+                return None
+            log = AppendLog(self._path(f"{folder}/{LOG}"))
+        self._logs[folder] = log
         return log
 
     def _unpack(self, log: AppendLog | None) -> None:
-        """Give each entry of a log a file, and delete the log. A line cannot be changed or removed."""
-        if log:
-            folder = os.path.dirname(log.path)
-            log.move_out(lambda name, data: self._create_file(f"{folder}/{name}", data))
+        """Give each entry of a log a file, and delete the log, with the text of writes that lost or were cut short."""
+        if log is None:
+            return
+        folder = os.path.dirname(log.path)
+
+        def write(name: str, data: bytes) -> None:
+            with self._temporary_file(path := f"{folder}/{name}", data, LOG) as temporary, suppress(FileExistsError):
+                os.link(temporary, path)
+
+        log.move_out(write)
+        for left_by_kill in self._scratch.glob(f"{_temporary_prefix(folder)}{LOG}*"):
+            left_by_kill.unlink(missing_ok=True)
 
     def _create_file(self, path: str, data: bytes) -> bool:
         with self._temporary_file(path, data) as temporary, suppress(FileExistsError):
@@ -180,12 +198,12 @@ class FolderStore:
         return False
 
     @contextmanager
-    def _temporary_file(self, path: str, data: bytes) -> Iterator[str]:
+    def _temporary_file(self, path: str, data: bytes, label: str = "") -> Iterator[str]:
         """Write `data` durably to a temporary file, which the caller links or moves to `path`.
 
         This makes few system calls, as each one takes the interpreter's lock from the worker's event loop.
         """
-        name = f"{self._scratch}/{_temporary_prefix(os.path.dirname(path))}{_NAMES.getrandbits(96):x}"
+        name = f"{self._scratch}/{_temporary_prefix(os.path.dirname(path))}{label}{_NAMES.getrandbits(96):x}"
         descriptor = self._in_folder(name, lambda: os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         try:
             try:
@@ -235,8 +253,11 @@ def _exists(path: str) -> bool:
 
 
 def _read(path: str, log: AppendLog | None, name: str) -> bytes | None:
-    if log and (data := log.read(name)) is not None:
-        return data
+    line = log.read(name) if log else None  # first, since an entry may be moving from the log to a file
+    return line if (file := _read_file(path)) is None else file
+
+
+def _read_file(path: str) -> bytes | None:
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         return file.readall()
     return None
