@@ -7,14 +7,14 @@ import pytest
 from support.replay import replay_failure
 
 HISTORIES = sorted(Path(__file__).with_name("histories").glob("*.json"))
+FIRST_WORKFLOWS = ("ChainWorkflow", "CleanupWorkflow", "HardwonSyncWorkflow", "HardwonEvalWorkflow")
+WORKFLOWS = {"0.1": FIRST_WORKFLOWS, "0.2": (*FIRST_WORKFLOWS, "HardwonActivityWorkflow", "HardwonAlertWorkflow")}
 
 
-def test_every_workflow_has_a_recording():
-    recorded = "".join(path.read_text() for path in HISTORIES)
-    assert all(
-        f'"name":"{name}"' in recorded
-        for name in ("ChainWorkflow", "CleanupWorkflow", "HardwonSyncWorkflow", "HardwonEvalWorkflow")
-    )
+@pytest.mark.parametrize("release", WORKFLOWS)
+def test_every_workflow_has_a_recording(release):
+    recorded = "".join(path.read_text() for path in HISTORIES if path.name.startswith(f"{release}-"))
+    assert [name for name in WORKFLOWS[release] if f'"name":"{name}"' not in recorded] == []
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: path.stem)

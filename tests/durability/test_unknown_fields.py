@@ -22,6 +22,8 @@ UNKNOWN = {"added_later": {"any": ["value"]}}
 RELEASE = storage.FIXTURES / "0.1"
 RUNS = json.loads((RELEASE / "runs.json").read_text())["ended"]
 ENTRIES = TypeAdapter(Entry)
+MAPPINGS = ("search_attributes", "spent_before")
+"""The fields of payloads whose keys are data, and not the names of further fields."""
 
 
 def with_unknown_fields(stored, decoded):
@@ -95,13 +97,19 @@ def test_a_retry_and_a_fork_copy_entries_with_unknown_fields(project, model):
 
 def with_unknown_keys(value):
     if isinstance(value, dict):
-        return {key: with_unknown_keys(item) for key, item in value.items()} | UNKNOWN
+        return {key: item if key in MAPPINGS else with_unknown_keys(item) for key, item in value.items()} | UNKNOWN
     return list(map(with_unknown_keys, value)) if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize("name", ["shapes-1", "tool-approval-0", "sent-back-0", "late-sync", "cleanup", "eval-1"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"0.1-{name}" for name in ("shapes-1", "tool-approval-0", "sent-back-0", "late-sync", "cleanup", "eval-1")),
+        *(f"0.2-{name}" for name in ("function-0", "plain-client", "hand-over-1", "alert")),
+    ],
+)
 async def test_a_workflow_takes_payloads_with_unknown_fields(name):
-    history = json.loads((Path(__file__).with_name("histories") / f"0.1-{name}.json").read_text())
+    history = json.loads((Path(__file__).with_name("histories") / f"{name}.json").read_text())
     changed = 0
     for event in history["events"]:
         started = event.get("workflowExecutionStartedEventAttributes", {}).get("input", {})

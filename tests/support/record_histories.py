@@ -4,6 +4,7 @@ Names of groups after the prefix record only those groups.
 """
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -11,16 +12,45 @@ import re
 import sys
 from pathlib import Path
 
+from temporalio import activity
+from temporalio.worker import Worker
+
 import hardwon
-from hardwon.core import queues
+from hardwon.core import payloads, queues
 from hardwon.core.payloads import Retention
 from hardwon.testing import ScriptedModel, call, calls, error, say
 from support.project import scratch_project
 from support.proxy import Proxy
+from support.releases.machine import check_anonymous
 from support.served import finish, histories, soon
+from support.webhook import SECRET, Receiver
 
 FOLDER = Path(__file__).parents[1] / "durability" / "histories"
 MACHINE = ("identity", "stackTrace", "workerVersion")
+TOOLS = """
+import hardwon
+from temporalio import activity
+
+
+@tool
+def slow(until: str):
+    hold(until)
+
+
+@activity.defn
+async def charge_card(cents: int) -> str: ...
+
+
+card = hardwon.activity_tool(charge_card, task_queue="billing")
+
+
+@hardwon.chain
+async def both(run: hardwon.Run, request: str) -> list:
+    found = await asyncio.gather(run.tool("calculator", expression="1"), run.agent("write", request))
+    race = [asyncio.create_task(call) for call in (run.wait("never"), run.sleep(1))]
+    await asyncio.wait(race, return_when=asyncio.FIRST_COMPLETED)
+    return found
+"""
 
 
 def anonymous(value):
@@ -37,6 +67,8 @@ def evaluate():
 
 def save(name, history):
     text = json.dumps(anonymous(history.to_json_dict()), separators=(",", ":"))
+    decoded = map(base64.b64decode, re.findall(r'"data":"([^"]*)"', text))
+    check_anonymous(name, b"\n".join([text.encode(), *decoded]))
     with (FOLDER / f"{name}.json").open("x") as file:
         file.write(text + "\n")
 
@@ -158,7 +190,87 @@ async def record_branches(project, model, prefix):
         await keep("over-time", await start({}, budget={"time": "3s"}), "BudgetExceeded")
 
 
-GROUPS = {"basics": record_basics, "branches": record_branches}
+@activity.defn
+async def charge_card(cents: int) -> str:
+    return "charged"
+
+
+async def scheduled(workflow, name):
+    """Return how many regular activities of one name a workflow's history has."""
+    events = (event.activity_task_scheduled_event_attributes for event in (await workflow.fetch_history()).events)
+    return sum(event.activity_type.name == name for event in events)
+
+
+async def record_features(project, model, prefix):
+    """Record Python chains, waits, threads, slow calls, users' activities, alerts and a plain client's run."""
+
+    async def keep(name, handle):
+        await save_run(client, f"{prefix}-{name}", await handle.result())
+
+    async def keep_workflow(name, id):
+        await (workflow := client.temporal.get_workflow_handle(id)).result()
+        save(f"{prefix}-{name}", await workflow.fetch_history())
+
+    async def start(*steps, **options):
+        named = [{"name": f"step{number}", **step} for number, step in enumerate(steps)]
+        return await client.start("Go", chain={"steps": named}, lessons=False, **options)
+
+    async def continued_as_new(handle):
+        described = await client.temporal.get_workflow_handle(handle.workflow_id).describe()
+        return described.run_id != described.raw_info.first_run_id
+
+    receiver = Receiver()
+    project.tools(TOOLS, receiver.settings())
+    worker = project.worker(HOOK_SIGNER=SECRET)
+    model.script(lambda request: "done")
+    async with await hardwon.connect(project.folder) as client:
+        await keep("function", await client.start("Go", chain="both", lessons=False))
+
+        handle = await start({"wait": "paid", "timeout": "1h"})
+        await soon(lambda: receiver.about(handle.id))
+        await keep_workflow("alert", f"{handle.id}-alert-s0.ask")
+        await handle.send("paid", 7, by="test")
+        await keep("event", handle)
+
+        handle = await start({"ask": "How many?", "output_schema": {"type": "integer"}})
+        await soon(lambda: receiver.about(handle.id))
+        await handle.answer(3, by="test")
+        await keep("question", handle)
+
+        first = await start({"approval": True}, thread="chat")
+        await soon(first.approvals)
+        second = await client.start("Go on", thread="chat", chain="agent")
+        await soon(lambda: scheduled(client.temporal.get_workflow_handle(second.workflow_id), payloads.START_RUN))
+        await first.approve(by="test")
+        await keep("queued-message", second)
+
+        handle = await start({"tool": "slow", "args": {"until": "regular"}})
+        await soon(lambda: scheduled(client.temporal.get_workflow_handle(handle.workflow_id), payloads.CALL_TOOL))
+        project.write("regular", "")
+        await keep("slow-tool", handle)
+
+        async with Worker(client.temporal, task_queue="billing", activities=[charge_card]):
+            await keep("activity-tool", handle := await start({"tool": "charge_card", "args": {"cents": 5}}))
+        await keep_workflow("activity", queues.activity_workflow(handle.id, "s0.t0.c0.a0"))
+
+        given = {"request": "Go", "chain": {"steps": [{"name": "paid", "wait": "paid"}, {"name": "thank"}]}}
+        plain = await client.temporal.start_workflow("ChainWorkflow", given, id="plain", task_queue=project.name)
+        await soon(lambda: scheduled(plain, payloads.WAIT))
+        await plain.signal("send", {"name": "paid", "value": 7, "by": "test"})
+        await keep_workflow("plain-client", "plain")
+
+        worker.kill()
+        project.configure("[worker]\nhistory_events = 40")
+        project.worker()
+        each = {"needs": [], "for_each": "[1, 2]", "tool": "calculator", "args": {"expression": "1"}}
+        handle = await start({"tool": "slow", "args": {"until": "continued"}}, each)
+        await soon(lambda: continued_as_new(handle))
+        project.write("continued", "")
+        await keep("hand-over", handle)
+    receiver.close()
+
+
+GROUPS = {"basics": record_basics, "branches": record_branches, "features": record_features}
 
 if __name__ == "__main__":
     prefix, *groups = sys.argv[1:]

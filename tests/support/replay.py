@@ -5,6 +5,7 @@ from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from hardwon.temporal.converter import CONVERTER
+from hardwon.workflows.alerts import AlertWorkflow
 from hardwon.workflows.chain import ChainWorkflow
 from hardwon.workflows.evals import EvalWorkflow
 from hardwon.workflows.maintenance import CleanupWorkflow
@@ -15,7 +16,7 @@ from hardwon.workflows.user_activity import ActivityWorkflow
 async def replay_failure(name, history):
     """Return why a history, as JSON text or values, does not replay, or None if it does."""
     replayer = Replayer(
-        workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow, ActivityWorkflow],
+        workflows=[ChainWorkflow, CleanupWorkflow, SyncWorkflow, EvalWorkflow, ActivityWorkflow, AlertWorkflow],
         data_converter=CONVERTER,
         workflow_runner=SandboxedWorkflowRunner(
             restrictions=SandboxRestrictions.default.with_passthrough_modules("hardwon")
