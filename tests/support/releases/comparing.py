@@ -13,3 +13,9 @@ def assert_kept(recorded, now, where=""):
             assert_kept(value, now[index], f"{where}[{index}]")
     else:
         assert now == recorded, f"{where} has changed"
+
+
+def assert_decoded(stored, record, where=""):
+    """Fail if a decoded record lacks or has changed one of its stored fields. The checksum is not a field."""
+    fields = {key: value for key, value in stored.items() if key != "crc32"}
+    assert_kept(fields, record.model_dump(mode="json"), where)

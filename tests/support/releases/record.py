@@ -1,24 +1,20 @@
-"""Record what this source stores, as tests/fixtures/NAME: `make fixtures NAME=0.2`."""
+"""Record what this source stores, as tests/fixtures/NAME: `make fixtures NAME=0.3`."""
 
 import asyncio
-import getpass
 import json
 import os
-import platform
-import re
 import runpy
 import sys
-import tempfile
 from pathlib import Path
-
-import httpx2
 
 import hardwon
 from hardwon.testing import ScriptedModel
 from support.collector import Collector
-from support.project import scratch_project, until
+from support.files import png
+from support.project import scratch_project
 from support.releases import reading, scenario, storage
-from support.releases.scenario import PROJECT, REQUESTS, SCOPE, agent
+from support.releases.machine import check_anonymous
+from support.releases.scenario import FEEDBACK_REQUESTS, OTHER_SCOPE, PROJECT, REQUESTS, SCOPE, agent
 from support.served import soon
 
 HERE = Path(__file__).parent
@@ -28,6 +24,7 @@ approval_timeout = "3650d"
 learning.writer = "writer"
 retention = {{executions = "{CENTURY_DAYS}d", failures = "{CENTURY_DAYS}d"}}
 models.tour = {{input_price = 1, output_price = 2, fallback = "plain", context_window = 100000, max_tokens = 500}}
+models.small = {{context_window = 3000}}
 """
 TOUR = """
 description: A step of every shape.
@@ -51,7 +48,7 @@ steps:
 class Recorder:
     def __init__(self, project, model, client):
         self.project, self.model, self.client = project, model, client
-        self.ended, self.unfinished = {}, {}
+        self.ended, self.unfinished, self.waiting = {}, {}, {}
 
     async def start(self, name, request="Do the job", **options):
         return await self.client.start(request, id=name, **{"scope": SCOPE, "lessons": False, **options})
@@ -66,6 +63,11 @@ class Recorder:
 
     async def leave(self, name, request="Do the job", **options):
         self.unfinished[name] = (handle := await self.start(name, request, **options)).id
+        return handle
+
+    async def leave_waiting(self, name, request="Do the job", **options):
+        self.waiting[name] = (handle := await self.start(name, request, **options)).id
+        await soon(handle.waits)
         return handle
 
     async def reached(self, model, turn):
@@ -91,11 +93,7 @@ class Recorder:
         await memory.edit(clusters[REQUESTS["edited"]], scenario.EDITED_LESSON)
         await memory.add(scenario.TAUGHT_LESSON, request=REQUESTS["taught"], scope=SCOPE, tool="calculator")
         await memory.add("Greet people by name.", request="Write a greeting")
-        dashboard = self.project.spawn("ui", "--port", "0")
-        url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+", dashboard.stdout + dashboard.stderr))[0]
-        retired = httpx2.post(f"{url}/failures/{clusters[REQUESTS['retired']]}/retire", trust_env=False, timeout=60)
-        assert retired.is_redirect, retired.text
-        dashboard.kill()
+        await memory.retire(clusters[REQUESTS["retired"]])
 
     async def record_shapes(self):
         tour = await self.start("tour", "Show me everything", chain="tour")
@@ -107,6 +105,7 @@ class Recorder:
         await self.finish("detached", await self.client.get("detached"))
         await self.finish("tour-fork", await self.client.fork("tour", "status"))
         await self.run("long-text", chain=agent("reader", "manual"))
+        await self.run("summarised", chain=agent("small", "manual"))
         for id, request in scenario.REPEATABLE.items():
             await self.finish(id, await self.client.start(id=id, **request))
 
@@ -125,9 +124,10 @@ class Recorder:
 
     async def record_derived(self):
         await self.run("retried", status="failed", chain=agent("broken", "charge"))
+        self.ended["retry"] = self.project.json("resume", "retried", "--model", "mended")["id"]
         collector = Collector()  # the journal marks each span that was sent
         traced = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_METRICS_EXPORTER": "none"}
-        self.ended["retry"] = self.project.json("resume", "retried", "--model", "mended", **traced)["id"]
+        self.ended["traced"] = self.project.json("run", "Go", "--model", "plain", "--no-lessons", **traced)["id"]
         collector.close()
         await self.run("chat", "Six times seven?", chain=agent("chat", "calculator"))
         await self.run("follow-up", "Plus one?", continues="chat")
@@ -142,7 +142,53 @@ class Recorder:
             {"name": "charge", "tool": "charge", "args": {"order": "before wire"}},
             {"name": "wire", "tool": "wire", "args": {"order": "step"}},
         ]
-        await self.run("step-in-doubt", status="failed", chain={"steps": steps})
+        in_doubt = await self.start("step-in-doubt", chain={"steps": steps})
+        await soon(in_doubt.approvals)
+        await in_doubt.reject(by="tester")
+        await self.finish("step-in-doubt", in_doubt, "failed")
+
+    async def record_feedback(self):
+        async def judge(name, chain, score, **feedback):
+            await self.run(name, FEEDBACK_REQUESTS[name], chain=chain, scope=OTHER_SCOPE)
+            await self.client.feedback(name, score, by="tester", **feedback)
+
+        await judge("confirmed", agent("success", "calculator"), 1)
+        await judge("corrected", agent("plain"), 0, correction=scenario.CORRECTION, comment=scenario.COMMENT)
+        await judge("withdrawn", agent("success", "calculator"), 1, source="old.csv")
+        await self.client.memory.withdraw(source="old.csv")
+        example = {"request": FEEDBACK_REQUESTS["imported"], "answer": scenario.IMPORTED_ANSWER}
+        await self.client.memory.teach([example], source="answers.csv", scope=OTHER_SCOPE)
+
+    async def record_functions(self):
+        """One run of the function ends. The other waits for an event, and has a later one in its inbox."""
+        options = {"chain": "fulfil", "inputs": {"copies": 2}, "scope": OTHER_SCOPE}
+        ended = await self.start("function", "desk", **options)
+        await ended.send("paid", 100, by="tester")
+        await ended.send("wrapped", "blue", by="tester")
+        await soon(lambda: asks_a_question(ended))
+        await ended.answer(1, by="tester")
+        await self.finish("function", ended)
+        waiting = await self.leave_waiting("waiting-function", "chair", **options)
+        await waiting.send("wrapped", "red", by="tester")
+
+    async def record_thread(self):
+        """The first message has ended, the second waits for approval, and the third is queued."""
+        history = [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hello, Ada."}]
+        first = {"chain": agent("thread", "refund"), "history": history, "files": [png("photo.png")]}
+        await self.run("first-message", "What does this show?", thread="ada", **first)
+        await self.leave_waiting("second-message", "Refund it", thread="ada")
+        queued = self.waiting["third-message"] = (await self.start("third-message", "Thanks", thread="ada")).id
+        await soon(lambda: list(self.project.journal.parent.glob(f"threads/*/queue/{queued}")))
+
+    async def record_waits(self):
+        question = {"name": "total", "ask": "How many cents?", "output_schema": {"type": "integer"}}
+        await self.leave_waiting("question", chain={"steps": [question]})
+        wire = {"name": "wire", "tool": "wire", "args": {"order": "in doubt"}}
+        await self.leave_waiting("in-doubt", chain={"steps": [wire]})
+
+    def record_batch(self):
+        self.project.write("rows.csv", "id,request\nr1,First row\nr2,Second row\n")
+        self.project.cli("batch", "rows.csv", "--output", "results.jsonl", "--model", "plain", "--scope", OTHER_SCOPE)
 
     def record_eval(self):
         """The first scorer fails at the second case, so the next one revises the first verdict."""
@@ -183,22 +229,31 @@ class Recorder:
         await soon(idle)
 
 
+async def asks_a_question(handle):
+    return any(wait.kind == "question" for wait in await handle.waits())
+
+
 async def record_runs(project, model):
     project.worker()
     async with await hardwon.connect(project.folder) as client:
         recorder = Recorder(project, model, client)
+        await recorder.record_functions()
+        await recorder.record_thread()
+        await recorder.record_waits()
+        await recorder.record_feedback()
         await recorder.record_lessons()
         await recorder.record_shapes()
         await recorder.record_endings()
         await recorder.record_derived()
         recorder.record_eval()
+        recorder.record_batch()
         await recorder.record_unfinished()
         await recorder.wait_for_sinks()
         project.close()
         # No worker takes this one, and its input is too large for Temporal, so it stays an upload.
         await recorder.leave("queued", chain=agent("plain"), inputs={"padding": "x" * 132_000})
         await client.temporal.get_schedule_handle(f"{PROJECT}-cleanup").delete()
-    return {"ended": recorder.ended, "unfinished": recorder.unfinished}
+    return {"ended": recorder.ended, "unfinished": recorder.unfinished, "waiting": recorder.waiting}
 
 
 def set_up(project, model):
@@ -206,25 +261,13 @@ def set_up(project, model):
     project.tools((HERE / "tools.txt").read_text(), SETTINGS)
     project.write("chains/tour.yaml", TOUR)
     project.write("chains/helper.yaml", "inputs: {tone: plain}\nsteps: [{name: help, model: plain}]\n")
+    project.write("chains/fulfil.py", (HERE / "fulfil.txt").read_text())
     runpy.run_path(str(HERE / "anonymous/sitecustomize.py"))
     paths = [HERE / "anonymous", *(Path(path).resolve() for path in os.environ["PYTHONPATH"].split(os.pathsep))]
     project.env |= scenario.environment(model) | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     os.environ.update(project.env)
     kept = project.stack.temporal_cli("operator", "namespace", "update", "--retention", f"{CENTURY_DAYS * 24}h")
     assert kept.returncode == 0, kept.stderr
-
-
-def check_anonymous(folder):
-    host, user = platform.node(), getpass.getuser()
-    places = (Path.home(), HERE.parents[2], sys.prefix, sys.base_prefix, tempfile.gettempdir())
-    words = [*(f"{place}/" for place in places), f"@{host}", f"{user}@"]
-    sticky_queue, json_value = rf"{re.escape(host)}:[0-9a-f]{{8}}-", rf': ?\\*"{re.escape(user)}\\*"'
-    pattern = "|".join([*map(re.escape, words), sticky_queue, json_value])
-    for path in folder.iterdir():
-        found = re.search(pattern.encode(), storage.contents(path))
-        assert not found, (
-            f"{path} names this machine ({found[0]!r}). Remove the cause and the folder, and record again."
-        )
 
 
 def record(folder):
@@ -246,7 +289,8 @@ def record(folder):
     for name, rows in files.items():
         storage.write_lines(folder / f"{name}.jsonl", rows)
     (folder / "runs.json").write_text(json.dumps(runs, indent=2) + "\n")
-    check_anonymous(folder)
+    for path in folder.iterdir():
+        check_anonymous(path, storage.contents(path))
 
 
 if __name__ == "__main__":

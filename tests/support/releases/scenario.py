@@ -9,6 +9,8 @@ from hardwon.testing import Reply, call, calls, error, say
 
 PROJECT = "shop"
 SCOPE = "acme"
+OTHER_SCOPE = "bank"
+"""The scope of the Python chains, the feedback and the batch, whose lessons stay apart from the others."""
 MODEL_URL = "http://model.invalid/v1"
 """A run goes on only with the endpoint that it began with, so that has no port. The scripted model is its proxy."""
 
@@ -26,6 +28,7 @@ def failing(thing):
 
 
 REFUSED = error(400, "The model refused the request.")
+REASONING = "A dot is not what she ordered."
 PAYMENT = [call("reserve", order="fork"), call("charge", order="fork"), "Paid."]
 SCRIPTS = {
     "plain": [Reply(say("Done ✓").body | {"model": "plain-1"})],
@@ -61,12 +64,20 @@ SCRIPTS = {
     "origin": PAYMENT,
     "fork": [Interrupted(PAYMENT[0]), *PAYMENT[1:]],
     "in-doubt": [call("wire", order="agent"), Interrupted(call("wire", order="agent"), REFUSED), "Ask the bank."],
+    "thread": [
+        None,  # the imported answer
+        "It shows a dot.",
+        call("refund", order="thread").reasoned(REASONING),
+        "Refunded it.",
+        "You are welcome.",
+    ],
 }
 """For each model's name, its reply in each turn."""
 
 WRITTEN_LESSON = "Check the opening hours before you ask the warehouse."
 EDITED_LESSON = "Ask the owner of the calendar to add the meeting."
 TAUGHT_LESSON = "Gift wrapping is free in December."
+SUMMARY = "The manual says that it must be read."
 
 REQUESTS = {
     "cured": "Where is order 1042?",
@@ -77,6 +88,15 @@ REQUESTS = {
     "taught": "What does gift wrapping cost?",
     "success": "Work out the price of 12 chairs at 49.90",
 }
+FEEDBACK_REQUESTS = {
+    "confirmed": "Work out the yearly fee of twelve accounts",
+    "corrected": "I have lost my card",
+    "withdrawn": "Convert my holiday money into yen",
+    "imported": "When does the branch open on Saturdays?",
+}
+CORRECTION = "Freeze it in the app."
+COMMENT = "Always say how to freeze the card."
+IMPORTED_ANSWER = "At nine."
 
 
 def agent(model, *tools):
@@ -115,6 +135,8 @@ def script(*, recording):
             return '{"passed": true, "reasons": ""}' if "2" in request.last else '{"passed": false, "reasons": "Low."}'
         if model == "text":  # its prompt has example turns, so they cannot be counted
             return "FINAL ANSWER: 42" if "42" in request.last else "Action: calculator\nAction Input: 6*7"
+        if model == "small":  # its earlier turns are dropped, so they cannot be counted
+            return SUMMARY if not request.tools else "Read." if SUMMARY in request.text else call("manual")
         found = SCRIPTS[model][turn]
         if isinstance(found, Interrupted):
             return found.recorded if recording else found.later

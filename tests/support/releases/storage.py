@@ -1,5 +1,6 @@
 """Saving and restoring a project's files, its graph and Temporal's database, without the product's help."""
 
+import base64
 import json
 import lzma
 import sqlite3
@@ -24,14 +25,21 @@ def read_lines(path):
 def dump_files(root, *folders):
     paths = sorted(path.relative_to(root) for folder in folders for path in (root / folder).rglob("*"))
     kept = (path for path in paths if (root / path).is_file() and not _SCRATCH & set(path.parts))
-    return [{"path": path.as_posix(), "text": (root / path).read_bytes().decode()} for path in kept]
+    return [{"path": path.as_posix(), **_content((root / path).read_bytes())} for path in kept]
+
+
+def _content(data):
+    try:
+        return {"text": data.decode()}
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}
 
 
 def restore_files(root, files):
     for file in files:
         path = root / file["path"]
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(file["text"].encode())
+        path.write_bytes(file["text"].encode() if "text" in file else base64.b64decode(file["base64"]))
 
 
 def dump_graph(stack):
