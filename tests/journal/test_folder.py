@@ -6,8 +6,6 @@ import multiprocessing
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 
-import pytest
-
 from hardwon.core.position import RUN_END
 from hardwon.core.records import Attempt
 from hardwon.journal import cache

@@ -4,7 +4,7 @@ A line is `NAME TOKEN DATA`. The token is random. It tells a writer whether its 
 which is the one that counts. Each write begins with ASCII's "cancel" and a line break. So a line that a crash or a
 full disk cut short ends with that character, and is skipped. Any other line is returned as it is, to be verified.
 """
-# ruff: noqa: PTH108, PTH116, PTH120, PTH123
+# ruff: noqa: PTH108, PTH116, PTH120
 
 from __future__ import annotations
 
