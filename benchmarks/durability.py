@@ -147,6 +147,26 @@ async def recovery(project, model, client, sizes):
     print(f"next request after `resume`: {spread(resumed)}; on another worker: {spread(taken_over)}")
 
 
+async def cancellation(project, model, client, sizes):
+    project.tools("import asyncio\n@tool\nasync def slow() -> str:\n    note('began')\n    await asyncio.sleep(60)")
+    project.worker(), project.worker()
+    for name, reply, begun in (
+        ("model call", say("lost").after(60), lambda: len(model.requests)),
+        ("tool call", call("slow"), lambda: len(project.ledger())),
+    ):
+        seconds = []
+        for _ in range(5):
+            model.script([reply])
+            before, handle = begun(), await client.start("Ask")
+            await soon(lambda: begun() > before)  # noqa: B023
+            await asyncio.sleep(0.3)  # past the moment for which a local activity waits
+            began = time.monotonic()
+            await handle.cancel()
+            assert (await handle.outcome()).status == "cancelled"
+            seconds.append(time.monotonic() - began)
+        print(f"from cancelling a {name} to the run's end: at most {max(seconds):.2f} s")
+
+
 async def temporal_outage(project, model, client, sizes):
     project.tools(
         '@tool\ndef slow(seconds: int) -> str:\n    note(seconds)\n    time.sleep(seconds)\n    return "slept"'
@@ -222,7 +242,7 @@ async def measure(benchmark, project, model, sizes):
 
 
 def main():
-    every = [long_run, capacity, large, recovery, temporal_outage, graph_outage, provider_outage, cleanup]
+    every = [long_run, capacity, large, recovery, cancellation, temporal_outage, graph_outage, provider_outage, cleanup]
     benchmarks = {benchmark.__name__.replace("_", "-"): benchmark for benchmark in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))

@@ -7,7 +7,7 @@ from statistics import median
 from peers.figures import number
 
 _INK, _OURS, _THEIRS = "#757d87", "#2f81f7", "#8c959f"
-_PANEL, _LABELS, _BARS, _ROW = 440, 110, 215, 22
+_PANEL, _LABELS, _BARS, _ROW = 470, 140, 215, 22
 
 
 def svg(table, measures, entries, sizes):

@@ -85,7 +85,7 @@ def _cpu_seconds(contestant):
 
 async def stored(contestant, sizes, cell):
     parts = await contestant.stored(complete(contestant, Batch(sizes.stored_turn, size=LARGE)))
-    cell.samples.append(sum(part.data for part in parts.values()) / 1e6)
+    cell.samples.append(sum(part.disk or part.data for part in parts.values()) / 1e6)
     cell.note = ", ".join(
         f"{name} {part.data:,} bytes" + (f" ({part.disk:,} on disk)" if part.disk else "")
         for name, part in parts.items()
@@ -139,11 +139,11 @@ MEASURES = [
     Measure("turn", "Time for a turn, over {turns} turns", "ms", turn, 15, 0.5, _ON_TEMPORAL),
     Measure("throughput", "Turns a second, {runs} runs at once", "turns/s", throughput, 5, 1.25, _ON_TEMPORAL, True),
     Measure(
-        "load", "Turns a second, {slow_runs} runs, {delay:g} s calls", "turns/s", load, 2, 1.25, _ON_TEMPORAL, True
+        "load", "Turns a second, {slow_runs} runs, {delay:g} s calls", "turns/s", load, 1, 1.25, _ON_TEMPORAL, True
     ),
     Measure(
         "storage",
-        "Stored at turn {stored_turn}, 4 KB results",
+        "On disk at turn {stored_turn}, 4 KB results",
         "MB",
         stored,
         1,
@@ -152,5 +152,5 @@ MEASURES = [
         needs_durability=True,
     ),
     Measure("recovery", "Back at work after kill -9", "s", recovery, 3, 1 / 6, _ON_TEMPORAL, needs_durability=True),
-    Measure("long", "Time for a turn at turn {far_turn}, 4 KB results", "ms", long, 3, 0.5, ("langgraph",)),
+    Measure("long", "Time for a turn at turn {far_turn}, 4 KB results", "ms", long, 1, 0.5, ("langgraph",)),
 ]
