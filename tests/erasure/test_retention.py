@@ -62,6 +62,7 @@ def test_cleanup_takes_what_is_old_and_finished_and_ours(project):
     seed_all_ages(project)
     before = remaining(project)
     forecast = project.json("cleanup", "--dry-run")
+    assert "failures: 3, approaches: 0, journals: 603" in project.cli("cleanup", "--dry-run").stdout
     assert remaining(project) == before
     assert project.json("cleanup") == forecast
     assert_pruned(project, forecast)

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from hardwon.client.client import Client
     from hardwon.core.payloads import Pruned
 
+_LABELS = {"successes": "approaches"}
+"""The counts that people know by another word than their JSON key."""
+
 
 def cleanup(
     dry_run: Annotated[bool, Option("--dry-run", help="Count, and delete nothing.")] = False,
@@ -62,7 +65,7 @@ def _erase(work: Callable[[Client], Awaitable[Pruned]], verb: str, as_json: bool
         say_json(counts)
         return
     redacted = counts.pop("redacted", [])
-    say(f"{verb} " + ", ".join(f"{name}: {number:,}" for name, number in counts.items()))
+    say(f"{verb} " + ", ".join(f"{_LABELS.get(name, name)}: {number:,}" for name, number in counts.items()))
     if redacted:
         say(f"Took quotations out of: {', '.join(redacted)}")
         say("Those runs keep what their own models wrote after reading them. `hardwon forget ID` erases a run whole.")

@@ -58,7 +58,7 @@ async def redact(graph: Graph, execution: str, clean: Callable[[str], str]) -> N
 
 
 async def delete_some_patterns(graph: Graph, query_name: str, counts: Pruned, **parameters: Any) -> bool:
-    """Delete a batch of the failures and successes that a query finds. Return whether there were any."""
+    """Delete a batch of the failures and approaches that a query finds. Return whether there were any."""
     before = counts.failures + counts.successes
     for kind, name in KINDS.items():
         rows = await graph.run_parts([query_name, "delete_patterns"], kind, limit=_PATTERNS_AT_ONCE, **parameters)
@@ -67,7 +67,7 @@ async def delete_some_patterns(graph: Graph, query_name: str, counts: Pruned, **
 
 
 async def delete_patterns(graph: Graph, query_name: str, counts: Pruned, **parameters: Any) -> None:
-    """Delete all the failures and successes that a query finds."""
+    """Delete all the failures and approaches that a query finds."""
     while await delete_some_patterns(graph, query_name, counts, **parameters):
         pass
 
