@@ -118,6 +118,21 @@ async def test_a_completed_row_takes_up_the_retry_of_its_failed_items(project, m
     assert written(project)[0]["output"] == ["One", "Two"] and len(model.requests) == 3
 
 
+async def test_a_follow_up_of_a_rows_run_is_not_taken_for_its_retry(project, model):
+    def batch():
+        chain = {"steps": [{"name": "each", "for_each": "[1]", "on_error": "collect"}, {"name": "last"}]}
+        return hardwon.batch(rows(2), "out.jsonl", chain=chain, concurrency=1)
+
+    project.configure(SETTINGS)
+    model.script(["Item", "Answer", "Item", error(400, "No"), *["Something else"] * 4])
+    first, before = batch(), written(project)
+    assert [row["status"] for row in before] == ["completed", "failed"]
+    async with served(project) as client:
+        for row in before:
+            await (await client.start("Another request", continues=row["run"])).result()
+    assert batch() == first and written(project) == before
+
+
 async def test_an_output_belongs_to_one_batch_and_no_result_is_lost_or_bought_twice(project, model):
     def batch(data, **options):
         return hardwon.batch(data, "out.csv", chain=Chain(steps=[Step(name="echo")]), **options)

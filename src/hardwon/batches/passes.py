@@ -14,7 +14,6 @@ from hardwon.batches.rows import Rows
 from hardwon.client.handle import FINAL_STATUSES
 from hardwon.core.evals import EvalPlan, Trial
 from hardwon.core.failures import SETUP_FAULTS, FailureKind
-from hardwon.core.position import RETRIED
 from hardwon.core.records import Usage
 from hardwon.core.result import Result, Tokens
 from hardwon.errors import HardwonError
@@ -22,6 +21,7 @@ from hardwon.evals.progress import Watch
 from hardwon.evals.runs import Runs, error_type, in_parallel, together
 from hardwon.evals.variants import Variant
 from hardwon.journal.stores.base import StoreUnavailable
+from hardwon.journal.threads import retry_of
 from hardwon.util.formatting import count, dollars
 from hardwon.util.text import shorten
 
@@ -98,7 +98,7 @@ class Pass:
             for index, trial in (await record.trials(recorded[offset : offset + _READ_AT_ONCE])).items():
                 self._usage = Usage.sum([self._usage, trial.usage])
                 # `hardwon retry` also takes a completed run, if some of its items failed.
-                was_retried = await journal.run(trial.execution).stored(RETRIED)
+                was_retried = await retry_of(journal, trial.execution)
                 if trial.error in (None, FailureKind.CANCELLED) and not was_retried:
                     self._count(index, trial)
                     erased += await is_erased(journal, trial)

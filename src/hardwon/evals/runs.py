@@ -17,13 +17,14 @@ from hardwon.client.handle import RunHandle
 from hardwon.core import evals, queues
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import AnyInput, RetryInput
-from hardwon.core.position import RETRIED, RUN_END, RUN_START
-from hardwon.core.records import Retried, RunEnd, RunStart, Usage
+from hardwon.core.position import RUN_END, RUN_START
+from hardwon.core.records import RunEnd, RunStart, Usage
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.evals.progress import Watch
 from hardwon.journal.evals import EvalJournal
 from hardwon.journal.locks import RunLocks
+from hardwon.journal.threads import retry_of
 from hardwon.journal.waits import announcer
 from hardwon.runner.foreground import ApprovalHandler
 from hardwon.temporal import held_tasks, lookup
@@ -114,8 +115,8 @@ class Runs:
         else:
             return None
         with suppress(RunNotFound):
-            while retry := await journal.run(handle.id).get(RETRIED, Retried):
-                handle = await self.client.get(retry.execution)
+            while retry := await retry_of(journal, handle.id):
+                handle = await self.client.get(retry)
         return handle
 
     async def start(self, given: AnyInput, id: str, *, reuse_id: bool = False) -> Result:
