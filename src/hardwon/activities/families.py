@@ -24,6 +24,7 @@ from hardwon.core.records import (
     StepBegin,
     Text,
     ToolCall,
+    ToolSpec,
     UnknownOutcome,
 )
 from hardwon.journal.counting import is_own_turn
@@ -121,6 +122,11 @@ def own_key(start: RunStart, author: str | None, position: Position, call: CallI
     return inherited or ids.digest(author or start.execution, position)
 
 
+def has_side_effects(spec: ToolSpec, tool: AnyTool | None) -> bool:
+    """Return whether a tool is not idempotent, either in a run's snapshot or on this worker."""
+    return not spec.idempotent or (tool is not None and not tool.spec.idempotent)
+
+
 def detach_name(step: str) -> str:
     """Return the name under which the family records the start of a detach step, as it does a tool's."""
     return f"step {step}"
@@ -128,8 +134,7 @@ def detach_name(step: str) -> str:
 
 def guarded_names(start: RunStart, tools: Tools) -> set[str]:
     """Return the names under which this run could record a start: the tools, and the steps that detach a chain."""
-    steps = [step for chain in (start.chain, *start.chains.values()) for step in chain.steps]
-    return {*tools, *(detach_name(step.name) for step in steps if step.detach)}
+    return {*tools, *(detach_name(step.name) for step in start.all_steps if step.detach)}
 
 
 async def _record_run(family: Family, run: RunJournal, tree: RunTree, tools: Tools) -> None:
@@ -154,7 +159,7 @@ async def _record_call(
 ) -> None:
     """Record that a tool with side effects was started, or else the idempotency key that the call used."""
     spec, tool = start.tools[call.name], tools.get(call.name)
-    if not spec.idempotent or (tool and not tool.spec.idempotent):
+    if has_side_effects(spec, tool):
         if call.reused_from or await run.get(position.attempt(0), Attempt):
             await family.record_start(call.name)
     elif tool and tool.context_parameters:
@@ -177,7 +182,7 @@ async def _record_interrupted(family: Family, run: RunJournal, tree: RunTree, to
         reply = step.calls.get(position.parent)
         request = reply.calls[position.number] if isinstance(reply, ModelCall) else await step_call(run, step.begin)
         spec, tool = tree.start.tools.get(request.name), tools.get(request.name)
-        if spec and (not spec.idempotent or (tool and not tool.spec.idempotent)):
+        if spec and has_side_effects(spec, tool):
             decision = step.decision(position)
             corrected = [await run.value(decision.arguments)] if decision and decision.arguments else []
             for arguments in (request.arguments, *corrected):

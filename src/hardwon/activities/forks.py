@@ -21,6 +21,7 @@ from hardwon.journal.counting import turn_index, turn_number
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
+from hardwon.util.formatting import count
 from hardwon.util.text import shorten
 
 _CALLS_LISTED = 30
@@ -118,8 +119,7 @@ def _departure(step: StepTree | None, given: ForkInput) -> tuple[int, Position |
         return earlier_turns, None
     turn, turns = given.turn or 1, _own_turns(step) if step else 0
     if step is None or turn > turns:
-        noun = "turn" if turns == 1 else "turns"
-        had = f"had {turns} {noun}, counted from 1" if turns else "had no turns of its own"
+        had = f"had {count(turns, 'turn')}, counted from 1" if turns else "had no turns of its own"
         raise UsageError(f"Step {given.step} {had}. `hardwon show {given.fork}` lists them.")
     if given.result is None:
         return turn_index(turn, step.begin), None

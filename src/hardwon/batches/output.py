@@ -18,7 +18,6 @@ from hardwon.core.evals import Trial
 from hardwon.core.failures import FailureKind
 from hardwon.core.position import RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
-from hardwon.core.result import Result
 from hardwon.errors import HardwonError, UsageError
 from hardwon.evals import cells
 from hardwon.evals.cases import Case
@@ -98,7 +97,7 @@ async def read_result(journal: Journal, trial: Trial) -> dict[str, Any]:
     found: dict[str, Any] = {"status": "failed" if trial.error else "erased", "answer": None, "output": None}
     found["error"] = trial.error and {"type": trial.error, "message": "The run is not in the journal."}
     if start and end:
-        result = Result.of(start, end, await run.text(end.answer) if end.answer else None)
+        result = await run.result(start, end)
         error = result.error and vars(result.error)
         found = {"status": result.status, "answer": result.answer, "output": result.output, "error": error}
     return found | {"run": trial.execution, "tokens": trial.usage.total_tokens, "cost": trial.usage.cost}

@@ -15,6 +15,7 @@ from hardwon.batches.output import Output
 from hardwon.batches.passes import BatchSummary, Pass
 from hardwon.batches.rows import Rows
 from hardwon.client.client import Client
+from hardwon.client.inputs import AnyChain
 from hardwon.core import evals, ids
 from hardwon.core.chain import Strict
 from hardwon.core.evals import EvalEnd, EvalPlan
@@ -26,7 +27,7 @@ from hardwon.evals import cancellation
 from hardwon.evals.datasets import Data
 from hardwon.evals.progress import Progress
 from hardwon.evals.runs import Job, Runs, connected
-from hardwon.evals.variants import AnyChain, CaseOptions, Variant, default_concurrency
+from hardwon.evals.variants import CaseOptions, Variant, default_concurrency
 from hardwon.functions.loading import with_references
 from hardwon.journal.evals import EvalJournal, listed
 from hardwon.runner.blocking import wait_in_thread

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hardwon.cli.output import table
 from hardwon.evals.report import CaseResult, EvalReport, EvalSummary, VariantResult, shorten_middle
 from hardwon.evals.scorers import BUILT_IN
-from hardwon.util.formatting import count, dollars, duration
+from hardwon.util.formatting import count, date_and_time, dollars, duration
 from hardwon.util.text import shorten
 
 _LISTED = 10
@@ -18,7 +18,7 @@ _VERDICTS = {"better": "better", "worse": "worse", "unclear": "no clear differen
 def listing(evals: Sequence[EvalSummary]) -> str:
     rows = [("ID", "STATUS", "STARTED (UTC)", "RUNS", "SCORER", "DATA")]
     for one in evals:
-        started, runs = one.start_time[:19].replace("T", " "), f"{one.finished:,} of {one.runs:,}"
+        started, runs = date_and_time(one.start_time), f"{one.finished:,} of {one.runs:,}"
         rows.append((one.id, one.status, started, runs, shorten(one.scorer, 30), shorten(one.source, 50)))
     return table(rows)
 

@@ -163,13 +163,13 @@ def _rates(name: str, row: dict[str, Any]) -> tuple[str, ...]:
 
 def with_memory(work: Callable[[ProjectMemory], Awaitable[T]]) -> T:
     from hardwon.cli.session import open_services, wait_for
-    from hardwon.client.memory import ProjectMemory
+    from hardwon.client.memory import NO_GRAPH, ProjectMemory
 
     services = open_services()
 
     async def run() -> T:
         if (memory := services.open_memory(services.open_graph())) is None:
-            raise UsageError("This project keeps no graph. Set graph = true in hardwon.toml.")
+            raise UsageError(NO_GRAPH)
         await services.start(temporal=False)
         return await work(ProjectMemory(memory, services.open_journal(), services.settings.file.scope))
 

@@ -10,7 +10,7 @@ from typer import Option
 from hardwon.cli.options import AnyScope, Json, Meta, Since, moment, pairs
 from hardwon.cli.output import note, say, say_json, table
 from hardwon.errors import HardwonError
-from hardwon.util.formatting import count, duration
+from hardwon.util.formatting import count, date_and_time, duration
 from hardwon.util.text import shorten
 
 if TYPE_CHECKING:
@@ -86,5 +86,5 @@ def _row(run: RunSummary) -> tuple[str, ...]:
     took = tokens = ""
     if run.duration_ms is not None:
         took, tokens = duration(run.duration_ms), f"{run.usage.total_tokens:,}"
-    started = run.start_time[:19].replace("T", " ")
+    started = date_and_time(run.start_time)
     return run.id, run.status, started, took, tokens, shorten(run.chain, 20), shorten(run.request, 50)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from hardwon.cli.options import AnyScope, Json, Model, moment
 from hardwon.cli.output import note, reserve_stdout, say, say_json, table
 from hardwon.errors import HardwonError
-from hardwon.util.formatting import count
+from hardwon.util.formatting import count, date_and_time
 from hardwon.util.text import shorten
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def schedules(as_json: Json = False) -> None:
 
 def _schedule_row(schedule: ScheduleSummary) -> tuple[str, ...]:
     last = schedule.last_run
-    times = [(time or "")[:19].replace("T", " ") for time in (schedule.next_run, last and last.time)]
+    times = [date_and_time(time or "") for time in (schedule.next_run, last and last.time)]
     outcome = f"{last.id} {last.status}" if last else ""
     return schedule.name, schedule.cron, shorten(schedule.chain, 20), schedule.state, *times, outcome
 

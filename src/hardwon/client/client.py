@@ -18,7 +18,7 @@ from hardwon.chains import versions
 from hardwon.client import recovery, retries
 from hardwon.client.handle import RunHandle
 from hardwon.client.inputs import ForkOptions, RunOptions, build_fork, build_input, check_id
-from hardwon.client.memory import ProjectMemory
+from hardwon.client.memory import NO_GRAPH, ProjectMemory
 from hardwon.client.threads import Thread, open_thread
 from hardwon.core import ids
 from hardwon.core.inputs import AnyInput, ForkInput, RetryInput, RunInput, read_input
@@ -47,7 +47,6 @@ _LISTING_LAG = 5
 """Seconds after its start for which a run may be missing from Temporal's list of workflows."""
 _SEARCH_WINDOWS = (0.25, 2, 60)
 """Seconds around the time in a run's id within which Temporal is searched, in turn. The last allows for clock skew."""
-_NO_GRAPH = "This project keeps no graph. Set graph = true in hardwon.toml."
 
 
 async def connect(folder: str | Path | None = None, *, temporal: TemporalClient | None = None) -> Client:
@@ -74,14 +73,14 @@ class Client:
     @property
     def graph(self) -> Graph:
         if self._graph is None:
-            raise UsageError(_NO_GRAPH)
+            raise UsageError(NO_GRAPH)
         return self._graph
 
     @cached_property
     def memory(self) -> ProjectMemory:
         """The project's lessons and statistics. Raises UsageError if the project keeps no graph."""
         if self._memory is None:
-            raise UsageError(_NO_GRAPH)
+            raise UsageError(NO_GRAPH)
         return ProjectMemory(self._memory, self.journal, self.services.settings.file.scope)
 
     @cached_property

@@ -73,7 +73,7 @@ class RunHandle:
             return result
         run = self._journal.run(self.id)
         if end := await run.get(RUN_END, RunEnd, fresh=True):
-            return Result.of(await run.start(), end, await run.text(end.answer) if end.answer else None)
+            return await run.result(await run.start(), end)
         if result is None:
             raise HardwonError(f"Neither Temporal nor the journal has the end of {self.id}. {_LOST}")
         if result.status == "completed":

@@ -17,11 +17,13 @@ from hardwon.core.validation import refuse_deep, validate
 from hardwon.errors import UsageError
 from hardwon.util.text import map_strings, well_formed
 
+AnyChain = str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any]
+
 M = TypeVar("M", RunInput, ForkInput)
 
 
 class RunOptions(TypedDict, total=False):
-    chain: str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any]
+    chain: AnyChain
     """A chain's name, the path of a YAML file, a Chain, the same as a dict, or a function under `@chain`."""
     files: Sequence[File] | None
     """Images and PDFs that go with the request."""
@@ -49,7 +51,7 @@ class ForkOptions(TypedDict, total=False):
     prompt: str | None
     system: str | None
     model: str | None
-    chain: str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any] | None
+    chain: AnyChain | None
     result: str | None
     call: int | None
     repeat: bool

@@ -18,6 +18,8 @@ from hardwon.learning.gains import gains
 from hardwon.learning.recall import Memory, Recalled
 from hardwon.util.text import iso_moment
 
+NO_GRAPH = "This project keeps no graph. Set graph = true in hardwon.toml."
+
 
 class ProjectMemory:
     """Reads and edits a project's lessons and examples. Secrets are scrubbed from the text that a caller passes in."""

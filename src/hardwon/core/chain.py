@@ -179,6 +179,11 @@ class Step(AgentOrToolSpec):
     timeout: LongWait | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
     """How long `wait` or `ask` waits."""
 
+    @property
+    def agent_name(self) -> str:
+        """The name of the step's agent, which by default is the step's own."""
+        return self.agent or self.name
+
     @model_validator(mode="after")
     def _keys_fit(self) -> Self:
         """Refuse keys that have no meaning for a wait, or have none without a wait or a fan-out."""

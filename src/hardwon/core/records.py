@@ -247,6 +247,11 @@ class Lineage(Record):
     may_repeat: list[str] = []
     """The tool starts in other branches that a person has allowed this branch to repeat."""
 
+    @property
+    def is_forked(self) -> bool:
+        """Whether the run is a fork, or descends from one."""
+        return self.branch != self.family
+
     @staticmethod
     def first(execution: str) -> Lineage:
         return Lineage(family=execution, branch=execution, request=execution)
@@ -336,9 +341,14 @@ class RunStart(Record):
     """Whether the caller named the scope "default" explicitly. It is None if the run stems from release 0.1."""
 
     @property
+    def all_steps(self) -> list[Step]:
+        """The steps of the run's chain, and of every chain that it can reach."""
+        return [step for chain in (self.chain, *self.chains.values()) for step in chain.steps]
+
+    @property
     def has_functions(self) -> bool:
         """Whether the run can reach a Python chain, whose calls this snapshot does not foresee."""
-        return any(step.function for chain in (self.chain, *self.chains.values()) for step in chain.steps)
+        return any(step.function for step in self.all_steps)
 
     def with_snapshot(self, call: CallSnapshot) -> RunStart:
         """Return the snapshot that holds within a call of a chain's function."""

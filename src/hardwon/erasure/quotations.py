@@ -108,9 +108,7 @@ NO_SOURCES = Sources(
 
 def sets_scopes(start: RunStart) -> bool:
     """Return whether any step of a run sets a scope of its own, or may do so."""
-    return start.has_functions or any(
-        step.scope for chain in (start.chain, *start.chains.values()) for step in chain.steps
-    )
+    return start.has_functions or any(step.scope for step in start.all_steps)
 
 
 async def describe(

@@ -107,11 +107,7 @@ class RelatedRuns:
         run, found = self.journal.run(execution), set()
         with suppress(JournalDamaged):
             start = await run.get(RUN_START, RunStart)
-            if (
-                start
-                and not start.has_functions
-                and not any(step.detach for chain in (start.chain, *start.chains.values()) for step in chain.steps)
-            ):
+            if start and not start.has_functions and not any(step.detach for step in start.all_steps):
                 return set()
         entries, _ = await salvage(run)
         for frame in [position.frame for position in entries if position.kind is Kind.BEGIN]:

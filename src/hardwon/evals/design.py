@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hardwon import limits
+from hardwon.client.inputs import AnyChain
 from hardwon.core import evals, ids
 from hardwon.core.chain import Strict
 from hardwon.core.inputs import DEFAULT_CHAIN, RunInput
@@ -22,7 +23,7 @@ from hardwon.errors import UsageError
 from hardwon.evals import datasets, judge, scorers
 from hardwon.evals.cases import Case, Columns
 from hardwon.evals.practice import Practice
-from hardwon.evals.variants import AnyChain, CaseOptions, Variant, default_concurrency
+from hardwon.evals.variants import CaseOptions, Variant, default_concurrency
 from hardwon.settings import models
 from hardwon.settings.loading import Settings
 from hardwon.settings.providers import DEFAULT_IN_0_1, default_model

@@ -60,7 +60,7 @@ class Scoring:
         start, end = await self.runs.start_of(run.execution), await run.get(RUN_END, RunEnd, fresh=True)
         if start is None or end is None:
             return None
-        result = Result.of(start, end, await run.text(end.answer) if end.answer else None)
+        result = await run.result(start, end)
         return await self._trial(number, result, earlier)
 
     async def _is_stored_example(self, given: RunInput) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, cast
@@ -11,7 +10,7 @@ from hardwon.activities import snapshot
 from hardwon.activities.snapshot import Snapshot
 from hardwon.chains import files
 from hardwon.client.inputs import RunOptions, build_input
-from hardwon.core.chain import Budget, Chain, Protocol, PythonChain
+from hardwon.core.chain import Budget, Protocol, PythonChain
 from hardwon.core.inputs import RunInput
 from hardwon.core.validation import validate
 from hardwon.errors import UsageError
@@ -20,8 +19,6 @@ from hardwon.evals.fingerprints import Fingerprint, fingerprint
 from hardwon.settings.loading import Settings
 from hardwon.tools.definition import AnyTool
 from hardwon.tools.loading import python_chains
-
-AnyChain = str | os.PathLike[str] | Chain | PythonChain | Mapping[str, Any]
 
 _CONCURRENCY = 4
 

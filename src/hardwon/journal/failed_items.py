@@ -28,8 +28,7 @@ class Reopened:
 
 def may_have_failed_items(start: RunStart) -> bool:
     """Return whether any step of a run collects the errors of its items, or is a function, which may call one."""
-    chains = (start.chain, *start.chains.values())
-    return any(step.on_error == "collect" or step.function for chain in chains for step in chain.steps)
+    return any(step.on_error == "collect" or step.function for step in start.all_steps)
 
 
 def failed_items(tree: RunTree, error: str | None = None) -> list[StepTree]:

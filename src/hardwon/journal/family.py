@@ -57,7 +57,7 @@ class Family:
 
     async def record_fork_call(self, call: CallIdentity, spec: ToolSpec) -> None:
         """In a fork's branch, record the required arguments of a call to a tool that is not idempotent."""
-        if self.lineage.branch != self.lineage.family:
+        if self.lineage.is_forked:
             for values in call.required_values(spec.parameters):
                 shape = await _record_shape(self._fork_shapes, call, spec, values)
                 await self._forks.claim(_name_of(call, values, shape, "any inputs"), Mark())
@@ -107,7 +107,7 @@ class Family:
 
         That is so if the call's request was never forked, and no fork made a call with the same required arguments.
         """
-        if self.lineage.branch != self.lineage.family:
+        if self.lineage.is_forked:
             return False
         if await self._forks.get(ids.digest("request", self.lineage.request), Mark):
             return False

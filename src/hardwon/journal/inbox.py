@@ -178,8 +178,7 @@ async def _known_schemas(run: RunJournal, name: str) -> list[dict[str, Any] | No
         return open_waits
     if (start := await run.get(RUN_START, RunStart)) is None:
         return []
-    chains = (start.chain, *start.chains.values())
-    return [step.output_schema for chain in chains for step in chain.steps if step.wait == name]
+    return [step.output_schema for step in start.all_steps if step.wait == name]
 
 
 async def _length(run: RunJournal, queue: str) -> int:

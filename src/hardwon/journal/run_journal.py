@@ -16,7 +16,8 @@ from hardwon.core import ids, validation
 from hardwon.core.files import File
 from hardwon.core.messages import FilePart
 from hardwon.core.position import ROOT, RUN_END, RUN_START, Kind, Position
-from hardwon.core.records import Entry, Record, RunStart, StepBegin, Text
+from hardwon.core.records import Entry, Record, RunEnd, RunStart, StepBegin, Text
+from hardwon.core.result import Result
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal.cache import Key
 from hardwon.journal.encoding import JournalDamaged, decode, encode
@@ -97,6 +98,10 @@ class RunJournal:
                 if frame.kind is Kind.FUNCTION_CALL and (added := (await self.need(frame.begin, StepBegin)).snapshot):
                     start = start.with_snapshot(added)
         return start
+
+    async def result(self, start: RunStart, end: RunEnd) -> Result:
+        """Return the result of a run that has ended, with the whole of its answer."""
+        return Result.of(start, end, await self.text(end.answer) if end.answer else None)
 
     async def claim(self, position: str, entry: Record) -> bool:
         """Create an entry. Return False if the position was taken."""

@@ -90,7 +90,7 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
     The value is None if the step had no chance to make that mistake. A fork is no evidence, because a person changed
     it, and its lessons were not chosen for it.
     """
-    if start.derivation == "fork" or (start.lineage and start.lineage.branch != start.lineage.family):
+    if start.derivation == "fork" or (start.lineage and start.lineage.is_forked):
         return {}
     calls = [call for _, call in _tool_calls(step)]
     given = [(step.begin.time, lesson) for lesson in step.begin.lessons if not step.begin.reused_from]
@@ -106,7 +106,7 @@ def verdicts(start: RunStart, step: StepTree) -> dict[str, bool | None]:
             continue
         completed = step.end is not None and step.end.status == "completed"
         # A failure that is no tool's belongs to its agent's tools, schema or check, which another agent may not have.
-        is_same_agent = lesson.agent in (None, step.begin.step.agent or step.begin.step.name)
+        is_same_agent = lesson.agent in (None, step.begin.step.agent_name)
         avoided = last_worked.get(lesson.tool, 0) > when if lesson.tool else completed and is_same_agent
         if last_failed.get(lesson.cluster, 0) > when:
             results.setdefault(lesson.cluster, True)

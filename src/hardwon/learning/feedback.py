@@ -181,7 +181,7 @@ def _patterns(maker: ExampleMaker, feedback: Feedback, lesson: str, lesson_scope
             signature=signature,
             request=request[:TASK],
             lesson=text,
-            agent=(step.begin.step.agent or step.begin.step.name) if step else None,
+            agent=step.begin.step.agent_name if step else None,
         )
 
     patterns = []

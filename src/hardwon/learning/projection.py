@@ -18,7 +18,6 @@ _NEARLY_THE_SAME = 0.9
 
 def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
     """Return the graph's rows for a step's failures. These are written while the run is still going."""
-    spec = step.begin.step
     return [
         {
             "signature": found.fault.signature,
@@ -27,7 +26,7 @@ def failure_rows(start: RunStart, step: StepTree) -> list[Row]:
                 **_lesson_fields(start, found),
                 "solves": None,  # set by `learn`, which must see whether the cluster had a cure before
                 "clusterId": found.fault.cluster,
-                "agentName": spec.agent or spec.name,
+                "agentName": step.begin.step.agent_name,
                 "tool": found.fault.tool,
                 "errorType": found.failure.type,
                 "errorMessage": found.failure.message,

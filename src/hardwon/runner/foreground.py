@@ -35,7 +35,7 @@ from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import ThreadRecord, require_scope
 from hardwon.runner import takeover
 from hardwon.settings import models
-from hardwon.temporal import held_tasks, lookup, lost_runs
+from hardwon.temporal import endings, held_tasks, lookup, lost_runs
 from hardwon.temporal.launch import new_execution_id
 from hardwon.tools.definition import AnyTool, LibraryTool
 from hardwon.tools.loading import Declared, Toolbox
@@ -244,7 +244,7 @@ class Foreground:
 
     async def _take_over(self, client: Client, handle: RunHandle, run: WorkflowExecutionDescription) -> Result:
         """Serve a paused run, after checking that the settings still match those that it began with."""
-        closing = run.raw_description.workflow_extended_info.cancel_requested
+        closing = endings.is_cancelled(run)
         start = await client.journal.run(handle.id).get(RUN_START, RunStart)
         if start is None and (await lookup.read_memo(run)).store:
             raise UsageError(

@@ -16,8 +16,7 @@ from hardwon.tools.loading import python_chains
 
 def check_same(start: RunStart, settings: Settings, tools: Mapping[str, AnyTool]) -> None:
     """Raise UsageError if a run's model endpoints or tools differ from those that it began with."""
-    chains = (start.chain, *start.chains.values())
-    json_schema.require_validators(step.output_schema for chain in chains for step in chain.steps)
+    json_schema.require_validators(step.output_schema for step in start.all_steps)
     if found := list(_differences(start, settings, tools)):
         lines = "".join(f"  - {line}\n" for line in found)
         raise UsageError(
@@ -34,7 +33,7 @@ def _differences(start: RunStart, settings: Settings, tools: Mapping[str, AnyToo
             endpoint = f"nowhere ({str(error).split('.')[0]})"
         if endpoint != model.endpoint:
             yield f"model {model.alias} was at {model.endpoint}, and here it is at {endpoint}"
-    for step in (step for chain in (start.chain, *start.chains.values()) for step in chain.steps):
+    for step in start.all_steps:
         if step.function and step.function.name not in python_chains(tools):
             yield f"the Python chain {step.function.name} is not defined here"
     for name, spec in start.tools.items():

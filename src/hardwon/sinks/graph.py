@@ -141,7 +141,7 @@ def _step(start: RunStart, step: StepTree) -> Row:
     fields = {
         **_owner(start, step),
         "name": spec.name,
-        "agentName": spec.agent or spec.name,
+        "agentName": spec.agent_name,
         "agentRole": spec.role,
         "shape": spec.shape,
         "scope": begin.scope,

@@ -93,7 +93,7 @@ class SpanBuilder:
 
     async def _step(self, parent: Span, step: StepTree) -> Span:
         begin, end = step.begin, step.end
-        agent, is_agent = begin.step.agent or begin.step.name, begin.step.shape == "agent"
+        agent, is_agent = begin.step.agent_name, begin.step.shape == "agent"
         name = f"invoke_agent {agent}" if is_agent else f"{_SHAPES[begin.step.shape]} {begin.step.name}"
         span = self._span(parent, step.frame.end, name, "chain", begin.time, end.time if end else None)
         if is_agent:

@@ -17,6 +17,11 @@ def duration(milliseconds: int) -> str:
     return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
 
 
+def date_and_time(iso_time: str) -> str:
+    """Shorten an ISO 8601 time for a table, as in "2026-03-01 09:30:00"."""
+    return iso_time[:19].replace("T", " ")
+
+
 def dollars(cost: float | None) -> str:
     """Format a cost. One below a dollar gets up to six decimals."""
     if cost is None:

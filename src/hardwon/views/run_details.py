@@ -48,8 +48,7 @@ def in_sequence(step: StepTree, below: Mapping[Position, list[StepTree]]) -> lis
 async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, Any]:
     """Return a whole run: its result, request, steps, calls and findings."""
     start, end, numbered = tree.start, tree.end, call_numbers(tree)
-    answer = await run.text(end.answer) if end and end.answer else None
-    result = Result.of(start, end, answer) if end else Result(start.execution, start.workflow_id, state.status)
+    result = await run.result(start, end) if end else Result(start.execution, start.workflow_id, state.status)
     steps = [
         {
             "id": step.frame.node_id(start.execution),

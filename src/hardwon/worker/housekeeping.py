@@ -152,9 +152,9 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> boo
     workflow = await lookup.newest_run(client, start.workflow_id, execution)
     if workflow is None and start.temporal != runtime.temporal and not await run.get(RUN_END, RunEnd):
         return False  # another Temporal may have the run, so only a person can say that it is lost
-    status = workflow.status if workflow else None
-    if status in (Status.RUNNING, Status.CONTINUED_AS_NEW):
+    if lookup.is_open(workflow):
         return True
+    status = workflow.status if workflow else None
     if status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED) or not await run.get(RUN_END, RunEnd):
         await endings.close_as_its_workflow_ended(run, workflow)
         for sink, projection in runtime.projections.items():

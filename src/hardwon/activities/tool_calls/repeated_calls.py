@@ -42,8 +42,7 @@ async def refuse_or_ask_chain(call: PendingCall, spec: ToolSpec) -> ToolCall | N
     unknown = await call.family.find_unknown(await call.identity(None), specs)
     if unknown is None:
         return None
-    is_fork = call.family.lineage.branch != call.family.lineage.family
-    return await _hold_back(call, unknown, call.request.arguments, may_refuse=not is_fork)
+    return await _hold_back(call, unknown, call.request.arguments, may_refuse=not call.family.lineage.is_forked)
 
 
 async def side_effects_under(runtime: Runtime, run: RunJournal, frame: Position) -> list[str]:
@@ -59,7 +58,7 @@ async def side_effects_under(runtime: Runtime, run: RunJournal, frame: Position)
             continue
         entry = await run.need(position, ToolCall)
         spec, tool = (await run.start(position)).tools.get(entry.name), runtime.tools.get(entry.name)
-        acts = spec is not None and (not spec.idempotent or (tool is not None and not tool.spec.idempotent))
+        acts = spec is not None and families.has_side_effects(spec, tool)
         if acts and (entry.reused_from or await run.get(position.attempt(0), Attempt)):
             names.add(entry.name)
     return sorted(names)
