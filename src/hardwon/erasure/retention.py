@@ -22,6 +22,7 @@ from hardwon.journal.family import prune_families
 from hardwon.journal.journal import Journal, JournalDamaged
 from hardwon.journal.threads import prune_threads, runs_to_keep
 from hardwon.learning.index import Index
+from hardwon.util.concurrency import gather_in_batches
 from hardwon.util.text import iso
 
 _SECONDS_A_BATCH = 10
@@ -89,11 +90,7 @@ async def _old_journals(
         if execution > after and ids.started_ms(execution) < int(before * 1000) and execution not in unsynced
     )
     is_old = partial(_is_old, journal, before, set(await journal.open_executions()))
-    old: list[str] = []
-    for offset in range(0, len(begun), EXECUTIONS_AT_ONCE):
-        chunk = begun[offset : offset + EXECUTIONS_AT_ONCE]
-        old += compress(chunk, await asyncio.gather(*map(is_old, chunk)))
-    return old
+    return list(compress(begun, await gather_in_batches(is_old, begun, EXECUTIONS_AT_ONCE)))
 
 
 async def _is_old(journal: Journal, before: float, still_open: set[str], execution: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -21,6 +20,7 @@ from hardwon.journal.evals import EvalJournal, listed
 from hardwon.journal.journal import Journal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.teachings import TeachingStore
+from hardwon.util.concurrency import gather_in_batches
 from hardwon.util.statistics import Interval, paired_difference, wilson
 from hardwon.util.text import as_text, iso
 
@@ -191,9 +191,7 @@ async def read_report(journal: Journal, locks: RunLocks, id: str) -> EvalReport:
         row = [trials[number] for number in range(case * width, (case + 1) * width) if number in trials]
         if len(row) == width:
             rows.append((case + 1, row))
-    cases: list[CaseResult] = []
-    for offset in range(0, len(rows), _AT_ONCE):
-        cases += await asyncio.gather(*(_case(journal, *row) for row in rows[offset : offset + _AT_ONCE]))
+    cases = await gather_in_batches(lambda row: _case(journal, *row), rows, _AT_ONCE)
     variants = [
         _variant(name, [row[index] for _, row in rows], _change(cases, index) if index else None)
         for index, name in enumerate(plan.variants)

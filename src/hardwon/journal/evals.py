@@ -8,7 +8,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from collections.abc import Iterable
 from typing import TypeVar
@@ -18,6 +17,7 @@ from hardwon.core.evals import EvalEnd, EvalPlan, Trial
 from hardwon.core.records import Record
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.journal import Journal
+from hardwon.util.concurrency import gather_in_batches
 
 R = TypeVar("R", bound=Record)
 
@@ -52,12 +52,9 @@ class EvalJournal:
 
     async def trials(self, numbers: Iterable[int]) -> dict[int, Trial]:
         """Return the finished trials among `numbers`, each with its latest score."""
-        wanted, found = sorted(numbers), dict[int, Trial]()
-        for offset in range(0, len(wanted), _AT_ONCE):
-            chunk = wanted[offset : offset + _AT_ONCE]
-            read = await asyncio.gather(*(self._trial(number) for number in chunk))
-            found |= {number: trial for number, trial in zip(chunk, read, strict=True) if trial}
-        return found
+        wanted = sorted(numbers)
+        found = await gather_in_batches(self._trial, wanted, _AT_ONCE)
+        return {number: trial for number, trial in zip(wanted, found, strict=True) if trial}
 
     async def begin(self, plan: EvalPlan) -> None:
         await self._journal.identity()

@@ -26,8 +26,8 @@ from hardwon.core.records import (
 )
 from hardwon.journal.counting import billed_usage
 from hardwon.journal.journal import Journal, JournalDamaged, RunJournal
+from hardwon.util.concurrency import BATCH, gather_in_batches, map_in_batches
 
-_READS_AT_ONCE = 32
 _RECORDS: dict[Kind, type[Record]] = {
     Kind.BEGIN: StepBegin,
     Kind.END: StepEnd,
@@ -212,10 +212,8 @@ async def read_starts(journal: Journal) -> AsyncIterator[tuple[str, RunStart | N
             return execution, await journal.run(execution).get(RUN_START, RunStart, fresh=True)
         return execution, None
 
-    remaining = iter(await journal.executions())
-    while batch := list(islice(remaining, _READS_AT_ONCE)):
-        for found in await asyncio.gather(*map(read, batch)):
-            yield found
+    async for found in map_in_batches(read, await journal.executions()):
+        yield found
 
 
 async def salvage(run: RunJournal) -> tuple[dict[Position, Record], list[Position]]:
@@ -230,9 +228,7 @@ async def salvage(run: RunJournal) -> tuple[dict[Position, Record], list[Positio
         except JournalDamaged:
             damaged.append(position)
 
-    remaining = iter(await run.positions())
-    while batch := list(islice(remaining, _READS_AT_ONCE)):
-        await asyncio.gather(*map(read, batch))
+    await gather_in_batches(read, await run.positions())
     return entries, damaged
 
 
@@ -240,7 +236,7 @@ async def read_many(run: RunJournal, positions: Sequence[Position]) -> dict[Posi
     """Read entries in batches, and return them in the order given. Positions with no entry are left out."""
     entries: dict[Position, Record] = {}
     remaining = iter(positions)
-    while batch := list(islice(remaining, _READS_AT_ONCE)):
+    while batch := list(islice(remaining, BATCH)):
         found = {position: run.remembered(position) for position in batch}
         if unread := [position for position, entry in found.items() if entry is None]:
             found |= zip(unread, await asyncio.gather(*(run.get(at, Record) for at in unread)), strict=True)

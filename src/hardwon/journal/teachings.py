@@ -19,6 +19,7 @@ from hardwon.core import teachings
 from hardwon.core.teachings import Taught, Teaching
 from hardwon.journal.encoding import JournalDamaged, decode, encode
 from hardwon.journal.journal import Journal
+from hardwon.util.concurrency import gather_in_batches
 from hardwon.util.text import map_strings
 
 BATCH = 100
@@ -59,8 +60,7 @@ class TeachingStore:
             except JournalDamaged as error:
                 log.warning("%s", error)
 
-        for batch in batches(ids):
-            await asyncio.gather(*map(read, batch))
+        await gather_in_batches(read, ids, BATCH)
         return found
 
     async def all(self) -> AsyncIterator[Taught]:
