@@ -181,9 +181,8 @@ class _ChainResolver:
         """Load and check a chain once, and count it against the limits on the size of a run's chains."""
         key = json.dumps(given)
         if key not in self._as_written:
-            self._as_written[key] = chain = files.find(given, self.settings.chains, python_chains(self.tools)).checked(
-                self.known
-            )
+            found = files.find(given, self.settings.chains, python_chains(self.tools))
+            self._as_written[key] = chain = found.checked(self.known)
             self._steps += len(chain.steps)
             self._code += lint.code_size(chain)
             if self._steps > limits.CHAIN_STEPS or self._code > limits.CHAIN_CODE:

@@ -56,11 +56,8 @@ class Output:
 
     def begin(self, columns: Iterable[str]) -> None:
         """Empty the file. A CSV file gets its header, after a byte order mark that makes Excel read it as UTF-8."""
-        self._columns, names = list(columns), list[str]()
-        for name in self._columns:
-            while name in _RESULT_COLUMNS or (name in self._columns and self._columns[len(names)] != name):
-                name = f"input_{name}"
-            names.append(name)
+        self._columns = list(columns)
+        names = [_header_name(column, self._columns) for column in self._columns]
         with self._explained():
             self.path.write_bytes(b"\xef\xbb\xbf" + _csv_line([*names, *_RESULT_COLUMNS]) if self._is_csv else b"")
 
@@ -103,9 +100,19 @@ async def read_result(journal: Journal, trial: Trial) -> dict[str, Any]:
     return found | {"run": trial.execution, "tokens": trial.usage.total_tokens, "cost": trial.usage.cost}
 
 
+def _header_name(column: str, columns: list[str]) -> str:
+    """Return an input column's name in the output. One that a result's column has gets a prefix, until it is free."""
+    if column not in _RESULT_COLUMNS:
+        return column
+    name = f"input_{column}"
+    while name in columns:
+        name = f"input_{name}"
+    return name
+
+
 def _csv_line(values: Iterable[Any]) -> bytes:
     """Return one line of CSV. Text that a spreadsheet would run as a formula is escaped."""
-    csv.writer(line := io.StringIO(), quoting=csv.QUOTE_ALL).writerow(
-        "" if value is None else cells.guard(as_text(value)) for value in values
-    )
+    line = io.StringIO()
+    writer = csv.writer(line, quoting=csv.QUOTE_ALL)
+    writer.writerow("" if value is None else cells.guard(as_text(value)) for value in values)
     return line.getvalue().encode()

@@ -108,19 +108,20 @@ class Batch(Job):
         for record in await listed(client.journal, "batch"):
             if (plan := await record.plan()) is None or plan.output != new.output:
                 continue
-            ending, over = await record.ending(), "Pass --fresh to run every row anew, or choose another --output."
+            ending = await record.ending()
+            start_over = "Pass --fresh to run every row anew, or choose another --output."
             if fresh and not ending:
                 await cancellation.cancel(client, plan.id)
             elif not fresh and plan.digest == new.digest:
                 if ending and ending.status == "cancelled":
-                    raise UsageError(f"{plan.id}, which is this batch, was cancelled. {over}")
+                    raise UsageError(f"{plan.id}, which is this batch, was cancelled. {start_over}")
                 said = "had already completed, so no row is run again. --fresh runs it anew" if ending else "goes on"
                 self._services.report(f"{plan.id} {said}.")
                 return plan
             elif not fresh and (not ending or output.has_content()):
                 raise UsageError(
                     f"{output.shown} belongs to {plan.id}, which had other rows, another chain or other options. "
-                    f"Restore them to go on with it. {over}"
+                    f"Restore them to go on with it. {start_over}"
                 )
             break
         if output.has_content() and not fresh:
@@ -129,15 +130,15 @@ class Batch(Job):
         self._services.report(f"Batch {new.id}. If it is stopped, {self._how_to_go_on}")
         return new
 
-    async def _serve(self, rows: Pass, concurrency: int) -> BatchSummary:
-        record = rows.runs.record
+    async def _serve(self, batch_pass: Pass, concurrency: int) -> BatchSummary:
+        record = batch_pass.runs.record
         self.serving = record.id
         try:
-            async with rows.runs.served(await record.open_runs()) as serving:
-                summary = await serving.until(rows.run(concurrency))
+            async with batch_pass.runs.served(await record.open_runs()) as serving:
+                summary = await serving.until(batch_pass.run(concurrency))
         except HardwonError as error:
-            await rows.runs.raise_if_cancelled()
-            reason = rows.runs.client.journal.scrub.error(str(error))
+            await batch_pass.runs.raise_if_cancelled()
+            reason = batch_pass.runs.client.journal.scrub.error(str(error))
             raise BatchPaused(f"{reason}\n{record.id} is paused. Put that right, then {self._how_to_go_on}") from None
         if summary.errors.keys() <= {FailureKind.CANCELLED}:
             await record.end(EvalEnd(time=time.time(), status="completed"))

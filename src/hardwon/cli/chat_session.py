@@ -159,9 +159,8 @@ class ChatSession:
                 await asyncio.wait([serving])
 
         cancel = interrupted.set if self._interactive else None
-        if (
-            result := wait_for(serve(), interrupt_message=self._how_to_go_on, first_signal=cancel, loop=self._loop)
-        ) is None:
+        result = wait_for(serve(), interrupt_message=self._how_to_go_on, first_signal=cancel, loop=self._loop)
+        if result is None:
             self._input_ended = self._has_messages = True
             return
         self._results.append(result)

@@ -29,12 +29,13 @@ def feedback(
     """Say whether a run's answer was right, and correct it."""
     from hardwon.cli.session import open_services, with_client
 
-    scores = [value for value, is_given in ((1.0, good), (0.0, bad), (score or 0.0, score is not None)) if is_given]
-    if len(scores) > 1 or not (scores or correction):
+    verdicts = sum([good, bad, score is not None])
+    if verdicts > 1 or not (verdicts or correction):
         raise UsageError("Give one of --good, --bad and --score. A --correction alone counts as --bad.")
+    chosen = 1.0 if good else score or 0.0
     result = with_client(
         open_services(),
-        lambda client: client.feedback(id, sum(scores), comment=comment, correction=correction, share=share, by=by),
+        lambda client: client.feedback(id, chosen, comment=comment, correction=correction, share=share, by=by),
     )
     return say_json(asdict(result)) if as_json else say(f"{result.id} scored {result.score:g}\n{result.seen_by}")
 

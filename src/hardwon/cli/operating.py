@@ -95,7 +95,10 @@ def rebuild(as_json: Json = False) -> None:
 
         rebuilt = wait_for(recovery.rebuild(services, progress))
     written = f"{count(rebuilt.runs, 'run')} and {count(rebuilt.teachings, 'record')} of what was taught"
-    say_json(asdict(rebuilt)) if as_json else say(f"Wrote {written} to the graph.")
+    if as_json:
+        say_json(asdict(rebuilt))
+    else:
+        say(f"Wrote {written} to the graph.")
     _fail_on(rebuilt.problems)
 
 
@@ -104,7 +107,10 @@ def recover(as_json: Json = False) -> None:
     from hardwon.cli.session import open_services, with_client
 
     recovered = with_client(open_services(), lambda client: client.recover())
-    say_json(asdict(recovered)) if as_json else say(f"Recovered {count(len(recovered.runs), 'run')}.")
+    if as_json:
+        say_json(asdict(recovered))
+    else:
+        say(f"Recovered {count(len(recovered.runs), 'run')}.")
     if recovered.runs:
         note("`hardwon worker` goes on with the workers' runs, and `hardwon resume` with the paused ones.")
     _fail_on(recovered.problems)

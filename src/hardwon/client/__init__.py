@@ -1,1 +1,1 @@
-"""The SDK: starting runs, waiting for them, answering their approval requests and erasing them."""
+"""The SDK: starting runs, waiting for them, giving them input, retrying them and erasing them."""

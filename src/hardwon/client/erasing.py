@@ -52,30 +52,30 @@ async def forget(client: Client, id: str) -> Forgotten:
         eraser = _eraser(client)
         if await eraser.erase_lesson(id):
             return _counts_or_raise(eraser)
-    holders = await RelatedRuns.read(client.journal)
-    return await _forget(client, holders, await _find_execution(client, holders, id))
+    related = await RelatedRuns.read(client.journal)
+    return await _forget(client, related, await _find_execution(client, related, id))
 
 
 async def forget_runs(client: Client, runs: Mapping[str, str], *, prefix: str | None = None) -> Forgotten:
     """Erase `runs`, which maps execution ids to workflow ids, and all runs whose workflow ids start with `prefix`."""
-    holders = await RelatedRuns.read(client.journal)
-    more = {run: name for run, name in holders.workflow_ids.items() if prefix and name.startswith(prefix)}
-    return await _forget(client, holders, {**runs, **more})
+    related = await RelatedRuns.read(client.journal)
+    more = {run: name for run, name in related.workflow_ids.items() if prefix and name.startswith(prefix)}
+    return await _forget(client, related, {**runs, **more})
 
 
 async def forget_scope(client: Client, scope: str) -> Forgotten:
     """Erase everything of a scope. A run that only gave the scope to a sub-chain is erased too."""
-    holders, listed = await RelatedRuns.read(client.journal), await _list_workflows(client)
-    runs = dict.fromkeys(holders.by_scope[scope], "")
+    related, listed = await RelatedRuns.read(client.journal), await _list_workflows(client)
+    runs = dict.fromkeys(related.by_scope[scope], "")
     for run, memo in listed:
         if memo.project == client.project and memo.scope:
-            holders.unplaced.discard(memo.execution)
+            related.unplaced.discard(memo.execution)
             if memo.scope == scope:
                 runs[memo.execution] = run.id
     if client.keeps_graph:
         runs = {row["id"]: "" for row in await client.graph.run("scope_executions", scope=scope)} | runs
-        holders.unplaced -= {run for run in holders.unplaced if await client.graph.get_node(run)}
-    return await _forget(client, holders, runs, scope, listed)
+        related.unplaced -= {run for run in related.unplaced if await client.graph.get_node(run)}
+    return await _forget(client, related, runs, scope, listed)
 
 
 async def forget_thread(client: Client, id: str) -> Forgotten:
@@ -95,7 +95,7 @@ async def forget_thread(client: Client, id: str) -> Forgotten:
     return await _forget(client, await RelatedRuns.read(journal), runs)
 
 
-async def _find_execution(client: Client, holders: RelatedRuns, id: str) -> dict[str, str]:
+async def _find_execution(client: Client, related: RelatedRuns, id: str) -> dict[str, str]:
     """Return the execution that an id names, with its workflow id if that is known."""
     for erasure in await _eraser(client).unfinished():
         if named := {run: name for run, name in erasure.runs.items() if id in (run, name or run)}:
@@ -109,14 +109,14 @@ async def _find_execution(client: Client, holders: RelatedRuns, id: str) -> dict
         journal = client.journal
         stored = await journal.run(id).names() or await journal.uploaded(id) or await journal.is_erased(id)
         stored = stored or await taught.of_runs(journal, [id])
-        if stored or holders.copies.get(id) or (client.keeps_graph and await client.graph.run("quotable", ids=[id])):
+        if stored or related.copies.get(id) or (client.keeps_graph and await client.graph.run("quotable", ids=[id])):
             return {id: ""}
     raise RunNotFound(id)
 
 
 async def _forget(
     client: Client,
-    holders: RelatedRuns,
+    related: RelatedRuns,
     named: Mapping[str, str],
     scope: str | None = None,
     listed: _Listed | None = None,
@@ -126,13 +126,13 @@ async def _forget(
     earlier = [one for one in await eraser.unfinished() if one.runs.keys() & named or (scope and one.scope == scope)]
     named = {run: name for one in earlier for run, name in one.runs.items()} | dict(named)
     runs = {
-        run: named.get(run) or holders.workflow_ids.get(run, "")
-        for run in sorted(await holders.with_copies(filter(ids.is_execution_id, named)))
+        run: named.get(run) or related.workflow_ids.get(run, "")
+        for run in sorted(await related.with_copies(filter(ids.is_execution_id, named)))
     }
     histories = await _histories(client, runs, listed)
     await _refuse_running(client, histories)
     described = {run for one in earlier for run in one.runs}
-    once_ran = [run for run in runs.keys() - described if holders.copies.get(run) and not await journal.is_erased(run)]
+    once_ran = [run for run in runs.keys() - described if related.copies.get(run) and not await journal.is_erased(run)]
     sources = await quotations.describe(journal, eraser.graph, runs.keys() - described, once_ran)
     of_scope = await taught.of_scope(journal, scope) if scope else []
     records = {id: id for id in (*await taught.of_runs(journal, runs), *of_scope)}
@@ -150,7 +150,7 @@ async def _forget(
         RunLocks(client.services.settings).forget(execution)
     for one in (erasure, *earlier):
         await eraser.finish(one)
-    for run in holders.unplaced - runs.keys() if scope else ():
+    for run in related.unplaced - runs.keys() if scope else ():
         eraser.left[run] = f"{run} is too damaged to tell its scope. Erase it with `hardwon forget {run}`."
     return _counts_or_raise(eraser)
 

@@ -33,19 +33,19 @@ class RelatedRuns:
     @staticmethod
     async def read(journal: Journal) -> RelatedRuns:
         """Build the index from the journal's runs, its notes on deleted runs, and its uploaded inputs."""
-        holders, stored = RelatedRuns(journal), set(await journal.executions())
+        related, stored = RelatedRuns(journal), set(await journal.executions())
         to_read_whole = []
         async for execution, start in read_starts(journal):
             if start:
-                holders._add_start(start)
+                related._add_start(start)
             if start is None or sets_scopes(start) or (start.derived_from and start.derived_from not in stored):
                 to_read_whole.append(execution)
-        await gather_in_batches(holders._add_entries, to_read_whole, NESTED_BATCH)
+        await gather_in_batches(related._add_entries, to_read_whole, NESTED_BATCH)
         for execution, derived in (await journal.noted_derived_runs()).items():
-            holders.copies[execution].update(derived)
+            related.copies[execution].update(derived)
         for execution in await journal.uploads():
-            holders._add_upload(execution, await journal.uploaded(execution) or b"")
-        return holders
+            related._add_upload(execution, await journal.uploaded(execution) or b"")
+        return related
 
     async def with_copies(self, executions: Iterable[str]) -> set[str]:
         """Return the given runs and every run that must be erased with them.

@@ -22,9 +22,9 @@ def _example(case: Case) -> dict[str, Any]:
         raise UsageError(
             f"{case.where} has no answer. Fill in `expected`, or choose the answers' column with --expected-column."
         )
-    calls = case.fields.get("calls")
+    calls = None if is_blank(case.fields.get("calls")) else case.fields["calls"]
     try:
-        calls = None if is_blank(calls) else json.loads(calls) if isinstance(calls, str) else calls
+        calls = json.loads(calls) if isinstance(calls, str) else calls
     except (ValueError, RecursionError):
         raise UsageError(f"{case.where}: `calls` is not JSON. Correct it, or leave it empty.") from None
     return {

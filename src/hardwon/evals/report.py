@@ -276,7 +276,8 @@ def _judging(trials: Sequence[Trial]) -> Judging | None:
 def _practice(trials: Sequence[Trial]) -> PracticeTotals | None:
     if not (cases := [trial.practice for trial in trials if trial.practice]):
         return None
-    usage, passed = Usage.sum(run.usage for runs in cases for run in runs), sum(any(r.passed for r in c) for c in cases)
+    usage = Usage.sum(run.usage for runs in cases for run in runs)
+    passed = sum(any(run.passed for run in runs) for runs in cases)
     return PracticeTotals(len(cases), passed, sum(map(len, cases)), Tokens.of(usage), usage.cost)
 
 

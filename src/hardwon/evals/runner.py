@@ -115,10 +115,8 @@ class Evaluation(Job):
             self._watch(plan.trials, len(passed), f"{passes:,} passed")
             first = next((number for number in range(plan.trials) if number not in passed), plan.trials)
             history_events = self._services.settings.file.worker.history_events
-            cursor, trials = (
-                evals.Cursor(plan.trials, plan.concurrency, history_events, first),
-                Trials(scoring, finished),
-            )
+            cursor = evals.Cursor(plan.trials, plan.concurrency, history_events, first)
+            trials = Trials(scoring, finished)
             async with _serve_trials(client, trials, plan) as serving:
                 workflow = asyncio.create_task(_run_workflow(client, plan, cursor))
                 try:

@@ -26,7 +26,7 @@ from hardwon.journal.evals import EvalJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.journal.threads import retry_of
 from hardwon.journal.waits import announcer
-from hardwon.runner.foreground import ApprovalHandler
+from hardwon.runner.foreground import WaitHandler
 from hardwon.temporal import held_tasks, lookup
 from hardwon.temporal.launch import initial_memo, launch, new_execution_id
 from hardwon.tools.definition import AnyTool, LibraryTool, Lifespan
@@ -52,7 +52,7 @@ class Job:
         how_to_go_on: str,
         watch: Watch | None = None,
         tools: Iterable[AnyTool | LibraryTool | Lifespan] = (),
-        attend: ApprovalHandler | None = None,
+        attend: WaitHandler | None = None,
     ) -> None:
         self.serving: str | None = None
         self._services = services
@@ -78,7 +78,7 @@ async def connected(services: Services, toolbox: Toolbox, *, model: bool) -> Asy
 class Runs:
     """The runs of one eval or batch, which this process serves on a task queue of their own."""
 
-    def __init__(self, client: Client, runtime: Runtime, id: str, attend: ApprovalHandler | None = None) -> None:
+    def __init__(self, client: Client, runtime: Runtime, id: str, attend: WaitHandler | None = None) -> None:
         self.client = client
         self.runtime = runtime
         self.record = EvalJournal(client.journal, id)

@@ -84,5 +84,8 @@ class Variant:
 
 
 def default_concurrency(uses_local_model: bool) -> int:
-    """The local model answers one call at a time. Concurrent runs would only queue up and distort the timings."""
+    """Return how many runs go on at once, unless the user says.
+
+    The local model answers one call at a time. Concurrent runs would only queue up and distort the timings.
+    """
     return 1 if uses_local_model else _CONCURRENCY

@@ -11,8 +11,10 @@ store.json                               the store's id and format
 <project>/interrupted/<time>-<digest>    runs whose calls every worker must stop
 <project>/erasing/<id>                   the plan of a `forget`, until everything in it is erased
 <project>/erased/<execution>             a tombstone, which holds when a run was erased and stops late writes
+<project>/unsignalled/<execution>.<at>   an answer or an event whose Temporal signal may not have been sent
+<project>/workers/<owner>                a long-running worker, with what it can run
 
-`teachings` lists the keys of feedback, examples and the lessons that people write.
+The modules `evals`, `family`, `teachings` and `threads` list their own keys.
 """
 
 from __future__ import annotations

@@ -47,7 +47,8 @@ class TeachingStore:
 
     async def feedback_on(self, execution: str) -> Teaching | None:
         """Return the record of the feedback on a run, if it has a readable one."""
-        (record,) = (await self.get_many([teachings.feedback_id(execution)])).values() or [None]
+        id = teachings.feedback_id(execution)
+        record = (await self.get_many([id])).get(id)
         return record if isinstance(record, Teaching) else None
 
     async def get_many(self, ids: Sequence[str]) -> dict[str, Taught | None]:

@@ -42,8 +42,19 @@ class Wait:
     @staticmethod
     def of(call: str, ask: Ask, arguments: dict[str, Any], question: str | None) -> Wait:
         expires = iso(ask.until) if ask.until - ask.time < LONGEST_WAIT - 86400 else None
-        about = ask.wants, question, ask.event, ask.value_schema, ask.in_doubt
-        return Wait(call, ask.step, ask.tool, arguments, expires, ask.warning, *about)
+        return Wait(
+            call=call,
+            step=ask.step,
+            tool=ask.tool,
+            arguments=arguments,
+            expires=expires,
+            warning=ask.warning,
+            kind=ask.wants,
+            question=question,
+            event=ask.event,
+            schema=ask.value_schema,
+            in_doubt=ask.in_doubt,
+        )
 
     def describe(self, width: int | None = None) -> str:
         """Return what is waited for, with any warning. The arguments or the question are cut to `width`."""

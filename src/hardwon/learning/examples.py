@@ -234,7 +234,9 @@ class ExampleMaker:
         start, above = self.tree.start, step.frame.ancestors
         named = {other.frame: other.begin.step.chain for other in self.tree.steps if other.frame in above}
         inner = next((str(named[frame]) for frame in above if named.get(frame)), None)
-        return start.chain.name if inner is None else start.chains[inner].name if inner in start.chains else inner
+        if inner is None:
+            return start.chain.name
+        return start.chains[inner].name if inner in start.chains else inner
 
     def _without_hint(self, text: str) -> str:
         return text.replace(self.hint, "").replace(self.hint.strip(), "").strip() if self.hint.strip() else text

@@ -44,7 +44,7 @@ from hardwon.worker.services import Services
 from hardwon.worker.task_queues import serve
 from hardwon.worker.wiring import all_tools, open_runtime, project_tools
 
-ApprovalHandler = Callable[[RunHandle], Coroutine[Any, Any, None]]
+WaitHandler = Callable[[RunHandle], Coroutine[Any, Any, None]]
 
 _CANCEL_WAIT = 15
 """Seconds for which `cancel` waits for a worker to end the run."""
@@ -61,11 +61,11 @@ class Foreground:
         services: Services,
         tools: Iterable[Declared | LibraryTool] = (),
         listener: Listener | None = None,
-        attend: ApprovalHandler | None = None,
+        attend: WaitHandler | None = None,
         *,
         is_chat: bool = False,
     ) -> None:
-        """`attend` is a coroutine function that runs beside each served run and answers its approval requests.
+        """`attend` is a coroutine function that runs beside each served run and answers what the run waits for.
 
         With `is_chat`, no run's id is reported, and `attend` also runs beside a run that a worker serves.
         """

@@ -10,7 +10,7 @@ from typing import Any
 from hardwon.client.handle import RunHandle
 from hardwon.journal import inbox
 from hardwon.journal.waits import Wait
-from hardwon.runner.foreground import ApprovalHandler
+from hardwon.runner.foreground import WaitHandler
 from hardwon.temporal.answers import AlreadyDecided, NotWaiting, Reply
 
 Approve = bool | Callable[[Wait], bool | Mapping[str, Any]]
@@ -25,7 +25,7 @@ _BY = "test"
 
 
 @contextmanager
-def answering(approve: Approve, answers: Answers, events: Events) -> Iterator[ApprovalHandler]:
+def answering(approve: Approve, answers: Answers, events: Events) -> Iterator[WaitHandler]:
     """Yield a function that ends each wait of a run. A wait that has no answer or event left times out at once.
 
     If a test's function raises an error or gives a value that does not fit, the error is raised when the run has ended.

@@ -148,7 +148,10 @@ class Scrubber:
 
 
 def _tag(secret: str) -> str:
-    """Sixteen bits tell a process's few secrets apart, and are too few to confirm a guess at one."""
+    """Return a short digest of a secret.
+
+    Sixteen bits tell a process's few secrets apart, and are too few to confirm a guess at one.
+    """
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()[:4]
 
 

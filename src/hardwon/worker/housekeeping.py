@@ -111,7 +111,10 @@ async def keep_indexing(index: Index, journal: Journal) -> None:
 
 
 async def reconcile_runs(client: Client, runtime: Runtime) -> int:
-    """Reconcile every run that is open in the journal and no longer running in Temporal. Return how many run."""
+    """Reconcile every run that is open in the journal and no longer running in Temporal.
+
+    Return how many runs are still running.
+    """
     if not (open_runs := await runtime.journal.open_executions()):
         return 0
     limit = _LISTED_PER_OPEN_RUN * len(open_runs)

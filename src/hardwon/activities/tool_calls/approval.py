@@ -156,12 +156,9 @@ async def _correct(call: PendingCall, corrected: Text, arguments: Arguments, val
     """Give the call a person's arguments in place of `arguments`, and return them validated. Raises BadArguments."""
     given = await call.run.value(corrected)
     validated = await validate(given)
-    proposed = call.proposed or await call.identity(arguments)
-    call.request, call.corrected, call.proposed = (
-        call.request.model_copy(update={"arguments": given}),
-        corrected,
-        proposed,
-    )
+    call.proposed = call.proposed or await call.identity(arguments)
+    call.request = call.request.model_copy(update={"arguments": given})
+    call.corrected = corrected
     return validated
 
 

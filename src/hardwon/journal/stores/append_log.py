@@ -23,7 +23,7 @@ _CANCEL = b"\x18\n"
 _HEAD = re.compile(rb"(\w[\w.-]*) ([^ ]+ )")
 _LOCK_TRIES, _LOCK_PAUSE = 200, 0.005
 _TOKENS = random.Random()
-"""A tool may seed the shared generator."""
+"""Makes the lines' tokens. The shared generator is not used, because a tool may seed it."""
 
 
 class _Place(NamedTuple):

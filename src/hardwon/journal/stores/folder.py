@@ -38,7 +38,7 @@ _LOGGED = re.compile(rf"({_RUN.pattern})/(s\d[\w.-]*)(?<!\.begin)", re.ASCII)
 """The keys that go in a log. A step's beginning is left out, as other runs and commands often read it alone."""
 _ABANDONED_AFTER = 3600
 _NAMES = random.Random()
-"""Names temporary files. A tool may seed the shared generator."""
+"""Names temporary files. The shared generator is not used, because a tool may seed it."""
 # The store has threads of its own, because blocked tools could fill the event loop's default pool.
 _THREADS = ThreadPoolExecutor(8, thread_name_prefix="hardwon-journal")
 
@@ -246,7 +246,7 @@ class FolderStore:
 
 
 def _exists(path: str) -> bool:
-    """Unlike `os.path.exists`, this raises the error of a disk that cannot be read."""
+    """Return whether a file exists. Unlike `os.path.exists`, this raises the error of a disk that cannot be read."""
     with suppress(FileNotFoundError):
         return bool(os.stat(path))
     return False
