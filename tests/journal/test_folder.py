@@ -2,9 +2,9 @@
 
 import asyncio
 import fcntl
-import multiprocessing
 import shutil
-from concurrent.futures import ProcessPoolExecutor
+import sys
+from subprocess import PIPE, Popen
 
 from hardwon.core.position import RUN_END
 from hardwon.core.records import Attempt
@@ -31,15 +31,26 @@ def holding(folder, text):
     return [path for path in folder.rglob("*") if path.is_file() and text in path.read_bytes()]
 
 
-def append_all(path):
-    log = AppendLog(path)
-    return [name for name in NAMES if log.append(name, b"the same bytes")]
+APPEND_ALL = """
+import sys
+from hardwon.journal.stores.append_log import AppendLog
+
+print("ready", flush=True)
+names = input().split()
+log = AppendLog(sys.argv[1])
+print(*(name for name in names if log.append(name, b"the same bytes")))
+"""
 
 
 def test_one_of_several_processes_wins_each_name(tmp_path):
-    with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
-        won = list(pool.map(append_all, [str(tmp_path / "log")] * 3))
-    assert sorted(name for names in won for name in names) == sorted(NAMES)
+    command = [sys.executable, "-c", APPEND_ALL, tmp_path / "log"]
+    writers = [Popen(command, stdin=PIPE, stdout=PIPE, text=True) for _ in range(3)]
+    assert [writer.stdout.readline() for writer in writers] == ["ready\n"] * 3
+    for writer in writers:
+        print(*NAMES, file=writer.stdin, flush=True)
+    won = [name for writer in writers for name in writer.communicate()[0].split()]
+    assert [writer.returncode for writer in writers] == [0] * 3
+    assert sorted(won) == sorted(NAMES)
 
 
 async def test_a_store_sees_what_another_wrote_and_the_first_write_stands(tmp_path):
