@@ -131,6 +131,9 @@ async def test_a_follow_up_of_a_rows_run_is_not_taken_for_its_retry(project, mod
         for row in before:
             await (await client.start("Another request", continues=row["run"])).result()
     assert batch() == first and written(project) == before
+    async with served(project) as client:
+        failed = await client.get(before[1]["run"])
+        assert (await client.get(failed.workflow_id)).id == failed.id
 
 
 async def test_an_output_belongs_to_one_batch_and_no_result_is_lost_or_bought_twice(project, model):

@@ -17,8 +17,8 @@ from hardwon.client.handle import RunHandle
 from hardwon.core import evals, queues
 from hardwon.core.failures import FailureKind
 from hardwon.core.inputs import AnyInput, RetryInput
-from hardwon.core.position import RUN_END, RUN_START
-from hardwon.core.records import RunEnd, RunStart, Usage
+from hardwon.core.position import RETRIED, RUN_END, RUN_START
+from hardwon.core.records import Retried, RunEnd, RunStart, Usage
 from hardwon.core.result import Result, milliseconds
 from hardwon.errors import HardwonError, RunNotFound, UsageError
 from hardwon.evals.progress import Watch
@@ -135,6 +135,10 @@ class Runs:
 
     async def retry(self, failed: Result, id: str) -> Result:
         """Retry a failed run from its last good turn. If someone else retries it first, wait for their retry."""
+        successor = await self.client.journal.run(failed.id).get(RETRIED, Retried, fresh=True)
+        if successor and successor.superseded:
+            self.client.services.report(f"{failed.id} is not retried, because its thread has gone on.")
+            return failed
         result = await self.start(RetryInput(retry=failed.id), id)
         if await self.start_of(result.id):
             return result

@@ -55,7 +55,6 @@ class IdleRunsRunner(UnsandboxedWorkflowRunner):
         evict = getattr(getattr(worker, "_bridge_worker", None), "request_workflow_eviction", None)
         while evict:
             await asyncio.sleep(_EVERY)
-            # The copy is made in one step, as workflows are activated in other threads.
             for run_id, since in self.idle_since.copy().items():
                 if time.monotonic() - since > IDLE_AFTER:
                     self.idle_since.pop(run_id, None)
