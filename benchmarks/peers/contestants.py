@@ -159,6 +159,8 @@ class OnTemporal(Peer):
     async def start(self):
         address = self.stack.temporal().address
         await self.launch(address, self.folder.name)
+        # Temporal's core logs its warnings to stdout, and a pipe that nobody reads would stop the worker.
+        self.reading = asyncio.create_task(self.process.stdout.read())
         self.client = self.client or await Client.connect(address)
 
     def processes(self):
