@@ -10,7 +10,6 @@ from hardwon.core.position import RUN_END
 from hardwon.core.records import Attempt
 from hardwon.journal import cache
 from hardwon.journal.journal import Journal, JournalDamaged
-from hardwon.journal.stores.append_log import AppendLog
 from hardwon.journal.stores.folder import FolderStore
 from hardwon.util.secrets import Scrubber
 from support import journal_files
