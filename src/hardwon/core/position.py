@@ -360,7 +360,7 @@ def _join(parts: Iterable[_Part]) -> Position:
     return str.__new__(Position, ".".join(part.text for part in parts))
 
 
-@lru_cache(maxsize=20_000)
+@lru_cache(maxsize=50_000)
 def _parts(text: str) -> tuple[_Part, ...]:
     if not _VALID.fullmatch(text):
         raise ValueError(f"{str(text)[:80]!r} is not a position")
@@ -371,7 +371,9 @@ def _parts(text: str) -> tuple[_Part, ...]:
     return tuple(map(_part, text.split("."))) if text else ()
 
 
+@lru_cache(maxsize=20_000)
 def _part(text: str) -> _Part:
+    """Positions share most of their parts, so this cache keeps the one above small and its misses quick."""
     if text[1].isdigit():
         return _Part(Kind(text[0]), int(text[1:]), text)
     return _Part(Kind.SENT if text.startswith(Kind.SENT.value) else Kind(text), 0, text)
