@@ -22,3 +22,19 @@ kept = [[] for _ in range(800_000)]
 print(gc.get_threshold()[0], len(gc.callbacks))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["750000", "50000", "0"]
+
+
+def test_a_long_command_with_few_imports_collects_its_garbage():
+    program = """
+import asyncio, gc
+from hardwon.cli.main import _postpone_garbage_collection
+
+_postpone_garbage_collection()
+from hardwon.cli import session
+
+print(gc.get_threshold()[0])
+session._COLLECT_AFTER = 0
+session.wait_for(asyncio.sleep(0.05))
+print(gc.get_threshold()[0])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["750000", "50000"]

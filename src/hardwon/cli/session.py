@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -25,6 +26,8 @@ T = TypeVar("T")
 
 _CLEANUP_TIMEOUT = 1.5
 """Seconds that interrupted work gets to clean up. The wait is limited because a blocked tool may never return."""
+_COLLECT_AFTER = 5
+"""Seconds until the garbage collection that `main` put off. A command with few imports would not reach it for long."""
 
 
 def open_services(model: str | None = None) -> Services:
@@ -68,6 +71,7 @@ def wait_for(
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        asyncio.get_running_loop().call_later(_COLLECT_AFTER, gc.collect, 0)
         task.add_done_callback(lambda _: stopped.set())
         await stopped.wait()
         if not task.done():
