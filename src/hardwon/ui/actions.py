@@ -53,10 +53,10 @@ class RunActions:
         """Return the ids of the runs that this process is serving. They are paused when it stops."""
         return [foreground.serving for foreground in self._served.values() if foreground.serving]
 
-    async def give(self, execution: str, give: Callable[[RunHandle], Awaitable[object]]) -> None:
-        """Give a run an answer or an event."""
+    async def give(self, execution: str, send: Callable[[RunHandle], Awaitable[object]]) -> None:
+        """Give a run an answer or an event, by calling `send` with the run's handle."""
         async with await self._client() as client:
-            await give(await client.get(execution))
+            await send(await client.get(execution))
 
     async def cancel(self, execution: str) -> None:
         async with await self._client() as client:
@@ -84,7 +84,7 @@ class RunActions:
     async def retry(self, failed: RunStart) -> str:
         """Retry a run or its failed items, and return the retry's id. If there is a retry already, return that one.
 
-        The workers take it, as with `hardwon retry`. Only a foreground run that failed is retried in this process.
+        The workers take the retry, as with `hardwon retry`. Only a failed foreground run is retried in this process.
         """
         async with await self._client() as client:
             if retry := await retry_of(client.journal, failed.execution):
@@ -160,6 +160,8 @@ class RunActions:
             ending.cancel()
 
     def _serve(self, foreground: Foreground, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run a Foreground's work in a background task. If the work fails, log how to resume its run."""
+
         def finished(task: asyncio.Task[Any]) -> None:
             del self._served[task]
             if not task.cancelled() and (error := task.exception()) and foreground.serving:

@@ -24,6 +24,7 @@ from hardwon.ui.site import Site
 from hardwon.worker.services import TemporalUnavailable
 
 _SEARCH_LAG = 120
+"""Seconds for which a new run may be missing from Temporal's search."""
 _ROUTES = (
     ("GET", "/", runs.page),
     ("GET", "/inbox", inbox.page),
@@ -62,6 +63,7 @@ def create_app(site: Site, token: str | None) -> ASGIApp:
 
 
 async def _problem(site: Site, request: Request, error: Exception) -> Response:
+    """Render the page for an error. If the error may be temporary, the page keeps refreshing itself."""
     message, may_appear = str(error), False
     match error:
         case HTTPException():
@@ -80,4 +82,5 @@ async def _problem(site: Site, request: Request, error: Exception) -> Response:
             status, title = 503, "A service is out of reach"
         case _:
             status, title = 400 if isinstance(error, UsageError) else 409, "That cannot be done"
-    return site.render(request, "problem", status, title=title, message=message, passing=may_appear or status == 503)
+    is_temporary = may_appear or status == 503
+    return site.render(request, "problem", status, title=title, message=message, is_temporary=is_temporary)

@@ -16,6 +16,7 @@ _DATES = 5
 class Series:
     name: str
     tone: str
+    """The CSS class that gives the series its colour."""
     values: Sequence[float | None]
     """One value for each day. None stands for a day without data."""
 
@@ -24,9 +25,11 @@ class Series:
 class Chart:
     days: Sequence[str]
     series: Sequence[Series]
-    write: Callable[[Any], str]
+    format_value: Callable[[Any], str]
     stacked: bool
+    """Whether the series are drawn as stacked bars. Otherwise they are lines."""
     grid: Sequence[float]
+    """The value at each grid line, from 0 up."""
 
     @property
     def top(self) -> float:
@@ -45,14 +48,14 @@ class Chart:
 
     def tooltip(self, index: int) -> str:
         values = [(series.name, series.values[index]) for series in self.series]
-        known = [f"{name} {self.write(value)}" for name, value in values if value is not None]
+        known = [f"{name} {self.format_value(value)}" for name, value in values if value is not None]
         return f"{self.days[index]}: {', '.join(known) or 'none'}"
 
 
 def chart(
     days: Sequence[str],
     series: Mapping[tuple[str, str], Mapping[str, float | None]],
-    write: Callable[[Any], str] = "{:,}".format,
+    format_value: Callable[[Any], str] = "{:,}".format,
     *,
     stacked: bool = True,
     whole: bool = True,
@@ -64,7 +67,7 @@ def chart(
     unit = 10 ** math.floor(math.log10(highest / _GRID_LINES))
     step = next(unit * times for times in (1, 2, 5, 10) if unit * times * _GRID_LINES >= highest)
     step = max(1, round(step)) if whole else step
-    return Chart(days, lines, write, stacked, [step * line for line in range(math.ceil(highest / step) + 1)])
+    return Chart(days, lines, format_value, stacked, [step * line for line in range(math.ceil(highest / step) + 1)])
 
 
 def compact(number: float) -> str:

@@ -23,6 +23,7 @@ from hardwon.views import outline
 _FIRST_MESSAGES = 3
 _LAST_MESSAGES = 20
 _LONGEST = 2 * limits.HEAD
+"""The characters that are shown of one message."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ async def describe(
 
 
 async def _sent(rebuild: Callable[[], Awaitable[list[ChatMessage]]]) -> Sent:
+    """Rebuild the messages of a model call, and keep the first and last few, shortened."""
     messages = await rebuild()
     shown = []
     for number, message in enumerate(messages, 1):

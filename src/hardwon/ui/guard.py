@@ -111,5 +111,5 @@ def _is_cross_site(request: Request, host: str) -> bool:
     return request.method not in ("GET", "HEAD") and site not in ("same-origin", "none")
 
 
-def _matches_secret(shown: str, secret: str) -> bool:
-    return hmac.compare_digest(shown.encode(errors="replace"), secret.encode())
+def _matches_secret(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

@@ -20,7 +20,7 @@ DEFAULT_PORT = 8321
 def listen(host: str, port: int | None, prefix: str = "--") -> socket.socket:
     """Open a listening socket. If no port is given, use the default port, or any free port if that is taken.
 
-    `prefix` is how the command's options for the host and the port begin.
+    Error messages name the command's options as `{prefix}host` and `{prefix}port`.
     """
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

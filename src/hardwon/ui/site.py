@@ -30,7 +30,7 @@ from hardwon.util.text import iso
 from hardwon.views import listing
 from hardwon.worker.services import Services
 
-_GRAPH_WAIT = 5.0
+_GRAPH_TIMEOUT = 5.0
 
 
 class Site:
@@ -91,9 +91,9 @@ class Site:
         return await live_workers(self.journal)
 
     async def retired(self, lessons: Sequence[Lesson]) -> set[str]:
-        """Return the clusters of those lessons that are now retired, or none if the graph does not say so promptly."""
+        """Return the cluster of each lesson that has been retired. If the graph is slow or down, return none."""
         with suppress(GraphUnavailable, TimeoutError):
-            async with asyncio.timeout(_GRAPH_WAIT):
+            async with asyncio.timeout(_GRAPH_TIMEOUT):
                 return await curation.retired(self.graph, lessons) if self.graph else set()
         return set()
 

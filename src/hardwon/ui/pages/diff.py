@@ -28,14 +28,15 @@ async def page(site: Site, request: Request) -> Response:
     async def work() -> tuple[Comparison, tuple[Marked, Marked]]:
         found = await compare((a, await need_tree(a)), (b, await need_tree(b)), site.locks)
         sides = (found.parting.a, found.parting.b) if found.parting else (None, None)
-        return found, _marked(*(side.text if side else "" for side in sides))
+        return found, _mark_differences(*(side.text if side else "" for side in sides))
 
     key, version = ("diff", a.execution, b.execution, ended), (start_a.redactions, start_b.redactions)
     found, marked = await site.cache.get(key, work, final=ended, version=version) or (None, None)
     return site.render(request, "diff", asked=True, found=found, marked=marked, ended=ended)
 
 
-def _marked(a: str, b: str) -> tuple[Marked, Marked]:
+def _mark_differences(a: str, b: str) -> tuple[Marked, Marked]:
+    """Compare two texts word by word, and flag in each the pieces that the other lacks."""
     old, new = (re.findall(r" ?\w+|\W", text) for text in (a, b))
     edits = SequenceMatcher(None, old, new).get_opcodes()
     return (

@@ -14,8 +14,8 @@ from hardwon.journal.evals import EvalJournal
 from hardwon.ui import inputs
 from hardwon.ui.site import Site
 
-_EVALS = 100
-_CASES = 50
+_MOST_EVALS = 100
+_CASES_PER_PAGE = 50
 _SELECTIONS: dict[str, Callable[[list[bool]], bool]] = {
     "regressions": lambda passed: passed[0] and not all(passed),
     "fixes": lambda passed: not passed[0] and any(passed),
@@ -26,7 +26,8 @@ _SELECTIONS: dict[str, Callable[[list[bool]], bool]] = {
 
 
 async def page(site: Site, request: Request) -> Response:
-    return site.render(request, "evals", evals=await summaries(site.journal, site.locks, _EVALS), most=_EVALS)
+    found = await summaries(site.journal, site.locks, _MOST_EVALS)
+    return site.render(request, "evals", evals=found, most=_MOST_EVALS)
 
 
 async def report(site: Site, request: Request) -> Response:
@@ -38,7 +39,7 @@ async def report(site: Site, request: Request) -> Response:
     selections = {name: [case for case in found.cases if _is_in(name, case)] for name in names}
     first_with_cases = next((name for name in names if selections[name]), "all")
     chosen = inputs.choice(request.query_params, "cases", names) or first_with_cases
-    cases, number, pages = inputs.one_page(request, selections[chosen], _CASES)
+    cases, number, pages = inputs.one_page(request, selections[chosen], _CASES_PER_PAGE)
     counts = {name: len(selected) for name, selected in selections.items()}
     values = {"counts": counts, "chosen": chosen, "cases": cases, "number": number, "pages": pages}
     is_graded = any(0 < result.score < 1 for case in found.cases for result in case.results)

@@ -58,18 +58,19 @@ async def edit(site: Site, request: Request) -> Response:
     lesson = (await inputs.form(request)).get("lesson", "")
     scrubbed = site.journal.scrub(lesson)
     await curation.edit(site.need_index(), site.journal, request.path_params["id"], scrubbed)
-    return _back(request, "?masked=1" if scrubbed != lesson or curation.is_masked(lesson) else "")
+    return _redirect_to_cluster(request, "?masked=1" if scrubbed != lesson or curation.is_masked(lesson) else "")
 
 
 async def retire(site: Site, request: Request) -> Response:
     await curation.retire(site.need_index(), site.journal, request.path_params["id"])
-    return _back(request)
+    return _redirect_to_cluster(request)
 
 
-def _back(request: Request, query: str = "") -> Response:
+def _redirect_to_cluster(request: Request, query: str = "") -> Response:
     return RedirectResponse(f"/failures/{quote(request.path_params['id'], '')}{query}", 303)
 
 
 async def _lessons(graph: Graph, ids: list[str]) -> dict[str, Row]:
+    """Return the lesson and the status of each cluster, by the cluster's id."""
     found = (row["cluster"] for row in await graph.run("cluster_lessons", ids=ids))
     return {one["id"]: one | {"status": curation.status(one)} for one in found}

@@ -88,6 +88,7 @@ async def start(site: Site, request: Request) -> Response:
 
 
 async def _point(run: RunJournal, run_start: RunStart, values: Mapping[str, str]) -> ForkPoint:
+    """Read the fork point from the `step`, `turn` and `call` of a query or a form."""
     frame, step = await _step(run, run_start, values)
     turn, call = inputs.number(values, "turn"), inputs.number(values, "call")
     tool_call = None
@@ -101,7 +102,7 @@ async def _point(run: RunJournal, run_start: RunStart, values: Mapping[str, str]
 
 
 async def _step(run: RunJournal, run_start: RunStart, values: Mapping[str, str]) -> tuple[Position, Step]:
-    """Return the chosen step of the run's chain, or the chosen call of its function as a step."""
+    """Return the frame and the step that `values` names. A call that a chain's function made counts as a step."""
     if run_start.chain.steps[0].function and (tree := await read_tree(run)):
         for call in tree.steps:
             if call.frame.is_top_call and call.begin.label == values.get("step"):

@@ -24,6 +24,7 @@ WIDTH, HEIGHT = 280, 56
 _GAP_ACROSS, _GAP_DOWN = 110, 34
 _BESIDE_A_STEP = 4
 _BESIDE_THE_RUN = 8
+"""The most boxes in a side column, beside one step and beside the run itself."""
 _LEFT, _MIDDLE, _RIGHT = range(3)
 
 
@@ -163,6 +164,7 @@ def _step_summary(steps: list[StepTree]) -> str:
 
 
 def _lessons(steps: list[StepTree]) -> list[_Content]:
+    """Return a box for each lesson or approach that the steps were given. It links to the run that taught it."""
     given: list[Lesson] = [lesson for step in steps for lesson in step.begin.lessons]
     given += [
         call.lesson for step in steps for call in step.calls.values() if isinstance(call, ToolCall) and call.lesson
@@ -182,6 +184,7 @@ def _lessons(steps: list[StepTree]) -> list[_Content]:
 
 
 def _failures(tree: RunTree, steps: list[StepTree]) -> list[_Content]:
+    """Return a box for each cluster of the steps' failures, the most frequent first."""
     found = [failure for step in steps for failure in failures_in(step.within(tree.start), step)]
     first = {one.fault.cluster: one.failure for one in reversed(found)}
     return [

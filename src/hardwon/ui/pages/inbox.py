@@ -8,15 +8,12 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hardwon.graph.connection import Row
 from hardwon.ui import inputs
 from hardwon.ui.pages.run import CARDS
-from hardwon.ui.run_search import open_rows
+from hardwon.ui.run_search import open_rows, unfinished_rows
 from hardwon.ui.site import Site
-from hardwon.util.concurrency import map_in_batches
-from hardwon.views.listing import current_row, has_status
 
-_PAUSED = 50
+_MOST_PAUSED = 50
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,8 @@ async def page(site: Site, request: Request) -> Response:
     shown, number, pages = inputs.one_page(request, kinds[kind], CARDS)
     paused = [execution for execution in waiting.paused if only in (None, execution)]
     # The list may be a few seconds old, so the runs on this page are read again.
-    rows = await _current_rows(site, {*(execution for execution, _ in shown), *paused[:_PAUSED]})
+    on_page = {*(execution for execution, _ in shown), *paused[:_MOST_PAUSED]}
+    rows = {row["id"]: row async for row in unfinished_rows(site.journal, site.locks, on_page)}
     waits = {(id, wait.call): (row, wait) for id, row in rows.items() for wait in row["waits"]}
     return site.render(
         request,
@@ -51,8 +49,8 @@ async def page(site: Site, request: Request) -> Response:
         cards=[waits[key] for key in shown if key in waits],
         number=number,
         pages=pages,
-        paused=[rows[id] for id in paused[:_PAUSED] if id in rows and rows[id]["paused"]],
-        more_paused=len(paused) > _PAUSED,
+        paused=[rows[id] for id in paused[:_MOST_PAUSED] if id in rows and rows[id]["paused"]],
+        more_paused=len(paused) > _MOST_PAUSED,
         workers=await site.workers(),
     )
 
@@ -65,10 +63,3 @@ async def _find_waiting(site: Site) -> _Waiting:
         if row["paused"]:
             found.paused.append(row["id"])
     return _Waiting(found.requests[::-1], found.events[::-1], found.paused[::-1])
-
-
-async def _current_rows(site: Site, executions: set[str]) -> dict[str, Row]:
-    """Return the rows of those runs that are still stored and unfinished."""
-    stale = ({"id": execution, "status": "running"} for execution in executions)
-    rows = map_in_batches(partial(current_row, site.journal, site.locks), stale)
-    return {row["id"]: row async for row in rows if "startTime" in row and has_status(row, "running")}

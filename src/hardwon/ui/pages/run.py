@@ -43,7 +43,7 @@ CARDS = 50
 """How many open requests a page has a form for."""
 
 _PAGE = 100
-_FAILURES = 200
+_MOST_FAILURES = 200
 _DECISIONS = ("approve", "reject", "answer", "resolve", "send")
 
 
@@ -83,7 +83,7 @@ async def page(site: Site, request: Request) -> Response:
     if focus and focus in rows:
         default_page = rows.index(focus) // _PAGE + 1
     else:
-        default_page = len(rows) if has_failed or not end else 1
+        default_page = len(rows) if has_failed or not end else 1  # `one_page` lowers a high number to the last page
     shown, number, pages = inputs.one_page(request, rows, _PAGE, default_page or 1)
 
     lines = await run_outline.lines(shown)
@@ -110,7 +110,7 @@ async def page(site: Site, request: Request) -> Response:
         retired=await site.retired(_lessons_in(detail)) if detail else set(),
         analysis=analysis,
         failures_inside=failures_inside(analysis.tolerated) if analysis else {},
-        most_failures=_FAILURES,
+        most_failures=_MOST_FAILURES,
         feedback=await run_details.feedback(run) if end else None,
     )
 
@@ -161,13 +161,14 @@ async def record(site: Site, request: Request) -> Response:
 
 
 async def answer(site: Site, request: Request) -> Response:
+    """Pass on a person's response to what a run waits for: an approval, a question or an event."""
     form, (run, _) = await inputs.form(request), await site.find(request.path_params["id"])
     decision, call = inputs.choice(form, "decision", _DECISIONS), form.get("call")
     if not decision or not call:
         raise UsageError("An answer needs a call and a decision. Use the buttons on the run's page.")
     by, reason, text = form.get("by", "").strip() or None, form.get("reason", "").strip(), form.get("value", "")
 
-    async def give(handle: RunHandle) -> None:
+    async def send(handle: RunHandle) -> None:
         match decision:
             case "approve":
                 corrected = form.get("arguments", "").strip()
@@ -184,7 +185,7 @@ async def answer(site: Site, request: Request) -> Response:
                     form.get("event", ""), values.parse(text, "The value") if text.strip() else None, by=by
                 )
 
-    await site.actions.give(run.execution, give)
+    await site.actions.give(run.execution, send)
     return RedirectResponse(f"/runs/{run.execution}", 303)
 
 

@@ -70,10 +70,10 @@ async def _queued(site: Site, search: Search, age: str | None) -> list[Row] | No
     if (rows := await site.cache.get(key, partial(site.actions.queued, site.journal, search, _PAGE))) is None:
         return None
 
-    async def is_gone(id: str) -> bool:
+    async def has_left_queue(id: str) -> bool:
         return bool(await site.journal.run(id).stored(RUN_START)) or await site.journal.is_erased(id)
 
-    gone = await asyncio.gather(*(is_gone(row["id"]) for row in rows))  # the list may be a few seconds old
+    gone = await asyncio.gather(*(has_left_queue(row["id"]) for row in rows))  # the list may be a few seconds old
     return [row for row, left in zip(rows, gone, strict=True) if not left]
 
 

@@ -11,7 +11,7 @@ from hardwon.ui import inputs
 from hardwon.ui.pages.run import heading
 from hardwon.ui.site import Site
 
-_MESSAGES = 60
+_DEFAULT_MESSAGES = 60
 _MOST_MESSAGES = 5000
 _LONGEST = 4000
 """The characters that are shown of one message."""
@@ -20,7 +20,7 @@ _LONGEST = 4000
 async def page(site: Site, request: Request) -> Response:
     run, start = await site.find(request.path_params["id"])
     about, _ = await heading(site, request, run, start)
-    last = min(inputs.number(request.query_params, "last") or _MESSAGES, _MOST_MESSAGES)
+    last = min(inputs.number(request.query_params, "last") or _DEFAULT_MESSAGES, _MOST_MESSAGES)
     messages = await Thread(run.execution, site.journal, site.locks).messages(limit=last + 1)
     return site.render(
         request,
