@@ -40,7 +40,7 @@ def open_warning(title: str, problem: str) -> str:
 class AccessFile:
     """Records whether a folder's process was launched under the guard.
 
-    This is not a field of the Record, because older releases read that file too.
+    The file is separate from the process's Record, because older releases cannot read a Record with a new field.
     """
 
     def __init__(self, folder: Path) -> None:

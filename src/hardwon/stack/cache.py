@@ -1,4 +1,4 @@
-"""Installs into the shared cache: once, whatever races with an install or interrupts it."""
+"""Installs programs and models into the shared cache, each only once, even if installs race or are interrupted."""
 
 from __future__ import annotations
 
@@ -55,7 +55,8 @@ class Install:
         )
 
     def _follow(self, log: Path, ended: Callable[[], bool], progress: Callable[[str], str | None]) -> None:
-        began = spoke = time.monotonic()
+        """Report a step's progress from its log until it ends. After a long silence, say that it is still going."""
+        began = last_report = time.monotonic()
         unfinished = b""
         with log.open("rb") as output:
             over = False
@@ -63,11 +64,11 @@ class Install:
                 over = wait_until(ended, 0.2)
                 *lines, unfinished = (unfinished + output.read()).split(b"\n")
                 news = [text for line in lines if (text := progress(line.decode(errors="replace")))]
-                if not news and time.monotonic() - spoke > _QUIET_SECONDS:
+                if not news and time.monotonic() - last_report > _QUIET_SECONDS:
                     news = [f"Still installing {self.title} ({time.monotonic() - began:.0f} s)"]
                 for text in news:
                     self.report(text)
-                    spoke = time.monotonic()
+                    last_report = time.monotonic()
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,8 @@ def _accept_from_owner(listener: socket.socket, call: seccomp.AcceptCall) -> Acc
 
 def main(command: list[str]) -> int:
     """Run a command under the guard, and return its exit status."""
-    # The seccomp filter applies to one thread and to what that thread starts. The guard's other threads can still
-    # accept.
+    # The seccomp filter applies to one thread and to what that thread starts. So the server is launched from a thread
+    # of its own, and the guard's other threads can still accept connections.
     with ThreadPoolExecutor(1) as launcher:
         try:
             channel = launcher.submit(seccomp.intercept_accept).result()

@@ -126,7 +126,7 @@ class LocalStack:
             raise StackError(f"Could not install the embedding model: {exc}. Check HARDWON_CACHE.") from exc
 
     def down(self) -> list[str]:
-        """Stop this home's servers and keep their data. Return which of temporal, neo4j and model ran."""
+        """Stop this home's servers and keep their data. Return which of temporal, neo4j and model were running."""
         from concurrent.futures import ThreadPoolExecutor
 
         servers = {"temporal": self._temporal, "neo4j": self._neo4j, "model": self._model}

@@ -16,7 +16,7 @@ _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def model_name(repo: str) -> str:
-    """The name under which the local server offers a Hugging Face repository's model."""
+    """Return the name under which the local server offers a Hugging Face repository's model."""
     return repo.rpartition("/")[2].lower()
 
 
@@ -50,9 +50,10 @@ class ModelServer(OllamaServer):
                     link.symlink_to(file)
 
     def _import(self, install: Install) -> None:
+        """Download the model, and import it into Ollama's format in the cache."""
         # The import has a server of its own, so it belongs to the cache and not to any one home.
         importer = OllamaServer(install.work / "importer", self.cache, models=install.work / "store")
-        importer.usual_ports = (0,)  # any: the usual one is for a server that people call
+        importer.usual_ports = (0,)  # any free port, which leaves the usual one to the server that runs use
         importer.stop()  # a killed command leaves it running
         remove_tree(importer.models)
         install.download(
@@ -93,7 +94,7 @@ def _blob(layer: dict[str, str]) -> Path:
 
 
 def _has_chat_format(store: Path) -> bool:
-    """Whether the store's one model has a template or a built-in renderer. Otherwise Ollama drops the roles."""
+    """Return whether the store's one model has a template or a built-in renderer. Ollama needs one for roles."""
     (path,) = _manifests(store)
     manifest = json.loads(path.read_bytes())
     config = json.loads((store / _blob(manifest["config"])).read_bytes())

@@ -41,7 +41,9 @@ class Record:
     program: str
     ports: list[int] = field(default_factory=list)
     serves: str = ""
+    """What the server was started to serve, as in `Server.serves`."""
     ready: bool = False
+    """Whether the server has answered since it was launched."""
 
 
 class Slot:
@@ -134,10 +136,7 @@ class Slot:
         raise StackError(f"Process {record.pid} ({record.program}) did not stop. End it with `kill -9`.")
 
     def _launched_here(self, record: Record) -> bool:
-        """Return whether the process was launched in this folder, even if the folder has moved.
-
-        A copy does not count.
-        """
+        """Return whether the process was launched in this folder. A moved folder counts, but a copy does not."""
         return record.folder == str(self.folder) or record.inode == self.folder.stat().st_ino
 
     def _leader(self, record: Record) -> psutil.Process | None:

@@ -83,9 +83,9 @@ class Server(ABC):
             return self.slot.stop(self.stop_seconds)
 
     def _is_wanted(self, record: Record) -> bool:
-        """Return whether the process was launched as it would be now.
+        """Return whether a launched process can be kept, instead of being replaced.
 
-        Release 0.1 launched servers without the guard.
+        It must serve what is asked for. Without a login, it must also be from a release that has the guard.
         """
         return record.serves == self.serves and (self.has_login or self._access.covers(record))
 
@@ -94,6 +94,7 @@ class Server(ABC):
         return locked(self.folder / "lock", lambda: self.cache.report(waiting))
 
     def _start(self) -> Record:
+        """Launch the server and wait until it is ready. If another program takes one of its ports, try again."""
         self.cache.report(f"Starting {self.title}")
         previous = self.slot.read()
         # An interrupted command may have left a server that is still starting.
@@ -124,6 +125,7 @@ class Server(ABC):
         )
 
     def _preferred_ports(self, previous: Record | None) -> list[list[int]]:
+        """Return the choices for each of the server's ports: the port that it had last time, and then the usual one."""
         before = previous.ports if previous else []
         return [[*before[index : index + 1], usual] for index, usual in enumerate(self.usual_ports)]
 

@@ -37,6 +37,7 @@ def is_ours(client: Address, server: Address) -> bool:
 
 
 def _user(local: Address, remote: Address, *, listening: bool) -> int | None:
+    """Return the id of the user who holds the socket with these two ends, or None if that is not known."""
     try:
         reply = _look_up(local, remote)
     except OSError:

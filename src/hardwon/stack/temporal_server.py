@@ -53,7 +53,7 @@ class TemporalServer(Server):
         self._cli = str(programs.temporal(self.cache))
 
     def prepare(self, ports: list[int]) -> tuple[list[str], dict[str, str]]:
-        env = clean_environment(TEMPORAL_VERSION_CHECK_DISABLED="1", GOGC="300")  # this trades memory for CPU
+        env = clean_environment(TEMPORAL_VERSION_CHECK_DISABLED="1", GOGC="300")  # GOGC trades memory for CPU
         command = [self._cli, "server", "start-dev", *_NO_PROFILES]
         if _NO_NEWS in run_command([*command, "--help"], env, self.folder)[1]:  # versions without it fetch no news
             command.append(_NO_NEWS)
@@ -65,8 +65,8 @@ class TemporalServer(Server):
         return command, env
 
     def answers(self, record: Record) -> bool:
-        # Look up a workflow that does not exist. A "not found" answer proves that the service which stores workflows is
-        # up.
+        """Return whether Temporal is ready. On its first start, also set how long it keeps closed workflows."""
+        # "Not found" for a workflow that does not exist proves that the service which stores workflows is up.
         found, output = self._call(record, "workflow", "describe", "--workflow-id", "hardwon-readiness")
         if not found and "workflow not found" not in output.lower():
             return False

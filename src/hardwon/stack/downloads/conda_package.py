@@ -1,4 +1,7 @@
-"""Installs a conda-forge package: conda_package.py TITLE SPEC PREFIX [--alone]."""
+"""Installs a conda-forge package: conda_package.py TITLE SPEC PREFIX [--alone].
+
+With --alone, the package's dependencies are left out.
+"""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 ARCHITECTURES = {"granite": gguf.MODEL_ARCH.GRANITE, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
-"""By the `model_type` of config.json."""
+"""The architectures that can be converted, by the `model_type` of config.json."""
 
 _SOURCE_FORMATS = {"BF16": Format.BF16, "F16": Format.F16, "F32": Format.F32}
 _LLAMA_3_SPLIT = (
@@ -55,7 +55,10 @@ class _Tensor:
 
 
 class Converter:
-    """Reads a model's settings at once, so that one that it cannot convert is refused before its weights arrive."""
+    """Converts the model in a folder to a GGUF file.
+
+    The constructor checks the settings, so that an unsupported model is refused before its weights are downloaded.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,7 @@
-"""Downloads files from Hugging Face, going on from the byte at which an earlier download stopped."""
+"""Downloads files from Hugging Face, going on from the byte at which an earlier download stopped.
+
+The library's own `hf_hub_download` would start an interrupted file again.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ _SHA256_DIGITS = 64
 
 @dataclass(frozen=True)
 class HubFile:
-    """A file of a repository, and its place on disk. `hf_hub_download` would start an interrupted file again."""
+    """A file of a repository, and its place on disk."""
 
     url: str
     size: int

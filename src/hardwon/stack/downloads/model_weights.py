@@ -94,6 +94,7 @@ def _discard_other_revision(revision: str) -> None:
 
 
 def _download(title: str, files: list[HubFile], space: float) -> None:
+    """Download files with progress lines, if the disk has room for `space` times their size."""
     size = sum(file.size for file in files)
     received = sum(file.received() for file in files)
     needed, free = space * size - received, shutil.disk_usage(".").free
