@@ -52,7 +52,7 @@ async def _call_model(context: FrameContext, loop: Loop) -> None:
     frame, run = context.frame, context.run
     position = frame.path.model_call(loop.turn)
     request = payloads.CallModel(run.ref, frame.path, loop.turn, loop.misses, loop.repeats, loop.tries, loop.waited)
-    turn = await run.call_outside(frame, payloads.CALL_MODEL, request, payloads.Turn, position)
+    turn = await run.call_model_or_tool(frame, payloads.CALL_MODEL, request, payloads.Turn, position)
     was_waiting = frame.wait is not None
     if turn.kind is TurnKind.POSTPONED:
         frame.wait = payloads.Wait(turn.wait, workflow.time() + turn.delay)

@@ -51,7 +51,8 @@ class ChainWorkflow:
                 raise ApplicationError(
                     fault.message, self._unrecorded_result(fault), type=fault.type, non_retryable=True
                 ) from None
-            result = error.cause.details[0]  # the input answered a question in its thread, and this is the asker's
+            # The input answered an open question in its thread. The result is that of the run which asked.
+            result = error.cause.details[0]
         if isinstance(result, RunState):
             continue_as_new.hand_over(result)
         self._set_status(result["status"])
@@ -127,7 +128,7 @@ class ChainWorkflow:
             upsert_memo(execution=self._execution)
             started = workflow.info().workflow_start_time.timestamp()
             memo = read_memo()
-            request = payloads.StartRun(input, self._execution, started, _caller(), memo.digest, memo.version)
+            request = payloads.StartRun(input, self._execution, started, _caller_trace(), memo.digest, memo.version)
             begun = await start_run(request, local, lambda: self._cancelled)
             upsert_memo(project=begun.project, scope=begun.scope, store=begun.run.store)
             search_attributes.show_status(begun, "running")
@@ -136,6 +137,7 @@ class ChainWorkflow:
         run.local, run.is_from_0_1, run.cancelled = local, is_from_0_1, self._cancelled
         run.start_syncing()
         self._mailbox.open(run.ref)
+        # These tasks are stored only so that they are not garbage-collected.
         self._deadline_task = asyncio.create_task(budgets.enforce_deadline(run))
         self._hand_over_task = asyncio.create_task(continue_as_new.leave_slow_calls(run))
         finished = await run_root(FrameContext(run, run.state.root))
@@ -157,7 +159,7 @@ class ChainWorkflow:
         return result
 
     async def _shield_from_cancellation(self, work: Coroutine[Any, Any, Any]) -> dict[str, Any] | RunState:
-        """Await the work, or return the run's state once the run can continue as new beside its calls in flight.
+        """Await the work, or return the run's state once the run can continue as new without waiting for its calls.
 
         A cancellation interrupts the calls in flight, but the run's end is still recorded.
         """
@@ -206,7 +208,7 @@ def _execution_id() -> str:
     return ids.execution_id(info.workflow_start_time.timestamp(), info.original_execution_run_id)
 
 
-def _caller() -> str | None:
+def _caller_trace() -> str | None:
     """Return the caller's trace context: from the memo, or from the header of Temporal's tracing interceptor."""
     found = read_memo().traceparent
     if header := workflow.info().headers.get("_tracer-data"):

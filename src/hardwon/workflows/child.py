@@ -93,7 +93,10 @@ def _parse(result: Result, output: type[T]) -> T:
 
 
 def _typed(result: Result, parse: Callable[[], T]) -> T:
-    """Return a run's parsed answer. Any error but Temporal's own would make the calling workflow retry for ever."""
+    """Return a run's parsed answer, or raise ApplicationError.
+
+    Any other type of error would make Temporal retry the calling workflow's task for ever.
+    """
     problem = "is too large for Temporal. Read it in an activity, with `Client.get`."
     if result.answer is not None:
         try:

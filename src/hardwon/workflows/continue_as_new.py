@@ -41,6 +41,7 @@ async def prepare(projectors: Iterable[Projector]) -> None:
 
 async def leave_slow_calls(run: RunContext) -> None:
     """Wait until only calls in flight keep the run from continuing as new, and then let it do so without them."""
+    # A call that was carried over from the previous history has had its grace period already.
     known_slow = {frame for frame in run.frames.values() if frame.calling}
 
     def is_held_up() -> bool:

@@ -1,7 +1,7 @@
 """The workflow's side of a chain's function: run the calls that it makes, and hand it each one that ends.
 
 The function itself runs in the activity `advance`. Each advance is a child frame, like the calls, so it runs beside
-them and is suspended and stopped as they are.
+them and is suspended and stopped as they are. Its position is a handover: one resumption of the function.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ async def _advance(context: FrameContext, function: Frame, state: FunctionState)
     """Hand the function the calls that have ended, and take note of the calls that it makes and cancels."""
     run = context.run
     if context.should_stop:
-        return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
+        return context.result_when_stopped
     request = payloads.Advance(run.ref, function.path, state.handover, list(state.finished), state.is_first)
     result = await run.call(payloads.ADVANCE, request, payloads.Advanced, context.frame.path)
     del state.finished[: len(request.finished)]

@@ -26,6 +26,8 @@ _LONGEST_SERIES = 0.5
 
 @dataclass(frozen=True)
 class Done(Generic[T]):
+    """The result of a local activity that finished. It is wrapped because the result itself may be None."""
+
     result: T
 
 
@@ -36,10 +38,11 @@ class LocalActivities:
         self.is_busy = False
         self._enabled = enabled
         self._spent = 0.0
-        self._slow: set[str] = set()
+        """Seconds that the current series of local activities has taken."""
+        self._slow_kinds: set[str] = set()
 
-    def note_regular(self) -> None:
-        """Note that the workflow waits for Temporal, so that a new series may begin."""
+    def end_series(self) -> None:
+        """End the series of local activities, because the workflow is about to wait for Temporal."""
         self._spent = 0
 
     async def attempt(
@@ -56,7 +59,7 @@ class LocalActivities:
 
         Once an activity of some `kind`, such as the call of one tool, has been slow, later ones are not tried.
         """
-        if self._enabled and not self.is_busy and self._spent < _LONGEST_SERIES and kind not in self._slow:
+        if self._enabled and not self.is_busy and self._spent < _LONGEST_SERIES and kind not in self._slow_kinds:
             try:
                 return Done(await self._run(name, argument, result, summary))
             except FailureError as error:
@@ -65,10 +68,10 @@ class LocalActivities:
                     if failure.non_retryable:
                         raise _as_from_regular(name) from failure
                     if failure.type == payloads.STILL_RUNNING and kind:
-                        self._slow.add(kind)
+                        self._slow_kinds.add(kind)
                     if failure.next_retry_delay:
                         await activity_options.wait(is_stopped, failure.next_retry_delay.total_seconds())
-        self.note_regular()
+        self.end_series()
         return None
 
     async def execute(self, name: str, argument: Any, result: type[T], *, summary: str | None = None) -> T:

@@ -24,6 +24,8 @@ class CleanupWorkflow:
 
 @workflow.defn(name=payloads.PING_WORKFLOW)
 class PingWorkflow:
+    """Proves that a queue has a live worker. Temporal's list of pollers cannot, as it keeps a dead one for minutes."""
+
     @workflow.run
     async def run(self) -> None:
-        """Return at once. Temporal's list of pollers cannot replace this, as it lists a dead worker for minutes."""
+        """Return at once."""

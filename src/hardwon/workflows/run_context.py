@@ -42,14 +42,16 @@ class RunContext:
         self.frames = {frame.path: frame for frame in state.root.self_and_descendants()}
         self.projectors: list[Projector] = []
         self.interrupted = False
+        """Whether `interrupt` was called, because the run was cancelled or has used up its time."""
         self.leaves_calls = False
         """Whether the run will continue as new without waiting for its model calls and tool calls."""
         self.calling: set[Frame] = set()
         """The frames that await a model call or a tool call."""
         self._recording = 0
+        """How many activities that were started with `record` are in flight."""
         self._calls: list[workflow.ActivityHandle[Any]] = []
         self._beginnings: list[workflow.ActivityHandle[Any]] = []
-        self._published: list[str] | None = None
+        self._published_reasons: list[str] | None = None
         self._interruption: asyncio.Task[None] | None = None
 
     @property
@@ -68,12 +70,12 @@ class RunContext:
 
     @property
     def can_hand_over(self) -> bool:
-        """Whether the run may continue as new now, because all that is in flight are calls that it leaves."""
+        """Whether the run may continue as new now: only model and tool calls are in flight, and it need not wait."""
         activities = len(self._calls) + len(self._beginnings) + self._recording
         return self.leaves_calls and not self.halted and self.mailbox.is_empty and 0 < len(self.calling) == activities
 
     def start_syncing(self) -> None:
-        self.projectors = [Projector(self.state.run, sink, often=self.is_from_0_1) for sink in self.state.sinks]
+        self.projectors = [Projector(self.state.run, sink, eager=self.is_from_0_1) for sink in self.state.sinks]
 
     async def call(self, name: str, argument: Any, result: type[T], position: Position) -> T:
         """Run an activity that `interrupt` may cancel. The position labels the activity in Temporal's UI."""
@@ -96,8 +98,13 @@ class RunContext:
         finally:
             self.made_progress = True
 
-    async def call_outside(self, frame: Frame, name: str, argument: Any, result: type[T], position: Position) -> T:
-        """Run a frame's model call or tool call. Such a call outlives its activity, so it can cross continue-as-new."""
+    async def call_model_or_tool(
+        self, frame: Frame, name: str, argument: Any, result: type[T], position: Position
+    ) -> T:
+        """Run a frame's model call or tool call, and mark the frame as calling meanwhile.
+
+        Such a call goes on in its worker if the run continues as new, and the frame then attaches to it again.
+        """
         frame.calling = True
         self.calling.add(frame)
         try:
@@ -122,7 +129,11 @@ class RunContext:
     async def _try_locally(
         self, name: str, argument: Any, result: type[T], position: Position, summary: str
     ) -> Done[T] | None:
-        """Try an activity locally, unless it is a model call or would hold up work that runs beside it."""
+        """Try an activity locally, unless it is a model call or would hold up work that runs beside it.
+
+        Return None if the caller must start a regular activity. The run is then not a quick one, so the sinks get
+        their first write.
+        """
         done, may_be_local = None, self._has_one_branch and not self._interruption
         if name != CALL_MODEL and may_be_local:
             kind = summaries.tool_of(self.frames, position)
@@ -131,12 +142,13 @@ class RunContext:
             )
         if done is None:
             for projector in self.projectors:
-                await projector.announce(self.local if may_be_local else None)
-            self.local.note_regular()
+                await projector.start_first_write(self.local if may_be_local else None)
+            self.local.end_series()
         return done
 
     @property
     def _has_one_branch(self) -> bool:
+        """Whether no frame has more than one child, so that nothing in the run is concurrent."""
         frame = self.state.root
         while len(frame.children) == 1:
             frame = frame.children[0]
@@ -154,7 +166,7 @@ class RunContext:
         """Cancel the activities that were started with `call`."""
         self.interrupted = True
         if self.calling or self._beginnings or self.local.is_busy:
-            self._tell_workers()
+            self._interrupt_workers()
         for handle in self._calls:
             handle.cancel()
         # Beginning a step renders its templates, which may be slow.
@@ -165,12 +177,13 @@ class RunContext:
     async def finish_interruption(self) -> None:
         """Wait until the workers have been told to stop the run's calls, if the run was interrupted."""
         if (self.cancelled or self.interrupted) and any(frame.calling for frame in self.frames.values()):
-            self._tell_workers()  # the history before this one left a call running
+            self._interrupt_workers()  # the history before this one left a call running
         if self._interruption:
             with suppress(ActivityError):
                 await self._interruption
 
-    def _tell_workers(self) -> None:
+    def _interrupt_workers(self) -> None:
+        """Start the activity `interrupt`, once, which makes every worker stop this run's calls."""
         if not (self.is_from_0_1 or self._interruption):
             # A regular activity would wait for a slot on a full worker, behind the calls that it is to stop.
             local = LocalActivities(enabled=not self.local.is_busy)
@@ -193,12 +206,12 @@ class RunContext:
         """Put the reasons for the run's waits in its memo, which clients can read with no worker running."""
         reasons = list(dict.fromkeys(self.waiting()))[:_REASONS_IN_MEMO]
         if reasons:
-            self.local.note_regular()
+            self.local.end_series()
             for projector in self.projectors:
-                projector.hurry()
-        if reasons != self._published:
+                projector.make_due()
+        if reasons != self._published_reasons:
             upsert_memo(waiting=reasons)
-            self._published = reasons
+            self._published_reasons = reasons
         if not self.halted:
             search_attributes.show_status(self.state, "waiting" if self.asking() else "running")
 

@@ -73,6 +73,11 @@ class FrameContext:
             return self.run.cancelled or self.run.interrupted
         return self.abandoned or self.run.should_stop
 
+    @property
+    def result_when_stopped(self) -> FrameResult:
+        """The result of a frame that stops before its next call: it fails if it is abandoned, and else is suspended."""
+        return FrameResult.FAILED if self.abandoned else FrameResult.SUSPENDED
+
     def self_and_ancestors(self) -> Iterator[FrameContext]:
         """Yield this frame's context, and then each one above it."""
         context: FrameContext | None = self

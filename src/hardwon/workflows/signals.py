@@ -32,7 +32,7 @@ def decide(run: RunContext | None, approved: bool, payload: Any) -> None:
     if run and fields is not None:
         run.made_progress = True
         asking = [frame for frame in run.asking() if frame.wait and fits(frame.wait, approved)]
-        request = str(fields.get("call") or (asking[0].request if len(asking) == 1 else ""))
+        request = _chosen_request(fields, asking)
         frame = _frame_of(run, request)
         if frame and _accepts(frame, request, approved):
             by, reason = str(fields.get("by") or _UNNAMED), str(fields.get("reason") or "")
@@ -60,7 +60,7 @@ def deliver(run: RunContext | None, mailbox: Mailbox, name: str, payload: Any) -
         return
     wants = "question" if name == "answer" else "approval"
     asking = [frame for frame in run.asking() if frame.wait and frame.wait.wants == wants] if run else []
-    call = str(fields.get("call") or (asking[0].request if len(asking) == 1 else ""))
+    call = _chosen_request(fields, asking)
     # Without a name, the activity looks in the journal, which has a request a moment before the workflow hears of it.
     possible = ([_frame_of(run, call)] if call else list(run.frames.values())) if run else [None]
     if any(frame is None or frame.answer for frame in possible):
@@ -84,7 +84,10 @@ def wake(run: RunContext | None, news: Any) -> None:
 
 
 def stop_listening(run: RunContext, frame: payloads.Frame) -> None:
-    """Wake the next frame that waits for the same event as one that ends, which may have been woken for several."""
+    """Stop an ending frame's wait for an event, and wake the next frame that waits for the same event.
+
+    Only the first frame that waits is woken, so the ending frame may have been woken for several events.
+    """
     if frame.plan and (event := frame.plan.event):
         frame.plan.event = ""
         _wake_first(run, event)
@@ -93,6 +96,11 @@ def stop_listening(run: RunContext, frame: payloads.Frame) -> None:
 def fits(wait: payloads.Wait, approved: bool) -> bool:
     """Return whether a plain `approve` or `reject` can end a wait. A question can only be rejected."""
     return wait.wants == "approval" or (wait.wants == "question" and not approved)
+
+
+def _chosen_request(fields: dict[str, Any], asking: list[payloads.Frame]) -> str:
+    """Return the request that a signal names, or else that of the only frame in `asking`, or else an empty string."""
+    return str(fields.get("call") or (asking[0].request if len(asking) == 1 else ""))
 
 
 def _wake_first(run: RunContext, event: str) -> None:
@@ -133,6 +141,7 @@ def _frame_of(run: RunContext, request: str) -> payloads.Frame | None:
 
 
 def _accepts(frame: payloads.Frame, request: str, approved: bool) -> bool:
+    """Return whether a frame can take a plain `approve` or `reject` as the answer to a request."""
     if frame.answer:
         return False
     if frame.wait is None:

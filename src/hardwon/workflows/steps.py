@@ -32,7 +32,7 @@ async def run_step(context: FrameContext) -> FrameResult:
     if context.frame.plan is None:
         planned = functions.take_plan(context)
         if context.should_stop and not planned:
-            return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
+            return context.result_when_stopped
         if result := await _begin(context, planned):
             return result
     match await waits.wait_for_decision(context):

@@ -13,14 +13,15 @@ from hardwon.core.position import RUN_END
 from hardwon.workflows import activity_options
 from hardwon.workflows.local_activities import LocalActivities
 
-_RARELY = 120.0
+_WRITE_INTERVAL = 120.0
 """Seconds between writes to the graph while a run works. Live views read the journal, so they do not wait for this."""
-_PAUSE = 1.0
-_LONGEST_PAUSE_BUSY = 30.0
+_SHORTEST_PAUSE = 1.0
+_LONGEST_PAUSE = 30.0
 _PAUSE_PER_WRITE = 15
 """The pause after a write, as a multiple of its duration. This leaves a busy worker or sink time for the chains."""
-_SHORTEST_PAUSE_AWAY = 10.0
-_LONGEST_PAUSE = 300.0
+_SHORTEST_PAUSE_DOWN = 10.0
+_LONGEST_PAUSE_DOWN = 300.0
+"""The bounds of the pause after a write that failed because the sink is down."""
 _MOST_PENDING = 2000
 
 
@@ -28,15 +29,17 @@ class Projector:
     """Sends a run's new journal entries to one sink, in the background of the run.
 
     A tracing backend gets them soon. The graph gets them when the run starts, waits or ends, and otherwise rarely.
+    With `eager`, the graph also gets them soon, as the histories of release 0.1 require.
     """
 
-    def __init__(self, run: payloads.RunRef, sink: payloads.Sink, *, often: bool) -> None:
-        self._often = often or not sink.awaited
+    def __init__(self, run: payloads.RunRef, sink: payloads.Sink, *, eager: bool) -> None:
+        self._eager = eager or not sink.awaited
         self._run = run
         self._sink = sink
         self._stopping = False
         self._last_write_succeeded = True
         self._sending: list[str] | None = []
+        """The positions of the write in flight. None stands for the whole run, and [] for no write."""
         self._task = asyncio.create_task(self._write_in_background())
 
     def note(self, position: str | None) -> None:
@@ -48,21 +51,23 @@ class Projector:
         else:
             pending.append(position)
 
-    async def announce(self, local: LocalActivities | None) -> None:
-        """Make the first write, as the run will not be over at once.
+    async def start_first_write(self, local: LocalActivities | None) -> None:
+        """Start the sink's first write, unless it has had one. A run that ends quickly is written only at its end.
 
-        A local activity only sets that write going. So its positions stay pending, and the next write covers them.
+        A local activity starts the write without waiting for it. So the positions stay pending, and the next write
+        covers them. Without a local activity, the background task makes the write.
         """
-        if self._often or self._sink.due is not None:
+        if self._eager or self._sink.due is not None:
             return
-        self._sink.due = workflow.time() + _RARELY
+        self._sink.due = workflow.time() + _WRITE_INTERVAL
         request = payloads.Sync(self._run, self._sink.name, detached=True)
         with suppress(ActivityError):
             if local and await local.attempt(payloads.SYNC, request, bool, summary=request.sink):
                 return
-        self.hurry()
+        self.make_due()
 
-    def hurry(self) -> None:
+    def make_due(self) -> None:
+        """Have the pending positions written without waiting for the usual interval."""
         self._sink.due = 0
 
     async def stop(self) -> None:
@@ -95,25 +100,26 @@ class Projector:
                 )
 
     async def _write_in_background(self) -> None:
-        pause = _PAUSE
+        """Write to the sink whenever a write is due, with a pause after each, until the projector stops."""
+        pause = _SHORTEST_PAUSE
         while self._sink.live:
             await activity_options.wait(lambda: self._stopping or self._is_due())
             if self._stopping:
                 return
             began = workflow.time()
-            self._sink.due = began + _RARELY
+            self._sink.due = began + _WRITE_INTERVAL
             if await self._flush():
-                pause = min(max(_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE_BUSY)
-                if not self._is_due() and not self._often:
+                pause = min(max(_SHORTEST_PAUSE, (workflow.time() - began) * _PAUSE_PER_WRITE), _LONGEST_PAUSE)
+                if not self._is_due() and not self._eager:
                     continue  # this saves a timer
             else:
-                self.hurry()
-                pause = min(max(pause * 2, _SHORTEST_PAUSE_AWAY), _LONGEST_PAUSE)
+                self.make_due()
+                pause = min(max(pause * 2, _SHORTEST_PAUSE_DOWN), _LONGEST_PAUSE_DOWN)
             await activity_options.wait(lambda: self._stopping, pause)
 
     def _is_due(self) -> bool:
         pending, due = self._sink.pending, self._sink.due
-        if self._often or pending == []:
+        if self._eager or pending == []:
             return pending != []
         return self._sink.lag >= _MOST_PENDING // 2 or (due is not None and workflow.time() >= due)
 
@@ -135,7 +141,7 @@ class SyncWorkflow:
     async def run(self, request: payloads.Sync) -> None:
         while not await _sync(request):
             # The pause grows with the outage, from 2 seconds to 5 minutes.
-            pause = min(_LONGEST_PAUSE, max(2.0, request.waited / 10))
+            pause = min(_LONGEST_PAUSE_DOWN, max(2.0, request.waited / 10))
             request.waited += pause
             await workflow.sleep(pause)
             if workflow.info().get_current_history_length() > 1000:
@@ -143,6 +149,7 @@ class SyncWorkflow:
 
 
 async def _sync(request: payloads.Sync, local: LocalActivities | None = None) -> bool:
+    """Run the activity `sync`, and return whether the sink took the write."""
     run = local.execute if local else activity_options.start
     try:
         return await run(payloads.SYNC, request, bool, summary=request.sink)

@@ -32,9 +32,9 @@ async def _run_call(context: FrameContext, run_step: FrameRunner) -> FrameResult
         if frame.children or frame.wait:
             return FrameResult.SUSPENDED
         if context.should_stop:
-            return FrameResult.FAILED if context.abandoned else FrameResult.SUSPENDED
+            return context.result_when_stopped
         request = payloads.PositionRef(run.ref, frame.path)
-        result = await run.call_outside(frame, payloads.CALL_TOOL, request, payloads.ToolCallResult, frame.path)
+        result = await run.call_model_or_tool(frame, payloads.CALL_TOOL, request, payloads.ToolCallResult, frame.path)
         match result.outcome:
             case NeedsAnswer() as needed:
                 waits.ask(context, needed)
