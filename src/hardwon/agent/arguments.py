@@ -172,13 +172,13 @@ def read_value(text: str) -> Any:
         value = json.loads(json.dumps(value, allow_nan=False))
     except (ValueError, RecursionError):
         return None
-    return value if _shallow(value, _MAX_DEPTH) else None
+    return value if _is_shallow(value, _MAX_DEPTH) else None
 
 
-def _shallow(value: Any, depth: int) -> bool:
+def _is_shallow(value: Any, depth: int) -> bool:
     """Tell whether a value is nested fewer than `depth` levels deep."""
     if depth <= 0:
         return False
     if isinstance(value, dict):
         value = list(value.values())
-    return not isinstance(value, list) or all(_shallow(item, depth - 1) for item in value)
+    return not isinstance(value, list) or all(_is_shallow(item, depth - 1) for item in value)

@@ -18,7 +18,8 @@ _CALLS_LEFT_OUT = " Some are shown without their tool calls."
 def messages(examples: Sequence[Example], protocol: Protocol, has_tools: bool) -> list[Message]:
     """Return the turns of some examples.
 
-    The first says how many there are. Nothing marks their end, as a task that looks unlike them gains less from them.
+    The first turn says how many examples there are. Nothing marks where they end, because a model gains less from
+    examples when its task is presented differently.
     """
     turns = [message for number, example in enumerate(examples) for message in _turns(example, number, protocol)]
     if turns:
@@ -30,7 +31,7 @@ def messages(examples: Sequence[Example], protocol: Protocol, has_tools: bool) -
 
 
 def fitting(examples: Sequence[Example], protocol: Protocol, room: int) -> list[int]:
-    """Return the indexes of the examples that fit in some bytes. The last examples are the best, and go in first."""
+    """Return the indexes of the examples that fit in `room` bytes. The last examples are the best, and go in first."""
     kept: list[int] = []
     for index in reversed(range(len(examples))):
         if size(messages([examples[other] for other in (index, *kept)], protocol, True)) <= room:

@@ -41,7 +41,7 @@ def fit(conversation: Conversation, wanted: ContextWindow, reserved: int, summar
     shown = first_bytes(conversation.task, task_room)
     if len(shown) < begin.task.size:
         view = view.model_copy(update={"task_clip": len(shown) * 2 // 3})
-    # The opening is measured with the note that a compaction adds to the task.
+    # What can never be dropped is measured with the note that a compaction adds to the task.
     room -= size(conversation.without_turns(view.model_copy(update={"first_turn": limits.TURNS}))) - fixed
     if summary_limit:
         summary = conversation.summary
@@ -80,7 +80,10 @@ def _size_of_attachments(conversation: Conversation) -> int:
 
 
 def _cut_as_before(conversation: Conversation, view: ContextWindow) -> ContextWindow | None:
-    """Return the view with the last turn's cuts, so that the provider's cache holds the start of the request."""
+    """Return the view with the last turn's cuts, so that the provider's cache holds the start of the request.
+
+    Return None if those cuts no longer apply: the protocol or the window has changed, or twice as much would now fit.
+    """
     begin, exchanges = conversation.begin, conversation.exchanges
     if not exchanges:
         return None

@@ -180,7 +180,7 @@ def _may_be_cut(action: Action, call: CallRequest, tool: ToolSpec | None) -> boo
 
 
 def _follows_observation(answer: Answer, text: str) -> bool:
-    """Tell whether an invented observation comes before an answer. One inside the answer is only text."""
+    """Tell whether an invented observation comes before an answer. An observation inside the answer is only text."""
     start = text.rfind(answer.answer)
     return start > 0 and OBSERVATION_LINE in text[:start]
 

@@ -47,7 +47,7 @@ def unwrap(value: str) -> str:
     value = value.strip()
     if (fence := _FENCED.match(value)) and value.find(fence[1], fence.end()) == len(value) - len(fence[1]):
         return value[fence.end() : -len(fence[1])].strip()
-    for opening, closing in (("``", "``"), "``", "“”", "‘’", "「」"):
+    for opening, closing in (("``", "``"), ("`", "`"), ("“", "”"), ("‘", "’"), ("「", "」")):
         inside = value[len(opening) : -len(closing)]
         if inside and value == opening + inside + closing and closing not in inside:
             value = inside.strip()

@@ -13,7 +13,7 @@ _LEADING = re.compile(rf"[\s\ufeff]*+({THINK_OPENING})", re.I)
 _CLOSING = re.compile(rf"</(?:{_TAG})>|\[/think\]|◁/think▷|<\|end_of_thought\|>", re.I)
 _WORD = re.compile(_TAG, re.I)
 _PROMPTED_KINDS = ("reasoning", "reflection", "scratchpad")
-"""The tags that users' prompts ask for. No chat template opens one of these, so each has its opening tag."""
+"""The tags that users' prompts ask for. No chat template opens such a block, so the reply has its opening tag."""
 _STRIKE = re.compile(r"<s[\s>]")
 
 _END_TOKEN = (

@@ -25,6 +25,7 @@ from hardwon.agent.parser.results import Action, Answer
 from hardwon.agent.parser.source import Source
 from hardwon.agent.parser.values import read_answer
 
+# What can start without a label: a think block, or a call as tagged text, as a JSON object or as `name(…)`.
 _UNLABELLED = re.compile(
     rf"""
       ^[^\S\n]*+ (?P<think> {THINK_OPENING} )
@@ -36,7 +37,8 @@ _UNLABELLED = re.compile(
     re.I | re.M | re.X,
 )
 _CLOSERS = re.compile(r"(?:\s*+\])?(?:\s*+</(?:tool|function)_call>)?")
-_LIVE_KINDS = frozenset({"action", "loose_action", "answer", "loose_answer", "observation"})
+_KINDS_TO_READ = frozenset({"action", "loose_action", "answer", "loose_answer", "observation"})
+"""The labels at which the reader stops. It passes over thoughts, and reads an input together with its action."""
 # A reply with this many near-actions comes from a model in a loop. Past the limit, only the plain forms are read.
 _MAX_FALSE_STARTS = 2000
 _OBSERVATION = re.compile("observation", re.I)
@@ -70,9 +72,10 @@ class _Reader:
         self._source = Source(text)
         self._names = names
         self._tries = 0
-        self._begin(0)
+        self._start_over(0)
 
-    def _begin(self, position: int) -> None:
+    def _start_over(self, position: int) -> None:
+        """Forget the candidates so far, and treat `position` as the start of the reply."""
         self._start = self._position = position
         self._unlabelled: Candidate | None = None  # only a labelled action wins over this one
         self._doubtful_answer: Label | None = None
@@ -80,7 +83,7 @@ class _Reader:
 
     def read(self) -> Action | Answer | None:
         marks: list[tuple[int, Label | re.Match[str]]]
-        marks = [(label.start, label) for label in self._source.labels if label.kind in _LIVE_KINDS]
+        marks = [(label.start, label) for label in self._source.labels if label.kind in _KINDS_TO_READ]
         marks += [(match.start(), match) for match in _UNLABELLED.finditer(self._source.text)]
         for position, mark in sorted(marks, key=lambda pair: pair[0]):
             if position < self._position:
@@ -158,11 +161,12 @@ class _Reader:
         return Answer(answer) if answer else None
 
     def _note_unlabelled(self, match: re.Match[str]) -> None:
+        """Remember the first clear call that has no label. After a think block, start over."""
         source = self._source
         if self._unlabelled or self._doubtful_answer:
             return
         if match["think"]:
-            self._begin(reasoning_end(source.text, match.start("think")))
+            self._start_over(reasoning_end(source.text, match.start("think")))
             return
         self._tries += 1
         if self._tries > _MAX_FALSE_STARTS:

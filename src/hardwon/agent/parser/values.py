@@ -33,7 +33,7 @@ def read_answer(source: Source, label: Label) -> str:
 def read_input(source: Source, label: Label) -> tuple[str, int]:
     """Return the input after the label, and where it ends."""
     start = source.skip_space(label.end)
-    end = _delimited_end(source, start) or _open_end(source, label)
+    end = _delimited_end(source, start) or _bare_end(source, label)
     written = strip_end_tokens(source.text[label.end : end]).rstrip()
     if rule := _RULE.search(written, max(0, len(written) - 100)):
         written = written[: rule.start()].rstrip()
@@ -57,7 +57,7 @@ def _delimited_end(source: Source, start: int) -> int | None:
     return None
 
 
-def _open_end(source: Source, label: Label) -> int:
+def _bare_end(source: Source, label: Label) -> int:
     """Return the end of a bare value: the next label, an aside, or a fence that is not the value's own."""
     following = source.next_label(label.end, STRICT_KINDS, inline=not label.leads_line)
     if following and not following.leads_line and following.kind == "action":

@@ -45,7 +45,8 @@ def opening(
     typed = "" if schema is None else f"\n\n{render('schema', schema=schema)}"
     text: list[ChatMessage] = [{"role": "system", "content": render("text", system=system, tools=described) + typed}]
     # Small models follow the protocol only once they have seen it in the history. The calculator is the one tool
-    # whose result can be made up without being false, so any other step gets an imaginary tool, and a correction.
+    # whose result can be made up without being false, so a step without it gets an example with an imaginary
+    # tool, in which a wrong call is corrected.
     if tools:
         calculator = any(tool.name == "calculator" and bare_parameter(tool) == "expression" for tool in tools)
         turns = render("example", calculator=calculator).split("\n---\n")
@@ -59,7 +60,7 @@ def opening(
 def with_changed_tools(
     begin: StepBegin, recorded: Mapping[str, ToolSpec], changed: Mapping[str, ToolSpec]
 ) -> StepBegin:
-    """Return a step's beginning whose opening in the text protocol describes some tools as they are now."""
+    """Return `begin` with the `changed` tools in place of the `recorded` ones in the text protocol's system prompt."""
     if not changed:
         return begin
     system, *rest = begin.opening["text"]
