@@ -77,7 +77,7 @@ _FINISH_REASONS = {
 """hardwon's finish reasons, each with the other words that providers use for it."""
 _FINISH_REASON = {word: reason for reason, words in _FINISH_REASONS.items() for word in (reason, *words)}
 _UNSTREAMED_MAX_TOKENS = 16_000
-"""Anthropic's `max_tokens` if none is set and there is to be no stream. Without one, the library streams anyway."""
+"""Anthropic's `max_tokens` for an unstreamed call that sets none. Without this limit, the library streams anyway."""
 _DROPPED_REASONING = "The provider dropped earlier reasoning, because the conversation before it has changed."
 _KNOWN_ERRORS: dict[type[Exception], errors.Kind] = {
     exceptions.ModelContextWindowExceededError: "overflow",
@@ -100,13 +100,13 @@ class Backend:
         self._converter = Converter(self._model, f"{address.provider}:{name}", scrub, takes_any_id=self.api == "chat")
 
     def unsupported(self, request: Request) -> set[str]:
-        """Return the parameters that the library knows this model not to take with this request."""
+        """Return the parameters to leave out of a request, going by the model's API and the library's profile of it."""
         known = self._profile.get
         thinks = known("thinking_always_enabled") or (
             known("thinking_enabled_by_default") if request.thinking is None else request.thinking
         )
         fixed_while_thinking = known("openai_supports_reasoning") or known("anthropic_restricts_sampling_with_thinking")
-        # Anthropic closes every object in a schema, and would then let a mapping be only empty.
+        # Anthropic forbids additional properties in every object of a schema, so a mapping could only be empty.
         keeps_schema = self.api not in ("messages", "converse") or json_schema.is_strict(request.output_schema or {})
         takes = {
             "temperature": not (known("anthropic_disallows_sampling_settings") or (fixed_while_thinking and thinks)),
@@ -195,6 +195,7 @@ class Backend:
         return fields
 
     def _check_files(self, request: Request) -> None:
+        """Raise ModelError if the request has a file of a type that the model cannot read."""
         for file in _files(request):
             kind = "image" if file.media_type.startswith("image/") else "document"
             listed = self._profile.get(f"supported_{kind}_media_types")
@@ -237,7 +238,7 @@ class Backend:
                 reasoning_tokens=used.output_reasoning_tokens or used.details.get("reasoning_tokens", 0),
             ),
             model=response.model_name or None,
-            message=_to_keep(message),
+            message=_message_to_store(message),
             notes=[_DROPPED_REASONING] if "thinking_dropped" in str(details.get("input_transformations")) else [],
         )
 
@@ -310,7 +311,7 @@ def _files(request: Request) -> list[FilePart]:
 
 
 def _content(message: Message, *, has_calls: bool) -> str:
-    """Return a reply's text. Responses may put remarks on its progress before the answer, as separate messages."""
+    """Return a reply's text. If it has a final answer and no calls, the Responses API's remarks are left out."""
     texts = message.parts_of(TextPart)
     final = [part for part in texts if (part.details or {}).get("phase") == "final_answer"]
     by_message: dict[str | None, list[str]] = {}
@@ -319,7 +320,7 @@ def _content(message: Message, *, has_calls: bool) -> str:
     return "\n\n".join("".join(pieces) for pieces in by_message.values())
 
 
-def _to_keep(message: Message) -> Message | None:
+def _message_to_store(message: Message) -> Message | None:
     """Return what must be stored of a reply beyond its text and calls, if anything."""
     own = [part for part in message.parts if isinstance(part, TextPart | ToolCallPart)]
     if not (message.details or message.parts_of(ReasoningPart) or any(part.details for part in own)):

@@ -96,16 +96,15 @@ class _Usage(_Loose):
     total_tokens: _Count | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
-    cached_tokens: _Count | None = None
-    """Kimi's count of the cache's tokens. The next is DeepSeek's, and the last two are LiteLLM's."""
-    prompt_cache_hit_tokens: _Count | None = None
-    cache_read_input_tokens: _Count | None = None
-    cache_creation_input_tokens: _Count | None = None
+    cached_tokens: _Count | None = None  # Kimi
+    prompt_cache_hit_tokens: _Count | None = None  # DeepSeek
+    cache_read_input_tokens: _Count | None = None  # LiteLLM
+    cache_creation_input_tokens: _Count | None = None  # LiteLLM
 
     def well_formed(self) -> dict[str, Any]:
-        read, shown = self.prompt_tokens or 0, self.completion_tokens or 0
+        prompt, reported = self.prompt_tokens or 0, self.completion_tokens or 0
         # Some providers bill reasoning as output, and count it only in the total.
-        written = max(shown, (self.total_tokens or 0) - read if read else 0)
+        completion = max(reported, (self.total_tokens or 0) - prompt if prompt else 0)
         cache, output = self.prompt_tokens_details or _Details(), self.completion_tokens_details or _Details()
         cached = (
             cache.cached_tokens
@@ -116,11 +115,11 @@ class _Usage(_Loose):
         )
         stored = cache.cache_write_tokens or cache.cache_creation_tokens or self.cache_creation_input_tokens or 0
         return {
-            "prompt_tokens": read,
-            "completion_tokens": written,
-            "total_tokens": read + written,
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
             "prompt_tokens_details": {"cached_tokens": cached, "cache_write_tokens": stored},
-            "completion_tokens_details": {"reasoning_tokens": output.reasoning_tokens or written - shown},
+            "completion_tokens_details": {"reasoning_tokens": output.reasoning_tokens or completion - reported},
         }
 
 
@@ -148,7 +147,10 @@ class Completion(_Loose):
 
 
 async def read_completion(response: httpx2.Response, draft: Draft) -> Completion:
-    """Raise ErrorReply for an error, EOFError if the reply breaks off, and ValueError if it is no completion."""
+    """Read a response, streamed or not, as one completion. Streamed text is also added to `draft`.
+
+    Raises ErrorReply for an error, EOFError if the reply breaks off, and ValueError if it is no completion.
+    """
     if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
         body = await _read_stream(response, draft)
     else:
@@ -193,7 +195,7 @@ class _Chunks:
         self._details: list[list[dict[str, Any]]] = []
 
     def add(self, chunk: Any) -> None:
-        """Raise ValueError if it is not a chunk."""
+        """Add one event of the stream to the reply. Raises ValueError if the event is not a chunk."""
         try:
             for fields in (chunk.get("x_groq") or {}, chunk):
                 self._whole |= {key: fields[key] for key in ("model", "usage", "system_fingerprint") if fields.get(key)}

@@ -16,7 +16,10 @@ from hardwon.util.secrets import Scrubber
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+")
 _KEPT_DETAILS = ("input_transformations",)
-"""Once Anthropic has dropped reasoning that no longer fits its conversation, later requests must ask for the same."""
+"""The provider's details that are stored with a reply.
+
+Once Anthropic has dropped reasoning that no longer fits its conversation, later requests must ask for the same.
+"""
 _UNUSED_DETAILS = ("logprobs", "citations", "annotations")
 
 

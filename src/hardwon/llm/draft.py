@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 _CHECK_EVERY = 200
-"""Characters of a stream. The gap grows with a long reply, which keeps the checks' total cost linear."""
+"""The fewest characters between two checks. The gap grows with the reply, which keeps their total cost linear."""
 
 
 class Draft:
+    """Collects a streamed reply's text, and decides when to close the stream early.
+
+    `is_enough` is given the text now and then, and says whether the rest of the reply is of no use.
+    """
+
     def __init__(self, is_enough: Callable[[str], bool] | None = None) -> None:
-        """`is_enough` is given the text now and then, and says whether the rest of the reply is of no use."""
         self.abandoned = False
         self._is_enough = is_enough
         self._pieces: list[str] = []

@@ -24,7 +24,7 @@ from hardwon.util.text import shorten
 if TYPE_CHECKING:
     from hardwon.llm.backend import Backend
 
-_WINDOW_ASKS = 5
+_MAX_WINDOW_LOOKUPS = 5
 _IN_MESSAGES = ("tools", "reasoning")
 """The parameters that can be left out only by rebuilding the messages, which is the caller's job."""
 _NOT_WORTH_A_NOTE = ("max_tokens", "stream_options", "include")
@@ -42,9 +42,10 @@ class Endpoint:
         """The parameters that the model does not take, each with the provider's message."""
         self.window: int | None = None
         self.retirement: str | None = None
+        """A warning that the model is retired or soon will be."""
         self._address = address
         self._scrub = scrub or Scrubber()
-        self._window_asks = 0
+        self._window_lookups = 0
         self._backend: Backend | None = None
         self._opening = asyncio.Lock()
 
@@ -58,7 +59,7 @@ class Endpoint:
         """Make one call, leaving out any parameter that the model refuses. Raises ModelError."""
         backend = self._backend or await self.open()
         wanted, unsupported = request.parameters(), backend.unsupported(request)
-        # A server that refuses one schema may well take another.
+        # A refused schema is remembered by its text, since the server may well take another.
         keys = {name: str(request.output_schema) if name == "response_format" else name for name in wanted}
         refused_now: dict[str, str] = {}
         while True:
@@ -84,7 +85,7 @@ class Endpoint:
                     raise
             else:
                 self.breaker.answered()
-                if backend.is_ollama and self.window is None and self._window_asks < _WINDOW_ASKS:
+                if backend.is_ollama and self.window is None and self._window_lookups < _MAX_WINDOW_LOOKUPS:
                     await self._ask_ollama_for_window(backend.http)
                 return replace(reply, notes=[*reply.notes, *self._notes(wanted & unsupported, refused)])
 
@@ -125,7 +126,7 @@ class Endpoint:
             for loaded in (await http.get(self.where.removesuffix("/v1") + "/api/ps", timeout=5)).json()["models"]:
                 if loaded["name"].lower() in (self.model.lower(), f"{self.model.lower()}:latest"):
                     self.window = int(loaded["context_length"]) or None
-        self._window_asks += 1
+        self._window_lookups += 1
 
 
 def _without_alternatives(parameters: set[str]) -> set[str]:

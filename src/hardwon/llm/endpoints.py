@@ -13,13 +13,15 @@ from hardwon.settings.loading import Settings
 
 
 class Endpoints:
+    """Keeps one `Endpoint` for each address and model, so that a worker's runs share what is learnt about it."""
+
     def __init__(self, settings: Settings) -> None:
         self._scrub = settings.scrubber()
         self._settings = settings
         self._endpoints: dict[tuple[models.Address, str], Endpoint] = {}
 
     def get(self, model: ModelSpec) -> Endpoint:
-        """Return a run's model's endpoint. The address and the key come from this worker's settings."""
+        """Return the endpoint of a run's model. The address and the key come from this worker's settings."""
         if model.declared and model.alias not in self._settings.file.models:
             raise UsageError(f"This worker's hardwon.toml has no [models.{model.alias}]. Add it.")
         key = (models.address(self._settings, model.alias), model.name)

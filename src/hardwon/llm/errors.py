@@ -28,6 +28,7 @@ _WINDOW = re.compile(
 )
 _BAD_KEY = re.compile(r"api[ _]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[ _]api[ _]key", re.IGNORECASE)
 _ONE_TOOL = re.compile(r"schema|tools[.\[]\d", re.IGNORECASE)
+"""Matches an error about one tool's definition, which does not mean that the model refuses all tools."""
 _FORMAT = re.compile(r"response.format|json.?schema|structured.output|response.?schema|grammar", re.IGNORECASE)
 _ANY_FORMAT = re.compile(r"\bformat\b", re.IGNORECASE)
 _QUOTA = re.compile(
@@ -40,7 +41,7 @@ _REFUSES = re.compile(
     re.IGNORECASE,
 )
 _TOOLS_OR_REASONING = re.compile(r"tools with reasoning_effort")
-"""Over Chat Completions, OpenAI's newer models take tool calls only without reasoning. In text they need neither."""
+"""Over Chat Completions, OpenAI's newer models refuse tools together with reasoning. The text protocol avoids that."""
 _REASONING = re.compile(
     r"reasoning_(content|details)|thought.?signature|encrypted.content|`(redacted_)?thinking`|thinking.{0,20}block"
     r"|type 'reasoning'|'reasoning' item|'rs_\w+'|\d\]?\.reasoning\b|property 'reasoning'",
@@ -56,9 +57,9 @@ _TOO_MANY_FILES = re.compile(
     re.IGNORECASE,
 )
 _ECHOED_FILE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]+")
-"""Some servers quote the request in an error, whose message then goes to the graph and to Temporal's history."""
+"""A file's bytes in an error that quotes the request. They are kept out of the graph and of Temporal's history."""
 _BAD_INPUT = re.compile(r"invalid_prompt|data_residency_mismatch|\w+_policy(_violation)?|(\w+_)?image(_\w+)?")
-"""The codes with which Responses fails, under the status 200, for what the request holds."""
+"""The error codes by which the Responses API rejects a request's content, though the status is 200."""
 _PARAMETERS = {
     "max_tokens": r"\bmax_(output_)?tokens\b",
     "max_completion_tokens": r"\bmax_completion_tokens\b",
@@ -70,6 +71,7 @@ _PARAMETERS = {
     "stream": r"\b[Ss]tream(ing)?\b",
     "tools": r"\btools?\b|tool[_-]choice|function calling",
 }
+"""For each parameter that a model may refuse, the words by which providers' errors name it."""
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,12 @@ class Overflow(ModelError):
 
 
 class Refused(ModelError):
-    """The model does not take one of the parameters that it was sent."""
+    """The model does not take one of the parameters that it was sent.
+
+    `lasting` is false if the cause lies in this conversation, so that other conversations may still send the parameter.
+    """
 
     def __init__(self, parameter: str, message: str, *, lasting: bool = True) -> None:
-        """`lasting` is false if the cause lies in this conversation, so that the next may send the parameter."""
         super().__init__(FailureKind.MODEL_REJECTED, message)
         self.parameter = parameter
         self.lasting = lasting
@@ -139,8 +143,8 @@ def unreadable(model: str, files: Sequence[FilePart], said: str = "") -> ModelEr
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str], call: Call, kind: Kind | None = None) -> ModelError:
-    """Classify an error reply."""
-    fields, detail = _read(body)
+    """Return the ModelError that says what a provider's error reply means, and whether trying again can help."""
+    fields, detail = _fields_and_message(body)
     if status == 200:
         status = next((code for key in ("code", "status_code") if isinstance(code := fields.get(key), int)), status)
     if status == 200 and _BAD_INPUT.fullmatch(str(fields.get("code"))):
@@ -163,11 +167,11 @@ def classify(status: int, body: Any, headers: Mapping[str, str], call: Call, kin
         window = _WINDOW.search(detail)
         return Overflow(said, int(window[1].replace(",", "")) if window else None)
     if status in (400, 422) and call.files and _TOO_MANY_FILES.search(clues):
-        return Overflow(said, None)  # the files of old turns go with those turns
+        return Overflow(said, None)  # dropping old turns drops their files too
     if status in (400, 404, 422, 500) and (refusal := _refusal(status, fields.get("param"), clues, said, call, kind)):
         return refusal
-    advice = headers.get("x-should-retry")
-    if advice == "true" or (advice != "false" and (status in (200, 408, 409, 429) or status >= 500)):
+    should_retry = headers.get("x-should-retry")
+    if should_retry == "true" or (should_retry != "false" and (status in (200, 408, 409, 429) or status >= 500)):
         return Transient(
             FailureKind.RATE_LIMITED if status == 429 else FailureKind.PROVIDER_ERROR, said, retry_after(headers)
         )
@@ -179,7 +183,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str], call: Call, kin
     )
 
 
-def _read(body: Any) -> tuple[Mapping[str, Any], str]:
+def _fields_and_message(body: Any) -> tuple[Mapping[str, Any], str]:
     """Return an error's fields and its message."""
     body = body[0] if isinstance(body, list) and body else body
     error = body.get("error", body.get("Error", body)) if isinstance(body, dict) else body
@@ -191,7 +195,10 @@ def _read(body: Any) -> tuple[Mapping[str, Any], str]:
 
 
 def _refusal(status: int, named: object, clues: str, said: str, call: Call, kind: Kind | None) -> ModelError | None:
-    """Return the error for a part of the request that the model does not take, if the reply names one."""
+    """Return the error for a part of the request that the model does not take, if the reply names one.
+
+    `named` is the error's `param` field, `clues` is the text to search, and `said` is the message to report.
+    """
     about = f"{named} {clues}"
     is_about_file = call.files and _FILE.search(clues) and not _NO_MODEL.search(clues)
     is_about_schema = kind == "schema" or _FORMAT.search(about) or (_ANY_FORMAT.search(about) and not is_about_file)

@@ -18,7 +18,7 @@ from hardwon.util.http import may_use_proxy, without_login
 
 CONNECT_TIMEOUT = 10.0
 _POOL_SIZE = 32
-"""The most calls on one pool of connections. A pool looks at all its connections for each request."""
+"""The most calls on one pool of connections. A large pool is slow, as it scans its connections for each request."""
 _BETAS = "anthropic-beta"
 _PROTOCOL_HEADERS = {
     "accept",
@@ -63,7 +63,7 @@ class HttpClient(httpx2.AsyncClient):
         }
         super().__init__(**self._options)
         self._calls_by_pool: dict[httpx2.AsyncClient, int] = {}
-        self._home = httpx2.URL(without_login(address.base_url))
+        self._own_url = httpx2.URL(without_login(address.base_url))
         self._query = httpx2.URL(address.base_url).query
         self._own_headers = address.all_headers()
 
@@ -105,18 +105,19 @@ class HttpClient(httpx2.AsyncClient):
         return httpx2.Response(200, json=transfer.completion.well_formed(), request=request)
 
     async def _set_headers(self, request: httpx2.Request) -> None:
-        """Replace a request's headers. This runs for each redirect too, and another host gets none of the address's."""
+        """Replace a request's headers. This runs for each redirect too, so another host never gets the key."""
         for name in set(request.headers) - _PROTOCOL_HEADERS:
             del request.headers[name]
-        if self._is_home(request.url):
+        if self._is_own_address(request.url):
             # The library asks for the betas that its request needs, so the user's are added to those.
             lists = (request.headers.get(_BETAS, ""), self._own_headers.get(_BETAS, ""))
             request.headers.update(self._own_headers)
             if betas := dict.fromkeys(" ".join(lists).replace(",", " ").split()):
                 request.headers[_BETAS] = ",".join(betas)
 
-    def _is_home(self, url: httpx2.URL) -> bool:
-        is_upgrade = (self._home.scheme, self._home.port, url.scheme, url.port) == ("http", None, "https", None)
-        return url.host == self._home.host and (
-            is_upgrade or (url.scheme, url.port) == (self._home.scheme, self._home.port)
+    def _is_own_address(self, url: httpx2.URL) -> bool:
+        """Tell whether a URL is on the address's server. An upgrade from http to https on the default ports counts."""
+        is_upgrade = (self._own_url.scheme, self._own_url.port, url.scheme, url.port) == ("http", None, "https", None)
+        return url.host == self._own_url.host and (
+            is_upgrade or (url.scheme, url.port) == (self._own_url.scheme, self._own_url.port)
         )

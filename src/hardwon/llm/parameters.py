@@ -19,6 +19,8 @@ MAX_OPENAI_TOOLS = 128
 
 @dataclass(frozen=True)
 class Request:
+    """The messages and the settings of one model call."""
+
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     temperature: float | None = None
@@ -34,9 +36,9 @@ class Request:
     """The bytes of the messages' files, by the name of their blob."""
 
     def parameters(self) -> set[str]:
-        """Return the names of what is asked for and may be refused.
+        """Return the names of the parameters that this request uses, any of which a model may refuse.
 
-        `reasoning` is that of earlier turns, and `include` asks Responses for this turn's.
+        `reasoning` sends back the reasoning of earlier turns. `include` asks the Responses API for this turn's.
         """
         given = {
             "include": True,
@@ -56,9 +58,9 @@ class Request:
 
 
 def enforceable(schema: json_schema.Schema) -> json_schema.Schema | None:
-    """Return a schema as providers take it, which is only with an object at the top.
+    """Return a schema in the form that providers enforce, or None if it does not describe an object.
 
-    The schema of a recursive model has a $ref there, which is followed.
+    A $ref at the top, as in the schema of a recursive model, is followed.
     """
     if "$ref" in schema:
         from referencing import Registry

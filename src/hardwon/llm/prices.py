@@ -10,7 +10,8 @@ from hardwon.errors import UsageError
 
 _ONE_SELLER = re.compile(r"(?:gpt-(?!oss)|o\d|chatgpt-|claude-|gemini-|grok-)", re.IGNORECASE)
 """The models that cost their maker's list price behind any gateway. An open model may be hosted at any price."""
-_SAMPLE = 1000
+_SAMPLE_TOKENS = 1000
+"""The input tokens of the imaginary call that is priced to compare the cache's list prices with plain input."""
 
 
 def cost(model: ModelSpec, usage: Usage) -> float | None:
@@ -24,10 +25,10 @@ def cost(model: ModelSpec, usage: Usage) -> float | None:
     total = (usage.input_tokens - cached - written) * model.input_price + usage.output_tokens * model.output_price
     if cached:
         price = model.cached_price
-        total += cached * (model.input_price * _list_ratio(model, cached=_SAMPLE) if price is None else price)
+        total += cached * (model.input_price * _list_ratio(model, cached=_SAMPLE_TOKENS) if price is None else price)
     if written:
         price = model.cache_write_price
-        total += written * (model.input_price * _list_ratio(model, written=_SAMPLE) if price is None else price)
+        total += written * (model.input_price * _list_ratio(model, written=_SAMPLE_TOKENS) if price is None else price)
     return total / 1e6
 
 
@@ -47,7 +48,10 @@ def require(model: ModelSpec) -> None:
 
 def _list_ratio(model: ModelSpec, *, cached: int = 0, written: int = 0) -> float:
     """Return what a cache's tokens cost on the list, as a multiple of other input. It is 1 for an unknown model."""
-    plain, with_cache = _list_price(model, _SAMPLE, 0, 0, 0), _list_price(model, _SAMPLE, 0, cached, written)
+    plain, with_cache = (
+        _list_price(model, _SAMPLE_TOKENS, 0, 0, 0),
+        _list_price(model, _SAMPLE_TOKENS, 0, cached, written),
+    )
     return with_cache / plain if plain and with_cache is not None else 1
 
 

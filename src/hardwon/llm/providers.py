@@ -1,6 +1,6 @@
 """Builds pydantic-ai's model for a provider. Each SDK is imported only when its provider is used.
 
-Every client gets its address and a stand-in for its key, so that it looks for neither in the environment. `HttpClient`
+Every client gets its address and a placeholder key, so that it looks for neither in the environment. `HttpClient`
 adds the real key. No client retries, since Temporal does.
 """
 
@@ -20,17 +20,17 @@ from hardwon.settings.models import Address
 from hardwon.settings.providers import COMPATIBLE, PROVIDERS
 from hardwon.util.http import may_use_proxy, without_login
 
-_STAND_IN = "none"
-_LONGEST_READ = 3600
+_PLACEHOLDER_KEY = "none"
+_BEDROCK_READ_TIMEOUT = 3600
 _FAMILIES = {"groq": "groq/", "mistral": "mistral/", "xai": "x-ai/"}
 """Providers that are reached without their own SDKs, with the prefix by which the library knows their models."""
 _PROFILE: dict[str, Any] = {
     "deprecation": None,  # hardwon reports a retirement itself
-    "thinking_tags": ("<\0>", "</\0>"),  # its parser also knows when <think> in a reply is only text
+    "thinking_tags": ("<\0>", "</\0>"),  # never match: hardwon's parser knows when <think> is only text
     "openai_chat_supports_max_completion_tokens": False,  # many servers ignore it, and the rest say that they need it
 }
 _OPENAI_NAME = re.compile(r"(ft:)?(gpt-[345]|chatgpt-|o\d)")
-"""The models of which the library is sure whether they reason. A deployment's or a newer model's name may be any."""
+"""The names for which the library knows whether the model reasons. Any other, such as a deployment's, may reason."""
 _MAY_REASON = dict.fromkeys(
     ("supports_thinking", "openai_supports_encrypted_reasoning_content", "openai_supports_phase"), True
 )
@@ -48,7 +48,7 @@ def build_model(address: Address, name: str, http: HttpClient) -> Model:
             # A compaction is bound to cause this warning, and the call gets a note in its place.
             warnings.filterwarnings("ignore", re.escape(repr(name)), AnthropicStaleThinkingBlockWarning)
             client = AsyncAnthropic(
-                api_key=_STAND_IN, base_url=url.removesuffix("/v1"), max_retries=0, http_client=http
+                api_key=_PLACEHOLDER_KEY, base_url=url.removesuffix("/v1"), max_retries=0, http_client=http
             )
             return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client), profile=profile)
         case "gemini":
@@ -80,11 +80,13 @@ def _on_openai_sdk(address: Address, http: HttpClient) -> Provider[Any]:
     from openai import AsyncOpenAI
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-    client = AsyncOpenAI(api_key=_STAND_IN, base_url=without_login(address.base_url), max_retries=0, http_client=http)
+    client = AsyncOpenAI(
+        api_key=_PLACEHOLDER_KEY, base_url=without_login(address.base_url), max_retries=0, http_client=http
+    )
     if PROVIDERS[address.provider].api == "chat":
-        _send_untouched(client.chat.completions, "messages")
+        _skip_type_checks(client.chat.completions, "messages")
     else:
-        _send_untouched(client.responses, "input")
+        _skip_type_checks(client.responses, "input")
     if address.provider == COMPATIBLE:
         # Nothing is known of this server, so it is sent what the settings ask for, and may refuse it.
         anything = ModelProfile(supports_thinking=True, supports_json_schema_output=True)
@@ -99,7 +101,7 @@ def _on_openai_sdk(address: Address, http: HttpClient) -> Provider[Any]:
     return cast(Provider[Any], provider_class(openai_client=client))
 
 
-def _send_untouched(resource: Any, field: str) -> None:
+def _skip_type_checks(resource: Any, field: str) -> None:
     """Make an OpenAI resource send the conversation as an extra field of the body, which replaces the typed one.
 
     The SDK would otherwise check every message against its type hints at every turn. That changes nothing in plain
@@ -107,11 +109,11 @@ def _send_untouched(resource: Any, field: str) -> None:
     """
     create = resource.create
 
-    async def create_untouched(*, extra_body: dict[str, Any] | None = None, **arguments: Any) -> Any:
+    async def create_unchecked(*, extra_body: dict[str, Any] | None = None, **arguments: Any) -> Any:
         extra_body = {field: arguments[field], **(extra_body or {})}
         return await create(**{**arguments, field: []}, extra_body=extra_body)
 
-    resource.create = create_untouched
+    resource.create = create_unchecked
 
 
 def _google(address: Address, http: HttpClient) -> Provider[Any]:
@@ -125,7 +127,7 @@ def _google(address: Address, http: HttpClient) -> Provider[Any]:
         retry_options=types.HttpRetryOptions(attempts=1),
         extra_body=json.loads(address.extra_body) or None,
     )
-    return GoogleProvider(client=Client(vertexai=False, api_key=_STAND_IN, http_options=options))
+    return GoogleProvider(client=Client(vertexai=False, api_key=_PLACEHOLDER_KEY, http_options=options))
 
 
 def _bedrock(address: Address) -> Provider[Any]:
@@ -140,7 +142,7 @@ def _bedrock(address: Address) -> Provider[Any]:
         signature_version="v4" if address.ambient and not address.key else UNSIGNED,
         retries={"total_max_attempts": 1},
         connect_timeout=CONNECT_TIMEOUT,
-        read_timeout=_LONGEST_READ,
+        read_timeout=_BEDROCK_READ_TIMEOUT,
         proxies=None if may_use_proxy(address.base_url) else {},
     )
     client = boto3.Session().client(

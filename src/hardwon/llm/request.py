@@ -115,11 +115,12 @@ class RequestBuilder:
     async def _complete(self, endpoint: Endpoint) -> Reply:
         """Get one reply, without paying for much of what a model makes up after an action.
 
-        A stop sequence would cut an answer that holds the same line, and providers do not say whether it was met.
-        So a stream is closed instead, and the stop sequence is kept for a model that needs it and cannot stream.
+        A stop sequence would also cut an answer that has an `Observation:` line, and providers do not say whether it
+        was met. So the stream is closed instead. The stop sequence is used only for a model that cannot stream and has
+        made up an observation before. If its reply then holds no whole action, the call is made again without it.
         """
         request = self._request()
-        if (request.stream and endpoint.can_stream) or not self._has_invented:
+        if (request.stream and endpoint.can_stream) or not self._has_invented_observation:
             reply = await endpoint.complete(request)
             if self.draft.abandoned:  # the usage would have come at the stream's end
                 return replace(reply, usage=Usage.estimate(self.request_bytes, len(reply.content.encode())))
@@ -129,7 +130,7 @@ class RequestBuilder:
         if has_whole_action or not endpoint.can_stop or stopped.finish_reason == "length":
             return stopped
         reply = await endpoint.complete(request)
-        self.request_bytes *= 2
+        self.request_bytes *= 2  # the usage counts both requests
         return replace(reply, usage=Usage.sum([stopped.usage, reply.usage]))
 
     @property
@@ -137,7 +138,7 @@ class RequestBuilder:
         return self.conversation.exchanges[-1].reply if self.conversation.exchanges else None
 
     @property
-    def _has_invented(self) -> bool:
+    def _has_invented_observation(self) -> bool:
         """Whether the model has written far past an action in this conversation."""
         replies = (exchange.reply for exchange in self.conversation.exchanges)
         return self.view.protocol == "text" and any(

@@ -22,6 +22,7 @@ class Retirement:
 
 
 def retirement(name: str) -> Retirement | None:
+    """Return the day on which a model is shut down and its replacement, or None if no day is known."""
     # The providers' public profiles hold the same dates, but need each SDK imported and know no bare names.
     from pydantic_ai.providers import _model_deprecations as tables
 

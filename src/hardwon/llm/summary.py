@@ -67,7 +67,7 @@ class Summariser:
         return conversation
 
     def _not_covered(self, conversation: Conversation, view: ContextWindow) -> list[Exchange]:
-        """Return the turns that the view drops and that no entry covers."""
+        """Return the turns that the view drops and that no summary of this call covers yet."""
         first = self.entries[-1].next_turn if self.entries else 0
         return [exchange for exchange in conversation.exchanges if first <= exchange.turn < view.first_turn]
 
@@ -131,7 +131,7 @@ def _first_batch(exchanges: Iterable[Exchange], view: ContextWindow, room: int) 
 
 
 def _transcript(exchange: Exchange, view: ContextWindow) -> str:
-    """Return a turn as plain text. Its lessons are left out, so that none outlives its withdrawal in a summary."""
+    """Return a turn as plain text. Lessons are left out, or a summary could repeat one after it is withdrawn."""
     lines = []
     for message in exchange.without_lessons().messages(view):
         if message.text:
