@@ -29,7 +29,7 @@ _REFUSED = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED, RPC
 
 
 class ActivityFailed(ConnectionError):
-    """An activity failed in a way that may have left its effect behind. Like a broken connection, it leaves doubt."""
+    """An activity failed, but may have had its effect. As with any ConnectionError, the call's outcome is unknown."""
 
 
 class ActivityTool(Tool[..., Any]):
@@ -59,7 +59,7 @@ class ActivityTool(Tool[..., Any]):
                 except RPCError as error:
                     if error.status == RPCStatusCode.NOT_FOUND or error.status in _REFUSED:
                         raise
-                await asyncio.sleep(0.5)  # Temporal is away, and the activity goes on
+                await asyncio.sleep(0.5)  # Temporal cannot be reached, but the activity may still be running
         except WorkflowFailureError as error:
             failure = self._failure(error.cause)
         except RPCError as error:

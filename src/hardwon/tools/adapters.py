@@ -70,7 +70,7 @@ class _LangChainTool(_Adapter):
         super().__init__(source, function, schema, **options)
 
     def invoke(self, keywords: Mapping[str, Any]) -> Any:
-        # LangChain's own `invoke` would take arguments that look like a tool call for one, and run what they hold.
+        # LangChain's `invoke` is avoided: it treats arguments that look like a tool call as one, and runs that call.
         if inspect.iscoroutinefunction(self.function):
             return self._run_async(dict(keywords))
         with self._as_tool_errors():

@@ -12,9 +12,8 @@ from hardwon.tools.arithmetic import Number
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
 
-
 # The advice has no example, because a small model would send the example and give its value as the answer.
-_HOW = "Send one expression of numbers and + - * / ** ( ), with no words or units."
+_ADVICE = "Send one expression of numbers and + - * / ** ( ), with no words or units."
 _PERCENT = "That use of % is ambiguous. Write 80 * 1.15 to add 15%, 15% of 80 for a share, 7 % 3 for a remainder."
 
 _SYMBOLS = str.maketrans("×·⋅∗−–÷（）％", "****--/()%") | str.maketrans({"π": " pi ", "^": "**"})
@@ -154,8 +153,8 @@ class _Parser:
 
 def _unexpected(token: str) -> ToolError:
     if not token:
-        return ToolError(f"The expression is incomplete: a number or a closing bracket is missing. {_HOW}")
+        return ToolError(f"The expression is incomplete: a number or a closing bracket is missing. {_ADVICE}")
     if token == ",":
-        return ToolError(f"A comma is ambiguous there. Write decimals with a point, as in 1234.5. {_HOW}")
+        return ToolError(f"A comma is ambiguous there. Write decimals with a point, as in 1234.5. {_ADVICE}")
     known = f" The names known are pi, e, {', '.join(arithmetic.FUNCTIONS)}." if token[0].isalpha() else ""
-    return ToolError(f"Unexpected {token[:30]!r}. {_HOW}{known}")
+    return ToolError(f"Unexpected {token[:30]!r}. {_ADVICE}{known}")

@@ -60,7 +60,7 @@ def converted(value: Any) -> Any:
         return str(value)
     if isinstance(value, SimpleNamespace):
         return {name: part for name, part in vars(value).items() if not name.startswith("_")}
-    # Attributes are never read, because they may hold a key. Nor is a library's `__repr__`, which rarely has the data.
+    # Attributes are never read, as they may hold a secret. Nor is a library's `__repr__`, which rarely has the data.
     if _defines(value, "__repr__") and not _is_from_library(value):
         return repr(value)
     raise ValueError(f"{type(value).__name__} has no JSON form. Return text, a dict, a dataclass or a Pydantic model.")

@@ -176,7 +176,7 @@ class Tool(AnyTool, Generic[P, R]):
             raise BadArguments(explain_invalid(error)) from None
         except Exception as error:  # Pydantic does not wrap most errors from the tool's own validators
             problems = [f"{type(error).__name__}: {error}"]
-        raise BadArguments(shorten("; ".join(problems), 1000) + ".")
+        raise BadArguments(_as_sentence(problems))
 
     def invoke(self, keywords: Mapping[str, Any]) -> Any:
         positional, named = self._signature.bind(keywords)
@@ -194,7 +194,11 @@ class Tool(AnyTool, Generic[P, R]):
 
 def explain_invalid(error: ValidationError) -> str:
     """Return the first problems that Pydantic found in a call's arguments, as a sentence for the model."""
-    return shorten("; ".join(f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]), 1000) + "."
+    return _as_sentence([f"{dotted(detail['loc'])}: {detail['msg']}" for detail in error.errors()[:10]])
+
+
+def _as_sentence(problems: Sequence[str]) -> str:
+    return shorten("; ".join(problems), 1000) + "."
 
 
 def check_against_schema(arguments: Mapping[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
@@ -203,11 +207,11 @@ def check_against_schema(arguments: Mapping[str, Any], schema: dict[str, Any]) -
 
     given = dict(arguments)
     if next(json_schema.defects(schema), None) is not None:
-        return given
+        return given  # the schema itself is broken, so the tool must check its own arguments
     if json_schema.validation_errors(schema, given):
         given = coerced(given, schema)
         if problems := json_schema.validation_errors(schema, given):
-            raise BadArguments(shorten("; ".join(problems), 1000) + ".")
+            raise BadArguments(_as_sentence(problems))
     for name, parameter in schema["properties"].items():
         # Skip a null default, which means no value, and a default that the server's own schema rejects.
         default = parameter.get("default") if isinstance(parameter, dict) else None

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_CLOSING = 30
+_CLOSE_TIMEOUT = 30
 """Seconds that a lifespan gets to close. The wait is limited because a tool may still be blocking the loop."""
 _loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("tools_loop", default=None)
 
@@ -76,6 +76,6 @@ async def entered(opener: Callable[[], AbstractAsyncContextManager[T]]) -> Async
             if not release.done():
                 release.set_result(None)
             with suppress(TimeoutError):
-                await asyncio.wait_for(holder, _CLOSING)
+                await asyncio.wait_for(holder, _CLOSE_TIMEOUT)
     finally:
         holder.cancel()

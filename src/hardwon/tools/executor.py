@@ -149,7 +149,7 @@ def _failed(error: BaseException) -> ToolOutcome:
 
 
 async def needs_approval(tool: AnyTool, keywords: dict[str, Any]) -> bool:
-    """Return whether a call to a tool with `approval` needs it. If the predicate fails or hangs, the call does."""
+    """Return whether a call to a tool with `approval` must be approved. A predicate that fails or hangs means yes."""
     if (predicate := tool.predicate) is None:
         return True
     with suppress(Exception):

@@ -79,13 +79,15 @@ class Server:
         raise HardwonError(f"The MCP server {self.name} lists over {_MOST_TOOLS:,} tools. Check its paging.")
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> mcp_types.CallToolResult:
+        """Call one of the server's tools. The type of an exception tells whether the call may have had its effect."""
         unreachable = None
         try:
             client = await self._connected()
         except HardwonError as error:
             unreachable = TransientToolError(str(error))
         if unreachable:
-            raise unreachable  # outside the handler: a failed probe in its context would put the unsent call in doubt
+            # Raised outside the handler. With a network error as its context, the unsent call would be in doubt.
+            raise unreachable
         self._calls += 1
         token = _statuses.set(statuses := list[int]())
         try:
@@ -95,7 +97,7 @@ class Server:
         finally:
             self._calls -= 1
             _statuses.reset(token)
-        # Raised outside the handler: a failed reconnection in its context would look like a request never sent.
+        # Raised outside the handler. With a failed reconnection as its context, the call would look as if never sent.
         raise failure
 
     def _failure(self, error: Exception, statuses: list[int]) -> Exception:

@@ -118,8 +118,8 @@ def _lost_database_connection(error: BaseException) -> bool:
 def _with_causes(error: BaseException) -> Iterator[BaseException]:
     """Yield an exception and its causes, because libraries wrap a broken connection in their own exceptions.
 
-    `from None` is ignored, because hiding the cause does not undo a request. The exception is a failure to connect,
-    whose hidden cause is only the reason for that failure.
+    `from None` is ignored, because hiding the cause does not undo a request. It is respected only on a failure to
+    connect, whose hidden cause is just the reason for that failure.
     """
     yield error
     cause = error.__cause__

@@ -23,7 +23,7 @@ from hardwon.core.files import File, require_within_limits
 from hardwon.tools.conversion import converted, key_text, simplified
 from hardwon.tools.definition import ResultWithText
 
-_DEEPEST = 200
+_MAX_DEPTH = 200
 _LITERALS = {None: "null", True: "true", False: "false"}
 
 
@@ -59,7 +59,7 @@ def write(result: Any, abandoned: threading.Event) -> Written:
     if isinstance(result, Generator):
         return _write_generator(result, abandoned)
     if isinstance(result, ResultWithText):
-        return _write_described(result, abandoned)
+        return _write_with_text(result, abandoned)
     if isinstance(result, str) and result:
         return Written(_within_limit(result), None)
     writer = JsonWriter(abandoned)
@@ -86,7 +86,7 @@ def _write_generator(generator: Generator[Any, None, Any], abandoned: threading.
         generator.close()
 
 
-def _write_described(result: ResultWithText, abandoned: threading.Event) -> Written:
+def _write_with_text(result: ResultWithText, abandoned: threading.Event) -> Written:
     """Serialize a result for a model as its texts, followed by its value unless the texts already hold the value."""
     value, texts = result.value, list(result.texts)
     written, parsed = write(value, abandoned), [_parsed(text) for text in texts]
@@ -129,7 +129,7 @@ class JsonWriter:
     def add(self, value: Any) -> None:
         try:
             self._put(", " if self.count else "")
-            self._value(value, _DEEPEST)
+            self._value(value, _MAX_DEPTH)
         except UnusableResult:
             raise
         except Exception as error:
@@ -163,7 +163,7 @@ class JsonWriter:
             require_within_limits(self.files)
             self._object([("file", value.name), ("media_type", value.media_type)], 0)
         elif not depth:
-            raise ValueError(f"it contains itself, or is nested over {_DEEPEST} deep.")
+            raise ValueError(f"it contains itself, or is nested over {_MAX_DEPTH} deep.")
         elif isinstance(value, dict):
             self._object(list(value.items()), depth - 1)  # a copy, as another call may be changing it
         elif isinstance(value, list | tuple | Iterator):

@@ -235,6 +235,7 @@ def _base_model(extra: Any, *, use_docstrings: bool) -> type[BaseModel]:
 
 
 def _mentions(hint: Any, kind: type) -> bool:
+    """Tell whether a type hint is `kind` or a subclass, or has one inside it, as in `kind | None`."""
     is_kind = inspect.isclass(hint) and kind in inspect.getmro(hint)
     return is_kind or any(_mentions(argument, kind) for argument in get_args(hint))
 
