@@ -202,3 +202,11 @@ async def test_an_id_holds_after_temporal_has_forgotten_its_run_and_until_it_is_
         await erasing.forget(client, first.id)
         assert not list((project.journal.parent / "ids").iterdir())
         assert (await finish(client, "Another", id=project.name)).answer == "again"
+
+
+async def test_a_refusal_logs_no_traceback_and_suggests_a_restart_only_of_a_listed_worker(project, caplog):
+    for listed in (False, True):
+        async with served(project, listed=listed) as client:
+            result = await finish(client, chain={"steps": [{"name": "a", "tools": ["ping"]}]})
+        assert "unknown tool 'ping'" in result.error.message and ("restart it" in result.error.message) == listed
+    assert not [record for record in caplog.records if record.exc_info]

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from hardwon.activities import model_calls, reviews, runs, steps, tool_calls, waits
@@ -237,11 +237,13 @@ class Activities:
         except Exception as error:
             if not isinstance(error, HardwonError | RPCError):
                 log.exception("An activity met an error that hardwon does not expect.")
+            is_bad_input = isinstance(error, UsageError)  # which the caller is told of, so the SDK need not log it
             # The message enters Temporal's history. The error's cause is left out, as it may hold secrets.
             raise ApplicationError(
                 self.runtime.journal.scrub.error(str(error)[:4000]),
-                type=FailureKind.BAD_INPUT if isinstance(error, UsageError) else type(error).__name__,
+                type=FailureKind.BAD_INPUT if is_bad_input else type(error).__name__,
                 non_retryable=not isinstance(error, StoreUnavailable | GraphUnavailable | RPCError | MemoryError),
+                category=ApplicationErrorCategory.BENIGN if is_bad_input else ApplicationErrorCategory.UNSPECIFIED,
             ) from None
         finally:
             if heartbeats:

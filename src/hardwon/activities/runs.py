@@ -226,6 +226,8 @@ async def _resolve(
         if isinstance(error, NotDefinedHere):
             await deploys.hand_back_start(runtime, request, error)
         log.warning("Refused %s: %s", request.execution, error)
+        if runtime.listed_as is None:  # the caller's own process serves the run, so there is no worker to restart
+            raise
         raise UsageError(f"{error}\n(If tools or settings have changed since the worker began, restart it.)") from None
     return resolved
 
