@@ -157,6 +157,27 @@ async def test_a_bad_score_hides_that_answer_everywhere_and_bad_answers_are_grou
         assert (failure.count, failure.signature) == (2, "sums: Expected …, got …")
 
 
+async def test_a_bad_score_hides_a_shared_example_from_the_scopes_that_hear_of_it(project, model):
+    async def answers(scope):
+        return [example.answer for example in (await client.memory.recall(LOST, scope=scope)).examples]
+
+    async with served(project) as client:
+        first, second, third, unscoped = [
+            await run(client, model, LOST, "zqone", scope=scope) for scope in ("acme", "acme", "bolt", None)
+        ]
+        await client.feedback(first.id, 1, share=True)
+        await client.feedback(unscoped.id, 0)
+        assert [await answers(scope) for scope in ("acme", "bolt", None)] == [["zqone"]] * 3
+
+        await client.feedback(second.id, 0)
+        assert [await answers(scope) for scope in ("acme", "bolt", None)] == [[], ["zqone"], ["zqone"]]
+
+        own = await run(client, model, LOST, "zqone", scope="bolt")
+        await client.feedback(own.id, 1)
+        await client.feedback(third.id, 0, share=True)
+        assert [await answers(scope) for scope in ("acme", "bolt", None)] == [[], [], []]
+
+
 async def test_imported_examples_fit_the_step_its_schema_and_its_window(project, model):
     project.configure("[models.small]\nname = 'tiny'\ncontext_window = 1000\nmax_tokens = 200")
     rows = [

@@ -38,6 +38,8 @@ class Feedback(Record):
     """False if the score says nothing about learning: the run had a hint, or its caller turned lessons off."""
     wrong_answer: str | None = None
     """For a bad score, a digest of the task and the answer. An older example with that digest is no longer given."""
+    wrong_shared_answer: str | None = None
+    """The digest that a shared example would have, followed by the scope that is no longer given such an example."""
 
 
 class Pattern(Record):
@@ -92,7 +94,7 @@ class Teaching(Record):
         if self.feedback is None:
             return None
         counted = [pattern.model_copy(update={"lesson": ""}) for pattern in self.patterns if pattern.scope != SHARED]
-        feedback = self.feedback.model_copy(update={"wrong_answer": None})
+        feedback = self.feedback.model_copy(update={"wrong_answer": None, "wrong_shared_answer": None})
         return self.model_copy(update={"examples": [], "patterns": counted, "feedback": feedback})
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from pydantic import JsonValue
@@ -80,10 +80,8 @@ async def give(
     lesson_scope = SHARED if share else start.scope
     lesson = mask(feedback.comment, LONGEST) if teaches and start.shares_text(lesson_scope) else ""
     patterns = _patterns(maker, feedback, lesson, lesson_scope)
-    step = maker.answering_step
-    if feedback.score < GOOD and teaches and step and (wrong := maker.as_it_ran(step)):
-        is_heard = start.shares_text(wrong.scope)
-        feedback = feedback.model_copy(update={"wrong_answer": examples.answer_key(wrong) if is_heard else None})
+    if feedback.score < GOOD and teaches:
+        feedback = feedback.model_copy(update=_wrong_answers(maker))
 
     earlier = await TeachingStore(journal).feedback_on(execution)
     record = Teaching(
@@ -163,6 +161,23 @@ def _examples(maker: ExampleMaker, feedback: Feedback) -> list[Example]:
         return [corrected] if corrected else []
     is_completed = maker.tree.end is not None and maker.tree.end.status == "completed"
     return maker.confirmed() if is_completed and feedback.score >= CONFIRMED else []
+
+
+def _wrong_answers(maker: ExampleMaker) -> dict[str, str]:
+    """Return the fields of a bad score that hide the older examples with the run's answer.
+
+    A shared example is hidden from other scopes only if the feedback is shared too.
+    """
+    fields: dict[str, str] = {}
+    if (step := maker.answering_step) is None:
+        return fields
+    shares_text = maker.tree.start.shares_text
+    own, shared = (replace(maker, share=share).as_it_ran(step) for share in (False, True))
+    if own and shares_text(own.scope):
+        fields["wrong_answer"] = examples.answer_key(own)
+    if shared and shares_text(scope := SHARED if maker.share else step.begin.scope):
+        fields["wrong_shared_answer"] = examples.answer_key(shared) + scope
+    return fields
 
 
 def _patterns(maker: ExampleMaker, feedback: Feedback, lesson: str, lesson_scope: str) -> list[Pattern]:

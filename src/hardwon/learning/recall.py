@@ -124,15 +124,17 @@ class Memory:
                 sources = ["from_words", "UNION WITH $scope AS scope", of_step, "AND n.space = $space RETURN n"]
             else:  # among this many, the search by words is slow, and is needed only for examples with no vector
                 sources = ["from_example_index", *(["UNION", "from_words"] if stored["unembedded"] else [])]
-            query = ["CALL () {", *sources, "}", "example_candidates"]
-            rows = await graph.run_parts(query, "example", **search, **filters)
+            query = ["CALL () {", *sources, "}", "example_candidates", "not_called_wrong", "describe_examples"]
+            rows = await graph.run_parts(query, "example", scopes=[scope, SHARED], **search, **filters)
             found += await self._scored(request, rows, limits.threshold, rescore=False)
         return choose_examples(found, limits, await self._label_scores(request, found))
 
     async def still_stored(self, examples: Sequence[Example], scope: str) -> list[Example]:
         """Return those of a step's earlier examples that have not been changed, withdrawn or called wrong since."""
         wanted = [{"id": example.id, "answerKey": answer_key(example)} for example in examples]
-        stored = {row["id"] for row in await self.index.graph.run("still_stored", wanted=wanted)}
+        query = ["stored_examples", "not_called_wrong", "RETURN n.id AS id"]
+        rows = await self.index.graph.run_parts(query, "example", wanted=wanted, scopes=[scope, SHARED])
+        stored = {row["id"] for row in rows}
         return [example for example in examples if example.id in stored and example.scope in (scope, SHARED)]
 
     async def lessons(self, scores: Mapping[str, float], named: bool) -> list[Lesson]:

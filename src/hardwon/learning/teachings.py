@@ -142,6 +142,7 @@ def _feedback_row(record: Teaching) -> Row:
         "holdout": given.holdout,
         "counted": given.is_counted,
         "wrongAnswer": given.wrong_answer,
+        "wrongSharedAnswer": given.wrong_shared_answer,
     }
 
 

@@ -42,6 +42,7 @@ CREATE CONSTRAINT example_id IF NOT EXISTS FOR (n:example_pattern) REQUIRE n.id 
 CREATE INDEX feedback_execution IF NOT EXISTS FOR (n:feedback) ON (n.executionId);
 CREATE INDEX feedback_time IF NOT EXISTS FOR (n:feedback) ON (n.project, n.runTime);
 CREATE INDEX feedback_wrong_answer IF NOT EXISTS FOR (n:feedback) ON (n.wrongAnswer);
+CREATE INDEX feedback_wrong_shared_answer IF NOT EXISTS FOR (n:feedback) ON (n.wrongSharedAnswer);
 CREATE INDEX failure_teaching IF NOT EXISTS FOR (n:failure_pattern) ON (n.teaching);
 CREATE INDEX example_teaching IF NOT EXISTS FOR (n:example_pattern) ON (n.teaching);
 CREATE INDEX example_target IF NOT EXISTS FOR (n:example_pattern) ON (n.project, n.scope, n.target);

@@ -113,12 +113,18 @@ MATCH (n:deleted_cluster {project: $project}) WHERE n.id IN $ids DELETE n
 // name: has_example
 RETURN EXISTS { MATCH (n:example_pattern) WHERE n.requestKey IN $keys AND n.project = $project } AS found
 
-// name: still_stored
+// name: stored_examples
 UNWIND $wanted AS row
-MATCH (n:example_pattern {id: row.id}) WHERE n.project = $project AND n.answerKey = row.answerKey AND NOT EXISTS {
+MATCH (n:example_pattern {id: row.id}) WHERE n.project = $project AND n.answerKey = row.answerKey
+
+// name: not_called_wrong
+// Continues a search for examples. It drops those whose answer later feedback calls wrong, for all or for one scope.
+WITH n, row WHERE NOT EXISTS {
   MATCH (f:feedback {wrongAnswer: n.answerKey}) WHERE f.project = $project AND f.timestamp > n.timestamp
+} AND NOT EXISTS {
+  MATCH (f:feedback) WHERE f.wrongSharedAnswer IN [scope IN $scopes | n.answerKey + scope]
+    AND f.project = $project AND f.timestamp > n.timestamp
 }
-RETURN n.id AS id
 
 // name: of_step
 MATCH (n:example_pattern) WHERE n.project = $project AND n.scope = scope AND n.target IN $targets
@@ -148,8 +154,7 @@ CALL (near, tasks) {
 RETURN n
 
 // name: example_candidates
-// Continues a search for examples. For each of the nearest tasks it returns the newest example that the step can use,
-// unless later feedback says that this example's answer is wrong.
+// Continues a search for examples. For each of the nearest tasks it finds the newest example that the step can use.
 WITH n, CASE WHEN n.space = $space THEN 2 * vector.similarity.cosine(n.embedding, $vector) - 1 END AS cosine
 WHERE (cosine IS NULL OR cosine >= $floor) AND n.project = $project AND n.scope = $scope
   AND ($targets IS NULL OR n.target IN $targets)
@@ -162,9 +167,8 @@ CALL (row) {
     AND ($tools IS NULL OR all(tool IN n.needs WHERE tool IN $tools))
   RETURN n ORDER BY n.timestamp DESC LIMIT 1
 }
-WITH n, row WHERE NOT EXISTS {
-  MATCH (f:feedback {wrongAnswer: n.answerKey}) WHERE f.project = $project AND f.timestamp > n.timestamp
-}
+
+// name: describe_examples
 RETURN n.content AS content, n.timestamp AS time, row.cosine AS cosine, n.taskDescription AS request,
        CASE WHEN row.cosine IS NULL THEN split(n.terms, ' ')[1..] END AS terms
 ORDER BY cosine DESC
