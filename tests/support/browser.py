@@ -29,6 +29,7 @@ def press(page, name):
     button.wait_for()
     page.wait_for_load_state()
     button.click()
+    page.mouse.move(0, 0)  # an answered request stays on the page while the pointer is over it
 
 
 def follow(page, name):

@@ -73,6 +73,8 @@ class HelpDesk(Served):
             return "Found it" if self.key_works else error(401, "Incorrect API key provided.")
         if "is refused" in task:
             return error(400, "The prompt is not allowed.")
+        if "has a bad key" in task:
+            return error(401, "Incorrect API key provided.")
         if "is throttled" in task:
             return error(429, "Slow down.")
         if task.startswith("Guess"):

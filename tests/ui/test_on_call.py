@@ -1,5 +1,6 @@
 """The dashboard's figures, failures and waits in real Chromium. The tests share one project and one worker."""
 
+import json
 import re
 from urllib.parse import urlencode
 
@@ -150,9 +151,11 @@ def test_the_inbox_has_every_request_and_answering_one_keeps_what_is_typed_in_th
     second.get_by_label("Reason").fill("Too little")
     first.get_by_label("Your name").fill("Ada")
     first.get_by_role("button", name="Approve").click()
+    page.mouse.move(0, 0)
     expect(first).to_have_count(0)
     expect(second.get_by_label("Reason")).to_have_value("Too little")
     second.get_by_role("button", name="Reject").click()
+    page.mouse.move(0, 0)
     expect(cards).to_have_count(11)
 
     page.reload()
@@ -161,6 +164,7 @@ def test_the_inbox_has_every_request_and_answering_one_keeps_what_is_typed_in_th
     expect(question.get_by_label("Your name")).to_have_value("Ada")
     question.get_by_label("Answer").fill("Green")
     question.get_by_role("button", name="Answer").click()
+    page.mouse.move(0, 0)
     expect(cards).to_have_count(10)
     follow(page, "Events")
     follow(page, "Show in the trace")
@@ -178,6 +182,87 @@ def test_the_inbox_has_every_request_and_answering_one_keeps_what_is_typed_in_th
     press(page, "Cancel run")
     expect(page.locator("#status")).to_have_text("cancelled")
     assert site.project.ledger() == ["refund 1"]
+
+
+def test_a_refresh_never_puts_another_request_under_the_pointer(site, page):
+    def card(item):
+        return page.locator(f'[id="ask-{run}-s0.i{item}.t0.c0"]')
+
+    def point_at_approve(item):
+        button = card(item).get_by_role("button", name="Approve")
+        button.hover()
+        return button.bounding_box()
+
+    def reject_elsewhere(item):
+        page.request.post(f"/runs/{run}/answer", form={"call": f"s0.i{item}.t0.c0", "decision": "reject"})
+        expect(card(item)).to_have_count(0)
+
+    pay = {"for_each": list(range(101, 110)), "concurrency": 9, "tool": "refund", "args": {"cents": "{{ item }}"}}
+    run = site.start("Refund nine", chain=chain(("pay", pay | {"on_error": "collect"})), scope="refunds")
+    page.goto(f"/inbox?run={run}")
+    expect(page.locator(".approval")).to_have_count(9)
+    page.wait_for_load_state()
+    for pointed, above in ((1, 0), (6, 2)):  # at the top of the page, and scrolled down
+        place = point_at_approve(pointed)
+        reject_elsewhere(above)
+        now = card(pointed).get_by_role("button", name="Approve").bounding_box()
+        assert now == pytest.approx(place, abs=1)
+
+    for _ in range(2):  # a double click, with a refresh between its halves
+        page.mouse.down()
+        page.mouse.up()
+        expect(card(6)).to_contain_text("no longer open")
+    page.mouse.move(0, 0)
+    expect(card(6)).to_have_count(0)
+    assert sum(len(step["decisions"]) for step in site.project.json("show", run)["steps"]) == 3
+    page.goto(f"/runs/{run}")
+    cancel(page)
+
+
+def test_arguments_are_readable_and_unchanged_in_the_field_that_corrects_them(site, page):
+    note = "it's <b>Zoë</b> 日本語 \u202e\x85\x7f"
+    run = site.start(
+        "Sum", chain=chain(("sum", {"tool": "calculator", "args": {"expression": note}, "approval": True}))
+    )
+    page.goto(f"/runs/{run}")
+    shown = page.get_by_label("Arguments").input_value()
+    assert "it's <b>Zoë</b> 日本語 \\u202e" in shown and json.loads(shown) == {"expression": note}
+    cancel(page)
+
+
+def test_nested_failed_items_are_told_apart_and_marked_in_the_graph(site, page):
+    work = {"for_each": ["is refused"], "prompt": "Say {{ item }}", "on_error": "collect"}
+    customers = {"for_each": ["a", "b"], "chain": chain(("work", work)), "prompt": "{{ item }}"}
+    run = site.run("Serve both", chain=chain(("customer", customers)))
+    page.goto(f"/runs/{run}")
+    labels = [re.compile(rf"^customer\[{item}\] / work\[0\]") for item in (0, 1)]
+    expect(page.locator("#failed-items b")).to_have_text(labels)
+    page.goto(f"/runs/{run}/graph")
+    expect(page.locator(".box.step.troubled")).to_have_count(1)
+
+
+def test_feedback_keeps_its_draft_and_a_good_answer_takes_no_correction(site, page):
+    run = site.run("Name a colour", scope="colours")
+    open_whole(page, f"/runs/{run}")
+    page.get_by_label("Correction").fill("Teal")
+    page.locator(".line.model").click()
+    expect(page.get_by_label("Correction")).to_have_count(0)
+    page.locator(".line.top").click()
+    expect(page.get_by_label("Correction")).to_have_value("Teal")
+    page.get_by_label("Your name").fill("Ada")
+    press(page, "Good answer")
+    expect(page.get_by_role("alert")).to_contain_text("Clear the correction")
+    press(page, "Bad answer")
+    expect(page.locator("#feedback-given")).to_contain_text("Scored 0 by Ada")
+
+
+def test_an_event_that_no_wait_took_is_shown(site, page):
+    run = site.start("Await payment", chain=chain(("paid", {"wait": "payment"})))
+    page.goto(f"/runs/{run}")
+    expect(page.locator(".approval")).to_be_visible()
+    site.project.cli("send", run, "refund", "5")
+    expect(page.locator("#findings")).to_contain_text(re.compile(r"Event refund from .*: 5 \(not taken\)"))
+    cancel(page)
 
 
 def test_search_finds_ids_phrases_scopes_metadata_and_error_types(site, page):
@@ -310,6 +395,20 @@ def test_an_eval_shows_its_variants_and_its_regressions(site, page):
     page.locator(".case").first.get_by_role("link", name="diff").click()
     expect(page.locator("#parting")).to_be_visible()
     assert page.request.get("/evals/eval-1700000000000-nosuch").status == 404
+
+
+def test_a_paused_eval_is_in_the_inbox_and_leads_to_its_error(site, page):
+    site.project.write("keyless.csv", "request,expected\nThis has a bad key,Yes\n")
+    site.project.cli("eval", "keyless.csv", "--no-lessons", status=1)
+    page.goto("/inbox")
+    page.locator("#paused-evals a").click()
+    page.wait_for_url(re.compile("/evals/"))
+    report = page.url
+    follow(page, "its failed runs")
+    expect(page.locator("tbody .error").first).to_contain_text("BadKey")
+    follow(page, "This has a bad key")
+    follow(page, "eval-")
+    expect(page).to_have_url(report)
 
 
 def test_a_foreground_run_is_listed_as_paused_and_retried_without_the_workers(site, page):

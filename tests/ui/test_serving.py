@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+from contextlib import closing
 from types import SimpleNamespace
 
 import httpx2
@@ -17,6 +18,7 @@ from hardwon.testing import call
 from hardwon.ui.guard import choose_token
 from support.chains import chain
 from support.project import until
+from support.proxy import Proxy
 from support.served import finish, served
 from support.shop import address_of
 
@@ -130,6 +132,19 @@ async def test_while_the_graph_is_away_runs_are_read_from_the_journal(project, m
         assert listed() == [pears.id, apples.id] and listed(status="failed") == []
         assert listed(q="APPLE") == listed(before=f"x~{pears.id}") == [apples.id]
         assert "Count the pears" in web.get(f"/runs/{pears.id}").text
+
+
+def test_while_temporal_is_away_the_pages_say_so(project):
+    with (
+        closing(Proxy(project.stack.temporal().address)) as link,
+        visit(project.spawn("ui", "--port", "0", TEMPORAL_ADDRESS=link.address)) as web,
+    ):
+        until(lambda: "No run matches" in web.get("/?status=queued").text)
+        assert "temporal-outage" not in web.get("/inbox").text
+        link.cut()
+        until(lambda: "temporal-outage" in web.get("/inbox").text)
+        queued = web.get("/?status=queued").text
+        assert "temporal-outage" in queued and "No run matches" not in queued
 
 
 async def test_every_row_of_every_shape_of_step_has_a_page(project, model):

@@ -61,7 +61,7 @@ async def _show(services: Services, id: str, call: int | None, as_json: bool, as
         listed = {"approvals": waits.approvals_among(state.waits), "waits": state.waits}
         return say_json(record | {"waiting": waiting} | {key: [*map(asdict, some)] for key, some in listed.items()})
     lines = [*show_text.run_lines(tree, state), *show_text.feedback_lines(await run_details.feedback(run))]
-    lines += show_text.inbox_lines(await inbox.read(run))
+    lines += run_details.untaken_events(await inbox.read(run))
     return say("\n".join([*lines, *(f"Waiting for {reason}" for reason in waiting)]))
 
 

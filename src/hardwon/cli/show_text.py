@@ -10,7 +10,6 @@ from hardwon.core.position import ROOT, Position
 from hardwon.core.records import Decision, ModelCall, RunEnd, StepEnd, ToolCall, Verdict
 from hardwon.core.result import milliseconds
 from hardwon.journal.counting import turn_number
-from hardwon.journal.inbox import Item
 from hardwon.journal.run_tree import RunTree, StepTree
 from hardwon.util.formatting import count, dollars, duration
 from hardwon.util.text import shorten
@@ -98,16 +97,6 @@ def _function_traceback(tree: RunTree) -> list[str]:
             if failure and tree.end and failure == tree.end.failure:
                 return [line[:200] for line in failure.stack.splitlines() if line.startswith("  ")][-_TRACEBACK_LINES:]
     return []
-
-
-def inbox_lines(items: list[Item]) -> list[str]:
-    """Return a line for each of the latest events that no wait has received. The others are shown with their steps."""
-    left = [item for item in items if item.taken is None or item.taken.refusal]
-    return [
-        f"Event {item.event.name} from {item.event.by}: {shorten(item.event.value.head, 100)} "
-        f"({'passed over: ' + shorten(item.taken.refusal, 200) if item.taken else 'not taken'})"
-        for item in left[-_FINDINGS:]
-    ]
 
 
 def _file_text(file: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hardwon.core import ids, queues
@@ -42,9 +42,9 @@ class RunLocks:
         except FileNotFoundError:
             return False
 
-    def paused(self) -> list[str]:
-        """Return the paused runs, oldest first."""
-        names = [path.name for path in self._folder.glob("*") if ids.is_execution_id(path.name)]
+    def paused(self, is_wanted: Callable[[str], bool] = ids.is_execution_id) -> list[str]:
+        """Return the paused runs, oldest first. With another test for ids, return the paused evals instead."""
+        names = [path.name for path in self._folder.glob("*") if is_wanted(path.name)]
         return sorted(filter(self.is_paused, names), key=ids.started_ms)
 
     def forget(self, execution: str) -> None:

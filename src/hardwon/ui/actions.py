@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client as TemporalClient
@@ -35,6 +36,7 @@ from hardwon.views.workflow_state import WorkflowState, read_workflow_state
 from hardwon.worker.services import Services
 
 _START_TIMEOUT = 5.0
+_HEALTH_TIMEOUT = timedelta(seconds=5)
 _POLL = 0.05
 
 log = logging.getLogger("hardwon")
@@ -108,6 +110,16 @@ class RunActions:
             handle = await client.get(execution)
             state = await read_workflow_state(client.temporal, client.journal.run(execution), handle.workflow_id)
             return await handle.ended(), state
+
+    async def temporal_outage(self) -> str | None:
+        """Return why Temporal cannot be reached, or None if it can."""
+        try:
+            await (await self._connected()).service_client.check_health(retry=False, timeout=_HEALTH_TIMEOUT)
+        except HardwonError as error:
+            return str(error)
+        except RPCError:
+            return "Temporal does not answer. Start it with `hardwon up`, or check TEMPORAL_ADDRESS."
+        return None
 
     async def workflow_state(self, run: RunJournal, start: RunStart) -> WorkflowState:
         """Return what Temporal knows of an unfinished run, or nothing if Temporal cannot be reached."""

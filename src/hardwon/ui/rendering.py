@@ -36,6 +36,7 @@ def templates() -> Environment:
         "shorten": shorten,
         "moment": _moment,
         "pretty": _pretty,
+        "editable": _editable,
     }
     env.globals |= {"change": formatting.change, "dollars": formatting.dollars, "duration": formatting.duration}
     env.globals |= {"milliseconds": milliseconds, "link": link, "subject": lambda call: Position(call).subject}
@@ -68,3 +69,10 @@ def _pretty(value: Any) -> str:
         return json.dumps(json.loads(value) if isinstance(value, str) else value, indent=2, ensure_ascii=False)
     except (ValueError, RecursionError):
         return str(value)
+
+
+def _editable(value: Any) -> str:
+    """Return a value as JSON that reads back the same. Only the characters that cannot be shown are escaped."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    hidden = {ord(each): json.dumps(each)[1:-1] for each in set(text) if printable(each) != each}
+    return text.translate(hidden)

@@ -90,6 +90,9 @@ class Site:
     async def workers(self) -> list[WorkerInfo]:
         return await live_workers(self.journal)
 
+    async def temporal_outage(self) -> str | None:
+        return await self.cache.get("temporal", self.actions.temporal_outage)
+
     async def retired(self, lessons: Sequence[Lesson]) -> set[str]:
         """Return the cluster of each lesson that has been retired. If the graph is slow or down, return none."""
         with suppress(GraphUnavailable, TimeoutError):

@@ -42,7 +42,9 @@ def tolerated_failures(tree: RunTree) -> dict[Position, FailurePoint]:
             is_collected = frame.kind is Kind.ITEM and steps[frame.parent_frame].begin.step.on_error == "collect"
             if is_collected or step.end.handled:
                 point = _locate(step, step.end.failure, below)
-                found[frame] = FailurePoint(point.position, step.begin.label, point.turn, point.failure)
+                items = [steps[above] for above in reversed(frame.ancestors) if above.kind is Kind.ITEM]
+                label = " / ".join(each.begin.label for each in (*items, step))
+                found[frame] = FailurePoint(point.position, label, point.turn, point.failure)
     return found
 
 

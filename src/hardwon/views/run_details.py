@@ -24,6 +24,8 @@ from hardwon.util.text import iso, shorten
 from hardwon.views.diagnosis import diagnose
 from hardwon.views.status import RunState
 
+_MOST_EVENTS = 20
+
 Part = StepTree | ModelCall | ToolCall | Verdict | Ask | Decision
 
 
@@ -96,6 +98,16 @@ async def as_json(run: RunJournal, tree: RunTree, state: RunState) -> dict[str, 
         ],
         "findings": [asdict(finding) | {"call": numbered[finding.position]} for finding in diagnose(tree)],
     }
+
+
+def untaken_events(items: list[inbox.Item]) -> list[str]:
+    """Return a line for each of the latest events that no wait has received. The others are shown with their steps."""
+    left = [item for item in items if item.taken is None or item.taken.refusal]
+    return [
+        f"Event {item.event.name} from {item.event.by}: {shorten(item.event.value.head, 100)} "
+        f"({'passed over: ' + shorten(item.taken.refusal, 200) if item.taken else 'not taken'})"
+        for item in left[-_MOST_EVENTS:]
+    ]
 
 
 async def feedback(run: RunJournal) -> dict[str, Any] | None:

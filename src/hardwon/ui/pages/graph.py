@@ -37,6 +37,7 @@ class Box:
     text: str
     link: str | None
     status: str = ""
+    has_failures_inside: bool = False
 
     @property
     def x(self) -> int:
@@ -123,7 +124,8 @@ def draw(tree: RunTree, state: RunState, derived_runs: list[str]) -> Picture:
         summary = _step_summary(steps)
         if failed := inside[top.frame]:
             summary = f"{failed:,} failed · {summary}"
-        boxes[frame] = box = Box(_MIDDLE, row, "step", top.begin.label, summary, f"{link}?at={frame}", ending)
+        address = f"{link}?at={frame}"
+        boxes[frame] = box = Box(_MIDDLE, row, "step", top.begin.label, summary, address, ending, bool(failed))
         picture.add(box)
         for source in _beside(picture, _LEFT, row, _lessons(steps)):
             picture.across(source, box, "lesson", "taught")

@@ -8,6 +8,8 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
+from hardwon.core import evals
+from hardwon.journal.evals import EvalJournal
 from hardwon.ui import inputs
 from hardwon.ui.pages.run import CARDS
 from hardwon.ui.run_search import open_rows, unfinished_rows
@@ -24,6 +26,7 @@ class _Waiting:
     """The execution and the name of each request for approval, and of each question."""
     events: list[tuple[str, str]] = field(default_factory=list)
     paused: list[str] = field(default_factory=list)
+    paused_evals: list[str] = field(default_factory=list)
 
 
 async def page(site: Site, request: Request) -> Response:
@@ -51,7 +54,9 @@ async def page(site: Site, request: Request) -> Response:
         pages=pages,
         paused=[rows[id] for id in paused[:_MOST_PAUSED] if id in rows and rows[id]["paused"]],
         more_paused=len(paused) > _MOST_PAUSED,
+        paused_evals=[] if only else waiting.paused_evals,
         workers=await site.workers(),
+        temporal_outage=await site.temporal_outage(),
     )
 
 
@@ -62,4 +67,6 @@ async def _find_waiting(site: Site) -> _Waiting:
             (found.events if wait.kind == "event" else found.requests).append((row["id"], wait.call))
         if row["paused"]:
             found.paused.append(row["id"])
-    return _Waiting(found.requests[::-1], found.events[::-1], found.paused[::-1])
+    locked = [EvalJournal(site.journal, id) for id in site.locks.paused(evals.is_id) if evals.kind_of(id) == "eval"]
+    paused_evals = [record.id for record in locked if await record.plan() and not await record.ending()]
+    return _Waiting(found.requests[::-1], found.events[::-1], found.paused[::-1], paused_evals)

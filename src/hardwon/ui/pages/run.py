@@ -17,7 +17,7 @@ from hardwon.core.evals import is_trial
 from hardwon.core.position import RETRIED, ROOT, RUN_END, Kind, Position
 from hardwon.core.records import Lesson, RunEnd, RunStart, ToolCall, Usage
 from hardwon.errors import RunNotFound, UsageError
-from hardwon.journal import values
+from hardwon.journal import inbox, values
 from hardwon.journal.failed_items import failed_items, may_have_failed_items
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.threads import ThreadRecord
@@ -58,6 +58,8 @@ class Analysis:
     tolerated: dict[Position, FailurePoint]
     tolerated_summary: str
     has_items_to_retry: bool
+    untaken_events: list[str]
+    """A line for each of the latest events that no wait has received."""
 
     @property
     def usage(self) -> Usage:
@@ -133,6 +135,8 @@ async def heading(site: Site, request: Request, run: RunJournal, start: RunStart
         "waiting": state.waits,
         "most_cards": CARDS,
         "outages": workflow.outages if workflow else (),
+        "temporal_outage": None if end else await site.temporal_outage(),
+        "eval": start.metadata["eval"] if is_trial(start.metadata) else None,
         "cancelling": not end and ("cancelling" in request.query_params or bool(workflow and workflow.cancelling)),
         "unserved": not end and await _lacks_worker(site, start),
         "retry": await _retry_label(site, run, start, end) if end and RETRIED not in stored else None,
@@ -193,9 +197,10 @@ async def feedback(site: Site, request: Request) -> Response:
     form, (run, _) = await inputs.form(request), await site.find(request.path_params["id"])
     if not (verdict := inputs.choice(form, "verdict", ("good", "bad"))):
         raise UsageError("Feedback needs a verdict. Use the buttons on the run's page.")
-    options = FeedbackOptions(
-        comment=form.get("comment"), correction=form.get("correction", "").strip() or None, share="share" in form
-    )
+    correction, by = (form.get(name, "").strip() or None for name in ("correction", "by"))
+    if correction and verdict == "good":
+        raise UsageError("A correction replaces the run's answer. Clear the correction, or press Bad answer.")
+    options = FeedbackOptions(comment=form.get("comment"), correction=correction, share="share" in form, by=by)
     await give_feedback(site.index, site.journal, run.execution, float(verdict == "good"), options)
     return RedirectResponse(f"/runs/{run.execution}", 303)
 
@@ -257,7 +262,10 @@ async def _analyse(run: RunJournal) -> Analysis:
     tree = await need_tree(run)
     tolerated = tolerated_failures(tree)
     summary = describe_tolerated(tree, tolerated) if tolerated else ""
-    return Analysis(diagnose(tree), tree.usage(), run_failure(tree), tolerated, summary, bool(failed_items(tree)))
+    events = run_details.untaken_events(await inbox.read(run))
+    return Analysis(
+        diagnose(tree), tree.usage(), run_failure(tree), tolerated, summary, bool(failed_items(tree)), events
+    )
 
 
 def _timeline(lines: list[Line], start: RunStart, end: RunEnd | None) -> tuple[float, float, float]:

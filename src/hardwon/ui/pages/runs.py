@@ -57,6 +57,7 @@ async def page(site: Site, request: Request) -> Response:
         outage=outage,
         filtered=any(query.get(name) for name in _FILTERS),
         workers=await site.workers(),
+        temporal_outage=await site.temporal_outage(),
         pending=status == "queued" and queued is None,
         more_queued=len(queued or ()) == _PAGE,
         statuses=_STATUSES,

@@ -1,4 +1,5 @@
 // Refreshes the parts of a page that have changed, and submits forms without losing what was typed.
+import { close, keepInPlace } from "./cards.js";
 import { forgetDrafts, restoreTyped } from "./typed.js";
 
 const PENDING = 300;
@@ -55,13 +56,15 @@ async function refresh(asked = false) {
   const parts = partsOf(fresh);
   if (String(parts.map((part) => part.id)) !== String(partsOf(main).map((part) => part.id))) return location.reload();
   let behind = false;
-  for (const part of parts.filter((part) => part.innerHTML !== served.get(part.id))) {
-    const shown = document.getElementById(part.id);
-    if (!asked && (pressing || isBeingSelected(shown))) behind = true;
-    else update(shown, part);
-  }
+  const showsGoneRequest = keepInPlace(() => {
+    for (const part of parts.filter((part) => part.innerHTML !== served.get(part.id))) {
+      const shown = document.getElementById(part.id);
+      if (!asked && (pressing || isBeingSelected(shown))) behind = true;
+      else update(shown, part);
+    }
+  });
   main.dataset.live = fresh.dataset.live;
-  schedule(behind ? RETRY : undefined);
+  schedule(behind || (showsGoneRequest && !main.dataset.live) ? RETRY : undefined);
 }
 
 function schedule(wait = main.querySelector("[data-pending]") ? PENDING : Number(main.dataset.live)) {
@@ -76,9 +79,9 @@ async function send(form, button) {
   try {
     const response = await fetch(button?.getAttribute("formaction") ?? form.action, { method: "POST", body });
     if (response.ok && form.hasAttribute("data-stay")) {
-      await refresh(true); // the other forms of the page keep what is typed in them
-      form.querySelector("[data-sent]").hidden = false;
-      return form.removeAttribute("aria-busy");
+      close(form, "Sent. This form goes when the run has taken it up.");
+      form.removeAttribute("aria-busy");
+      return refresh(true); // the other forms of the page keep what is typed in them
     }
     if (response.ok) {
       forgetDrafts(form);
@@ -97,7 +100,7 @@ addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
-  if (form.hasAttribute("aria-busy") || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  if (form.matches("[aria-busy], .closed") || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   send(form, event.submitter);
 });
 
