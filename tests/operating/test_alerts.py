@@ -5,9 +5,10 @@ import json
 import pytest
 from temporalio.client import WorkflowFailureError
 
+import hardwon
 from hardwon import UsageError, tool
 from hardwon.sinks import webhook
-from hardwon.testing import error
+from hardwon.testing import call, error
 from support.chains import chain, echo
 from support.served import finish, history_bytes, served, soon
 from support.webhook import SECRET
@@ -82,14 +83,28 @@ async def test_alerts_outlive_an_outage_hold_up_no_run_and_carry_no_text(project
     assert b"a-private-path" not in history and PRIVATE.encode() not in history
 
 
+async def test_a_step_that_a_function_names_is_left_out_unless_text_is_asked_for(project, model, receiver):
+    @hardwon.chain
+    async def job(run, request):
+        return await run.agent(request, "Pay", tools=[pay])
+
+    project.configure(receiver.settings(""))
+    model.script([call("pay", to="Bo")])
+    async with served(project, pay, job, keep_house=True) as client:
+        run = await client.start("Lovelace", chain="job")
+        (message,) = await soon(lambda: receiver.about(run.id))
+    assert message["data"]["wait"]["tool"] == "pay" and "Lovelace" not in json.dumps(message)
+
+
 async def test_text_is_sent_if_asked_for_and_only_the_chosen_events(project, model, receiver):
     project.configure(receiver.settings('events = ["failed"]\ninclude_text = true'))
     async with served(project, pay, keep_house=True) as client:
-        run = await client.start(PRIVATE, chain=PAYING, scope="acme")
+        run = await client.start(PRIVATE, chain=PAYING, scope="acme", metadata={"note": "x" * 3000})
         await soon(run.approvals)
         await run.reject(reason="Too much")
         (message,) = await soon(lambda: receiver.about(run.id))
         assert (message["data"]["request"], message["data"]["scope"]) == (PRIVATE, "acme")
+        assert message["data"]["metadata"] == {"note": "x" * 2000}
         assert "Too much" in message["data"]["error"]["message"]
 
         terminated = await client.start("Pay Bo", chain=PAYING)

@@ -26,7 +26,7 @@ from hardwon.journal.journal import RunJournal
 from hardwon.journal.waits import Wait
 from hardwon.settings.schema import NotifySettings
 from hardwon.sinks.webhook import NotDelivered, Webhook, signing_key
-from hardwon.util.text import iso
+from hardwon.util.text import iso, map_strings
 
 _TRY_FOR = timedelta(days=3)
 _LONGEST_RETRY_AFTER = 3600
@@ -99,7 +99,8 @@ class Alerts:
             return None
         data["chain"], with_text = start.chain.name, self._settings.include_text
         if with_text:
-            data |= start.model_dump(include={"workflow_id", "scope", "metadata"})
+            about = start.model_dump(include={"workflow_id", "scope", "metadata"})
+            data |= map_strings(about, lambda text: text[:_TEXT])
             data["request"] = start.request.head[:_TEXT]
         end = await run.get(RUN_END, RunEnd)
         if end and end.failure and position == RUN_END:
@@ -111,12 +112,12 @@ class Alerts:
             raise ApplicationError("The entry that the alert reports has not been written yet.")
         if ask.until < time.time() or await run.get(position.parent.decision, Decision):
             return None
-        # A function's wait is named after its event, whose name may come from the run's text.
-        hides_step = not with_text and ask.wants == "event" and position.frame.kind is Kind.FUNCTION_CALL
+        # A function may name its steps, its events and its chains after the run's text.
+        hides_step = not with_text and Kind.FUNCTION_CALL in position.frame.kinds
         wait = {
             "call": position.parent,
             "kind": ask.wants,
-            "step": "wait" if hides_step else ask.step,
+            "step": None if hides_step else ask.step,
             "tool": ask.tool,
         }
         wait |= {"expires": Wait.of(position.parent, ask, {}, None).expires}
