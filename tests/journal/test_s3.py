@@ -54,6 +54,13 @@ async def test_a_store_is_write_once_under_a_race(s3, tmp_path, kind):
         assert (await store.liveness("me"), await store.liveness("nobody")) == ("alive", "dead")
 
 
+async def test_a_worker_starts_although_the_reply_to_its_first_write_was_lost(s3):
+    store = S3Store("s3://journal/lost-reply", os.environ)
+    await store.create("_workers/me", b"")  # what the client's retry finds after a lost reply
+    async with store.presence("me"):
+        assert await store.liveness("me") == "alive"
+
+
 async def test_a_process_that_is_no_worker_sees_a_killed_worker_fall_silent(s3):
     store = S3Store("s3://journal/onlooker", os.environ)
     await store.create("store.json", b"{}")

@@ -84,7 +84,8 @@ class S3Store:
     async def presence(self, owner: str) -> AsyncIterator[None]:
         """Write a heartbeat object regularly. S3 has no locks, so a killed worker appears silent rather than dead."""
         key, stop = f"_workers/{owner}", threading.Event()
-        if not await self.create(key, b"") or await self.create(key, b""):
+        await self.create(key, b"")  # which is False if a reply was lost and the client's retry found the object
+        if await self.create(key, b""):
             raise UsageError(
                 f"The server of {self.location} ignores conditional writes (If-None-Match), so a call could be "
                 "made twice. Use one that honours them."
