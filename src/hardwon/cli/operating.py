@@ -16,6 +16,9 @@ from hardwon.util.text import shorten
 if TYPE_CHECKING:
     from hardwon.views.schedules import ScheduleSummary
 
+if TYPE_CHECKING:
+    from hardwon.worker.services import Services
+
 
 def retry(
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Only these runs.")] = None,
@@ -34,7 +37,8 @@ def retry(
     from hardwon.client import retries
 
     selection = retries.Selection(ids or (), moment(since), error, chain, scope)
-    taken = with_client(open_services(), lambda client: retries.retry(client, selection, model, dry_run=dry_run))
+    services = open_services()
+    taken = with_client(services, lambda client: retries.retry(client, selection, model, dry_run=dry_run))
     if as_json:
         say_json([asdict(run) for run in taken])
     elif taken:
@@ -45,6 +49,7 @@ def retry(
         say(table([("ID", "CHAIN", "ERROR", "FAILED ITEMS", "RETRIED BY"), *rows]))
     if not taken:
         note("No failed run matches. A run is retried only once, and an eval retries its own runs.")
+        _say_if_journal_is_empty(services)
     elif dry_run:
         note(f"{count(len(taken), 'run')} would be retried.")
     else:
@@ -99,6 +104,8 @@ def rebuild(as_json: Json = False) -> None:
         say_json(asdict(rebuilt))
     else:
         say(f"Wrote {written} to the graph.")
+    if not rebuilt.runs:
+        _say_if_journal_is_empty(services)
     _fail_on(rebuilt.problems)
 
 
@@ -106,14 +113,29 @@ def recover(as_json: Json = False) -> None:
     """Give Temporal the unfinished runs that it has lost."""
     from hardwon.cli.session import open_services, with_client
 
-    recovered = with_client(open_services(), lambda client: client.recover())
+    services = open_services()
+    recovered = with_client(services, lambda client: client.recover())
     if as_json:
         say_json(asdict(recovered))
     else:
         say(f"Recovered {count(len(recovered.runs), 'run')}.")
     if recovered.runs:
         note("`hardwon worker` goes on with the workers' runs, and `hardwon resume` with the paused ones.")
+    else:
+        _say_if_journal_is_empty(services)
     _fail_on(recovered.problems)
+
+
+def _say_if_journal_is_empty(services: Services) -> None:
+    """Explain a command that found nothing to do, if the cause may be a mistyped store or project."""
+    from hardwon.cli.session import wait_for
+
+    journal = services.open_journal()
+    if not wait_for(journal.executions()):
+        note(
+            f"The journal at {journal.store.location} has no run of the project {journal.project}. "
+            "If it should, check HARDWON_STORE and the project's name."
+        )
 
 
 def _fail_on(problems: list[str]) -> None:

@@ -115,7 +115,7 @@ async def _workers(services: Services) -> dict[str, Any]:
     try:
         found = await workers.live(services.open_journal())
     except HardwonError as error:
-        return {"running": False, "serving": [], "error": str(error)}
+        return {"running": None, "serving": [], "error": str(error)}
     project = services.settings.project
     names = ", ".join(f"{worker.host} pid {worker.pid}" for worker in found)
     summary = (
@@ -141,7 +141,8 @@ def _print(services: dict[str, dict[str, Any]], as_json: bool) -> None:
         details = [fields.get(key) for key in ("address", "uri", "base_url", "summary", "error")]
         if fields["running"] and fields.get("ui"):
             details.append(f"UI {fields['ui']}")
-        say(f"{name:9} {'running' if fields['running'] else 'stopped':8} {'  '.join(filter(None, details))}".rstrip())
+        state = "unknown" if fields["running"] is None else "running" if fields["running"] else "stopped"
+        say(f"{name:9} {state:8} {'  '.join(filter(None, details))}".rstrip())
         if warning := fields.get("warning"):
             say(f"{'':9} {warning}")
     return None

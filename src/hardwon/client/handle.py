@@ -16,8 +16,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core.events import RUN_ENDED, Event
 from hardwon.core.failures import FailureKind
-from hardwon.core.position import RUN_END
-from hardwon.core.records import RunEnd
+from hardwon.core.position import CANCELLED, RUN_END, RUN_START
+from hardwon.core.records import Mark, RunEnd
 from hardwon.core.result import ChainFailed, ErrorInfo, Result
 from hardwon.errors import HardwonError, UsageError
 from hardwon.journal import waits
@@ -167,8 +167,10 @@ class RunHandle:
         """
         if await lost_runs.find(self._temporal, run := self._journal.run(self.id)):
             await close_run(run, cancelled=True)
-        else:
-            await (await self._current(pinned=False)).cancel()
+            return
+        await (await self._current(pinned=False)).cancel()
+        if await run.stored(RUN_START):  # so that the run stays cancelled if Temporal loses its data
+            await run.claim(CANCELLED, Mark())
 
     @property
     def _recipient(self) -> Recipient:

@@ -94,8 +94,8 @@ async def recover(client: Client) -> Recovered:
     async def restart(execution: str) -> str | None:
         run = journal.run(execution)
         try:
-            if start := await lost_runs.find(client.temporal, run):
-                await lost_runs.restart(client.temporal, run, start, locks)
+            start = await lost_runs.find(client.temporal, run)
+            if start and await lost_runs.restart(client.temporal, run, start, locks):
                 return execution
         except HardwonError as error:
             recovered.problems.append(str(error))

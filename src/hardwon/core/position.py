@@ -47,6 +47,7 @@ class Kind(Enum):
     UNCHECKED = "unchecked"
     SENT = "sent-"
     RETRIED = "retried"
+    CANCELLED = "cancelled"
     EVENTS = "events."
     DERIVED = "derived."
     LESSON = "lesson."
@@ -70,7 +71,7 @@ _VALID = re.compile(
                             | \.t\d{{1,9}}\.(?:verdict|unchecked|m\d{{1,9}})
                             | {_CALL} (?: (?:\.q\d{{1,9}})? (?:\.ask|\.decision)?
                                         | \.a\d{{1,9}} (?:\.error|\.p\d{{1,9}})? ) )?
-               | start | end | retried )
+               | start | end | retried | cancelled )
              (?:\.sent-\w+)?
            | (?:events|derived|lesson|erased|unknown|inbox|taken)\.[\w-]+ )?""",
     re.VERBOSE | re.ASCII,
@@ -383,3 +384,4 @@ ROOT: Final = Position("")
 RUN_START: Final = Position("start")
 RUN_END: Final = Position("end")
 RETRIED: Final = Position("retried")
+CANCELLED: Final = Position("cancelled")

@@ -382,7 +382,7 @@ class Retried(Record):
 
 
 class Mark(Record):
-    """An empty entry. Its position records that a span was exported, or that another run copied this run's text."""
+    """An empty entry. Its position records a fact, such as that a span was exported or a cancellation was asked for."""
 
     kind: Literal["mark"] = "mark"
 

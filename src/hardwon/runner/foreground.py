@@ -109,8 +109,8 @@ class Foreground:
         async with await self._connect() as client:
             handle = await retries.latest_retry(client, await client.get(id))
             if lost := await lost_runs.find(client.temporal, run := client.journal.run(handle.id)):
-                self._services.report(f"Temporal has lost {handle.id}, so it goes on from its journal.")
-                await lost_runs.restart(client.temporal, run, lost, self._locks)
+                if await lost_runs.restart(client.temporal, run, lost, self._locks):
+                    self._services.report(f"Temporal has lost {handle.id}, so it goes on from its journal.")
                 handle = await client.get(handle.id)
             if await self._running(client, handle):
                 if model:

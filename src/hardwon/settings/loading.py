@@ -58,7 +58,7 @@ class Settings:
     def store(self) -> str:
         """The journal's location: a folder or a URL."""
         store = self.env.get("HARDWON_STORE", "")
-        return store if "://" in store else str(self._path(store) or self.home / "journal")
+        return store if "://" in store or store.startswith("s3:") else str(self._path(store) or self.home / "journal")
 
     @property
     def local_stack(self) -> bool:

@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core import queues
 from hardwon.core.failures import FailureKind
-from hardwon.core.position import RUN_START
+from hardwon.core.position import CANCELLED, RUN_START
 from hardwon.core.records import Failure
 from hardwon.journal import interruptions
 from hardwon.journal.finalize import close_run
@@ -41,7 +41,8 @@ async def close_as_its_workflow_ended(run: RunJournal, workflow: WorkflowExecuti
     )
     # An eval cancels its runs by terminating them, which needs no worker.
     of_eval = workflow is not None and queues.is_eval_runs(run.journal.project, workflow.task_queue)
-    if status == Status.CANCELED or (status == Status.TERMINATED and of_eval):
+    was_lost_while_cancelled = workflow is None and await run.stored(CANCELLED)
+    if status == Status.CANCELED or (status == Status.TERMINATED and of_eval) or was_lost_while_cancelled:
         await close_run(run, cancelled=True)
     else:
         await close_run(run, failure=Failure(type=kind, message=message, teaches=False))

@@ -5,16 +5,28 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from hardwon.core import ids
 from hardwon.core.memo import Memo
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO
+from hardwon.errors import UsageError
 
 CHAINS = f"WorkflowType = '{CHAIN_WORKFLOW}'"
 RUNNING_CHAINS = f"{CHAINS} AND ExecutionStatus = 'Running'"
+
+
+async def namespace_id(client: Client) -> str:
+    """Return the id of the client's namespace, which tells one Temporal server's runs from another's."""
+    try:
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        return (await client.workflow_service.describe_namespace(request, retry=True)).namespace_info.id
+    except RPCError as error:
+        raise UsageError(
+            f"Temporal refused the namespace {client.namespace!r}: {error.message} Check TEMPORAL_NAMESPACE."
+        ) from None
 
 
 async def describe(client: Client, workflow_id: str, run_id: str | None = None) -> WorkflowExecutionDescription | None:

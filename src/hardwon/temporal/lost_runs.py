@@ -13,9 +13,10 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from hardwon.core.inputs import UPLOADED
 from hardwon.core.memo import MemoFields
 from hardwon.core.payloads import CHAIN_WORKFLOW, MEMO, WORKFLOW_TASK_TIMEOUT
-from hardwon.core.position import RUN_END, RUN_START
+from hardwon.core.position import CANCELLED, RUN_END, RUN_START
 from hardwon.core.records import RunEnd, RunStart
 from hardwon.errors import HardwonError
+from hardwon.journal.finalize import close_run
 from hardwon.journal.journal import RunJournal
 from hardwon.journal.locks import RunLocks
 from hardwon.temporal import lookup
@@ -29,8 +30,12 @@ async def find(client: Client, run: RunJournal) -> RunStart | None:
     return None if await lookup.newest_run(client, start.workflow_id, run.execution) else start
 
 
-async def restart(client: Client, run: RunJournal, start: RunStart, locks: RunLocks) -> None:
-    """Put a lost run back on the task queue that it began on."""
+async def restart(client: Client, run: RunJournal, start: RunStart, locks: RunLocks) -> bool:
+    """Put a lost run back on the task queue that it began on. If it was being cancelled, end it and return False."""
+    if await run.stored(CANCELLED):
+        await close_run(run, cancelled=True)
+        locks.forget(run.execution)
+        return False
     # Release 0.1 did not record the queue. Only a foreground run has a lock file.
     queue = start.queue or (locks.queue(run.execution) if locks.is_paused(run.execution) else start.project)
     if queue == locks.queue(run.execution):
@@ -59,3 +64,4 @@ async def restart(client: Client, run: RunJournal, start: RunStart, locks: RunLo
                 f"Another workflow is running under the id of {run.execution}, {start.workflow_id!r}. "
                 f"Try again when it has ended, or run `hardwon cancel {run.execution}`."
             ) from None
+    return True

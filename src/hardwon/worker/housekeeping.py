@@ -28,6 +28,7 @@ from hardwon.learning import teachings
 from hardwon.learning.index import Index
 from hardwon.temporal import endings, lookup, schedules
 from hardwon.util.text import iso
+from hardwon.worker import search_attributes
 
 _INTERVAL = 5.0
 _PAUSE_PER_OPEN_RUN = 0.25
@@ -82,6 +83,7 @@ async def keep_reconciling(client: Client, runtime: Runtime) -> None:
     while True:
         began = time.time()
         try:
+            await _follow_namespace(client, runtime)
             if began >= compare_at:
                 compare_at = began + _PAUSE_PER_OPEN_RUN * await reconcile_runs(client, runtime)
             else:
@@ -91,6 +93,14 @@ async def keep_reconciling(client: Client, runtime: Runtime) -> None:
         except (RPCError, HardwonError) as error:
             log.debug("Housekeeping will try again: %s", error)
         await asyncio.sleep(_INTERVAL)
+
+
+async def _follow_namespace(client: Client, runtime: Runtime) -> None:
+    """Notice that Temporal has come back without its data, and register the search attributes again."""
+    if (current := await lookup.namespace_id(client)) != runtime.temporal:
+        log.warning("Temporal has lost its data. Run `hardwon recover`, and restart this worker for its schedules.")
+        runtime.temporal, runtime.search_attributes = current, ()
+        await search_attributes.set_up(client, runtime)
 
 
 async def keep_indexing(index: Index, journal: Journal) -> None:
@@ -153,7 +163,9 @@ async def reconcile_run(client: Client, runtime: Runtime, execution: str) -> boo
             await journal.mark_reconciled(execution)
         return False
     workflow = await lookup.newest_run(client, start.workflow_id, execution)
-    if workflow is None and start.temporal != runtime.temporal and not await run.get(RUN_END, RunEnd):
+    is_missing = workflow is None and not await run.get(RUN_END, RunEnd)
+    # The namespace is asked for anew, because Temporal may have lost its data a moment ago.
+    if is_missing and start.temporal != await lookup.namespace_id(client):
         return False  # another Temporal may have the run, so only a person can say that it is lost
     if lookup.is_open(workflow):
         return True

@@ -181,7 +181,7 @@ class Services:
 
     def _open_store(self) -> Store:
         location = self.settings.store
-        if "://" not in location:
+        if "://" not in location and not location.startswith("s3:"):
             return FolderStore(Path(location))
         if not location.startswith("s3://") or without_login(location) != location:
             raise UsageError(f"HARDWON_STORE takes a folder or s3://bucket/prefix, not {without_login(location)}.")

@@ -8,14 +8,12 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from hardwon.activities.alerts import Alerts
 from hardwon.activities.runtime import Projection, Runtime
 from hardwon.core import queues
-from hardwon.errors import HardwonError, UsageError
+from hardwon.errors import HardwonError
 from hardwon.functions.loading import chain_files
 from hardwon.graph.connection import GraphTooNew, GraphUnavailable
 from hardwon.graph.graph import Graph
@@ -27,6 +25,7 @@ from hardwon.settings import models, telemetry
 from hardwon.settings.loading import Settings
 from hardwon.sinks import graph as graph_sink
 from hardwon.sinks.lesson_writer import LessonWriter
+from hardwon.temporal.lookup import namespace_id
 from hardwon.tools import event_loop
 from hardwon.tools.builtin import ask_user, calculator, check_plan, order_tasks, past_runs_tool, search_tool
 from hardwon.tools.definition import AnyTool, LibraryTool
@@ -118,17 +117,6 @@ async def open_runtime(services: Services, client: Client, toolbox: Toolbox) -> 
                     f"The project's @lifespan failed to start: {reason}\nCorrect it, then try again."
                 ) from error
         yield runtime
-
-
-async def namespace_id(client: Client) -> str:
-    """Return the id of the client's namespace, which tells one Temporal server's runs from another's."""
-    try:
-        request = DescribeNamespaceRequest(namespace=client.namespace)
-        return (await client.workflow_service.describe_namespace(request, retry=True)).namespace_info.id
-    except RPCError as error:
-        raise UsageError(
-            f"Temporal refused the namespace {client.namespace!r}: {error.message} Check TEMPORAL_NAMESPACE."
-        ) from None
 
 
 def _span_sinks(runtime: Runtime, store: str, stack: AsyncExitStack) -> dict[str, Projection]:
