@@ -83,7 +83,7 @@ async def test_alerts_outlive_an_outage_hold_up_no_run_and_carry_no_text(project
     assert b"a-private-path" not in history and PRIVATE.encode() not in history
 
 
-async def test_a_step_that_a_function_names_is_left_out_unless_text_is_asked_for(project, model, receiver):
+async def test_a_step_that_a_function_names_is_left_out(project, model, receiver):
     @hardwon.chain
     async def job(run, request):
         return await run.agent(request, "Pay", tools=[pay])

@@ -15,8 +15,6 @@ from hardwon.util.text import shorten
 
 if TYPE_CHECKING:
     from hardwon.views.schedules import ScheduleSummary
-
-if TYPE_CHECKING:
     from hardwon.worker.services import Services
 
 

@@ -58,7 +58,7 @@ class Settings:
     def store(self) -> str:
         """The journal's location: a folder or a URL."""
         store = self.env.get("HARDWON_STORE", "")
-        return store if "://" in store or store.startswith("s3:") else str(self._path(store) or self.home / "journal")
+        return store if is_store_url(store) else str(self._path(store) or self.home / "journal")
 
     @property
     def local_stack(self) -> bool:
@@ -95,6 +95,11 @@ class Settings:
 
     def _path(self, value: str | None) -> Path | None:
         return (self.root / os.path.expanduser(value)) if value else None
+
+
+def is_store_url(location: str) -> bool:
+    """Return whether a store's location is meant as a URL. `s3:/bucket` is a mistyped one, and not a folder."""
+    return "://" in location or location.startswith("s3:")
 
 
 def find_root(folder: Path) -> Path | None:

@@ -25,7 +25,7 @@ from hardwon.learning.example_selection import ExampleLimits
 from hardwon.learning.index import Index
 from hardwon.learning.recall import Memory
 from hardwon.settings import models
-from hardwon.settings.loading import Settings
+from hardwon.settings.loading import Settings, is_store_url
 from hardwon.stack.local import LocalStack
 from hardwon.temporal.converter import CONVERTER
 from hardwon.util.http import without_login
@@ -181,7 +181,7 @@ class Services:
 
     def _open_store(self) -> Store:
         location = self.settings.store
-        if "://" not in location and not location.startswith("s3:"):
+        if not is_store_url(location):
             return FolderStore(Path(location))
         if not location.startswith("s3://") or without_login(location) != location:
             raise UsageError(f"HARDWON_STORE takes a folder or s3://bucket/prefix, not {without_login(location)}.")

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from hardwon.client.handle import RunHandle
 from hardwon.core import ids, queues
-from hardwon.core.evals import is_trial
+from hardwon.core.evals import is_trial, kind_of
 from hardwon.core.position import RETRIED, ROOT, RUN_END, Kind, Position
 from hardwon.core.records import Lesson, RunEnd, RunStart, ToolCall, Usage
 from hardwon.errors import RunNotFound, UsageError
@@ -136,7 +136,7 @@ async def heading(site: Site, request: Request, run: RunJournal, start: RunStart
         "most_cards": CARDS,
         "outages": workflow.outages if workflow else (),
         "temporal_outage": None if end else await site.temporal_outage(),
-        "eval": start.metadata["eval"] if is_trial(start.metadata) else None,
+        "eval": _eval_of(start),
         "cancelling": not end and ("cancelling" in request.query_params or bool(workflow and workflow.cancelling)),
         "unserved": not end and await _lacks_worker(site, start),
         "retry": await _retry_label(site, run, start, end) if end and RETRIED not in stored else None,
@@ -232,6 +232,12 @@ async def _retry_label(site: Site, run: RunJournal, start: RunStart, end: RunEnd
         return "Retry"
     analysis = await analyse(site, run, start, end) if may_have_failed_items(start) else None
     return "Retry the failed items" if analysis and analysis.has_items_to_retry else None
+
+
+def _eval_of(start: RunStart) -> str | None:
+    """Return the id of the eval that started a run, if one did. A batch has no page to link to."""
+    id = str(start.metadata.get("eval"))
+    return id if is_trial(start.metadata) and kind_of(id) == "eval" else None
 
 
 def _lessons_in(detail: dict[str, Any]) -> list[Lesson]:
